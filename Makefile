@@ -1,0 +1,54 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+
+TOOLS := $(CURDIR)/.tools
+TOOL_PATH := $(TOOLS)/bin:$(TOOLS)/node/bin:$(TOOLS)/servers/bin:$(TOOLS)/debian/bin
+export PATH := $(TOOL_PATH):$(PATH)
+export AWS_EC2_METADATA_DISABLED := true
+
+NODE_PACKAGES := nodejs=24.16
+SERVER_PACKAGES := postgresql=18.6 etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3 \
+  kubernetes-helm=4.2.0 valkey-server=9.1.0 minio-server=2025.01.20
+SERVER_PROGRAMS := postgres pg_dump etcd kube-apiserver kube-controller-manager kubectl helm valkey-server minio
+
+.PHONY: $(shell grep -oE '^[a-z-]+:' Makefile | tr -d :)
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
+
+node:
+	@scripts/install-tools.sh $(TOOLS)/node "$(NODE_PACKAGES)" "node npm"
+	@node bin/check-node.js
+
+servers:
+	@scripts/install-tools.sh $(TOOLS)/servers "$(SERVER_PACKAGES)" "$(SERVER_PROGRAMS)"
+
+node_modules/.package-lock.json: package-lock.json | node
+	@npm ci --ignore-scripts --no-audit --no-fund --loglevel=error >&2
+
+build: node_modules/.package-lock.json ## Build into dist/
+	@npm run --silent build >&2
+	@mkdir -p $(TOOLS)/bin && ln -sf ../../bin/lapse.js $(TOOLS)/bin/lapse
+
+demo: build ## Watch messages expire, and a held one survive
+	@node bin/lapse.js demo
+
+env: ## Print the PATH with the tools and lapse: eval "$(make -s env)"
+	@printf 'export PATH=%q:"$$PATH"\n' '$(TOOL_PATH)'
+
+generate: node_modules/.package-lock.json ## Regenerate the CRDs and the generated reference pages
+	@node scripts/generate.ts
+
+lint: node_modules/.package-lock.json ## Run the linter on all code, and the type checker on the source
+	@npx biome ci --colors=off .
+	@npx tsc --noEmit
+
+debian-tools:
+	@scripts/install-debian-tools.sh $(TOOLS)/debian
+
+test: servers debian-tools build ## Lint, check types, and run every test on real servers
+	@scripts/run-tests.sh lint main debian cluster
+
+test-debian: servers debian-tools build ## Only the tests that need promtool, PgBouncer, Chromium or Postgres 15
+	@scripts/run-tests.sh debian

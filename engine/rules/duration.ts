@@ -1,0 +1,96 @@
+import { z } from "zod";
+
+export const SECOND = 1000;
+export const MINUTE = 60 * SECOND;
+export const HOUR = 60 * MINUTE;
+export const DAY = 24 * HOUR;
+
+const UNITS: Record<string, { word: string; milliseconds: (count: number) => number }> = {
+  y: { word: "year", milliseconds: (count) => Math.ceil(count * 365.25) * DAY },
+  w: { word: "week", milliseconds: (count) => count * 7 * DAY },
+  d: { word: "day", milliseconds: (count) => count * DAY },
+  h: { word: "hour", milliseconds: (count) => count * HOUR },
+  m: { word: "minute", milliseconds: (count) => count * MINUTE },
+  s: { word: "second", milliseconds: (count) => count * SECOND },
+};
+
+// Any letter case but a capital M, which many tools read as months.
+const SPELLING = "^([0-9]{1,9}[ywdhmsYWDHS]){1,6}$";
+const LONGEST = 1000 * 365.25 * DAY;
+
+export class DurationError extends Error {}
+
+/** Reads `90s`, `1h30m` or `7y` as milliseconds. Anything else is refused with the spelling to use. */
+export function parseDuration(text: string): number {
+  if (!new RegExp(SPELLING).test(text)) throw new DurationError(`${JSON.stringify(text)} ${explainRefusal(text)}`);
+  let total = 0;
+  for (const [, count, unit = ""] of text.toLowerCase().matchAll(/(\d+)([a-z])/g)) {
+    total += UNITS[unit]?.milliseconds(Number(count)) ?? 0;
+  }
+  if (total > LONGEST) throw new DurationError(`"${text}" is longer than the limit of 1000y.`);
+  return total;
+}
+
+function explainRefusal(text: string): string {
+  const [, digits, unit] = /^\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*$/i.exec(text) ?? [];
+  const count = Number(digits);
+  if (unit === "") return `has no unit. Write "${digits}d" for days or "${digits}s" for seconds.`;
+  if (unit === "M") return `is ambiguous. Write "${digits}m" for minutes, or "${count * 30}d" for months.`;
+  if (unit && /^mo(n|ns|s|nths?)?$/i.test(unit)) {
+    return `is ambiguous: months differ in length. Write "${count * 30}d".`;
+  }
+  const letter =
+    unit && /^(y|yrs?|years?|w|wks?|weeks?|d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?)$/i.test(unit);
+  const meant = letter ? UNITS[unit.charAt(0).toLowerCase()]?.milliseconds(count) : undefined;
+  if (meant !== undefined && meant % SECOND === 0) return `is not a duration. Write "${formatDuration(meant)}".`;
+  return 'is not a duration. Write whole numbers with s, m, h, d, w or y, such as "90s", "1h30m" or "30d".';
+}
+
+function split(milliseconds: number): [count: number, unit: string][] {
+  const parts: [number, string][] = [];
+  let rest = milliseconds;
+  for (const unit of ["d", "h", "m", "s"]) {
+    const size = UNITS[unit]?.milliseconds(1) ?? SECOND;
+    if (rest >= size) parts.push([Math.floor(rest / size), unit]);
+    rest %= size;
+  }
+  return parts.length > 0 ? parts : [[0, "s"]];
+}
+
+/** The spelling that `parseDuration` reads back, to the second: `1h30m`. */
+export function formatDuration(milliseconds: number): string {
+  return split(milliseconds).flat().join("");
+}
+
+/** An age in words, so that a misread unit shows: `6 minutes`. */
+export function durationInWords(milliseconds: number): string {
+  return split(milliseconds)
+    .map(([count, unit]) => `${count} ${UNITS[unit]?.word}${count === 1 ? "" : "s"}`)
+    .join(" ");
+}
+
+/** A duration field: text in a manifest, milliseconds in code. */
+export function duration(description: string): z.ZodType<number, string | number> {
+  return z
+    .union([z.string().max(64), z.number()], { error: 'must be a duration, such as "30d".' })
+    .transform((written, context) => {
+      try {
+        return parseDuration(String(written));
+      } catch (error) {
+        context.addIssue({ code: "custom", message: (error as DurationError).message });
+        return z.NEVER;
+      }
+    })
+    .meta({
+      description,
+      // A number is let through to the rule, whose message is more help than a type error.
+      "x-kubernetes-int-or-string": true,
+      "x-kubernetes-validations": [
+        {
+          rule: `type(self) == string && self.matches('${SPELLING}')`,
+          message:
+            'write whole numbers with s, m (minutes), h, d, w or y, such as "90s" or "1h30m"; for 6 months write "180d"',
+        },
+      ],
+    });
+}

@@ -1,0 +1,111 @@
+import { z } from "zod";
+import { instant } from "./instant.ts";
+
+export const SUBJECT_KINDS = ["accounts", "conversations", "records"] as const;
+export type SubjectKind = (typeof SUBJECT_KINDS)[number];
+export type Subjects = Record<SubjectKind, readonly string[]>;
+
+const subjectList = z
+  .array(
+    z
+      .union([z.string().max(256), z.int()], { error: "must be text of at most 256 characters. Put it in quotes." })
+      .transform((subject) => String(subject).trim())
+      .refine((subject) => subject !== "", "is blank.")
+      .meta({ "x-kubernetes-int-or-string": true }),
+  )
+  .max(10_000)
+  .default([]);
+
+const NEEDS_SUBJECT = "needs an account, a conversation, a record, or all: true";
+const WINDOW_ORDER = "from must not be after until";
+const person = z.string().min(1).max(320);
+const reason = z.string().trim().min(1).max(2048);
+
+export const holdSpec = z
+  .strictObject({
+    reason: reason.describe("Why the records are held, such as the order's number."),
+    requestedBy: person.describe("Who asked for the hold.").optional(),
+    subjects: z
+      .strictObject({
+        all: z.boolean().describe("Holds every record in the namespace.").default(false),
+        accounts: subjectList.describe("Holds what these accounts sent or received."),
+        conversations: subjectList.describe("Holds everything in these conversations."),
+        records: subjectList.describe("Message ids, external ids, or values of a table's subjects.records."),
+      })
+      .refine(
+        (subjects) => subjects.all || SUBJECT_KINDS.some((kind) => subjects[kind].length > 0),
+        `${NEEDS_SUBJECT}.`,
+      )
+      .meta({
+        description: "Any match holds a record. Subjects can be added and never removed.",
+        "x-kubernetes-validations": [
+          {
+            rule: `(has(self.all) && self.all) || ${SUBJECT_KINDS.map((kind) => `(has(self.${kind}) && size(self.${kind}) > 0)`).join(" || ")}`,
+            message: NEEDS_SUBJECT,
+          },
+        ],
+      }),
+    window: z
+      .strictObject({
+        from: instant("Holds only records sent or registered at or after this time.").optional(),
+        until: instant("Holds only records sent or registered at or before this time.").optional(),
+      })
+      .refine((window) => (window.from ?? -Infinity) <= (window.until ?? Infinity), `is empty: ${WINDOW_ORDER}.`)
+      .meta({
+        description: "Limits the hold in time. Tables ignore it. It can be widened and never narrowed.",
+        "x-kubernetes-validations": [
+          { rule: "!has(self.from) || !has(self.until) || self.from <= self.until", message: WINDOW_ORDER },
+        ],
+      })
+      .optional(),
+    release: z
+      .strictObject({
+        reason: reason.describe("Why the hold ends."),
+        requestedBy: person.describe("Who asked for the release.").optional(),
+      })
+      .describe("Ends the hold for good. What it alone preserved past its deadline is then destroyed.")
+      .optional(),
+  })
+  .meta({
+    description: "What to preserve, and why.",
+    "x-kubernetes-validations": [
+      { rule: "!has(oldSelf.release) || has(self.release)", message: "a release is final: create another hold" },
+    ],
+  });
+
+export type HoldSpec = z.output<typeof holdSpec>;
+
+/** What a hold covers. A null bound is open. */
+export interface Scope extends Subjects {
+  all: boolean;
+  from: number | null;
+  until: number | null;
+}
+
+export function scopeOf(spec: HoldSpec): Scope {
+  const scope = { ...spec.subjects, from: spec.window?.from ?? null, until: spec.window?.until ?? null };
+  return widen(scope, scope);
+}
+
+/** The smallest scope that covers both, with each subject once and in order. */
+export function widen(first: Scope, second: Scope): Scope {
+  const union = (kind: SubjectKind): string[] => [...new Set([...first[kind], ...second[kind]])].sort();
+  return {
+    all: first.all || second.all,
+    accounts: union("accounts"),
+    conversations: union("conversations"),
+    records: union("records"),
+    from: first.from === null || second.from === null ? null : Math.min(first.from, second.from),
+    until: first.until === null || second.until === null ? null : Math.max(first.until, second.until),
+  };
+}
+
+/** A scope as stored. Strict, so that a field from a newer release makes the hold unreadable rather than narrower. */
+export const storedScope: z.ZodType<Scope> = z.strictObject({
+  all: z.boolean(),
+  accounts: z.array(z.string()),
+  conversations: z.array(z.string()),
+  records: z.array(z.string()),
+  from: z.number().nullable(),
+  until: z.number().nullable(),
+});

@@ -1,0 +1,29 @@
+import type { HoldStatus, PolicyStatus } from "./status.ts";
+
+export const API_GROUP = "lapse.dev";
+export const API_VERSION = `${API_GROUP}/v1`;
+export const APPROVE_ANNOTATION = `${API_GROUP}/approve`;
+
+export interface StatusByKind {
+  RetentionPolicy: PolicyStatus;
+  LegalHold: HoldStatus;
+}
+
+export type Kind = keyof StatusByKind;
+
+/** A resource as the cluster holds it. The spec is as written, since it may be invalid. */
+export interface Resource<K extends Kind = Kind> {
+  kind: K;
+  metadata: {
+    namespace: string;
+    name: string;
+    uid: string;
+    generation: number;
+    creationTimestamp: string;
+    resourceVersion?: string;
+    deletionTimestamp?: string;
+    annotations?: Record<string, string>;
+  };
+  spec: unknown;
+  status?: StatusByKind[K];
+}

@@ -1,0 +1,57 @@
+import { z } from "zod";
+
+const condition = z.object({
+  type: z.string().max(64).describe("What the condition is about."),
+  status: z.enum(["True", "False", "Unknown"]).describe("Whether it holds."),
+  reason: z.string().max(128).describe("Why, in one word."),
+  message: z.string().describe("Why, for people, with the way out."),
+  observedGeneration: z.int().describe("The generation that it speaks of.").optional(),
+  lastTransitionTime: z.string().meta({ description: "When the status last changed.", format: "date-time" }),
+});
+
+const observedGeneration = z.int().describe("The generation that this status speaks of.");
+const conditions = z.array(condition).meta({ "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"] });
+
+export const policyStatus = z
+  .object({
+    observedGeneration,
+    conditions: conditions.describe("Ready: in force in every store it concerns. OnTime: lag is within the objective."),
+    source: z.string().describe("messages, external or table."),
+    version: z.int().describe("The version in force. Versions only rise."),
+    ages: z.string().describe("The ages of the version in force, in words."),
+    digest: z.string().describe("The value of the lapse.dev/approve annotation that approves this spec."),
+    wouldDestroy: z
+      .int()
+      .describe("Under dryRun or AwaitingApproval: records this spec would make due within an hour."),
+    due: z.int().describe("Records that are destroyable and not yet destroyed."),
+    held: z.int().describe("Records past their deadline that a hold preserves."),
+    blocked: z.int().describe("Rows that a constraint, a trigger or a held dependent protects."),
+    blockedBy: z.record(z.string(), z.int()).describe("Blocked rows by cause."),
+    lagSeconds: z.number().describe("How long the oldest destroyable record has waited."),
+    forecast: z
+      .object({
+        nextHour: z.int().describe("Records that fall due within an hour."),
+        nextDay: z.int().describe("Records that fall due within a day. Estimated for large sources."),
+      })
+      .describe("Deletes to come."),
+  })
+  .partial()
+  .describe("What the operator last saw.");
+
+export const holdStatus = z
+  .object({
+    observedGeneration,
+    conditions: conditions.describe("Active: every store enforces this generation. Complete: it reaches every table."),
+    effectiveAt: z
+      .string()
+      .meta({ description: "From when this generation's subjects are held.", format: "date-time" }),
+    releasedAt: z.string().meta({ description: "When the hold ended.", format: "date-time" }),
+    preserved: z.int().describe("Records that the hold covers, whether or not they are past their deadline."),
+    unmatched: z.array(z.string()).describe("Subjects that match no record so far, and may be typos. At most 50."),
+  })
+  .partial()
+  .describe("What the operator last saw.");
+
+export type Condition = z.output<typeof condition>;
+export type PolicyStatus = z.output<typeof policyStatus>;
+export type HoldStatus = z.output<typeof holdStatus>;

@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Runs the named suites one after another, and ends with their counts. A suite that fails outside a test counts as one failure.
+# Usage: run-tests.sh [lint] SUITE...
+set -uo pipefail
+reports=$(mktemp -d)
+trap 'rm -rf "$reports"' EXIT
+passed=0 failed=0
+
+for suite in "$@"; do
+  if [[ $suite == lint ]]; then
+    make --silent lint || failed=$((failed + 1))
+    continue
+  fi
+  npx vitest run --project "$suite" --reporter=default --reporter=json --outputFile.json="$reports/$suite.json"
+  code=$?
+  read -r suite_passed suite_failed < <(
+    node -p "const r = require('$reports/$suite.json'); r.numPassedTests + ' ' + (r.numTotalTests - r.numPassedTests)" || echo 0 0
+  )
+  ((code != 0 && suite_failed == 0)) && suite_failed=1
+  passed=$((passed + suite_passed)) failed=$((failed + suite_failed))
+done
+
+echo "$passed passed, $failed failed"
+((failed == 0))

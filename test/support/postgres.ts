@@ -1,0 +1,104 @@
+import { execFileSync } from "node:child_process";
+import { randomBytes } from "node:crypto";
+import { chownSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import pg from "pg";
+import { eventually, freePort, type Started, scratchFolder, start } from "./processes.ts";
+
+// Postgres refuses to run as root.
+const owner = process.getuid?.() === 0 ? { uid: 65_534, gid: 65_534 } : {};
+
+export interface PostgresServer {
+  /** As the superuser. */
+  url: string;
+  port: number;
+  /** Ends the server: cleanly, or as a crash does. */
+  halt(how?: "fast" | "crash"): Promise<void>;
+  boot(): Promise<void>;
+  /** Starts a streaming standby of this server. */
+  standby(): Promise<PostgresServer>;
+  /** Ends the server and removes its files. */
+  stop(): Promise<void>;
+}
+
+export interface PostgresOptions {
+  /** Default: fsync is off, which is safe against everything but a crash of the machine. */
+  durable?: boolean;
+  settings?: Record<string, string>;
+}
+
+export async function query(url: string, text: string, values?: unknown[]) {
+  const client = new pg.Client(url);
+  await client.connect();
+  try {
+    return (await client.query(text, values)).rows;
+  } finally {
+    await client.end();
+  }
+}
+
+export function startPostgres(options: PostgresOptions = {}): Promise<PostgresServer> {
+  return serve(options, (data) => [
+    "initdb",
+    "-D",
+    data,
+    "-U",
+    "postgres",
+    "-A",
+    "trust",
+    "-E",
+    "UTF8",
+    "--no-locale",
+    "--no-sync",
+  ]);
+}
+
+async function serve(options: PostgresOptions, create: (data: string) => string[]): Promise<PostgresServer> {
+  const folder = scratchFolder("postgres");
+  if (owner.uid) chownSync(folder, owner.uid, owner.gid);
+  const data = join(folder, "data");
+  const [program, ...args] = create(data);
+  execFileSync(program, args, { ...owner, cwd: folder, stdio: "pipe" });
+  const port = await freePort();
+  const url = `postgres://postgres@127.0.0.1:${port}/postgres`;
+  const settings = {
+    listen_addresses: "127.0.0.1",
+    unix_socket_directories: "",
+    port,
+    max_connections: 300,
+    fsync: options.durable ? "on" : "off",
+    ...options.settings,
+  };
+  let process: Started;
+  const server: PostgresServer = {
+    url,
+    port,
+    async boot() {
+      const flags = Object.entries(settings).flatMap(([name, value]) => ["-c", `${name}=${value}`]);
+      process = start("postgres", ["-D", data, ...flags], { ...owner, cwd: folder });
+      await eventually(() => query(url, "SELECT 1"), 60_000).catch(() => {
+        throw new Error(`Postgres did not start:\n${process.output()}`);
+      });
+    },
+    halt: (how = "fast") => process.stop(how === "fast" ? "SIGINT" : "SIGQUIT"),
+    standby: () => serve(options, (copy) => ["pg_basebackup", "-d", url, "-D", copy, "-R", "-c", "fast", "--no-sync"]),
+    async stop() {
+      await server.halt("crash");
+      rmSync(folder, { recursive: true, force: true });
+    },
+  };
+  await server.boot();
+  return server;
+}
+
+/** Makes an empty database, owned by a new role that is no superuser, and returns that role's URL. */
+export async function createDatabase(serverUrl: string): Promise<string> {
+  const name = `test_${randomBytes(6).toString("hex")}`;
+  await query(serverUrl, `CREATE ROLE ${name} LOGIN`);
+  await query(serverUrl, `CREATE DATABASE ${name} OWNER ${name}`);
+  return `postgres://${name}@${new URL(serverUrl).host}/${name}`;
+}
+
+export function asSuperuser(url: string): string {
+  return url.replace(/\/\/[^@]+@/, "//postgres@");
+}

@@ -1,0 +1,84 @@
+import { type ChildProcess, type SpawnOptions, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync } from "node:fs";
+import { type AddressInfo, createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+
+export const ROOT = join(import.meta.dirname, "../..");
+
+export function scratchFolder(purpose: string): string {
+  return mkdtempSync(join(tmpdir(), `lapse-${purpose}-`));
+}
+
+/** A port below the range that the kernel gives to outgoing connections, so that none takes it before its server does. */
+export async function freePort(): Promise<number> {
+  for (;;) {
+    const server = createServer().listen(10_000 + Math.floor(Math.random() * 22_000), "127.0.0.1");
+    try {
+      await once(server, "listening");
+    } catch {
+      continue;
+    }
+    const { port } = server.address() as AddressInfo;
+    await once(server.close(), "close");
+    return port;
+  }
+}
+
+/** Retries `check` until it neither throws nor gives false or undefined. */
+export async function eventually<T>(check: () => T | Promise<T>, timeout = 30_000): Promise<NonNullable<T>> {
+  const deadline = performance.now() + timeout;
+  for (;;) {
+    let failure: unknown = new Error(`Still not so after ${timeout} ms: ${check}`);
+    try {
+      const result = await check();
+      if (result !== false && result !== undefined && result !== null) return result;
+    } catch (error) {
+      failure = error;
+    }
+    if (performance.now() > deadline) throw failure;
+    await sleep(50);
+  }
+}
+
+export interface Started {
+  child: ChildProcess;
+  /** The last few megabytes of stdout and stderr. */
+  output(): string;
+  /** The exit code, or null after a signal. Rejects if the program is missing. */
+  exited: Promise<number | null>;
+  stop(signal?: NodeJS.Signals): Promise<void>;
+}
+
+const running = new Set<ChildProcess>();
+process.on("exit", () => {
+  for (const child of running) child.kill("SIGKILL");
+});
+
+/** Starts a program that ends, at the latest, with this process. */
+export function start(program: string, args: string[], options: SpawnOptions = {}): Started {
+  const child = spawn(program, args, { stdio: ["ignore", "pipe", "pipe"], ...options });
+  running.add(child);
+  let output = "";
+  for (const stream of [child.stdout, child.stderr]) {
+    stream?.setEncoding("utf8").on("data", (text) => {
+      output = output.length > 8_000_000 ? output.slice(-4_000_000) + text : output + text;
+    });
+  }
+  const exited = once(child, "close").then(([code]) => {
+    running.delete(child);
+    return code;
+  });
+  return {
+    child,
+    output: () => output,
+    exited,
+    async stop(signal = "SIGTERM") {
+      child.kill(signal);
+      child.kill("SIGCONT");
+      await exited;
+    },
+  };
+}

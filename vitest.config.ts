@@ -1,0 +1,25 @@
+import { defineConfig } from "vitest/config";
+
+const shared = { testTimeout: 90_000, hookTimeout: 120_000, setupFiles: ["test/support/seed.ts"] };
+const withPostgres = { ...shared, globalSetup: ["test/support/sharedPostgres.ts"] };
+
+export default defineConfig({
+  test: {
+    maxWorkers: 2,
+    env: { AWS_EC2_METADATA_DISABLED: "true" },
+    projects: [
+      {
+        test: {
+          ...withPostgres,
+          name: "main",
+          include: ["test/**/*.test.ts"],
+          exclude: ["test/cluster/**", "test/debian/**"],
+        },
+      },
+      // These need programs that only Debian packages: promtool, PgBouncer, Chromium and Postgres 15.
+      { test: { ...withPostgres, name: "debian", include: ["test/debian/**/*.test.ts"] } },
+      // The control plane runs with nothing beside it.
+      { test: { ...withPostgres, name: "cluster", include: ["test/cluster/**/*.test.ts"], fileParallelism: false } },
+    ],
+  },
+});
