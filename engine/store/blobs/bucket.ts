@@ -1,0 +1,115 @@
+import {
+  DeleteObjectsCommand,
+  GetBucketVersioningCommand,
+  ListObjectVersionsCommand,
+  type ObjectIdentifier,
+  S3Client,
+} from "@aws-sdk/client-s3";
+import { SECOND } from "../../rules/duration.ts";
+import type { BucketSettings } from "../../runtime/settings.ts";
+
+const DELETES_PER_REQUEST = 1000;
+const LISTINGS_AT_ONCE = 16;
+
+export interface Bucket {
+  client: S3Client;
+  name: string;
+}
+
+export interface ObjectVersion {
+  key: string;
+  versionId: string | undefined;
+  modifiedAt: number;
+}
+
+export function openBucket({ bucket, endpoint, region, accessKeyId, secretAccessKey }: BucketSettings): Bucket {
+  const client = new S3Client({
+    region,
+    endpoint,
+    forcePathStyle: endpoint !== undefined,
+    credentials: accessKeyId === undefined ? undefined : { accessKeyId, secretAccessKey: secretAccessKey ?? "" },
+    // Otherwise a presigned PUT carries the checksum of an empty body.
+    requestChecksumCalculation: "WHEN_REQUIRED",
+    responseChecksumValidation: "WHEN_REQUIRED",
+    requestHandler: {
+      connectionTimeout: 5 * SECOND,
+      requestTimeout: 30 * SECOND,
+      socketTimeout: 30 * SECOND,
+      throwOnRequestTimeout: true,
+    },
+  });
+  return { client, name: bucket };
+}
+
+/** Versions and delete markers under `prefix`, a page at a time. */
+export async function* listVersions(
+  bucket: Bucket,
+  range: { prefix: string; afterKey?: string },
+  abortSignal?: AbortSignal,
+): AsyncGenerator<ObjectVersion[]> {
+  let marker: { KeyMarker?: string; VersionIdMarker?: string } = { KeyMarker: range.afterKey };
+  for (;;) {
+    const command = new ListObjectVersionsCommand({ Bucket: bucket.name, Prefix: range.prefix, ...marker });
+    const page = await bucket.client.send(command, { abortSignal });
+    yield [...(page.Versions ?? []), ...(page.DeleteMarkers ?? [])].map((entry) => ({
+      key: entry.Key ?? "",
+      versionId: entry.VersionId,
+      modifiedAt: entry.LastModified?.getTime() ?? 0,
+    }));
+    if (!page.IsTruncated) return;
+    marker = { KeyMarker: page.NextKeyMarker, VersionIdMarker: page.NextVersionIdMarker };
+  }
+}
+
+/** Removes every version of exactly these keys. Returns those that may remain, each with a cause that names no key. */
+export async function removeKeys(
+  bucket: Bucket,
+  keys: readonly string[],
+  abortSignal?: AbortSignal,
+): Promise<Map<string, string>> {
+  const failures = new Map<string, string>();
+  if (keys.length === 0) return failures;
+  try {
+    const objects = await objectsOf(bucket, [...new Set(keys)], abortSignal);
+    for (const Objects of chunks(objects, DELETES_PER_REQUEST)) {
+      const command = new DeleteObjectsCommand({ Bucket: bucket.name, Delete: { Objects, Quiet: true } });
+      // The request answers 200 even if every key in it was refused.
+      const { Errors = [] } = await bucket.client.send(command, { abortSignal });
+      for (const { Key, Code } of Errors) {
+        if (Code === "NoSuchKey" || Code === "NoSuchVersion") continue;
+        const named = Objects.filter((object) => object.Key === Key);
+        for (const object of named.length > 0 ? named : Objects) failures.set(object.Key ?? "", `S3 ${Code}`);
+      }
+    }
+  } catch (error) {
+    const { code, name } = error as NodeJS.ErrnoException;
+    for (const key of keys) failures.set(key, `S3 ${code ?? name}`);
+  }
+  return failures;
+}
+
+/** In a bucket that was ever versioned, a plain delete only adds a marker, so each version must be named. */
+async function objectsOf(bucket: Bucket, keys: string[], abortSignal?: AbortSignal): Promise<ObjectIdentifier[]> {
+  const { Status } = await bucket.client.send(new GetBucketVersioningCommand({ Bucket: bucket.name }), { abortSignal });
+  if (!Status) return keys.map((Key) => ({ Key }));
+  const objects: ObjectIdentifier[] = [];
+  for (const some of chunks(keys, LISTINGS_AT_ONCE)) {
+    objects.push(...(await Promise.all(some.map((key) => versionsOf(bucket, key, abortSignal)))).flat());
+  }
+  return objects;
+}
+
+async function versionsOf(bucket: Bucket, key: string, abortSignal?: AbortSignal): Promise<ObjectIdentifier[]> {
+  const objects: ObjectIdentifier[] = [];
+  for await (const page of listVersions(bucket, { prefix: key }, abortSignal)) {
+    const own = page.filter((version) => version.key === key);
+    objects.push(...own.map(({ versionId }) => ({ Key: key, VersionId: versionId })));
+    // A key sorts before all others that start with it.
+    if (own.length < page.length) break;
+  }
+  return objects;
+}
+
+function* chunks<T>(items: T[], size: number): Generator<T[]> {
+  for (let start = 0; start < items.length; start += size) yield items.slice(start, start + size);
+}

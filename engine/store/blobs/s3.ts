@@ -1,0 +1,80 @@
+import type { Readable } from "node:stream";
+import { GetObjectCommand, NoSuchKey, PutObjectCommand } from "@aws-sdk/client-s3";
+import { getSignedUrl } from "@aws-sdk/s3-request-presigner";
+import type { Settings } from "../../runtime/settings.ts";
+import type { BlobStore } from "./blobStore.ts";
+import { listVersions, openBucket, removeKeys } from "./bucket.ts";
+import { checkedMediaId, isMediaId } from "./mediaId.ts";
+
+/** A max-age counts from each fetch, so any above zero would let a cache outlive the URL. */
+export const DOWNLOAD_CACHE_CONTROL = "no-store, max-age=0";
+
+const LONGEST_SIGNATURE_SECONDS = 7 * 24 * 3600;
+
+export function openS3Blobs(settings: NonNullable<Settings["blobs"]>): BlobStore {
+  const bucket = openBucket(settings.s3);
+  const { prefix } = settings.s3;
+  const place = (mediaId: string): { Bucket: string; Key: string } => ({
+    Bucket: bucket.name,
+    Key: prefix + checkedMediaId(mediaId),
+  });
+  const expiresIn = (seconds: number): number => Math.min(Math.floor(seconds), LONGEST_SIGNATURE_SECONDS);
+
+  return {
+    maxBytes: settings.maxBytes,
+
+    async signUpload(mediaId, size, lifetimeSeconds) {
+      const command = new PutObjectCommand({ ...place(mediaId), ContentLength: size, IfNoneMatch: "*" });
+      const url = await getSignedUrl(bucket.client, command, {
+        expiresIn: expiresIn(lifetimeSeconds),
+        signableHeaders: new Set(["content-length", "if-none-match"]),
+      });
+      // Content-Length is signed too, but browsers insist on setting it themselves.
+      return { url, headers: { "if-none-match": "*" } };
+    },
+
+    async signDownload(mediaId, lifetimeSeconds) {
+      const command = new GetObjectCommand({
+        ...place(mediaId),
+        ResponseCacheControl: DOWNLOAD_CACHE_CONTROL,
+        // The uploader chose the stored type, and must not get a page served from the bucket's origin.
+        ResponseContentType: "application/octet-stream",
+      });
+      return getSignedUrl(bucket.client, command, { expiresIn: expiresIn(lifetimeSeconds) });
+    },
+
+    async read(mediaId) {
+      try {
+        const object = await bucket.client.send(new GetObjectCommand(place(mediaId)));
+        return { size: object.ContentLength ?? 0, body: object.Body as Readable };
+      } catch (error) {
+        if (error instanceof NoSuchKey) return undefined;
+        throw error;
+      }
+    },
+
+    async remove(mediaIds) {
+      const keys = mediaIds.filter(isMediaId).map((mediaId) => prefix + mediaId);
+      const failures = await removeKeys(bucket, keys);
+      return mediaIds.filter((mediaId) => failures.has(prefix + mediaId));
+    },
+
+    async list(afterMediaId) {
+      const afterKey = afterMediaId === undefined ? undefined : prefix + afterMediaId;
+      for await (const page of listVersions(bucket, { prefix, afterKey })) {
+        const newest = new Map<string, number>();
+        for (const { key, modifiedAt } of page) {
+          const mediaId = key.slice(prefix.length);
+          if (isMediaId(mediaId) && mediaId !== afterMediaId) {
+            newest.set(mediaId, Math.max(modifiedAt, newest.get(mediaId) ?? 0));
+          }
+        }
+        if (newest.size === 0) continue;
+        return [...newest]
+          .map(([mediaId, modifiedAt]) => ({ mediaId, modifiedAt }))
+          .sort((a, b) => (a.mediaId < b.mediaId ? -1 : 1));
+      }
+      return [];
+    },
+  };
+}
