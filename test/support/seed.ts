@@ -1,3 +1,3 @@
-import fc from "fast-check";
+import * as fc from "fast-check";
 
 fc.configureGlobal({ seed: Number(process.env.SEED ?? 1) });
