@@ -28,7 +28,7 @@ async function inFolder(folder = scratchFolder("blobs")) {
   const app = Fastify({ forceCloseConnections: true });
   const blobs = openFolderBlobs(folder, () => app.listeningOrigin);
   serveFolderBlobs(app, blobs);
-  await app.listen({ host: "127.0.0.1" });
+  await app.listen({ host: "127.0.0.1", port: 0 });
   onTestFinished(async () => {
     await app.close();
     rmSync(folder, { recursive: true });

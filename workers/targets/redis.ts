@@ -1,12 +1,12 @@
 import { Valkey } from "iovalkey";
-import type { PurgeTarget } from "../../engine/lifecycle/purgeTarget.ts";
+import type { PurgeFailure, PurgeTarget } from "../../engine/lifecycle/purgeTarget.ts";
 import { SECOND } from "../../engine/rules/duration.ts";
 import type { PurgeTargetSettings } from "../../engine/runtime/settings.ts";
 import { copiesOf, failureOf } from "./keyTemplate.ts";
 
 export function openRedisTarget(settings: NonNullable<PurgeTargetSettings["redis"]>): PurgeTarget {
   return {
-    async purge(request, signal) {
+    async purge(request, signal): Promise<PurgeFailure | undefined> {
       const copies = copiesOf(request, settings.keys);
       if (copies.length === 0) return undefined;
       const keys = copies.map(({ key }) => key);
@@ -26,7 +26,7 @@ async function unlink(url: string, keys: string[], signal: AbortSignal): Promise
     lazyConnect: true,
     enableOfflineQueue: false,
     enableReadyCheck: false,
-    retryStrategy: null,
+    retryStrategy: () => null,
     connectTimeout: 5 * SECOND,
     commandTimeout: 15 * SECOND,
     disconnectTimeout: 0,

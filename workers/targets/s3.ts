@@ -1,4 +1,4 @@
-import type { PurgeTarget } from "../../engine/lifecycle/purgeTarget.ts";
+import type { PurgeFailure, PurgeTarget } from "../../engine/lifecycle/purgeTarget.ts";
 import type { PurgeTargetSettings } from "../../engine/runtime/settings.ts";
 import { openBucket, removeKeys } from "../../engine/store/blobs/bucket.ts";
 import { copiesOf, failureOf } from "./keyTemplate.ts";
@@ -8,7 +8,7 @@ const AMBIGUOUS = "a key is too long, or has a part that some stores read as a p
 export function openS3Target(settings: NonNullable<PurgeTargetSettings["s3"]>): PurgeTarget {
   const bucket = openBucket(settings);
   return {
-    async purge(request, signal) {
+    async purge(request, signal): Promise<PurgeFailure | undefined> {
       const copies = copiesOf(request, settings.keys);
       const keys = copies.map(({ key }) => key);
       const causes = await removeKeys(bucket, keys.filter(isLiteral), signal);

@@ -11,7 +11,7 @@ export type WebhookFailure = Omit<PurgeFailure, "failedIds">;
 
 export function openWebhookTarget(settings: WebhookSettings): PurgeTarget {
   return {
-    async purge({ deliveryId, namespace, policy, source, when, items }, signal) {
+    async purge({ deliveryId, namespace, policy, source, when, items }, signal): Promise<PurgeFailure | undefined> {
       const data = { namespace, policy, source, when, items };
       const payload = { type: "lapse.purge", timestamp: new Date().toISOString(), data };
       const failure = await postWebhook(settings, deliveryId, payload, signal);

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { SECOND } from "../../rules/duration.ts";
-import type { BlobStore } from "./blobStore.ts";
+import type { BlobEntry, BlobStore } from "./blobStore.ts";
 import { checkedMediaId, isMediaId } from "./mediaId.ts";
 
 const PAGE_SIZE = 1000;
@@ -47,12 +47,12 @@ export function openFolderBlobs(folder: string, origin: () => string): FolderBlo
     signUpload: async (mediaId, size, lifetime) => ({ url: signedUrl("PUT", mediaId, size, lifetime), headers: {} }),
     signDownload: async (mediaId, lifetime) => signedUrl("GET", mediaId, 0, lifetime),
 
-    allows(grant, signature) {
+    allows(grant, signature): boolean {
       const [given, expected] = [Buffer.from(signature), Buffer.from(sign(grant))];
       return given.length === expected.length && timingSafeEqual(given, expected) && Date.now() < grant.expiresAt;
     },
 
-    async write(mediaId, body) {
+    async write(mediaId, body): Promise<boolean> {
       const partial = join(incoming, randomUUID());
       try {
         await pipeline(body, createWriteStream(partial, { mode: 0o600 }));
@@ -63,18 +63,18 @@ export function openFolderBlobs(folder: string, origin: () => string): FolderBlo
       }
     },
 
-    async read(mediaId) {
+    async read(mediaId): ReturnType<BlobStore["read"]> {
       const file = await open(pathOf(mediaId)).catch(instead("ENOENT", undefined));
       return file && { size: (await file.stat()).size, body: file.createReadStream() };
     },
 
-    async remove(mediaIds) {
+    async remove(mediaIds): Promise<string[]> {
       const own = mediaIds.filter(isMediaId);
       const outcomes = await Promise.allSettled(own.map((mediaId) => rm(pathOf(mediaId), { force: true })));
       return own.filter((_, index) => outcomes[index]?.status === "rejected");
     },
 
-    async list(afterMediaId = "") {
+    async list(afterMediaId = ""): Promise<BlobEntry[]> {
       const mediaIds = (await readdir(folder)).filter((name) => isMediaId(name) && name > afterMediaId).sort();
       const entries = await Promise.all(
         mediaIds.slice(0, PAGE_SIZE).map(async (mediaId) => {

@@ -2,7 +2,7 @@ import type { Readable } from "node:stream";
 import { GetObjectCommand, NoSuchKey, PutObjectCommand } from "@aws-sdk/client-s3";
 import { getSignedUrl } from "@aws-sdk/s3-request-presigner";
 import type { Settings } from "../../runtime/settings.ts";
-import type { BlobStore } from "./blobStore.ts";
+import type { BlobEntry, BlobStore, SignedUpload } from "./blobStore.ts";
 import { listVersions, openBucket, removeKeys } from "./bucket.ts";
 import { checkedMediaId, isMediaId } from "./mediaId.ts";
 
@@ -23,7 +23,7 @@ export function openS3Blobs(settings: NonNullable<Settings["blobs"]>): BlobStore
   return {
     maxBytes: settings.maxBytes,
 
-    async signUpload(mediaId, size, lifetimeSeconds) {
+    async signUpload(mediaId, size, lifetimeSeconds): Promise<SignedUpload> {
       const command = new PutObjectCommand({ ...place(mediaId), ContentLength: size, IfNoneMatch: "*" });
       const url = await getSignedUrl(bucket.client, command, {
         expiresIn: expiresIn(lifetimeSeconds),
@@ -33,7 +33,7 @@ export function openS3Blobs(settings: NonNullable<Settings["blobs"]>): BlobStore
       return { url, headers: { "if-none-match": "*" } };
     },
 
-    async signDownload(mediaId, lifetimeSeconds) {
+    async signDownload(mediaId, lifetimeSeconds): Promise<string> {
       const command = new GetObjectCommand({
         ...place(mediaId),
         ResponseCacheControl: DOWNLOAD_CACHE_CONTROL,
@@ -43,7 +43,7 @@ export function openS3Blobs(settings: NonNullable<Settings["blobs"]>): BlobStore
       return getSignedUrl(bucket.client, command, { expiresIn: expiresIn(lifetimeSeconds) });
     },
 
-    async read(mediaId) {
+    async read(mediaId): ReturnType<BlobStore["read"]> {
       try {
         const object = await bucket.client.send(new GetObjectCommand(place(mediaId)));
         return { size: object.ContentLength ?? 0, body: object.Body as Readable };
@@ -53,13 +53,13 @@ export function openS3Blobs(settings: NonNullable<Settings["blobs"]>): BlobStore
       }
     },
 
-    async remove(mediaIds) {
+    async remove(mediaIds): Promise<string[]> {
       const keys = mediaIds.filter(isMediaId).map((mediaId) => prefix + mediaId);
       const failures = await removeKeys(bucket, keys);
       return mediaIds.filter((mediaId) => failures.has(prefix + mediaId));
     },
 
-    async list(afterMediaId) {
+    async list(afterMediaId): Promise<BlobEntry[]> {
       const afterKey = afterMediaId === undefined ? undefined : prefix + afterMediaId;
       for await (const page of listVersions(bucket, { prefix, afterKey })) {
         const newest = new Map<string, number>();
