@@ -1,0 +1,71 @@
+import { ApiextensionsV1Api, CoreV1Api, CustomObjectsApi, type KubeConfig } from "@kubernetes/client-node";
+import type { Logger } from "pino";
+import { API_GROUP, API_VERSION, type Kind, type Resource } from "../../engine/rules/resource.ts";
+import type { Settings } from "../../engine/runtime/settings.ts";
+import type { Cluster } from "../cluster.ts";
+import { chunkedShelf } from "./chunkedShelf.ts";
+import { connect, FIELD_MANAGER, hasCode, type Listing, listAll, unlessMissing } from "./client.ts";
+import { crdName, KINDS, missingFields, pluralOf } from "./crds.ts";
+import { recordEvent } from "./events.ts";
+import { configMapShelf, type ShelfPlace, secretShelf } from "./objectShelf.ts";
+import { keepWatching } from "./watch.ts";
+
+/** The cluster as one term of leadership sees it. Once `leading` aborts, every request fails unsent. */
+export function kubernetesCluster(config: KubeConfig, settings: Settings, log: Logger, leading: AbortSignal): Cluster {
+  const connection = connect(config, leading);
+  const core = new CoreV1Api(connection);
+  const objects = new CustomObjectsApi(connection);
+  const extensions = new ApiextensionsV1Api(connection);
+
+  const list = <K extends Kind>(kind: K): Promise<Listing<Resource<K>>> =>
+    listAll((page) => objects.listClusterCustomObject({ ...collectionOf(kind), ...page }));
+
+  const get: Cluster["get"] = (kind, namespace, name) =>
+    unlessMissing(objects.getNamespacedCustomObject({ ...collectionOf(kind), namespace, name }));
+
+  return {
+    list: async (kind) => (await list(kind)).items,
+    get,
+    watch(kind, onChange, signal) {
+      const target = { path: `/apis/${API_VERSION}/${pluralOf(kind)}`, list: () => list(kind), onChange };
+      void keepWatching(config, target, log, AbortSignal.any([signal, leading]));
+    },
+    async writeStatus({ kind, metadata: { namespace, name, uid } }, status) {
+      const body = [
+        { op: "test", path: "/metadata/uid", value: uid },
+        { op: "add", path: "/status", value: status },
+      ];
+      try {
+        const target = { ...collectionOf(kind), namespace, name };
+        await objects.patchNamespacedCustomObjectStatus({ ...target, body, fieldManager: FIELD_MANAGER });
+      } catch (error) {
+        // A failed test and an invalid status are both 422, and only a look tells them apart.
+        if (!hasCode(error, 404, 422) || (await get(kind, namespace, name))?.metadata.uid === uid) throw error;
+      }
+    },
+    recordEvent: ({ kind, metadata: { namespace, name, uid } }, event) =>
+      recordEvent(core, log, { apiVersion: API_VERSION, kind, namespace, name, uid }, event),
+    async missingCrdFields() {
+      const missing = KINDS.map(async (kind) =>
+        missingFields(kind, await unlessMissing(extensions.readCustomResourceDefinition({ name: crdName(kind) }))),
+      );
+      return (await Promise.all(missing)).flat();
+    },
+    keyring: secretShelf(core, { ...placeOf(settings, "keyring"), name: settings.keyring.secretName }),
+    holdCopies: chunkedShelf(core, placeOf(settings, "holds")),
+    checkpoints: configMapShelf(core, placeOf(settings, "checkpoints")),
+  };
+}
+
+function collectionOf(kind: Kind): { group: string; version: string; plural: string } {
+  return { group: API_GROUP, version: "v1", plural: pluralOf(kind) };
+}
+
+// Not app.kubernetes.io/instance: Argo CD would take the objects for its own, and prune them.
+function placeOf({ operator }: Settings, shelf: string): ShelfPlace {
+  return {
+    namespace: operator.namespace,
+    name: `${operator.name}-${shelf}`,
+    labels: { [`${API_GROUP}/installation`]: operator.name, [`${API_GROUP}/shelf`]: shelf },
+  };
+}

@@ -1,0 +1,136 @@
+import type { V1CustomResourceDefinition } from "@kubernetes/client-node";
+import { z } from "zod";
+import { holdSpec } from "../../engine/rules/hold.ts";
+import { policySpec } from "../../engine/rules/policy.ts";
+import { API_GROUP, type Kind } from "../../engine/rules/resource.ts";
+import { holdStatus, policyStatus } from "../../engine/rules/status.ts";
+
+interface Schema {
+  properties?: Record<string, Schema>;
+  items?: Schema;
+  [keyword: string]: unknown;
+}
+
+type Column = [name: string, type: string, jsonPath: string, shown?: "wide"];
+
+interface Definition {
+  plural: string;
+  shortName: string;
+  description: string;
+  spec: z.ZodType;
+  status: z.ZodType;
+  columns: Column[];
+}
+
+const condition = (type: string, field = "status"): string => `.status.conditions[?(@.type=="${type}")].${field}`;
+
+const DEFINITIONS: Record<Kind, Definition> = {
+  RetentionPolicy: {
+    plural: "retentionpolicies",
+    shortName: "rp",
+    description: "Says when the records of one source are destroyed: messages, external ids, or the rows of a table.",
+    spec: policySpec,
+    status: policyStatus,
+    columns: [
+      ["Source", "string", ".status.source"],
+      ["Version", "integer", ".status.version"],
+      ["Ready", "string", condition("Ready")],
+      ["Reason", "string", condition("Ready", "reason")],
+      ["OnTime", "string", condition("OnTime")],
+      ["Due", "integer", ".status.due"],
+      ["Held", "integer", ".status.held"],
+      ["Lag", "number", ".status.lagSeconds"],
+      ["Blocked", "integer", ".status.blocked", "wide"],
+      ["Next-Hour", "integer", ".status.forecast.nextHour", "wide"],
+      ["Ages", "string", ".status.ages", "wide"],
+    ],
+  },
+  LegalHold: {
+    plural: "legalholds",
+    shortName: "hold",
+    description: "Preserves records past their deadline until it is released. It can be widened and never narrowed.",
+    spec: holdSpec,
+    status: holdStatus,
+    columns: [
+      ["Active", "string", condition("Active")],
+      ["Reason", "string", condition("Active", "reason")],
+      ["Complete", "string", condition("Complete")],
+      ["Preserved", "integer", ".status.preserved"],
+      ["Effective", "string", ".status.effectiveAt"],
+      ["Released", "string", ".status.releasedAt", "wide"],
+      ["Requested-By", "string", ".spec.requestedBy", "wide"],
+    ],
+  },
+};
+
+export const KINDS = Object.keys(DEFINITIONS) as Kind[];
+
+export const pluralOf = (kind: Kind): string => DEFINITIONS[kind].plural;
+export const crdName = (kind: Kind): string => `${pluralOf(kind)}.${API_GROUP}`;
+
+/** The CustomResourceDefinition of a kind, from the schemas that the operator itself parses with. */
+export function crdOf(kind: Kind): object {
+  const { plural, shortName, columns } = DEFINITIONS[kind];
+  const age: Column = ["Age", "date", ".metadata.creationTimestamp"];
+  return {
+    apiVersion: "apiextensions.k8s.io/v1",
+    kind: "CustomResourceDefinition",
+    metadata: { name: crdName(kind) },
+    spec: {
+      group: API_GROUP,
+      scope: "Namespaced",
+      names: { kind, plural, singular: kind.toLowerCase(), shortNames: [shortName], categories: ["lapse"] },
+      versions: [
+        {
+          name: "v1",
+          served: true,
+          storage: true,
+          subresources: { status: {} },
+          additionalPrinterColumns: [...columns, age].map(([name, type, jsonPath, shown]) => ({
+            name,
+            type,
+            jsonPath,
+            ...(shown && { priority: 1 }),
+          })),
+          schema: { openAPIV3Schema: schemaOf(kind) },
+        },
+      ],
+    },
+  };
+}
+
+/** The outermost fields that this release knows and the installed definition would drop. */
+export function missingFields(kind: Kind, installed: V1CustomResourceDefinition | undefined): string[] {
+  const compare = (known: Schema, found: Schema | undefined, path: string): string[] => {
+    if (!found) return [path];
+    if (known.items) return compare(known.items, found.items, path);
+    return Object.entries(known.properties ?? {}).flatMap(([name, field]) =>
+      compare(field, found.properties?.[name], `${path}.${name}`),
+    );
+  };
+  const version = installed?.spec.versions.find(({ name }) => name === "v1");
+  return compare(schemaOf(kind), version?.schema?.openAPIV3Schema as Schema | undefined, kind);
+}
+
+function schemaOf(kind: Kind): Schema {
+  const { description, spec, status } = DEFINITIONS[kind];
+  const convert = (schema: z.ZodType): Schema =>
+    structural(z.toJSONSchema(schema, { target: "openapi-3.0", io: "input" }) as Schema);
+  return {
+    type: "object",
+    description,
+    required: ["spec"],
+    properties: { spec: convert(spec), status: convert(status) },
+  };
+}
+
+/** Leaves out what Kubernetes refuses, and defaults, which it would write into stored specs and so into their digests. */
+function structural({ default: _, anyOf: _union, properties, items, ...rest }: Schema): Schema {
+  if (properties) delete rest.additionalProperties;
+  const fields = Object.entries(properties ?? {}).map(([name, field]) => [name, structural(field)]);
+  return {
+    ...rest,
+    ...(properties && { properties: Object.fromEntries(fields) }),
+    ...(items && { items: structural(items) }),
+  };
+}

@@ -1,0 +1,162 @@
+import { execFile } from "node:child_process";
+import { generateKeyPairSync, randomBytes } from "node:crypto";
+import { rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { KubeConfig } from "@kubernetes/client-node";
+import { stringify } from "yaml";
+import { eventually, freePort, ROOT, type Started, scratchFolder, start } from "./processes.ts";
+
+const LOOPBACK = "127.0.0.1";
+
+// Only controllers that talk to the API server alone: none for nodes, volumes or clouds.
+const CONTROLLERS = [
+  "deployment-controller",
+  "replicaset-controller",
+  "job-controller",
+  "cronjob-controller",
+  "garbage-collector-controller",
+  "namespace-controller",
+  "serviceaccount-controller",
+  "root-ca-certificate-publisher-controller",
+  "clusterrole-aggregation-controller",
+];
+
+export interface ControlPlane {
+  /** The path of the administrator's kubeconfig. */
+  kubeconfig: string;
+  port: number;
+  /** Resolves to stdout. A failure rejects with stderr. */
+  kubectl(args: string[], stdin?: string): Promise<string>;
+  helm(args: string[], stdin?: string): Promise<string>;
+  /** Writes a kubeconfig for another identity, or for a proxy's port, and returns its path. */
+  kubeconfigFor(access: { token?: string; port?: number }): string;
+  /** Ends the API server as a crash does. etcd keeps its data. */
+  halt(): Promise<void>;
+  boot(): Promise<void>;
+  /** Ends everything and removes its files. */
+  stop(): Promise<void>;
+}
+
+export function loadKubeconfig(path: string): KubeConfig {
+  const config = new KubeConfig();
+  config.loadFromFile(path);
+  return config;
+}
+
+/** Starts etcd and kube-apiserver on loopback, as envtest does. There is no node, so no container ever runs. */
+export async function startControlPlane({ controllerManager = false } = {}): Promise<ControlPlane> {
+  const folder = scratchFolder("control-plane");
+  const file = (name: string, content: string) => {
+    writeFileSync(join(folder, name), content, { mode: 0o600 });
+    return join(folder, name);
+  };
+  const env = { PATH: process.env.PATH, HOME: folder };
+  const serve = (program: string, flags: Record<string, string | number | boolean>) =>
+    start(
+      program,
+      Object.entries(flags).map(([name, value]) => `--${name}=${value}`),
+      { env, cwd: folder },
+    );
+
+  const port = await freePort();
+  const etcdUrl = `http://${LOOPBACK}:${await freePort()}`;
+  const peerUrl = `http://${LOOPBACK}:${await freePort()}`;
+  const adminToken = randomBytes(24).toString("hex");
+  const certificate = join(folder, "certificates/apiserver.crt");
+  const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
+  const signingKey = file("signing.key", privateKey.export({ type: "pkcs1", format: "pem" }).toString());
+
+  const kubeconfigFor: ControlPlane["kubeconfigFor"] = (access) => {
+    const cluster = { server: `https://${LOOPBACK}:${access.port ?? port}`, "certificate-authority": certificate };
+    const content = stringify({
+      apiVersion: "v1",
+      kind: "Config",
+      clusters: [{ name: "local", cluster }],
+      users: [{ name: "local", user: { token: access.token ?? adminToken } }],
+      contexts: [{ name: "local", context: { cluster: "local", user: "local" } }],
+      "current-context": "local",
+    });
+    return file(`kubeconfig-${randomBytes(4).toString("hex")}`, content);
+  };
+  const kubeconfig = kubeconfigFor({});
+  const client = (program: string) => (args: string[], stdin?: string) =>
+    new Promise<string>((resolve, reject) => {
+      const options = { env: { ...env, KUBECONFIG: kubeconfig }, cwd: ROOT, maxBuffer: 2 ** 28 };
+      const child = execFile(program, args, options, (error, stdout, stderr) =>
+        error ? reject(new Error(`${program} ${args.join(" ")}: ${stderr || error.message}`)) : resolve(stdout),
+      );
+      // A program that fails early closes its input, and its exit code says why.
+      child.stdin?.on("error", () => {}).end(stdin);
+    });
+
+  let apiServer: Started | undefined;
+  let controllers: Started | undefined;
+  const etcd = serve("etcd", {
+    "data-dir": join(folder, "etcd"),
+    "listen-client-urls": etcdUrl,
+    "advertise-client-urls": etcdUrl,
+    "listen-peer-urls": peerUrl,
+    "initial-advertise-peer-urls": peerUrl,
+    "initial-cluster": `default=${peerUrl}`,
+    "unsafe-no-fsync": true,
+  });
+  const plane: ControlPlane = {
+    kubeconfig,
+    port,
+    kubectl: client("kubectl"),
+    helm: client("helm"),
+    kubeconfigFor,
+    async boot() {
+      apiServer = serve("kube-apiserver", {
+        "etcd-servers": etcdUrl,
+        "bind-address": LOOPBACK,
+        "advertise-address": LOOPBACK,
+        "endpoint-reconciler-type": "none",
+        "secure-port": port,
+        "cert-dir": join(folder, "certificates"),
+        "token-auth-file": file("tokens.csv", `${adminToken},admin,admin,system:masters\n`),
+        "authorization-mode": "RBAC",
+        "service-cluster-ip-range": "10.0.0.0/24",
+        "service-account-issuer": `https://${LOOPBACK}:${port}`,
+        "service-account-key-file": signingKey,
+        "service-account-signing-key-file": signingKey,
+      });
+      await untilReady(apiServer, () => plane.kubectl(["get", "--raw", "/readyz"]));
+    },
+    halt: async () => apiServer?.stop("SIGKILL"),
+    async stop() {
+      for (const server of [controllers, apiServer, etcd]) await server?.stop("SIGKILL");
+      rmSync(folder, { recursive: true, force: true });
+    },
+  };
+
+  try {
+    await untilReady(etcd, async () => (await fetch(`${etcdUrl}/health`)).ok);
+    await plane.boot();
+    if (controllerManager) {
+      controllers = serve("kube-controller-manager", {
+        kubeconfig,
+        "bind-address": LOOPBACK,
+        "secure-port": 0,
+        "leader-elect": false,
+        "root-ca-file": certificate,
+        controllers: CONTROLLERS.join(","),
+      });
+      await untilReady(controllers, () => plane.kubectl(["get", "serviceaccount", "default"]));
+    }
+  } catch (error) {
+    await plane.stop();
+    throw error;
+  }
+  return plane;
+}
+
+async function untilReady(server: Started, check: () => Promise<unknown>) {
+  let ended = false;
+  const end = () => {
+    ended = true;
+  };
+  server.exited.then(end, end);
+  await eventually(() => ended || check(), 90_000).catch(end);
+  if (ended) throw new Error(`${server.child.spawnfile} did not start:\n${server.output().slice(-4000)}`);
+}
