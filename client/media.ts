@@ -1,0 +1,31 @@
+import type { LapseApi } from "./api.ts";
+import { type Attachment, type Bytes, fromBase64, toBase64 } from "./content.ts";
+import { LapseError } from "./http.ts";
+
+// Each key encrypts one file once, so a fixed nonce never repeats under it.
+const AES_GCM = { name: "AES-GCM", iv: new Uint8Array(12) };
+
+export async function uploadMedia(api: LapseApi, file: Blob & { name?: string }): Promise<Attachment> {
+  const secret = crypto.getRandomValues(new Uint8Array(32));
+  const body = await crypto.subtle.encrypt(AES_GCM, await importKey(secret), await file.arrayBuffer());
+  const { mediaId, uploadUrl, headers } = await api.signUpload(body.byteLength);
+  await transfer(api, uploadUrl, { method: "PUT", headers, body });
+  return { mediaId, key: toBase64(secret), type: file.type, name: file.name };
+}
+
+/** Gives bytes, not a Blob, since browsers may page a Blob out to disk. */
+export async function downloadMedia(api: LapseApi, { mediaId, key }: Attachment): Promise<Bytes> {
+  const sealed = await transfer(api, (await api.signDownload(mediaId)).url, { cache: "no-store" });
+  return new Uint8Array(await crypto.subtle.decrypt(AES_GCM, await importKey(fromBase64(key)), sealed));
+}
+
+function importKey(secret: Bytes): Promise<CryptoKey> {
+  return crypto.subtle.importKey("raw", secret, "AES-GCM", false, ["encrypt", "decrypt"]);
+}
+
+async function transfer(api: LapseApi, url: string, init: RequestInit): Promise<ArrayBuffer> {
+  const response = await (api.options.fetch ?? fetch)(url, init);
+  const body = await response.arrayBuffer();
+  if (!response.ok) throw new LapseError(response, { detail: "The media store refused the signed URL." });
+  return body;
+}
