@@ -52,3 +52,6 @@ test: servers debian-tools build ## Lint, check types, and run every test on rea
 
 test-debian: servers debian-tools build ## Only the tests that need promtool, PgBouncer, Chromium or Postgres 15
 	@scripts/run-tests.sh debian
+
+simulate: node_modules/.package-lock.json ## Simulate a day of autoscaling, and redraw docs/scaling.svg
+	@node test/scaling/report.ts
