@@ -72,7 +72,7 @@ export function createAutoscaler({ config, settings, log, leading, report }: Aut
   }
 
   return {
-    async runOnce(loads) {
+    async runOnce(loads): Promise<void> {
       await Promise.all(
         fleets.map((fleet) =>
           scale(fleet, loads).catch((error) => {

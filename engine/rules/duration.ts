@@ -15,14 +15,15 @@ const UNITS: Record<string, { word: string; milliseconds: (count: number) => num
 };
 
 // Any letter case but a capital M, which many tools read as months.
-const SPELLING = "^([0-9]{1,9}[ywdhmsYWDHS]){1,6}$";
+export const DURATION_SPELLING = "^([0-9]{1,9}[ywdhmsYWDHS]){1,6}$";
 const LONGEST = 1000 * 365.25 * DAY;
 
 export class DurationError extends Error {}
 
 /** Reads `90s`, `1h30m` or `7y` as milliseconds. Anything else is refused with the spelling to use. */
 export function parseDuration(text: string): number {
-  if (!new RegExp(SPELLING).test(text)) throw new DurationError(`${JSON.stringify(text)} ${explainRefusal(text)}`);
+  if (!new RegExp(DURATION_SPELLING).test(text))
+    throw new DurationError(`${JSON.stringify(text)} ${explainRefusal(text)}`);
   let total = 0;
   for (const [, count, unit = ""] of text.toLowerCase().matchAll(/(\d+)([a-z])/g)) {
     total += UNITS[unit]?.milliseconds(Number(count)) ?? 0;
@@ -69,8 +70,27 @@ export function durationInWords(milliseconds: number): string {
     .join(" ");
 }
 
-/** A duration field: text in a manifest, milliseconds in code. */
-export function duration(description: string): z.ZodType<number, string | number> {
+/** `parseDuration` in CEL, to seconds. It never fails: a misspelling is left to the rule that explains it. */
+export function secondsInCel(field: string): string {
+  const units = "{'w': 604800, 'd': 86400, 'h': 3600, 'm': 60, 's': 1}";
+  const part = `u[i] == 'y' ? (int(n[i]) * 1461 + 3) / 4 * 86400 : int(n[i]) * ${units}[u[i]]`;
+  // CEL has no variables, so a list of one binds a name. Literal indexes keep the estimated cost bounded.
+  const parts = `[0, 1, 2, 3, 4, 5].map(i, i < size(n) && i < size(u), ${part})`;
+  const letters = `[${field}.lowerAscii().findAll('[ywdhms]')]`;
+  return `[${field}.findAll('[0-9]{1,9}')].map(n, ${letters}.map(u, ${parts}.sum())[0])[0]`;
+}
+
+export interface DurationBounds {
+  shortest: string;
+  longest: string;
+}
+
+/** A duration field: text in a manifest, milliseconds in code. `bounds` are for the API server to enforce. */
+export function duration(
+  description: string,
+  { shortest, longest }: DurationBounds = { shortest: "0s", longest: "1000y" },
+): z.ZodType<number, string | number> {
+  const inBounds = `seconds >= ${parseDuration(shortest) / SECOND} && seconds <= ${parseDuration(longest) / SECOND}`;
   return z
     .union([z.string().max(64), z.number()], { error: 'must be a duration, such as "30d".' })
     .transform((written, context) => {
@@ -85,11 +105,16 @@ export function duration(description: string): z.ZodType<number, string | number
       description,
       // A number is let through to the rule, whose message is more help than a type error.
       "x-kubernetes-int-or-string": true,
+      maxLength: 64,
       "x-kubernetes-validations": [
         {
-          rule: `type(self) == string && self.matches('${SPELLING}')`,
+          rule: `type(self) == string && self.matches('${DURATION_SPELLING}')`,
           message:
             'write whole numbers with s, m (minutes), h, d, w or y, such as "90s" or "1h30m"; for 6 months write "180d"',
+        },
+        {
+          rule: `type(self) != string || [${secondsInCel("self")}].all(seconds, ${inBounds})`,
+          message: `must be from ${shortest} to ${longest}`,
         },
       ],
     });

@@ -1,9 +1,13 @@
 import { z } from "zod";
+import { SPEC_TRANSITIONS, subjectTransitions } from "./holdTransitions.ts";
 import { instant } from "./instant.ts";
 
 export const SUBJECT_KINDS = ["accounts", "conversations", "records"] as const;
 export type SubjectKind = (typeof SUBJECT_KINDS)[number];
 export type Subjects = Record<SubjectKind, readonly string[]>;
+
+// What `trim` would leave something of, in the API server's dialect.
+const NOT_BLANK = "[^\\s\\v\\p{Z}\\x{FEFF}]";
 
 const subjectList = z
   .array(
@@ -11,7 +15,13 @@ const subjectList = z
       .union([z.string().max(256), z.int()], { error: "must be text of at most 256 characters. Put it in quotes." })
       .transform((subject) => String(subject).trim())
       .refine((subject) => subject !== "", "is blank.")
-      .meta({ "x-kubernetes-int-or-string": true }),
+      .meta({
+        "x-kubernetes-int-or-string": true,
+        maxLength: 256,
+        pattern: NOT_BLANK,
+        minimum: Number.MIN_SAFE_INTEGER,
+        maximum: Number.MAX_SAFE_INTEGER,
+      }),
   )
   .max(10_000)
   .default([]);
@@ -19,7 +29,7 @@ const subjectList = z
 const NEEDS_SUBJECT = "needs an account, a conversation, a record, or all: true";
 const WINDOW_ORDER = "from must not be after until";
 const person = z.string().min(1).max(320);
-const reason = z.string().trim().min(1).max(2048);
+const reason = z.string().trim().min(1).max(2048).meta({ pattern: NOT_BLANK });
 
 export const holdSpec = z
   .strictObject({
@@ -43,6 +53,7 @@ export const holdSpec = z
             rule: `(has(self.all) && self.all) || ${SUBJECT_KINDS.map((kind) => `(has(self.${kind}) && size(self.${kind}) > 0)`).join(" || ")}`,
             message: NEEDS_SUBJECT,
           },
+          ...subjectTransitions(SUBJECT_KINDS),
         ],
       }),
     window: z
@@ -68,9 +79,7 @@ export const holdSpec = z
   })
   .meta({
     description: "What to preserve, and why.",
-    "x-kubernetes-validations": [
-      { rule: "!has(oldSelf.release) || has(self.release)", message: "a release is final: create another hold" },
-    ],
+    "x-kubernetes-validations": SPEC_TRANSITIONS,
   });
 
 export type HoldSpec = z.output<typeof holdSpec>;

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { DAY, duration, durationInWords, HOUR, SECOND } from "./duration.ts";
+import { DAY, duration, durationInWords, HOUR, SECOND, secondsInCel } from "./duration.ts";
 import { tableSpec } from "./tablePolicy.ts";
 
 export const SOURCES = ["messages", "external", "table"] as const;
@@ -11,11 +11,15 @@ export type ConversationKind = (typeof CONVERSATION_KINDS)[number];
 /** The keyring holds a key for each day up to the longest age, and must fit in a Secret. */
 export const LONGEST_MESSAGE_AGE = 3653 * DAY;
 
+const AGE = { shortest: "1s", longest: "10y" };
+const timerBound = (bound: string, otherwise: string): string =>
+  `(has(self.timer.${bound}) ? ${secondsInCel(`self.timer.${bound}`)} : ${otherwise})`;
+
 const messagesSpec = z
   .strictObject({
-    maxAge: duration("A message is gone this long after sending, opened or not, unless saved. From 1s to 10y."),
-    groupMaxAge: duration("The age for group conversations. Default: maxAge.").optional(),
-    storyMaxAge: duration("The age for stories. Default: the shorter of 24h and maxAge.").optional(),
+    maxAge: duration("A message is gone this long after sending, opened or not, unless saved. From 1s to 10y.", AGE),
+    groupMaxAge: duration("The age for group conversations. Default: maxAge.", AGE).optional(),
+    storyMaxAge: duration("The age for stories. Default: the shorter of 24h and maxAge.", AGE).optional(),
     afterAllViewed: duration("Gone this long after the last recipient's first open. Default: unset.").optional(),
     timer: z
       .strictObject({
@@ -27,6 +31,14 @@ const messagesSpec = z
     replays: z.int().min(0).max(1000).describe("Further opens after the first. Default: unlimited.").optional(),
     saving: z.boolean().describe("Whether participants may save a message. Default: false.").default(false),
     fetchGrace: duration("How long an open that ended a message can be retried. Default: 30s.").default(30 * SECOND),
+  })
+  .meta({
+    "x-kubernetes-validations": [
+      {
+        rule: `!has(self.timer) || ${timerBound("min", "1")} <= ${timerBound("max", secondsInCel("self.maxAge"))}`,
+        message: "timer.min must not be above timer.max, which defaults to maxAge",
+      },
+    ],
   })
   .transform((spec) => ({
     ...spec,

@@ -7,6 +7,13 @@ const columns = z.array(columnName).max(16).default([]);
 
 const VALUES_MATCH_OPERATOR = "In and NotIn need values, and IsNull and IsNotNull take none";
 
+// A value has one of several types, which CEL cannot see into, so the API server's checks here are plain OpenAPI.
+const SCALAR_LIMITS = { maxLength: 256, minimum: Number.MIN_SAFE_INTEGER, maximum: Number.MAX_SAFE_INTEGER };
+const OPERATOR_SHAPES = [
+  { properties: { operator: { enum: ["In", "NotIn"] } }, required: ["values"] },
+  { properties: { operator: { enum: ["IsNull", "IsNotNull"] }, values: { maxItems: 0 } } },
+];
+
 const condition = z
   .strictObject({
     column: columnName.describe("The column to test."),
@@ -16,7 +23,7 @@ const condition = z
         z
           .union([z.string().max(256), z.int(), z.boolean()])
           .transform(String)
-          .meta({ "x-kubernetes-preserve-unknown-fields": true }),
+          .meta({ "x-kubernetes-preserve-unknown-fields": true, ...SCALAR_LIMITS }),
       )
       .min(1)
       .max(1000)
@@ -26,7 +33,8 @@ const condition = z
   .refine(
     (test) => ["In", "NotIn"].includes(test.operator) === (test.values !== undefined),
     `is incomplete: ${VALUES_MATCH_OPERATOR}.`,
-  );
+  )
+  .meta({ description: `One test of a column. ${VALUES_MATCH_OPERATOR}.`, oneOf: OPERATOR_SHAPES });
 
 export const tableSpec = z.strictObject({
   store: z

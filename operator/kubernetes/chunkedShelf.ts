@@ -45,7 +45,7 @@ export function chunkedShelf(core: CoreV1Api, place: ShelfPlace): Shelf {
   }
 
   return {
-    async list() {
+    async list(): Promise<Map<string, string>> {
       const objects = await read(place.labels);
       const entries = new Map<string, string>();
       for (const object of objects.values()) {

@@ -26,11 +26,11 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
   return {
     list: async (kind) => (await list(kind)).items,
     get,
-    watch(kind, onChange, signal) {
+    watch(kind, onChange, signal): void {
       const target = { path: `/apis/${API_VERSION}/${pluralOf(kind)}`, list: () => list(kind), onChange };
       void keepWatching(config, target, log, AbortSignal.any([signal, leading]));
     },
-    async writeStatus({ kind, metadata: { namespace, name, uid } }, status) {
+    async writeStatus({ kind, metadata: { namespace, name, uid } }, status): Promise<void> {
       const body = [
         { op: "test", path: "/metadata/uid", value: uid },
         { op: "add", path: "/status", value: status },
@@ -45,7 +45,7 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
     },
     recordEvent: ({ kind, metadata: { namespace, name, uid } }, event) =>
       recordEvent(core, log, { apiVersion: API_VERSION, kind, namespace, name, uid }, event),
-    async missingCrdFields() {
+    async missingCrdFields(): Promise<string[]> {
       const missing = KINDS.map(async (kind) =>
         missingFields(kind, await unlessMissing(extensions.readCustomResourceDefinition({ name: crdName(kind) }))),
       );

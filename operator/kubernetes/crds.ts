@@ -101,15 +101,24 @@ export function crdOf(kind: Kind): object {
 
 /** The outermost fields that this release knows and the installed definition would drop. */
 export function missingFields(kind: Kind, installed: V1CustomResourceDefinition | undefined): string[] {
-  const compare = (known: Schema, found: Schema | undefined, path: string): string[] => {
-    if (!found) return [path];
-    if (known.items) return compare(known.items, found.items, path);
-    return Object.entries(known.properties ?? {}).flatMap(([name, field]) =>
-      compare(field, found.properties?.[name], `${path}.${name}`),
-    );
-  };
-  const version = installed?.spec.versions.find(({ name }) => name === "v1");
-  return compare(schemaOf(kind), version?.schema?.openAPIV3Schema as Schema | undefined, kind);
+  return onlyInFirst(schemaOf(kind), installedSchema(installed), kind);
+}
+
+/** The outermost fields that the installed definition has and this release does not know. */
+export function newerFields(kind: Kind, installed: V1CustomResourceDefinition | undefined): string[] {
+  return onlyInFirst(installedSchema(installed) ?? {}, schemaOf(kind), kind);
+}
+
+function installedSchema(installed: V1CustomResourceDefinition | undefined): Schema | undefined {
+  return installed?.spec.versions.find(({ name }) => name === "v1")?.schema?.openAPIV3Schema as Schema | undefined;
+}
+
+function onlyInFirst(first: Schema, second: Schema | undefined, path: string): string[] {
+  if (!second) return [path];
+  if (first.items) return onlyInFirst(first.items, second.items, path);
+  return Object.entries(first.properties ?? {}).flatMap(([name, field]) =>
+    onlyInFirst(field, second.properties?.[name], `${path}.${name}`),
+  );
 }
 
 function schemaOf(kind: Kind): Schema {

@@ -32,7 +32,7 @@ export function openLease(config: KubeConfig, namespace: string, name: string): 
   }
 
   return {
-    async claim() {
+    async claim(): Promise<boolean> {
       const found = await read();
       if (isAnothers(found)) return false;
       const held = found?.spec?.holderIdentity === identity;
@@ -52,7 +52,7 @@ export function openLease(config: KubeConfig, namespace: string, name: string): 
         throw error;
       }
     },
-    async release() {
+    async release(): Promise<void> {
       const found = await read();
       if (found?.spec?.holderIdentity !== identity) return;
       const spec = { leaseTransitions: found.spec.leaseTransitions };

@@ -1,0 +1,133 @@
+# Each alert has an entry in docs/runbook.md. Gauges are aggregated, so that a change of leader restarts no `for`.
+groups:
+  - name: lapse-expiry
+    rules:
+      - alert: LapseExpiryLate
+        expr: max by (store, tenant, policy) (lapse_oldest_overdue_seconds) > scalar(max(lapse_lag_objective_seconds))
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Records of {{ $labels.tenant }}/{{ $labels.policy }} in {{ $labels.store }} are overdue."
+      - alert: LapseExpiryLagHigh
+        expr: >-
+          histogram_quantile(0.99, sum by (store, le) (rate(lapse_expiry_lag_seconds_bucket[5m])))
+          > scalar(max(lapse_lag_objective_seconds))
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "More than 1% of records in {{ $labels.store }} go later than the objective."
+      - alert: LapsePolicyNotReady
+        expr: max by (tenant, policy, reason) (lapse_policy_ready{reason!="DryRun"}) == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The policy {{ $labels.tenant }}/{{ $labels.policy }} is not in force: {{ $labels.reason }}."
+      - alert: LapsePaused
+        expr: max by (store, tenant) (lapse_paused) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "Destruction is paused for {{ $labels.tenant }} in {{ $labels.store }}."
+      - alert: LapseFleetBelowPlan
+        expr: max by (fleet) (lapse_workers_ready) < max by (fleet) (lapse_workers_wanted)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.fleet }} has fewer ready workers than the plan wants."
+      - alert: LapseDatabaseLimited
+        expr: max by (fleet) (lapse_database_limited) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The database, not {{ $labels.fleet }}, limits the rate of expiry."
+      - alert: LapseSweepKeepsFindingWork
+        expr: sum by (store) (max by (store, kind) (lapse_sweep_findings)) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Every sweep of {{ $labels.store }} for an hour had something to mend."
+      - alert: LapseSweepNotRunning
+        expr: max by (store) (lapse_sweep_age_seconds) > 2 * 3600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "No sweep of {{ $labels.store }} has ended for two hours."
+      - alert: LapsePurgeLate
+        expr: max by (store, target) (lapse_purge_oldest_seconds) > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Copies in {{ $labels.target }} have outlived their records in {{ $labels.store }} by 15 minutes."
+      - alert: LapsePurgeDeadLetters
+        expr: max by (store, target) (lapse_purge_dead_letters) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Purges from {{ $labels.store }} to {{ $labels.target }} keep failing."
+
+  - name: lapse-holds
+    rules:
+      - alert: LapseHoldNotActive
+        expr: min by (tenant, hold) (lapse_hold_active) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The hold {{ $labels.tenant }}/{{ $labels.hold }} is not in force in every store."
+      - alert: LapseHoldIncomplete
+        expr: min by (tenant, hold) (lapse_hold_complete) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The hold {{ $labels.tenant }}/{{ $labels.hold }} cannot reach a table that goes on expiring."
+      - alert: LapseHoldOrphaned
+        expr: max by (tenant, hold) (lapse_hold_orphaned) == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The hold {{ $labels.tenant }}/{{ $labels.hold }} is in force, and its resource is gone."
+
+  - name: lapse-installation
+    rules:
+      - alert: LapseNoLeader
+        expr: absent(lapse_leader == 1)
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: No operator leads, so new holds do not take effect and other alerts are blind.
+      - alert: LapseWatchStale
+        expr: max(lapse_last_list_age_seconds) > 180
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The operator cannot list policies and holds, so it may be missing a new one.
+      - alert: LapseCrdsOutdated
+        expr: min(lapse_crds_current) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The installed CRDs drop fields that the operator knows.
+      - alert: LapseStoreDown
+        expr: min by (store) (lapse_store_up) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The store {{ $labels.store }} does not answer."
+      - alert: LapseRulesUnconfirmed
+        expr: min by (store) (lapse_rules_confirmed) == 0 unless min by (store) (lapse_store_up) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The store {{ $labels.store }} destroys nothing until its rules are confirmed."
+      - alert: LapseKeyringBroken
+        expr: min(lapse_keyring_ok) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The keyring is missing, is another installation's, or lacks a key in use.
+      - alert: LapseClockSkew
+        expr: >-
+          max by (store) (abs(lapse_clock_skew_seconds)) > 5
+          or sum by (store) (increase(lapse_clock_vetoes_total[5m])) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The clock of {{ $labels.store }} disagrees with the cluster's."

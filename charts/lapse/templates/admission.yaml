@@ -1,0 +1,79 @@
+{{- /* Takes (list $ suffix). */}}
+{{- define "lapse.binding" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {{- include "lapse.clusterMetadata" . | nindent 2 }}
+spec:
+  policyName: {{ include "lapse.name" (first .) }}-{{ last . }}
+  validationActions: [Deny]
+{{- end }}
+
+{{- if .Values.admission.protectHolds }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {{- include "lapse.clusterMetadata" (list . "keep-holds") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [lapse.dev], apiVersions: ["*"], resources: [legalholds], operations: [DELETE] }
+  validations:
+    - expression: has(oldObject.spec.release)
+      reason: Forbidden
+      message: this hold is not released. Set spec.release.reason first; deleting a hold would not end it
+    - expression: >-
+        !has(oldObject.spec.release) || !has(oldObject.status) ||
+        !has(oldObject.status.effectiveAt) || has(oldObject.status.releasedAt)
+      reason: Forbidden
+      message: this hold's release has not reached every store. Delete it once status.releasedAt is set
+---
+{{ include "lapse.binding" (list . "keep-holds") }}
+---
+# Deleting a CRD deletes its resources without asking admission.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {{- include "lapse.clusterMetadata" (list . "keep-hold-crd") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apiextensions.k8s.io]
+        apiVersions: ["*"]
+        resources: [customresourcedefinitions]
+        operations: [DELETE]
+  validations:
+    # Not resourceNames: a request to delete a whole collection has no name.
+    - expression: oldObject.metadata.name != 'legalholds.lapse.dev'
+      reason: Forbidden
+      message: deleting this CRD would delete every LegalHold. Release them and uninstall Lapse first
+---
+{{ include "lapse.binding" (list . "keep-hold-crd") }}
+{{- end }}
+
+{{- if .Values.admission.requireRequestedBy }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {{- include "lapse.clusterMetadata" (list . "requested-by") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [lapse.dev], apiVersions: ["*"], resources: [legalholds], operations: [CREATE, UPDATE] }
+  validations:
+    - expression: >-
+        object.spec.?requestedBy.orValue('') == request.userInfo.username ||
+        (oldObject != null && object.spec == oldObject.spec) ||
+        (oldObject != null && has(object.spec.release) && object.spec.?requestedBy == oldObject.spec.?requestedBy)
+      reason: Forbidden
+      messageExpression: "'spec.requestedBy must be your Kubernetes user: ' + request.userInfo.username"
+    - expression: >-
+        !has(object.spec.release) ||
+        object.spec.release.?requestedBy.orValue('') == request.userInfo.username ||
+        (oldObject != null && object.spec == oldObject.spec)
+      reason: Forbidden
+      messageExpression: "'spec.release.requestedBy must be your Kubernetes user: ' + request.userInfo.username"
+---
+{{ include "lapse.binding" (list . "requested-by") }}
+{{- end }}

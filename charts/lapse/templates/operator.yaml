@@ -1,0 +1,71 @@
+{{- $name := include "lapse.name" . }}
+{{- include "lapse.deployment" (dict "root" . "component" "operator" "command" (list "lapse" "operator")
+  "overrides" (list .Values.operator) "replicas" .Values.operator.replicas "settings" "settings" "account" "operator" "serves" true) }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "lapse.metadata" (list . "operator") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "lapse.clusterMetadata" (list . "operator") | nindent 2 }}
+rules:
+  - apiGroups: [lapse.dev]
+    resources: [retentionpolicies, legalholds]
+    verbs: [get, list, watch]
+  - apiGroups: [lapse.dev]
+    resources: [retentionpolicies/status, legalholds/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [retentionpolicies.lapse.dev, legalholds.lapse.dev]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- include "lapse.clusterMetadata" (list . "operator") | nindent 2 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-operator }
+subjects: [{ kind: ServiceAccount, name: {{ $name }}-operator, namespace: {{ quote .Release.Namespace }} }]
+---
+{{- $fleets := list }}
+{{- range $fleet, $_ := .Values.workers.fleets }}{{ $fleets = append $fleets (include "lapse.fleetName" (list $ $fleet)) }}{{ end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "lapse.metadata" (list . "operator") | nindent 2 }}
+rules:
+  # RBAC cannot limit `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}-operator]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ quote .Values.keyring.secretName }}]
+    verbs: [get, update]
+  # Checkpoints, and copies of holds, whose names are not known ahead.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, create, update, delete]
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: {{ toJson $fleets }}
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [deployments/scale]
+    resourceNames: {{ toJson $fleets }}
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "lapse.metadata" (list . "operator") | nindent 2 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-operator }
+subjects: [{ kind: ServiceAccount, name: {{ $name }}-operator, namespace: {{ quote .Release.Namespace }} }]

@@ -1,0 +1,147 @@
+# docs/install.md explains these. A credential is always a reference to a Secret in the release's namespace.
+
+# The Postgres databases that hold records. At least one.
+stores: {}
+#   default:
+#     urlSecret: { name: lapse-db-app, key: uri }
+#     caSecret: { name: lapse-db-ca, key: ca.crt }  # requires TLS, and verifies the server
+#     sources: [messages, external, table]          # default: all
+#     namespaces: [chat]                            # default: all
+#     poolSize: 10
+#     maxBatches: 8                                 # batches in flight, across all workers
+#     maxReplicaLag: 30s
+
+# Where message keys live: a database apart from the stores, or `colocate: true`. Only messages need it.
+keys: {}
+#   urlSecret: { name: lapse-keys-app, key: uri }
+#   caSecret: { name: lapse-keys-ca, key: ca.crt }
+
+keyring:
+  # The operator makes this Secret, and `helm uninstall` leaves it.
+  secretName: lapse-keyring
+
+# Whose tokens the API accepts.
+auth: {}
+#   issuers: [{ issuer: "https://id.example.com", jwksUrl: "https://id.example.com/jwks", audience: lapse }]
+#   secret: { name: lapse-auth, key: secret }       # HS256, valid for every namespace
+
+# Where media is kept.
+blobs: {}
+#   s3: { bucket: media, endpoint: "https://s3.example.com", credentialsSecret: { name: s3 } }
+#   maxBytes: 104857600
+
+# Other copies, which a policy's `purge` names.
+purgeTargets: {}
+#   search: { webhook: { url: "https://search.example.com/purge", secret: { name: purge, key: secret } }, when: hide }
+#   cache: { redis: { urlSecret: { name: cache, key: url }, keys: ["message:{id}"] } }
+#   thumbnails: { s3: { bucket: thumbnails, credentialsSecret: { name: s3 }, keys: ["{mediaId}.jpg"] } }
+
+push: {}
+#   webhook: { url: "https://push.example.com/wake", secret: { name: push, key: secret } }
+
+telemetry: {}
+#   otlpEndpoint: http://collector.monitoring:4318
+
+lagObjective: 10s
+syncHorizon: 7d
+auditRetention: 400d
+logLevel: info
+
+image:
+  # Build the Dockerfile, and push it to a registry of your own.
+  repository: lapse
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# For every Pod. From `resources` down, a component or a fleet can replace each with its own.
+pods:
+  listenAddress: 0.0.0.0
+  securityContext:
+    runAsNonRoot: true
+    seccompProfile: { type: RuntimeDefault }
+  resources:
+    requests: { cpu: 100m, memory: 256Mi }
+    limits: { memory: 1Gi }
+  nodeSelector: {}
+  affinity: {}
+  tolerations: []
+  # Default: replicas prefer different nodes.
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  env: []
+
+# The account of the workers, the API, the sweep and the tools. It has no role, and its token is not mounted.
+serviceAccount:
+  annotations: {}
+
+operator:
+  replicas: 2
+
+workers:
+  concurrency: 3
+  podStartup: 60s
+  scaleDownAfter: 5m
+  resources:
+    requests: { cpu: 500m, memory: 256Mi }
+    limits: { memory: 1Gi }
+  # Each fleet is a Deployment. `stores: [eu]` ties one to some stores, and `default: null` removes this one.
+  fleets:
+    default: { min: 1, max: 10, autoscale: true }
+
+api:
+  # An installation with neither `auth` nor `keys` is for tables alone, and has no API.
+  enabled: true
+  replicas: 2
+  corsOrigins: []
+  requestsPerMinute: 6000
+  service: { type: ClusterIP, port: 80, annotations: {} }
+
+sweep:
+  schedule: "*/15 * * * *"
+  suspend: false
+  # A sweep that runs out of time resumes at the next start.
+  maxMinutes: 10
+
+migrate:
+  activeDeadlineSeconds: 600
+
+# A Pod to run the command line in. Whoever may exec into it can read every store.
+tools:
+  enabled: false
+
+crds:
+  # A Job upgrades the CRDs before each install and upgrade. With false, apply them yourself.
+  upgrade: true
+
+admission:
+  # Refuses deleting an unreleased LegalHold, or the LegalHold CRD.
+  protectHolds: true
+  # Requires `requestedBy`, of a hold and of its release, to be the Kubernetes user who writes it.
+  requireRequestedBy: false
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may reach each port. Empty admits everyone.
+  apiFrom: []
+  metricsFrom: []
+  # NetworkPolicy egress rules. Empty leaves egress open.
+  egress: []
+
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+
+prometheusRule:
+  enabled: false
+  # Where your copy of docs/runbook.md is served. Each alert then links to its entry.
+  runbookUrl: ""
+  labels: {}
+
+dashboard:
+  enabled: false
+  labels: { grafana_dashboard: "1" }

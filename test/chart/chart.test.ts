@@ -1,0 +1,111 @@
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, expect, test } from "vitest";
+import { parse } from "yaml";
+import { readSettingsFile } from "../../engine/runtime/settingsFile.ts";
+import { ROOT, scratchFolder } from "../support/processes.ts";
+import { CHART, EVERYTHING, render } from "./render.ts";
+
+const TABLES_ALONE = { stores: { default: { urlSecret: { name: "db", key: "uri" } } } };
+const everything = render(EVERYTHING);
+const named = (objects, kind: string, name: string) =>
+  objects.find((object) => object.kind === kind && object.metadata.name === name);
+const podOf = (object) => (object.spec?.jobTemplate ?? object).spec?.template?.spec;
+const folder = scratchFolder("chart");
+afterAll(() => rmSync(folder, { recursive: true }));
+
+/** The settings that a workload would read, if each Secret held a text that names it. */
+function settingsOf(objects, workload) {
+  const pod = podOf(workload);
+  const source = pod.volumes.find((volume) => volume.name === "settings").configMap.name;
+  writeFileSync(join(folder, "lapse.yaml"), named(objects, "ConfigMap", source).data["lapse.yaml"]);
+  const secret = ({ name, key }) => `${{ uri: "postgres", url: "redis" }[key] ?? "from-the-secret"}://${name}/${key}`;
+  const env = pod.containers[0].env.map(({ name, value, valueFrom }) => [
+    name,
+    value ?? secret(valueFrom.secretKeyRef),
+  ]);
+  return readSettingsFile(join(folder, "lapse.yaml"), Object.fromEntries(env));
+}
+
+test("every Pod with settings can read them, with each credential from its own Secret", () => {
+  const workloads = everything.filter((object) => podOf(object) && object.metadata.name !== "lapse-crds");
+  expect(workloads).toHaveLength(7);
+  for (const workload of workloads) {
+    expect(settingsOf(everything, workload)).toMatchObject({
+      stores: {
+        default: { url: "postgres://lapse-db-app/uri", caFile: "/etc/lapse/authorities/store-default.crt" },
+        "eu-west": { url: "postgres://eu-db/uri", maxBatches: 16, maxReplicaLag: 60_000 },
+        app: { sources: ["table"], namespaces: ["billing"] },
+      },
+      keys: { url: "postgres://lapse-keys-app/uri" },
+      auth: { secret: "from-the-secret://lapse-auth/secret", issuers: [{ audience: "lapse" }] },
+      blobs: { maxBytes: 209_715_200, s3: { accessKeyId: "from-the-secret://s3/AWS_ACCESS_KEY_ID" } },
+      purgeTargets: {
+        search: { when: "hide", webhook: { secret: "from-the-secret://purge/secret" } },
+        cache: { redis: { url: "redis://cache/url", keys: EVERYTHING.purgeTargets.cache.redis.keys } },
+        thumbnails: { s3: { secretAccessKey: "from-the-secret://s3/key" } },
+      },
+      push: { webhook: { secret: "from-the-secret://push/secret" } },
+      operator: { fleets: [{ deployment: "lapse-worker" }, { deployment: "lapse-worker-eu", min: 2, max: 20 }] },
+    });
+  }
+});
+
+test("an installation for tables needs one store and nothing else, and has no API", () => {
+  const objects = render(TABLES_ALONE);
+  const deployments = objects.filter((object) => object.kind === "Deployment");
+  expect(deployments.map((deployment) => deployment.metadata.name)).toEqual(["lapse-operator", "lapse-worker"]);
+  expect(settingsOf(objects, deployments[0]).keys).toBeUndefined();
+});
+
+test("the API can be switched off", () => {
+  expect(named(everything, "Deployment", "lapse-api")).toBeDefined();
+  expect(named(render({ ...EVERYTHING, api: { enabled: false } }), "Deployment", "lapse-api")).toBeUndefined();
+});
+
+test("a fleet is tied to its stores and its nodes, and its replica count is not Helm's to reset", () => {
+  const fleet = named(everything, "Deployment", "lapse-worker-eu");
+  expect(podOf(fleet).containers[0].command).toEqual(["lapse", "worker", "--stores", "eu-west"]);
+  expect(podOf(fleet).nodeSelector).toEqual({ "topology.kubernetes.io/region": "eu-west-1" });
+  expect(fleet.spec).not.toHaveProperty("replicas");
+});
+
+test("only the operator and the CRD upgrade get a Kubernetes token", () => {
+  const withToken = everything.filter(
+    (object) => podOf(object) && podOf(object).automountServiceAccountToken !== false,
+  );
+  expect(withToken.map((object) => object.metadata.name).sort()).toEqual(["lapse-crds", "lapse-operator"]);
+});
+
+test("the chart names the package's version", () => {
+  const { version } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
+  expect(parse(readFileSync(join(CHART, "Chart.yaml"), "utf8"))).toMatchObject({ version, appVersion: version });
+});
+
+test.each(["install", "scaling"])("every example of values in docs/%s.md installs", (page) => {
+  const examples = readFileSync(join(ROOT, `docs/${page}.md`), "utf8").match(/(?<=```yaml\n).*?(?=```)/gs);
+  for (const example of examples) {
+    const objects = render({ ...TABLES_ALONE, ...parse(example) });
+    expect(settingsOf(objects, named(objects, "Deployment", "lapse-operator")).stores).toHaveProperty("default");
+  }
+});
+
+const store = TABLES_ALONE.stores.default;
+
+test.each([
+  ["no store", { stores: {} }, "needs a store"],
+  ["a misspelt section", { worker: { concurrency: 2 } }, "worker"],
+  ["a misspelt field", { stores: { default: { ...store, namespace: ["chat"] } } }, "namespace"],
+  ["a password in the values", { stores: { default: { url: "postgres://a:b@c/d" } } }, "urlSecret"],
+  ["a store's name in capitals", { stores: { EU: store } }, "EU"],
+  ["months", { auditRetention: "6mo" }, "auditRetention"],
+  ["a duration with no unit", { lagObjective: 10 }, "lagObjective"],
+  ["keys in two places", { keys: { colocate: true, ...store }, api: { enabled: false } }, "either urlSecret or"],
+  ["an API that no one could call", { keys: { colocate: true } }, "accept no token"],
+  ["a purge target of no kind", { purgeTargets: { search: { when: "hide" } } }, "webhook"],
+  ["a fleet for an unknown store", { workers: { fleets: { eu: { stores: ["eu"] } } } }, 'the store "eu"'],
+  ["a store that no fleet reaps", { workers: { fleets: { default: null } } }, "No fleet reaps"],
+  ["a min above the max", { workers: { fleets: { default: { min: 11 } } } }, "min above its max"],
+])("values with %s are refused", (_, values, message) => {
+  expect(() => render({ ...TABLES_ALONE, ...values })).toThrow(message);
+});
