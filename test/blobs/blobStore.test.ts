@@ -155,3 +155,10 @@ test("an upload to a folder that breaks off leaves nothing", async () => {
   broken.destroy();
   await eventually(() => readdirSync(folder, { recursive: true }).length === 1);
 });
+
+test("opening a folder writes nothing, and one that does not exist is empty", async () => {
+  const folder = scratchFolder("blobs");
+  expect(await openFolderBlobs(join(folder, "absent"), () => "").list(undefined)).toEqual([]);
+  expect(readdirSync(folder)).toEqual([]);
+  rmSync(folder, { recursive: true });
+});

@@ -29,8 +29,7 @@ export interface FolderBlobs extends BlobStore {
 export function openFolderBlobs(folder: string, origin: () => string): FolderBlobs {
   const secret = randomBytes(32);
   const incoming = join(folder, ".incoming");
-  rmSync(incoming, { recursive: true, force: true });
-  mkdirSync(incoming, { recursive: true, mode: 0o700 });
+  let prepared = false;
 
   const pathOf = (mediaId: string): string => join(folder, checkedMediaId(mediaId));
   const sign = ({ method, mediaId, size, expiresAt }: BlobGrant): string =>
@@ -53,6 +52,10 @@ export function openFolderBlobs(folder: string, origin: () => string): FolderBlo
     },
 
     async write(mediaId, body): Promise<boolean> {
+      // Not on opening: other commands open the folder while `lapse dev` is taking uploads.
+      if (!prepared) rmSync(incoming, { recursive: true, force: true });
+      prepared = true;
+      mkdirSync(incoming, { recursive: true, mode: 0o700 });
       const partial = join(incoming, randomUUID());
       try {
         await pipeline(body, createWriteStream(partial, { mode: 0o600 }));
@@ -75,7 +78,8 @@ export function openFolderBlobs(folder: string, origin: () => string): FolderBlo
     },
 
     async list(afterMediaId = ""): Promise<BlobEntry[]> {
-      const mediaIds = (await readdir(folder)).filter((name) => isMediaId(name) && name > afterMediaId).sort();
+      const names = await readdir(folder).catch(instead("ENOENT", []));
+      const mediaIds = names.filter((name) => isMediaId(name) && name > afterMediaId).sort();
       const entries = await Promise.all(
         mediaIds.slice(0, PAGE_SIZE).map(async (mediaId) => {
           const found = await stat(pathOf(mediaId)).catch(instead("ENOENT", undefined));
