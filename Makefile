@@ -55,3 +55,6 @@ test-debian: servers debian-tools build ## Only the tests that need promtool, Pg
 
 simulate: node_modules/.package-lock.json ## Simulate a day of autoscaling, and redraw docs/scaling.svg
 	@node test/scaling/report.ts
+
+bench-devices: servers node_modules/.package-lock.json ## Measure deadline to acknowledged purge, with 2,000 connected devices
+	@node test/bench/devices.ts

@@ -10,6 +10,8 @@ import { coalesced } from "./turns.ts";
 
 /** Timers stop during sleep, so the clocks are read at least this often. */
 const TICK = 1000;
+/** Even with nothing purged, or the server would one day take a quiet device for one past the horizon. */
+const ACKNOWLEDGE_EVERY = 3_600_000;
 
 export interface SyncOptions extends PurgerOptions, Omit<FetcherOptions, "changed"> {
   deviceId: string;
@@ -29,6 +31,7 @@ export class SyncEngine {
   #registered = false;
   /** Counts pages that need an acknowledgement, and those that have had one. */
   #pages = { taken: 0, acknowledged: 0 };
+  #acknowledgedAt = performance.now();
   #retry = { failures: 0, at: Number.POSITIVE_INFINITY };
   #announced = "";
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -130,7 +133,8 @@ export class SyncEngine {
       else if (event.messageId) this.#copy.want(event.messageId);
     }
     this.#copy.cursor = nextCursor;
-    if (events.length > 0) this.#pages.taken++;
+    const purges = events.some(({ type }) => type === "message.delete" || type === "reset");
+    if (purges || performance.now() - this.#acknowledgedAt > ACKNOWLEDGE_EVERY) this.#pages.taken++;
     this.tick();
   }
 
@@ -149,6 +153,7 @@ export class SyncEngine {
     if (cursor === undefined || inView || taken === acknowledged || this.fetcher.stopped) return;
     if (!this.live.acknowledge(cursor)) await this.#api.acknowledge(this.#options.deviceId, cursor);
     this.#pages.acknowledged = taken;
+    this.#acknowledgedAt = performance.now();
   });
 
   #inBackground(work: Promise<unknown>): void {
