@@ -142,3 +142,17 @@ export function agesInWords(spec: PolicySpec): string {
   }
   return ages.join(", ");
 }
+
+/** Whether `next` could bring forward a message's or an external id's deadline under `current`. */
+export function shortens(current: PolicySpec, next: PolicySpec): boolean {
+  const ages = ({ messages, external }: PolicySpec): (number | undefined)[] => [
+    external?.maxAge,
+    messages?.maxAge,
+    messages?.groupMaxAge,
+    messages?.storyMaxAge,
+    messages?.afterAllViewed,
+    messages?.fetchGrace,
+  ];
+  const currentAges = ages(current);
+  return ages(next).some((age, index) => (age ?? Infinity) < (currentAges[index] ?? Infinity));
+}

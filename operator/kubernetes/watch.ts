@@ -33,6 +33,8 @@ export async function keepWatching(
       }
       await watchOnce(config, target.path, position, signal, (type, resource) => {
         position = resource.metadata.resourceVersion;
+        // A deleted resource arrives as it last was, which would not look like a change.
+        if (type === "DELETED") resource.metadata.deletionTimestamp ??= new Date().toISOString();
         if (type !== "BOOKMARK") target.onChange(resource);
       });
       failures = 0;

@@ -1,0 +1,19 @@
+import { type Command, InvalidArgumentError } from "commander";
+import type { DevOptions } from "../dev.ts";
+import { withInstallationOptions } from "../installation.ts";
+import { namespaceOption } from "../output.ts";
+
+function portArgument(text: string): number {
+  if (!/^\d{1,5}$/.test(text) || Number(text) > 65_535)
+    throw new InvalidArgumentError("A port is a number up to 65535.");
+  return Number(text);
+}
+
+export function addDev(program: Command): void {
+  withInstallationOptions(program.command("dev"))
+    .description("Run everything in one process, without Kubernetes. With no database URL, it embeds one in memory")
+    .requiredOption("-f, --filename <folder>", "the manifests to follow: a folder or a file")
+    .option("--port <number>", "the port to listen on, on loopback", portArgument, 8080)
+    .addOption(namespaceOption("for resources that name none").default("default"))
+    .action(async (options: DevOptions) => (await import("../dev.ts")).runDev(options));
+}

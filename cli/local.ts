@@ -1,0 +1,132 @@
+import type { AddressInfo } from "node:net";
+import { join } from "node:path";
+import type { FastifyInstance } from "fastify";
+import { SignJWT } from "jose";
+import { SERVICE_SCOPE } from "../api/auth.ts";
+import { serveFolderBlobs } from "../api/folderBlobs.ts";
+import { createApi } from "../api/server.ts";
+import { KEYRING_ENTRY } from "../engine/crypto/keyring.ts";
+import { type Caller, defaultStore } from "../engine/lifecycle/engine.ts";
+import { migrateAll } from "../engine/lifecycle/migrate.ts";
+import { Refusal } from "../engine/rules/refusal.ts";
+import type { Resource } from "../engine/rules/resource.ts";
+import type { Logger } from "../engine/runtime/log.ts";
+import { pause } from "../engine/runtime/loop.ts";
+import type { Settings } from "../engine/runtime/settings.ts";
+import { openFolderBlobs } from "../engine/store/blobs/folder.ts";
+import { storeState } from "../engine/store/rules/halts.ts";
+import type { ClusterEvent } from "../operator/cluster.ts";
+import { LocalCluster } from "../operator/local/localCluster.ts";
+import { fileShelf, folderShelf, memoryShelf } from "../operator/local/shelves.ts";
+import { type Operator, startOperator } from "../operator/operator.ts";
+import { runWorker } from "../workers/worker.ts";
+import { type OpenEngine, openEngine } from "./installation.ts";
+
+/** Passes the settings' check in place of a URL, when the store is embedded. */
+export const EMBEDDED_URL = "postgres://embedded";
+
+export interface LocalOptions {
+  settings: Settings;
+  /** For blobs, copies of holds and checkpoints. */
+  folder: string;
+  log?: Logger;
+  onEvent(resource: Resource, event: ClusterEvent): void;
+}
+
+/** A whole installation in one process, with no Kubernetes. */
+export interface Local {
+  engine: OpenEngine;
+  cluster: LocalCluster;
+  /** Not yet listening, so that routes can be added. */
+  app: FastifyInstance;
+  /** Listens on loopback, and returns the origin. */
+  listen(port: number): Promise<string>;
+  close(): Promise<void>;
+}
+
+export async function openLocal({ settings, folder, log, onEvent }: LocalOptions): Promise<Local> {
+  let origin = "";
+  const isEmbedded = settings.stores.default?.url === EMBEDDED_URL;
+  const embedded = isEmbedded ? await (await import("../engine/store/embedded.ts")).openEmbedded() : undefined;
+  const blobs = openFolderBlobs(join(folder, "blobs"), () => origin);
+  const engine = await openEngine(settings, { log, blobs, embedded });
+  const failed = (await migrateAll(engine)).find(({ error }) => error);
+  if (failed) {
+    await engine.close();
+    throw new Refusal("unavailable", `The schema of ${failed.database} could not be set up: ${failed.error}`);
+  }
+  // Kept by the store's identity, so that another database run from the same folder does not inherit its holds.
+  const own = join(
+    folder,
+    (
+      await storeState(
+        (engine.stores.get("default") ?? [...engine.stores.values()][0] ?? defaultStore(engine)).database,
+      )
+    ).id,
+  );
+  const shelf = (name: string): ReturnType<typeof memoryShelf> =>
+    embedded ? memoryShelf() : folderShelf(join(own, name));
+  const cluster = new LocalCluster(
+    {
+      keyring: fileShelf(settings.keyring.file, KEYRING_ENTRY),
+      holdCopies: shelf("holds"),
+      checkpoints: shelf("checkpoints"),
+    },
+    onEvent,
+  );
+  const app = await createApi(engine);
+  serveFolderBlobs(app, blobs);
+  return {
+    engine,
+    cluster,
+    app,
+    async listen(port): Promise<string> {
+      await app.listen({ host: "127.0.0.1", port });
+      origin = `http://127.0.0.1:${(app.server.address() as AddressInfo).port}`;
+      return origin;
+    },
+    async close(): Promise<void> {
+      await app.close();
+      await engine.close();
+    },
+  };
+}
+
+/** Resolves once the operator has put every rule in force, and throws if the keyring stands in the way. */
+export async function untilReady(operator: Operator, signal: AbortSignal): Promise<void> {
+  while (operator.notReady() !== undefined && !signal.aborted) {
+    const trouble = operator.keyringTrouble();
+    if (trouble) throw new Refusal("unavailable", trouble);
+    await pause(20, signal);
+  }
+}
+
+/** Runs the operator, and then a worker: the manifests may have gained a hold since the store last saw them. */
+export async function runLocal(
+  { engine, cluster }: Local,
+  stopping: AbortSignal,
+  onReady: () => Promise<void> | void,
+): Promise<void> {
+  const failed = new AbortController();
+  const signal = AbortSignal.any([stopping, failed.signal]);
+  const operator = startOperator(engine, cluster, signal, { checkpointEvery: 1000 });
+  let working: Promise<void> | undefined;
+  try {
+    await untilReady(operator, signal);
+    working = runWorker(engine, [...engine.stores.values()], signal);
+    if (!signal.aborted) await onReady();
+  } catch (error) {
+    failed.abort();
+    throw error;
+  } finally {
+    await Promise.all([operator.stopped, working]);
+  }
+}
+
+export function signToken(secret: string, { namespace, account, service }: Caller): Promise<string> {
+  return new SignJWT({ ns: namespace, ...(service && { scope: SERVICE_SCOPE }) })
+    .setProtectedHeader({ alg: "HS256" })
+    .setSubject(account)
+    .setExpirationTime("7d")
+    .sign(new TextEncoder().encode(secret));
+}

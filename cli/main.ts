@@ -1,0 +1,25 @@
+import { createRequire } from "node:module";
+import { Command } from "commander";
+import { causeOf } from "../engine/runtime/log.ts";
+import { addDev } from "./commands/local.ts";
+import { addOperator } from "./commands/operator.ts";
+import { addApi, addMigrate, addWorker } from "./commands/roles.ts";
+import { addSweep } from "./commands/sweep.ts";
+import { addValidate } from "./commands/validate.ts";
+import { printable } from "./output.ts";
+
+const { version, description } = createRequire(import.meta.url)("lapse/package.json");
+const program = new Command("lapse").description(description).version(version).showSuggestionAfterError();
+
+program.commandsGroup("For people:");
+for (const add of [addDev, addValidate]) add(program);
+program.commandsGroup("What the chart runs:");
+for (const add of [addOperator, addWorker, addApi, addSweep, addMigrate]) add(program);
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  console.error(causeOf(error).split("\n").map(printable).join("\n"));
+  // Loops and sockets that the failure left behind would keep the process alive.
+  process.exit(1);
+}

@@ -1,0 +1,65 @@
+import type { Engine } from "../engine/lifecycle/engine.ts";
+import { serveHealth } from "../engine/runtime/health.ts";
+import { causeOf } from "../engine/runtime/log.ts";
+import { runLoop } from "../engine/runtime/loop.ts";
+import type { Store } from "../engine/store/store.ts";
+
+/** Below a Pod's usual grace period. What is cut short is in a transaction, and rolls back. */
+const SHUTDOWN_MILLISECONDS = 20_000;
+
+/** Aborts on SIGINT or SIGTERM. A second one, or a shutdown that hangs, ends the process. */
+export function stopSignal(): AbortSignal {
+  const stopping = new AbortController();
+  const stop = (): void => {
+    if (stopping.signal.aborted) process.exit(1);
+    stopping.abort();
+    setTimeout(() => process.exit(1), SHUTDOWN_MILLISECONDS).unref();
+  };
+  process.on("SIGINT", stop).on("SIGTERM", stop);
+  return stopping.signal;
+}
+
+export function untilAborted(signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) =>
+    signal.aborted ? resolve() : signal.addEventListener("abort", () => resolve(), { once: true }),
+  );
+}
+
+/**
+ * Runs a long-lived role with its telemetry and health endpoints. It is ready once it has a keyring and one of `stores`
+ * has its schema, and stays so: a database's outage is no reason to take every replica out of service.
+ */
+export async function serve(
+  role: string,
+  engine: Engine,
+  stores: readonly Store[],
+  run: (stopping: AbortSignal) => Promise<void>,
+): Promise<void> {
+  const stopping = stopSignal();
+  const { startTelemetry } = await import("../engine/runtime/telemetry.ts");
+  const telemetry = startTelemetry(`lapse-${role}`, engine.settings.telemetry, engine.metrics);
+  let waitingFor = stores.length > 0 ? "starting" : undefined;
+  const becomeReady = async (): Promise<void> => {
+    if (waitingFor === undefined) return;
+    try {
+      await Promise.any(stores.map((store) => store.requireSchema()));
+      engine.keyring();
+      waitingFor = undefined;
+    } catch (error) {
+      waitingFor = causeOf(error);
+    }
+  };
+  const health = await serveHealth(engine.settings.health, telemetry.serveMetrics, () =>
+    stopping.aborted ? "stopping" : waitingFor,
+  );
+  engine.log.info({ role }, "started");
+  try {
+    await Promise.all([
+      run(stopping),
+      runLoop({ name: "readiness", every: 250, runOnce: becomeReady }, engine, stopping),
+    ]);
+  } finally {
+    health.close().closeAllConnections();
+    await telemetry.stop();
+  }
+}

@@ -1,0 +1,23 @@
+import { existsSync, readFileSync } from "node:fs";
+import { Refusal } from "../rules/refusal.ts";
+import { type Keyring, parseKeyring } from "./keyring.ts";
+
+const FRESH_MILLISECONDS = 1000;
+
+/** Follows a keyring file, so that a destroyed epoch also leaves memory. Throws while there is none. */
+export function followKeyringFile(path: string): () => Keyring {
+  let last: { text: string; keyring: Keyring; readAt: number } | undefined;
+  return () => {
+    if (last && performance.now() - last.readAt < FRESH_MILLISECONDS) return last.keyring;
+    if (!existsSync(path)) {
+      last = undefined;
+      throw new Refusal(
+        "unavailable",
+        `There is no keyring at ${path}. The operator makes it; after \`lapse dev\`, run this from the same folder.`,
+      );
+    }
+    const text = readFileSync(path, "utf8");
+    last = { text, keyring: text === last?.text ? last.keyring : parseKeyring(text), readAt: performance.now() };
+    return last.keyring;
+  };
+}

@@ -1,0 +1,45 @@
+import { hash } from "node:crypto";
+import { keyedHash } from "./hashes.ts";
+import type { Keyring } from "./keyring.ts";
+
+export const ID_HASH_BYTES = 12;
+/** The id's keyed hash, then its lag in milliseconds as a 32-bit float. */
+export const RECEIPT_BYTES = ID_HASH_BYTES + 4;
+
+export interface Receipt {
+  id: string;
+  lag: number;
+}
+
+function namespaceKey(keyring: Keyring, namespace: string): string {
+  return keyedHash(keyring, "receipt", namespace).toString("base64");
+}
+
+// A secret prefix of fixed length, with the digest cut short, cannot be extended, and costs a third of an HMAC.
+function hashId(key: string, id: string): string {
+  return hash("sha256", key + id, "binary");
+}
+
+export function receiptHash(keyring: Keyring, namespace: string, id: string): Buffer {
+  return Buffer.from(hashId(namespaceKey(keyring, namespace), id), "binary").subarray(0, ID_HASH_BYTES);
+}
+
+/** A batch's receipts as one value, which costs far less to write than a row each. */
+export function packReceipts(keyring: Keyring, namespace: string, receipts: readonly Receipt[]): Buffer {
+  const key = namespaceKey(keyring, namespace);
+  const packed = Buffer.alloc(receipts.length * RECEIPT_BYTES);
+  for (const [index, { id, lag }] of receipts.entries()) {
+    packed.write(hashId(key, id), index * RECEIPT_BYTES, ID_HASH_BYTES, "binary");
+    packed.writeFloatBE(lag, index * RECEIPT_BYTES + ID_HASH_BYTES);
+  }
+  return packed;
+}
+
+/** The lag on the receipt with this hash, if the batch has one. */
+export function lagOnReceipt(packed: Uint8Array, idHash: Buffer): number | undefined {
+  const bytes = Buffer.from(packed);
+  for (let at = 0; at < bytes.length; at += RECEIPT_BYTES) {
+    if (idHash.compare(bytes, at, at + ID_HASH_BYTES) === 0) return bytes.readFloatBE(at + ID_HASH_BYTES);
+  }
+  return undefined;
+}

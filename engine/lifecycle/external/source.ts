@@ -1,0 +1,72 @@
+import { formatInstant, formatInstantOrNull } from "../../rules/instant.ts";
+import { currentVersion } from "../../rules/rules.ts";
+import { deleteExternals, EXTERNALS, type StoredExternal } from "../../store/external/externals.ts";
+import { findById } from "../../store/schedule/schedule.ts";
+import { purgesOwed, TARGET_DEBT, targetsAt } from "../judge.ts";
+import type { PurgeItem } from "../purgeTarget.ts";
+import { isNewlyHidden, place, scheduledSource } from "../scheduled.ts";
+import type { Batch, Destruction, Objection, Source } from "../source.ts";
+
+function identify({ id, subjects }: StoredExternal): PurgeItem {
+  const [conversationId] = subjects.conversations;
+  return conversationId === undefined ? { id } : { id, conversationId };
+}
+
+/** The targets that still have a copy. */
+export function targetsLeft(batch: Batch, record: StoredExternal): string[] {
+  return targetsAt(batch, record.version, "destroy").filter((target) => !record.purged.includes(target));
+}
+
+export const externalSource: Source<StoredExternal> = {
+  ...scheduledSource(EXTERNALS),
+  identify,
+  hide: async (batch, judged) => judged.filter((record) => isNewlyHidden(record, batch.now)),
+  spare: (batch, judged) => place(batch, EXTERNALS, judged),
+
+  // The purge is the destruction. Until it succeeds the row stays, so that a hold can still catch it.
+  async destroy(batch, doomed): Promise<Destruction<StoredExternal>> {
+    const { owing = [], gone = [] } = Object.groupBy(doomed, ({ record }) =>
+      targetsLeft(batch, record).length > 0 ? "owing" : "gone",
+    );
+    if (gone.length > 0)
+      await deleteExternals(
+        batch.tx,
+        batch.policy.namespace,
+        gone.map(({ record }) => record.id),
+      );
+    await place(batch, EXTERNALS, owing, "purging");
+    const purged = new Map(owing.map(({ record }) => [record.id, record.purged]));
+    const debts = purgesOwed(batch, owing, "destroy", identify).map((debt) => ({
+      ...debt,
+      items: debt.items.filter(({ id }) => !purged.get(id)?.includes(debt.debt.slice(TARGET_DEBT.length))),
+    }));
+    return { gone, debts: debts.filter(({ items }) => items.length > 0) };
+  },
+
+  async admit(engine, { proposed }): Promise<Objection | undefined> {
+    const targets = currentVersion(proposed)?.spec.purge ?? [];
+    if (targets.some((name) => engine.settings.purgeTargets[name]?.when === "destroy")) return undefined;
+    return {
+      reason: "NoDestroyingTarget",
+      message: "Every target has `when: hide`, which ignores holds. Name one with `when: destroy`.",
+    };
+  },
+
+  async find({ store }, policy, id): Promise<StoredExternal[]> {
+    const record = await findById(store.database, EXTERNALS, policy.namespace, id);
+    return record?.policyId === policy.id ? [record] : [];
+  },
+
+  exhibit: async (_engine, _standing, _policy, records) =>
+    records.map(({ id, accounts, conversations, acceptedAt, hiddenAt, purged }) => ({
+      fields: {
+        id,
+        accounts,
+        conversations,
+        registeredAt: formatInstant(acceptedAt),
+        expiredAt: formatInstantOrNull(hiddenAt),
+        purgedFrom: purged,
+      },
+      mediaIds: [],
+    })),
+};

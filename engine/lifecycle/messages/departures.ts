@@ -1,0 +1,47 @@
+import { blankView, type ViewState } from "../../rules/access.ts";
+import { clockOf } from "../../store/database.ts";
+import { advanceDeparture, type Departure, lockDeparture } from "../../store/messages/departures.ts";
+import { readHistory } from "../../store/messages/messages.ts";
+import { readViews } from "../../store/messages/views.ts";
+import type { Store } from "../../store/store.ts";
+import { News } from "../../store/sync/log.ts";
+import type { Engine } from "../engine.ts";
+import { commitChange, stateOf, withoutSaves } from "./state.ts";
+
+const PAGE = 100;
+
+/** Applies a departure to one page of messages: the leaver counts as having opened, saves nothing, and sees nothing. */
+export function continueDeparture(engine: Engine, store: Store, { id, namespace }: Departure): Promise<boolean> {
+  return store.behindFence(namespace, async (fenced) => {
+    const departure = await lockDeparture(fenced.tx, id);
+    if (!departure) return false;
+    const { conversationId, accounts, leftAt, doneThrough } = departure;
+    const messages = await readHistory(
+      fenced.tx,
+      { namespace, conversationId, accounts, before: doneThrough, limit: PAGE },
+      "FOR UPDATE",
+    );
+    const views = await readViews(fenced.tx, messages);
+    const locked = { ...fenced, now: await clockOf(fenced.tx) };
+    const news = new News();
+    for (const message of messages) {
+      const state = stateOf(locked, message, views.get(message.id));
+      if (!state || state.verdict.hideAt <= locked.now || message.acceptedAt > leftAt) continue;
+      const leavers = accounts.filter((account) => message.accounts.includes(account));
+      const left = leavers.map((account): ViewState => {
+        const view = state.views.get(account) ?? blankView(account);
+        return { ...view, hiddenAt: view.hiddenAt ?? leftAt };
+      });
+      await commitChange(engine, locked, state, {
+        fields: withoutSaves(message, leavers, locked.now),
+        views: left,
+        tell: [],
+      });
+      news.tell(leavers, ["delete", message.id, leftAt, "left"]);
+    }
+    await news.write(fenced.tx, namespace);
+    const next = messages[PAGE - 1]?.id;
+    await advanceDeparture(fenced.tx, id, next);
+    return next !== undefined;
+  });
+}

@@ -1,0 +1,107 @@
+import { parseMessageId } from "../../crypto/messageId.ts";
+import { formatInstant, formatInstantOrNull } from "../../rules/instant.ts";
+import type { Reason } from "../../rules/verdict.ts";
+import { deleteMessages, MESSAGES, readBodies, type StoredMessage } from "../../store/messages/messages.ts";
+import { readViews } from "../../store/messages/views.ts";
+import { findById } from "../../store/schedule/schedule.ts";
+import { News } from "../../store/sync/log.ts";
+import type { Debt } from "../../store/tombstones.ts";
+import { BLOBS_DEBT, KEYS_DEBT } from "../condemn.ts";
+import { earliest, purgesOwed } from "../judge.ts";
+import type { PurgeItem } from "../purgeTarget.ts";
+import { isNewlyHidden, place, scheduledSource } from "../scheduled.ts";
+import type { Destruction, Exhibit, Judged, Objection, Source } from "../source.ts";
+import { fetchKeys, openBody } from "./keys.ts";
+import { presentView, tellUpdate } from "./present.ts";
+
+const DELETE_REASONS: Partial<Record<Reason, "viewed" | "deleted">> = {
+  allViewed: "viewed",
+  readTimer: "viewed",
+  deleted: "deleted",
+};
+
+function identify({ id, conversationId, mediaIds }: StoredMessage): PurgeItem {
+  return mediaIds.length > 0 ? { id, conversationId, mediaIds: [...mediaIds] } : { id, conversationId };
+}
+
+export const messageSource: Source<StoredMessage> = {
+  ...scheduledSource(MESSAGES),
+  identify,
+
+  async hide(batch, judged): Promise<Judged<StoredMessage>[]> {
+    const hidden = judged.filter((message) => isNewlyHidden(message, batch.now));
+    const news = new News();
+    for (const { record, verdict } of hidden) {
+      news.tell(record.accounts, ["delete", record.id, verdict.hideAt, DELETE_REASONS[verdict.reason] ?? "expired"]);
+    }
+    await news.write(batch.tx, batch.policy.namespace);
+    return hidden;
+  },
+
+  async spare(batch, judged): Promise<void> {
+    await place(batch, MESSAGES, judged);
+    const moved = judged.filter(
+      ({ record, verdict }) => verdict.hideAt > batch.now && verdict.hideAt !== record.announcedHideAt,
+    );
+    const views = await readViews(
+      batch.tx,
+      moved.map(({ record }) => record),
+    );
+    const news = new News();
+    for (const message of moved) tellUpdate(news, message, views.get(message.record.id), message.record.accounts);
+    await news.write(batch.tx, batch.policy.namespace);
+  },
+
+  async destroy(batch, doomed): Promise<Destruction<StoredMessage>> {
+    const messages = doomed.map(({ record }) => record);
+    await deleteMessages(batch.tx, messages);
+    const owed = { stage: "destroy", conditional: false, owedSince: earliest(doomed, "destroyAt") } as const;
+    const debts: Debt[] = [
+      { ...owed, debt: KEYS_DEBT, items: messages.map(({ id }) => id) },
+      { ...owed, debt: BLOBS_DEBT, items: messages.flatMap(({ mediaIds }) => mediaIds) },
+      ...purgesOwed(batch, doomed, "destroy", identify),
+    ];
+    return { gone: doomed, debts: debts.filter(({ items }) => items.length > 0) };
+  },
+
+  async admit(engine): Promise<Objection | undefined> {
+    if (engine.keys && engine.stores.has("default")) return undefined;
+    return {
+      reason: "NotInstalled",
+      message: "Messages need a store named default, and keys.url or keys.colocate, in the installation.",
+    };
+  },
+
+  async find({ store }, policy, text): Promise<StoredMessage[]> {
+    const id = parseMessageId(text)?.id;
+    const message = id && (await findById(store.database, MESSAGES, policy.namespace, id));
+    return message && message.policyId === policy.id ? [message] : [];
+  },
+
+  async exhibit(engine, standing, _policy, messages): Promise<Exhibit[]> {
+    const ids = messages.map(({ id }) => id);
+    const bodies = await readBodies(standing.store.database, ids);
+    const views = await readViews(standing.store.database, messages);
+    const keys = await fetchKeys(engine, standing, ids);
+    return messages.map((message) => {
+      const ciphertext = openBody(message.id, keys.get(message.id), bodies.get(message.id));
+      const fields = {
+        id: message.id,
+        conversationId: message.conversationId,
+        sender: message.accounts[0],
+        recipients: message.accounts.slice(1),
+        sentAt: formatInstant(message.acceptedAt),
+        hiddenAt: formatInstantOrNull(message.hiddenAt),
+        deletedBySenderAt: formatInstantOrNull(message.deletedAt),
+        savedBy: message.savedBy,
+        views: [...(views.get(message.id)?.values() ?? [])].map(presentView),
+        ciphertext: ciphertext ?? null,
+      };
+      return {
+        fields,
+        mediaIds: message.mediaIds,
+        ...(ciphertext === undefined && { missing: "Its key was shredded before the hold, or lost." }),
+      };
+    });
+  },
+};

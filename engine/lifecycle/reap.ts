@@ -1,0 +1,76 @@
+import type { Policy } from "../rules/rules.ts";
+import { traced } from "../runtime/tracing.ts";
+import { deleteKeys } from "../store/keys.ts";
+import { type Store, takeBatchSlot } from "../store/store.ts";
+import { deleteTombstone } from "../store/tombstones.ts";
+import { type Condemned, condemn } from "./condemn.ts";
+import { type Engine, keyDatabase, vetoClockAhead } from "./engine.ts";
+import { hide, judge } from "./judge.ts";
+import type { Batch, Walk, Work } from "./source.ts";
+import { SOURCE_BY_NAME } from "./sources.ts";
+
+export interface Reaped extends Condemned {
+  policy: Policy;
+  /** The database's clock, and this process's monotonic one, as the batch began. */
+  began: { now: number; elapsed: number };
+  candidates: number;
+  /** Candidates whose deadline had not come. */
+  early: number;
+  next: unknown;
+  keptIds: string[];
+}
+
+/** Ends one batch of records. Safe to run twice, and beside other workers. "busy" if the store has enough in flight. */
+export function reapBatch(
+  engine: Engine,
+  store: Store,
+  work: Omit<Work, "walk">,
+  walk: Walk,
+): Promise<Reaped | "busy" | undefined> {
+  const attributes = { "lapse.store": store.name, "lapse.namespace": work.namespace, "lapse.walk": walk.kind };
+  return traced("batch", attributes, () =>
+    store.behindFence(work.namespace, async (fenced) => {
+      const began = { now: fenced.now, elapsed: performance.now() };
+      const policy = fenced.rules.policies.get(work.policyId);
+      const source = policy && SOURCE_BY_NAME[policy.source];
+      if (!policy || !source) return undefined;
+      vetoClockAhead(engine, fenced);
+      // Storms leave the last slot to quiet policies.
+      const slots = Math.max(1, store.settings.maxBatches - (work.slices > 1 ? 1 : 0));
+      if (!(await takeBatchSlot(fenced.tx, slots))) return "busy";
+
+      const batch: Batch = { ...fenced, engine, policy };
+      const { records, next, keptIds = [] } = await source.lockCandidates(batch, walk);
+      // The stored deadline is only a hint: a save or a hold may have arrived since.
+      const judged = judge(records, policy, batch.rules);
+      const { doomed = [], spared = [] } = Object.groupBy(judged, ({ verdict }) =>
+        verdict.destroyAt <= batch.now ? "doomed" : "spared",
+      );
+      await hide(batch, source, judged);
+      await source.spare(batch, spared);
+      const early = spared.filter(({ verdict }) => verdict.hideAt > batch.now).length;
+      return {
+        ...(await condemn(batch, source, doomed)),
+        policy,
+        began,
+        candidates: records.length,
+        early,
+        next,
+        keptIds,
+      };
+    }),
+  );
+}
+
+/** Shreds a committed batch's keys, and reports its lag, which is measured to here. If this fails, the tombstone remains. */
+export async function shred(engine: Engine, store: Store, reaped: Reaped): Promise<void> {
+  const { policy, began, destroyAts } = reaped;
+  if (destroyAts.length === 0) return;
+  const labels = { store: store.name, tenant: policy.namespace, policy: policy.name };
+  engine.metrics.count("lapse_destroyed_total", labels, destroyAts.length + reaped.dependents);
+  if (reaped.shred) await deleteKeys(keyDatabase(engine), reaped.shred.ids);
+  const now = began.now + performance.now() - began.elapsed;
+  const lagLabels = { store: store.name, source: policy.source };
+  for (const destroyAt of destroyAts) engine.metrics.observe("lapse_expiry_lag_seconds", lagLabels, now - destroyAt);
+  if (reaped.shred) await deleteTombstone(store.database, reaped.shred.tombstoneId);
+}

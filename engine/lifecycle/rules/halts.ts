@@ -1,0 +1,30 @@
+import { appendEntry } from "../../store/audit/entries.ts";
+import { markConfirmed, setPaused } from "../../store/rules/halts.ts";
+import { requestReview } from "../../store/schedule/reviews.ts";
+import { EVERY_NAMESPACE, type Store } from "../../store/store.ts";
+import { dropForeignEvents } from "../../store/sync/log.ts";
+
+/** Lets a store destroy again, if it is still the incarnation whose rules were just checked. */
+export function confirmRules(store: Store, incarnation: string, keyringId: string): Promise<boolean> {
+  return store.changingRules(EVERY_NAMESPACE, async (tx) => {
+    if (!(await markConfirmed(tx, incarnation, keyringId))) return false;
+    await dropForeignEvents(tx);
+    await requestReview(tx, "halted", EVERY_NAMESPACE);
+    return true;
+  });
+}
+
+/** The emergency brake. It lives in the store, where no manifest can undo it. False if it was so already. */
+export function setBrake(
+  store: Store,
+  namespace: string,
+  paused: boolean,
+  detail: { by: string; reason?: string },
+): Promise<boolean> {
+  return store.changingRules(namespace, async (tx, now) => {
+    if (!(await setPaused(tx, namespace, paused, now))) return false;
+    await appendEntry(tx, { at: now, namespace, kind: paused ? "pause" : "resume", detail });
+    if (!paused) await requestReview(tx, "halted", namespace);
+    return true;
+  });
+}

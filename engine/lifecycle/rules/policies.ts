@@ -1,0 +1,150 @@
+import { addImpacts, brokenLimit, type Impact, NO_IMPACT } from "../../rules/guard.ts";
+import { agesInWords, type PolicySpec, shortens, sourceOf } from "../../rules/policy.ts";
+import { Refusal } from "../../rules/refusal.ts";
+import { currentVersion, type Policy, withVersion } from "../../rules/rules.ts";
+import { isOpenTo } from "../../runtime/settings.ts";
+import { appendEntry } from "../../store/audit/entries.ts";
+import { loadRules } from "../../store/rules/load.ts";
+import {
+  addVersion,
+  markRetired,
+  type NewVersion,
+  type PolicyHead,
+  policyHeads,
+  setSuspended,
+} from "../../store/rules/policies.ts";
+import { requestReview } from "../../store/schedule/reviews.ts";
+import type { Store } from "../../store/store.ts";
+import { type Engine, storesConcerned } from "../engine.ts";
+import type { Objection, Proposal } from "../source.ts";
+import { SOURCE_BY_NAME } from "../sources.ts";
+
+export interface PolicyName {
+  namespace: string;
+  name: string;
+}
+
+export async function propose(store: Store, { namespace, name }: PolicyName, spec: PolicySpec): Promise<Proposal> {
+  const standing = await store.standing(namespace);
+  const source = sourceOf(spec);
+  const blank: Policy = {
+    id: 0,
+    namespace,
+    name,
+    source,
+    versions: [],
+    fault: null,
+    suspended: false,
+    retired: true,
+    resumedAt: 0,
+  };
+  const current =
+    standing.rules.policies.values().find((policy) => policy.name === name && policy.source === source) ?? blank;
+  return { ...standing, current, proposed: withVersion(current, spec, standing.now) };
+}
+
+/** Why the installation, or one of these stores, cannot take the spec. */
+export async function objectionTo(
+  engine: Engine,
+  { namespace }: PolicyName,
+  spec: PolicySpec,
+  proposals: readonly Proposal[],
+): Promise<Objection | undefined> {
+  const source = SOURCE_BY_NAME[sourceOf(spec)];
+  if (!source || storesConcerned(engine, namespace, spec).length === 0) {
+    const wanted = spec.table ? `store named ${spec.table.store}` : "store";
+    return {
+      reason: "NoStore",
+      message: `The installation has no ${wanted} that takes the ${sourceOf(spec)} source for namespace ${namespace}.`,
+    };
+  }
+  const open = Object.keys(engine.settings.purgeTargets).filter((target) =>
+    isOpenTo(engine.settings.purgeTargets[target] ?? {}, namespace),
+  );
+  const unknown = spec.purge.find((target) => !open.includes(target));
+  if (unknown !== undefined) {
+    return {
+      reason: "UnknownPurgeTarget",
+      message: `No purge target named ${unknown} is open to namespace ${namespace}. Open to it: ${open.join(", ") || "none"}.`,
+    };
+  }
+  for (const proposal of proposals) {
+    const objection = await source.admit(engine, proposal);
+    if (objection) return objection;
+  }
+  return undefined;
+}
+
+/** What the spec would do in these stores, and the guard's limit if it breaks one. `plan` and `dryRun` report just this. */
+export async function weigh(
+  spec: PolicySpec,
+  proposals: readonly Proposal[],
+): Promise<{ impact: Impact; broken: string | undefined }> {
+  const impacts = await Promise.all(
+    proposals.map((proposal) => SOURCE_BY_NAME[sourceOf(spec)]?.impact(proposal) ?? NO_IMPACT),
+  );
+  const impact = impacts.reduce(addImpacts, NO_IMPACT);
+  // A deleted policy's guard counts too, or deleting and re-creating it would get round the guard.
+  const guards = [spec.guard, ...proposals.flatMap(({ current }) => currentVersion(current)?.spec.guard ?? [])];
+  return { impact, broken: brokenLimit(impact, guards) };
+}
+
+export interface PolicyWrite extends PolicyName {
+  /** The store's rows from before the resource was read. If they have changed, this write may be the older one. */
+  seen: readonly PolicyHead[];
+  /** A version to put in force, or "retire". Undefined leaves the version as it is. */
+  change: (NewVersion & { spec: PolicySpec }) | "retire" | undefined;
+  suspended: boolean;
+}
+
+/** Changes a policy in one store, through the fence. It takes no lock if there is nothing to change. */
+export async function writePolicy(
+  store: Store,
+  { namespace, name, seen, change, suspended }: PolicyWrite,
+): Promise<void> {
+  const live = seen.filter((head) => !head.retired);
+  const version = change === "retire" ? undefined : change;
+  // With the resource gone, nobody could lift a suspension, and the promises in flight would never be kept.
+  const wantsSuspended = (head: PolicyHead): boolean =>
+    suspended && change !== "retire" && (!version || head.source === version.source);
+  const retiring = change ? live.filter((head) => head.source !== version?.source) : [];
+  if (!version && retiring.length === 0 && live.every((head) => head.suspended === wantsSuspended(head))) return;
+
+  await store.changingRules(namespace, async (tx, now) => {
+    const stamps = (heads: readonly PolicyHead[]): string => heads.map(({ stamp }) => stamp).join();
+    if (stamps(await policyHeads(tx, { namespace, name })) !== stamps(seen))
+      throw new Refusal("unavailable", "Another operator changed the policy at the same time.");
+    const audit = (detail: Record<string, unknown>): Promise<number> =>
+      appendEntry(tx, { at: now, namespace, kind: "policy", detail: { policy: name, ...detail } });
+    for (const head of retiring) {
+      await markRetired(tx, head.id, now);
+      await audit({ event: "retired", source: head.source, version: head.version });
+    }
+    for (const head of live.filter(
+      (other) => other.source !== version?.source && other.suspended !== wantsSuspended(other),
+    )) {
+      await setSuspended(tx, head.id, wantsSuspended(head), now);
+      await audit({
+        event: wantsSuspended(head) ? "suspended" : "resumed",
+        source: head.source,
+        version: head.version,
+      });
+    }
+    if (version) {
+      const { policies } = await loadRules(tx, namespace);
+      const id = await addVersion(tx, version, now);
+      await setSuspended(tx, id, suspended, now);
+      await audit({
+        event: "inForce",
+        source: version.source,
+        version: version.version,
+        digest: version.digest,
+        ages: agesInWords(version.spec),
+        suspended,
+      });
+      const before = policies.get(id)?.versions.at(-1);
+      if (!before || shortens(before.spec, version.spec)) await requestReview(tx, "scheduled", namespace, id);
+    }
+    await requestReview(tx, "halted", namespace);
+  });
+}

@@ -1,0 +1,38 @@
+import type { Holdable } from "./coverage.ts";
+import type { ConversationKind } from "./policy.ts";
+
+/** What messages and external ids have in common: Lapse accepted them, under a version, and may have hidden them. */
+export interface AcceptedFacts extends Holdable {
+  acceptedAt: number;
+  version: number;
+  ttl: number | null;
+  ttlOnRead: boolean;
+  /** When the last recipient first opened it, once all have. */
+  allOpenedAt: number | null;
+  hiddenAt: number | null;
+  /** The deadline that readers were last given. It is relied on only while the policy is unreadable. */
+  announcedHideAt: number;
+}
+
+export interface MessageFacts extends AcceptedFacts {
+  source: "messages";
+  kind: ConversationKind;
+  savedBy: readonly string[];
+  /** When the last save was withdrawn. */
+  unsavedAt: number | null;
+  deletedAt: number | null;
+}
+
+export interface ExternalFacts extends AcceptedFacts {
+  source: "external";
+  /** A deadline that the platform asked for. */
+  requestedAt: number | null;
+}
+
+export interface RowFacts extends Holdable {
+  source: "table";
+  /** The instant that the row's clock stands for. Null if it has none, or fails the policy's `where`. */
+  clockAt: number | null;
+}
+
+export type Facts = MessageFacts | ExternalFacts | RowFacts;

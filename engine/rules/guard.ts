@@ -1,0 +1,41 @@
+import type { GuardSpec } from "./policy.ts";
+
+/** What putting a spec in force would do. All counts but `held` ignore holds and `suspend`. */
+export interface Impact {
+  /** Records in the source. */
+  total: number;
+  /** Records that the spec makes due within an hour, and the version in force does not. The guard counts these. */
+  withinHour: number;
+  /** Those of them that are due at once. */
+  atOnce: number;
+  /** Those of them that a hold covers. */
+  held: number;
+  /** As `withinHour`, for a day. */
+  withinDay: number;
+}
+
+export const NO_IMPACT: Readonly<Impact> = { total: 0, withinHour: 0, atOnce: 0, held: 0, withinDay: 0 };
+
+/** Up to this many records, no share of the source is too large. */
+const PERCENT_FLOOR = 100;
+
+export function addImpacts(first: Impact, second: Impact): Impact {
+  return {
+    total: first.total + second.total,
+    withinHour: first.withinHour + second.withinHour,
+    atOnce: first.atOnce + second.atOnce,
+    held: first.held + second.held,
+    withinDay: first.withinDay + second.withinDay,
+  };
+}
+
+/** The limit that an impact breaks, if any. The strictest guard counts, so one edit cannot both loosen it and use that. */
+export function brokenLimit({ withinHour, total }: Impact, guards: readonly GuardSpec[]): string | undefined {
+  const maxRecords = Math.min(...guards.map((guard) => guard.maxRecords));
+  const maxPercent = Math.min(...guards.map((guard) => guard.maxPercent));
+  if (withinHour > maxRecords) return `more than the guard's ${maxRecords} records`;
+  if (withinHour > PERCENT_FLOOR && withinHour * 100 > maxPercent * total) {
+    return `more than the guard's ${maxPercent}% of ${total}`;
+  }
+  return undefined;
+}

@@ -1,0 +1,82 @@
+import { z } from "zod";
+import { type HoldSpec, holdSpec } from "./hold.ts";
+import { type PolicySpec, policySpec } from "./policy.ts";
+import { type Checked, check } from "./problems.ts";
+import { API_GROUP, API_VERSION } from "./resource.ts";
+
+export const NAMESPACE_NAME = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
+const RESOURCE_NAME = /^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/;
+
+const envelope = z.strictObject({
+  apiVersion: z.literal(API_VERSION),
+  kind: z.enum(["RetentionPolicy", "LegalHold"]),
+  metadata: z.strictObject({
+    name: z.string().max(253).regex(RESOURCE_NAME, "must be lower-case letters, digits, dashes and dots."),
+    namespace: z.string().regex(NAMESPACE_NAME, "must be up to 63 lower-case letters, digits and dashes.").optional(),
+    annotations: z.record(z.string(), z.string()).default({}),
+    labels: z.record(z.string(), z.string()).optional(),
+    // What `kubectl get -o yaml` adds.
+    ...Object.fromEntries(
+      [
+        "uid",
+        "generation",
+        "resourceVersion",
+        "creationTimestamp",
+        "managedFields",
+        "finalizers",
+        "ownerReferences",
+      ].map((field) => [field, z.unknown().optional()]),
+    ),
+  }),
+  spec: z.unknown().optional(),
+  status: z.unknown().optional(),
+});
+
+export type Manifest = {
+  namespace: string;
+  name: string;
+  annotations: Record<string, string>;
+  /** The spec as written, which is what the approval digest covers. */
+  written: unknown;
+} & ({ kind: "RetentionPolicy"; spec: PolicySpec } | { kind: "LegalHold"; spec: HoldSpec });
+
+/** Checks one document as the API server and the operator would. Undefined if it is another API group's. */
+export function checkManifest(
+  document: unknown,
+  defaultNamespace: string,
+  under: PropertyKey[] = [],
+): Checked<Manifest> | undefined {
+  if (isForeign(document)) return undefined;
+  const pruned = withoutNulls(document) as { kind?: unknown; spec?: unknown };
+  const outer = check(envelope, pruned, under);
+  const schema =
+    pruned?.kind === "LegalHold" ? holdSpec : pruned?.kind === "RetentionPolicy" ? policySpec : z.unknown();
+  const inner = check<unknown>(schema, pruned?.spec, [...under, "spec"]);
+  if (outer.problems || inner.problems) return { problems: [...(outer.problems ?? []), ...(inner.problems ?? [])] };
+  const { namespace = defaultNamespace, name, annotations } = outer.value.metadata;
+  return {
+    value: {
+      kind: outer.value.kind,
+      namespace,
+      name,
+      annotations,
+      written: pruned.spec,
+      spec: inner.value,
+    } as Manifest,
+  };
+}
+
+// A misspelt group or kind alone is still ours, and so gets an error.
+function isForeign(document: unknown): boolean {
+  const { apiVersion, kind } = (document ?? {}) as { apiVersion?: unknown; kind?: unknown };
+  if (typeof apiVersion !== "string" || typeof kind !== "string") return false;
+  return !apiVersion.toLowerCase().startsWith(API_GROUP) && !/^(retentionpolicy|legalhold)$/i.test(kind);
+}
+
+// The API server drops a field that is left empty. The depth bounds an alias that contains itself.
+function withoutNulls(value: unknown, depth = 0): unknown {
+  if (value === null || typeof value !== "object" || depth > 8) return value;
+  if (Array.isArray(value)) return value.map((item) => withoutNulls(item, depth + 1));
+  const fields = Object.entries(value).filter(([, field]) => field !== null);
+  return Object.fromEntries(fields.map(([key, field]) => [key, withoutNulls(field, depth + 1)]));
+}

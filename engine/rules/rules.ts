@@ -1,0 +1,60 @@
+import type { HoldIndex } from "./coverage.ts";
+import type { PolicySpec, SourceName } from "./policy.ts";
+
+export interface PolicyVersion {
+  version: number;
+  inForceAt: number;
+  spec: PolicySpec;
+}
+
+/** A policy as one store knows it. */
+export interface Policy {
+  id: number;
+  namespace: string;
+  name: string;
+  source: SourceName;
+  /** The readable versions, oldest first. A table has only its current one. */
+  versions: PolicyVersion[];
+  /** Why the policy cannot be read, in which case it destroys nothing. */
+  fault: string | null;
+  suspended: boolean;
+  /** The resource is gone: no new records, and no more expiry for a table. */
+  retired: boolean;
+  /** When a suspension last ended. Lag counts from here. */
+  resumedAt: number;
+}
+
+/** Why a whole namespace destroys nothing. */
+export type Halt = "unconfirmed" | "paused" | "unreadableHold";
+
+/** All that the verdict needs to know about one namespace in one store. */
+export interface Rules {
+  namespace: string;
+  policies: ReadonlyMap<number, Policy>;
+  holds: HoldIndex;
+  /** Holds released lately. Lag counts from the release. */
+  released: HoldIndex;
+  halt: Halt | null;
+  /** When a pause last ended. */
+  resumedAt: number;
+}
+
+export function currentVersion(policy: Policy): PolicyVersion | undefined {
+  return policy.versions.at(-1);
+}
+
+/** The policy that new records of a source get under this name. */
+export function livePolicy(rules: Rules, name: string, source: SourceName): Policy | undefined {
+  return rules.policies.values().find((policy) => policy.name === name && policy.source === source && !policy.retired);
+}
+
+/** The purge targets owed for a record: those of every version since it was accepted. */
+export function targetsSince(policy: Policy, version: number): string[] {
+  return [...new Set(policy.versions.flatMap((later) => (later.version >= version ? later.spec.purge : [])))];
+}
+
+/** The policy as it would stand with `spec` put in force at `now`. */
+export function withVersion(policy: Policy, spec: PolicySpec, now: number): Policy {
+  const next = { version: (currentVersion(policy)?.version ?? 0) + 1, inForceAt: now, spec };
+  return { ...policy, retired: false, versions: policy.source === "table" ? [next] : [...policy.versions, next] };
+}

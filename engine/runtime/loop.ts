@@ -1,0 +1,76 @@
+import { causeOf, type Logger } from "./log.ts";
+import type { Metrics } from "./metrics.ts";
+
+const LONGEST_BACKOFF = 5000;
+
+/** Lets one part of the program cut another's wait short. A ring that nobody hears is kept for the next wait. */
+export class Bell {
+  readonly #waiting = new Set<() => void>();
+  #rung = false;
+
+  ring(): void {
+    this.#rung = this.#waiting.size === 0;
+    for (const wake of this.#waiting) wake();
+  }
+
+  /** Ends at a ring, after `milliseconds`, or when `signal` aborts. */
+  wait(milliseconds: number, signal: AbortSignal): Promise<void> {
+    const { promise, resolve } = Promise.withResolvers<void>();
+    const wake = (): void => {
+      clearTimeout(timer);
+      this.#waiting.delete(wake);
+      signal.removeEventListener("abort", wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, this.#rung || signal.aborted ? 0 : milliseconds);
+    this.#rung = false;
+    this.#waiting.add(wake);
+    signal.addEventListener("abort", wake);
+    return promise;
+  }
+}
+
+export function pause(milliseconds: number, signal: AbortSignal): Promise<void> {
+  return new Bell().wait(milliseconds, signal);
+}
+
+export interface Loop {
+  name: string;
+  /** Milliseconds between rounds. */
+  every: number;
+  /** The largest share of the time that the loop may take: slow rounds are spaced further apart. */
+  duty?: number;
+  bell?: Bell;
+  /** True asks for another round at once. */
+  runOnce(): Promise<unknown>;
+}
+
+/** Runs a background loop until `signal` aborts. A failed round is logged, and followed by a growing pause. */
+export async function runLoop(
+  loop: Loop,
+  { log, metrics }: { log: Logger; metrics: Metrics },
+  signal: AbortSignal,
+): Promise<void> {
+  const bell = loop.bell ?? new Bell();
+  let failures = 0;
+  let lastCause: string | undefined;
+  while (!signal.aborted) {
+    const startedAt = performance.now();
+    try {
+      const again = (await loop.runOnce()) === true;
+      if (failures > 0) log.info({ loop: loop.name }, "working again");
+      failures = 0;
+      lastCause = undefined;
+      const rest = loop.duty ? (performance.now() - startedAt) * (1 / loop.duty - 1) : 0;
+      if (!again) await bell.wait(Math.max(loop.every, rest), signal);
+    } catch (error) {
+      if (signal.aborted) return;
+      metrics.count("lapse_loop_failures_total", { loop: loop.name });
+      // An outage is reported once, and again only now and then.
+      if (causeOf(error) !== lastCause || failures % 60 === 0)
+        log.warn({ loop: loop.name, err: error }, "a round failed");
+      lastCause = causeOf(error);
+      await pause(Math.min(LONGEST_BACKOFF, 100 * 2 ** failures++) * (0.5 + Math.random() / 2), signal);
+    }
+  }
+}

@@ -1,0 +1,44 @@
+import type { RequestListener } from "node:http";
+import { OTLPMetricExporter } from "@opentelemetry/exporter-metrics-otlp-http";
+import { PrometheusExporter } from "@opentelemetry/exporter-prometheus";
+import { OTLPTraceExporter } from "@opentelemetry/exporter-trace-otlp-http";
+import { type IMetricReader, PeriodicExportingMetricReader } from "@opentelemetry/sdk-metrics";
+import { NodeSDK } from "@opentelemetry/sdk-node";
+import type { Metrics } from "./metrics.ts";
+import type { Settings } from "./settings.ts";
+
+export interface Telemetry {
+  serveMetrics: RequestListener;
+  stop(): Promise<void>;
+}
+
+/** Prometheus always, and OTLP when configured. Each signal is given explicitly, since the SDK's default is to send it. */
+export function startTelemetry(serviceName: string, settings: Settings["telemetry"], metrics: Metrics): Telemetry {
+  const endpoint = settings.otlpEndpoint?.replace(/\/$/, "");
+  const metricProducers = [metrics];
+  const prometheus = new PrometheusExporter({
+    preventServerStart: true,
+    metricProducers,
+    withoutScopeInfo: true,
+    withoutTargetInfo: true,
+  });
+  const metricReaders: IMetricReader[] = [prometheus];
+  if (endpoint) {
+    const exporter = new OTLPMetricExporter({ url: `${endpoint}/v1/metrics` });
+    metricReaders.push(new PeriodicExportingMetricReader({ exporter, metricProducers }));
+  }
+  const sdk = new NodeSDK({
+    serviceName,
+    // The process detector exports the command line, which can hold a database's password.
+    resourceDetectors: [],
+    metricReaders,
+    logRecordProcessors: [],
+    ...(endpoint ? { traceExporter: new OTLPTraceExporter({ url: `${endpoint}/v1/traces` }) } : { spanProcessors: [] }),
+  });
+  sdk.start();
+  return {
+    serveMetrics: (request, response) => prometheus.getMetricsRequestHandler(request, response),
+    // A collector that is away must not turn a clean exit into a failure.
+    stop: () => sdk.shutdown().catch(() => undefined),
+  };
+}

@@ -1,0 +1,102 @@
+import { readFileSync, statSync } from "node:fs";
+import { type Document, isMap, isNode, isScalar, Lexer, LineCounter, parseAllDocuments, visit } from "yaml";
+import type { FieldProblem } from "../rules/problems.ts";
+
+const MAX_BYTES = 4 * 1024 * 1024;
+const MAX_DEPTH = 64;
+const MAX_TOKENS = 500_000;
+
+export interface FileProblem {
+  file: string;
+  line: number;
+  message: string;
+}
+
+export interface YamlDocument {
+  value: unknown;
+  locate(problem: FieldProblem): FileProblem;
+}
+
+export function formatProblem({ file, line, message }: FileProblem): string {
+  return `${file}:${line}: ${message}`;
+}
+
+/** Reads a YAML or JSON file, or standard input for `-`. Empty documents are left out. */
+export function readYamlFile(file: string): { documents: YamlDocument[]; problems: FileProblem[] } {
+  const refuse = (message: string): ReturnType<typeof readYamlFile> => ({
+    documents: [],
+    problems: [{ file, line: 1, message }],
+  });
+  if (file !== "-" && statSync(file).size > MAX_BYTES)
+    return refuse("The file is larger than the limit of 4 MiB. Split it.");
+  const text = new TextDecoder().decode(readFileSync(file === "-" ? 0 : file));
+  const cause = /[\0\uFFFD]/.test(text) ? "The file is not UTF-8 text. Save it as UTF-8." : beyondLimits(text);
+  if (cause) return refuse(cause);
+
+  const lineCounter = new LineCounter();
+  const documents: YamlDocument[] = [];
+  const problems: FileProblem[] = [];
+  const at = (offset: number, message: string): FileProblem => ({
+    file,
+    line: lineCounter.linePos(offset).line,
+    message,
+  });
+  for (const document of parseAllDocuments(text.replace(/\r\n?/g, "\n"), {
+    lineCounter,
+    merge: true,
+    prettyErrors: false,
+  })) {
+    const found = document.errors.slice(0, 3).map((error) => at(error.pos[0], `${error.message}.`));
+    try {
+      if (found.length === 0) found.push(...misreadNumbers(document).map(({ offset, message }) => at(offset, message)));
+      const value: unknown = found.length === 0 ? document.toJS({ maxAliasCount: 1000 }) : null;
+      if (value !== null)
+        documents.push({ value, locate: ({ path, message }) => at(offsetOf(document, path), message) });
+    } catch (error) {
+      found.push(at(document.range[0], `${(error as Error).message}.`));
+    }
+    problems.push(...found);
+  }
+  return { documents, problems };
+}
+
+/** Checked on the tokens, since building the tree is what takes the time and the stack. */
+function beyondLimits(text: string): string | undefined {
+  let tokens = 0;
+  let brackets = 0;
+  let dashes = 0;
+  for (const token of new Lexer().lex(text)) {
+    if (token === "[" || token === "{") brackets++;
+    else if (token === "]" || token === "}") brackets--;
+    else if (token === "-" || token === "?") dashes++;
+    else if (token.endsWith("\n") || token === "\r") dashes = 0;
+    if (brackets + dashes > MAX_DEPTH) return `The file is nested deeper than the limit of ${MAX_DEPTH} levels.`;
+    if (++tokens > MAX_TOKENS) return `The file has more than the limit of ${MAX_TOKENS} tokens. Split it.`;
+  }
+  return undefined;
+}
+
+/** `007`, `1e3` and a 20-digit id all read as other numbers. As a hold's subject, that would hold the wrong record. */
+function misreadNumbers(document: Document): { offset: number; message: string }[] {
+  const found: { offset: number; message: string }[] = [];
+  visit(document, {
+    Scalar(_key, { value, source, range }) {
+      if (typeof value !== "number" || String(value) === source || /^-?\d+\.\d+$/.test(source ?? "")) return;
+      found.push({
+        offset: range?.[0] ?? 0,
+        message: `${source} reads as the number ${value}. Put it in quotes if it is text.`,
+      });
+    },
+  });
+  return found;
+}
+
+/** Where a field is, or else the nearest field around it. */
+function offsetOf(document: Document, path: readonly PropertyKey[]): number {
+  if (path.length === 0) return document.contents?.range?.[0] ?? 0;
+  const parent = document.getIn(path.slice(0, -1), true);
+  const node = isMap(parent)
+    ? parent.items.find(({ key }) => isScalar(key) && key.value === path.at(-1))?.key
+    : document.getIn(path, true);
+  return isNode(node) && node.range ? node.range[0] : offsetOf(document, path.slice(0, -1));
+}

@@ -1,0 +1,82 @@
+import type { ExternalFacts } from "../../rules/facts.ts";
+import type { Sql } from "../database.ts";
+import type { Scheduled, ScheduleTable } from "../schedule/schedule.ts";
+
+export interface Registered {
+  accounts: string[];
+  conversations: string[];
+}
+
+export interface StoredExternal extends ExternalFacts, Scheduled {
+  /** What this registration named. `accounts` and `conversations` also have what it inherited. */
+  subjects: Registered;
+  inherited: (Registered & { since: number }) | null;
+  purged: string[];
+}
+
+export type ExternalRow = Omit<StoredExternal, "source" | "accounts" | "conversations" | "records" | "firstAcceptedAt">;
+
+export function toExternal(row: ExternalRow): StoredExternal {
+  const { subjects, inherited } = row;
+  return {
+    ...row,
+    source: "external",
+    accounts: inherited ? [...subjects.accounts, ...inherited.accounts] : subjects.accounts,
+    conversations: inherited ? [...subjects.conversations, ...inherited.conversations] : subjects.conversations,
+    records: [row.id],
+    firstAcceptedAt: inherited?.since ?? row.acceptedAt,
+  };
+}
+
+export const EXTERNALS: ScheduleTable<StoredExternal> = {
+  source: "external",
+  name: "lapse.externals",
+  idType: "text",
+  async select(sql, rest, values): Promise<StoredExternal[]> {
+    const rows = await sql.query<ExternalRow>(
+      `SELECT id, policy_id AS "policyId", version, lane, lapse.ms(due_at) AS "dueAt", lapse.ms(accepted_at) AS "acceptedAt",
+              lapse.ms(announced_hide_at) AS "announcedHideAt", lapse.ms(requested_at) AS "requestedAt",
+              lapse.ms(all_opened_at) AS "allOpenedAt", lapse.ms(hidden_at) AS "hiddenAt", ttl_seconds * 1000::float8 AS ttl,
+              ttl_on_read AS "ttlOnRead", subjects, inherited, purged
+         FROM lapse.externals ${rest}`,
+      values,
+    );
+    return rows.map(toExternal);
+  },
+};
+
+/** Writes registrations whole, and returns how many. With `fresh`, an id that exists is left alone. */
+export async function writeExternals(
+  tx: Sql,
+  namespace: string,
+  records: readonly StoredExternal[],
+  fresh: boolean,
+): Promise<number> {
+  if (records.length === 0) return 0;
+  const columns =
+    "policy_id, version, lane, due_at, accepted_at, announced_hide_at, requested_at, all_opened_at, hidden_at, ttl_seconds, ttl_on_read, subjects, inherited, purged";
+  const rows = await tx.query(
+    `INSERT INTO lapse.externals (namespace, id, ${columns})
+     SELECT $1, id, "policyId", version, lane, lapse.at("dueAt"), lapse.at("acceptedAt"), lapse.at("announcedHideAt"), lapse.at("requestedAt"),
+            lapse.at("allOpenedAt"), lapse.at("hiddenAt"), ttl / 1000, "ttlOnRead", subjects, inherited, purged
+       FROM jsonb_to_recordset($2) AS r (
+         id text, "policyId" int, version int, lane lapse.lane, "dueAt" float8, "acceptedAt" float8, "announcedHideAt" float8, "requestedAt" float8,
+         "allOpenedAt" float8, "hiddenAt" float8, ttl float8, "ttlOnRead" boolean, subjects jsonb, inherited jsonb, purged text[])
+      ORDER BY id COLLATE "C"
+     ON CONFLICT (namespace, id) DO ${fresh ? "NOTHING" : `UPDATE SET (${columns}) = (${columns.replace(/\w+/g, "excluded.$&")})`}
+     RETURNING true`,
+    [namespace, JSON.stringify(records)],
+  );
+  return rows.length;
+}
+
+export async function markPurged(tx: Sql, namespace: string, ids: readonly string[], target: string): Promise<void> {
+  await tx.query(
+    "UPDATE lapse.externals SET purged = array_remove(purged, $3) || $3::text WHERE namespace = $1 AND id = ANY($2::text[])",
+    [namespace, ids, target],
+  );
+}
+
+export async function deleteExternals(tx: Sql, namespace: string, ids: readonly string[]): Promise<void> {
+  await tx.query("DELETE FROM lapse.externals WHERE namespace = $1 AND id = ANY($2::text[])", [namespace, ids]);
+}

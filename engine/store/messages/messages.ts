@@ -1,0 +1,197 @@
+import type { MessageFacts } from "../../rules/facts.ts";
+import type { Lane } from "../../rules/placement.ts";
+import type { ConversationKind } from "../../rules/policy.ts";
+import { plainArray, type Sql } from "../database.ts";
+import type { Scheduled, ScheduleTable } from "../schedule/schedule.ts";
+
+/** A message without its body. `accounts` is the sender, then the recipients. */
+export interface StoredMessage extends MessageFacts, Scheduled {
+  /** Where the row was when it was locked. */
+  ctid: string;
+  conversationId: string;
+  replays: number | null;
+  saving: boolean;
+  hasViews: boolean;
+  mediaIds: readonly string[];
+}
+
+/** What most messages do not have, gathered into one column so that the usual row stays narrow. */
+type Extras = [
+  ttlSeconds: number | null,
+  ttlOnRead: boolean,
+  replays: number | null,
+  hasViews: boolean,
+  allOpenedAt: number | null,
+  unsavedAt: number | null,
+  deletedAt: number | null,
+  hiddenAt: number | null,
+  savedBy: string[] | null,
+  mediaIds: string[] | null,
+];
+
+interface MessageRow {
+  ctid: string;
+  id: string;
+  policy_id: number;
+  version: number;
+  lane: Lane;
+  due_ms: number;
+  accepted_ms: number;
+  announced_ms: number;
+  conversation_id: string;
+  kind: ConversationKind;
+  saving: boolean;
+  accounts: string[];
+  extras: Extras | null;
+}
+
+const NO_EXTRAS: Extras = [null, false, null, false, null, null, null, null, null, null];
+const NOTHING: readonly string[] = [];
+
+const COLUMNS = `ctid, id, policy_id, version, lane, lapse.ms(due_at) AS due_ms, lapse.ms(accepted_at) AS accepted_ms,
+  lapse.ms(announced_hide_at) AS announced_ms, conversation_id, kind, saving, array_to_json(accounts) AS accounts,
+  CASE WHEN has_views OR num_nonnulls(ttl_seconds, replays, all_opened_at, unsaved_at, deleted_at, hidden_at, saved_by, media_ids) > 0
+    THEN json_build_array(ttl_seconds, ttl_on_read, replays, has_views, lapse.ms(all_opened_at), lapse.ms(unsaved_at),
+                          lapse.ms(deleted_at), lapse.ms(hidden_at), saved_by, media_ids) END AS extras`;
+
+function toMessage(row: MessageRow): StoredMessage {
+  const [ttlSeconds, ttlOnRead, replays, hasViews, allOpenedAt, unsavedAt, deletedAt, hiddenAt, savedBy, mediaIds] =
+    row.extras ?? NO_EXTRAS;
+  return {
+    source: "messages",
+    ctid: row.ctid,
+    id: row.id,
+    policyId: row.policy_id,
+    version: row.version,
+    lane: row.lane,
+    dueAt: row.due_ms,
+    acceptedAt: row.accepted_ms,
+    announcedHideAt: row.announced_ms,
+    conversationId: row.conversation_id,
+    kind: row.kind,
+    saving: row.saving,
+    accounts: row.accounts,
+    conversations: [row.conversation_id],
+    records: [row.id],
+    ttl: ttlSeconds === null ? null : ttlSeconds * 1000,
+    ttlOnRead,
+    replays,
+    hasViews,
+    allOpenedAt,
+    unsavedAt,
+    deletedAt,
+    hiddenAt,
+    savedBy: savedBy ?? NOTHING,
+    mediaIds: mediaIds ?? NOTHING,
+  };
+}
+
+export const MESSAGES: ScheduleTable<StoredMessage> = {
+  source: "messages",
+  name: "lapse.messages",
+  idType: "uuid",
+  async select(sql, rest, values): Promise<StoredMessage[]> {
+    return (await sql.query<MessageRow>(`SELECT ${COLUMNS} FROM lapse.messages ${rest}`, values)).map(toMessage);
+  },
+};
+
+export async function insertMessage(
+  tx: Sql,
+  namespace: string,
+  message: StoredMessage,
+  body: Uint8Array,
+): Promise<void> {
+  const {
+    id,
+    policyId,
+    version,
+    acceptedAt,
+    dueAt,
+    ttl,
+    ttlOnRead,
+    replays,
+    saving,
+    conversationId,
+    kind,
+    accounts,
+    mediaIds,
+  } = message;
+  await tx.query(
+    `INSERT INTO lapse.messages (id, policy_id, version, accepted_at, due_at, announced_hide_at, ttl_seconds, ttl_on_read,
+                                 replays, saving, namespace, conversation_id, kind, accounts, media_ids, body)
+     VALUES ($1, $2, $3, lapse.at($4), lapse.at($5), lapse.at($5), $6, $7, $8, $9, $10, $11, $12, $13, nullif($14::uuid[], '{}'), $15)`,
+    [
+      id,
+      policyId,
+      version,
+      acceptedAt,
+      dueAt,
+      ttl && ttl / 1000,
+      ttlOnRead,
+      replays,
+      saving,
+      namespace,
+      conversationId,
+      kind,
+      accounts,
+      mediaIds,
+      body,
+    ],
+  );
+}
+
+/** Writes what participants have done to a locked message. */
+export async function writeMessageState(tx: Sql, message: StoredMessage): Promise<void> {
+  await tx.query(
+    `UPDATE lapse.messages
+        SET has_views = $2, all_opened_at = lapse.at($3), saved_by = nullif($4::text[], '{}'), unsaved_at = lapse.at($5), deleted_at = lapse.at($6)
+      WHERE id = $1`,
+    [message.id, message.hasViews, message.allOpenedAt, message.savedBy, message.unsavedAt, message.deletedAt],
+  );
+}
+
+/** Deletes messages that this transaction locked and has not changed since, with their view state. */
+export async function deleteMessages(tx: Sql, messages: readonly StoredMessage[]): Promise<void> {
+  const viewed = messages.filter((message) => message.hasViews).map((message) => message.id);
+  if (viewed.length > 0)
+    await tx.query("DELETE FROM lapse.views WHERE message_id = ANY($1::text::uuid[])", [plainArray(viewed)]);
+  await tx.query("DELETE FROM lapse.messages WHERE ctid = ANY($1::text::tid[])", [
+    plainArray(messages.map((message) => message.ctid)),
+  ]);
+}
+
+export async function readBodies(sql: Sql, ids: readonly string[]): Promise<Map<string, Uint8Array>> {
+  const rows = await sql.query<{ id: string; body: Uint8Array }>(
+    "SELECT id, body FROM lapse.messages WHERE id = ANY($1::uuid[])",
+    [ids],
+  );
+  return new Map(rows.map(({ id, body }) => [id, body]));
+}
+
+export interface HistoryRequest {
+  namespace: string;
+  conversationId: string;
+  /** Only messages that one of these sent or received. */
+  accounts: readonly string[];
+  before: string | null;
+  limit: number;
+}
+
+/** Messages not yet marked hidden, newest first. */
+export function readHistory(sql: Sql, request: HistoryRequest, lock: "FOR UPDATE" | "" = ""): Promise<StoredMessage[]> {
+  return MESSAGES.select(
+    sql,
+    `WHERE namespace = $1 AND conversation_id = $2 AND accounts && $3::text[] AND hidden_at IS NULL AND ($4::uuid IS NULL OR id < $4)
+     ORDER BY id DESC LIMIT $5 ${lock}`,
+    [request.namespace, request.conversationId, request.accounts, request.before, request.limit],
+  );
+}
+
+export function messagesWithMedia(sql: Sql, mediaIds: readonly string[]): Promise<StoredMessage[]> {
+  return MESSAGES.select(sql, "WHERE media_ids IS NOT NULL AND media_ids && $1::uuid[]", [mediaIds]);
+}
+
+export async function existingMessageIds(sql: Sql, ids: readonly string[]): Promise<Set<string>> {
+  const rows = await sql.query<{ id: string }>("SELECT id FROM lapse.messages WHERE id = ANY($1::uuid[])", [ids]);
+  return new Set(rows.map(({ id }) => id));
+}

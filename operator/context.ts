@@ -1,0 +1,23 @@
+import type { Engine } from "../engine/lifecycle/engine.ts";
+import type { Bell } from "../engine/runtime/loop.ts";
+import type { Cluster } from "./cluster.ts";
+import type { StatusBoard } from "./statusBoard.ts";
+import type { StoreHealth } from "./storeHealth.ts";
+
+/** What the operator's loops share during one term as leader. */
+export interface Context {
+  engine: Engine;
+  cluster: Cluster;
+  health: StoreHealth;
+  policies: StatusBoard<"RetentionPolicy">;
+  holds: StatusBoard<"LegalHold">;
+  /** Fields that the installed CRDs would drop. */
+  missingCrdFields: string[];
+  /** Rung when rules change, so that status follows soon. */
+  surveyBell: Bell;
+  /** Aborts when the term ends. Nothing is written after that. */
+  leading: AbortSignal;
+}
+
+/** How long a resource that is settled goes before it is checked against the stores again. */
+export const RESYNC = 300_000;

@@ -1,0 +1,109 @@
+import { debtName } from "../engine/lifecycle/debts.ts";
+import type { StoreReport } from "../engine/lifecycle/report.ts";
+import { noFindings } from "../engine/lifecycle/sweep/findings.ts";
+import { DAY, HOUR, MINUTE, SECOND } from "../engine/rules/duration.ts";
+import { dueBefore } from "../engine/rules/forecast.ts";
+import { type Reading, reading } from "../engine/runtime/metrics.ts";
+import type { Context } from "./context.ts";
+import { isActive } from "./holdSurvey.ts";
+import { splitKey } from "./statusBoard.ts";
+
+export function resourceGauges({ policies, holds }: Context, orphanedHolds: readonly string[]): Reading[] {
+  const readings = orphanedHolds
+    .map(splitKey)
+    .map(({ namespace, name }) => reading("lapse_hold_orphaned", { tenant: namespace, hold: name }, 1));
+  for (const { metadata, status } of policies.all()) {
+    const ready = status?.conditions?.find(({ type }) => type === "Ready");
+    readings.push(
+      reading(
+        "lapse_policy_ready",
+        { tenant: metadata.namespace, policy: metadata.name, reason: ready?.reason ?? "" },
+        ready?.status === "True",
+      ),
+    );
+  }
+  for (const hold of holds.all()) {
+    const conditions = hold.status?.conditions ?? [];
+    if (conditions.some(({ reason }) => reason === "Released" || reason === "Releasing")) continue;
+    const labels = { tenant: hold.metadata.namespace, hold: hold.metadata.name };
+    readings.push(reading("lapse_hold_active", labels, isActive(hold)));
+    readings.push(
+      reading(
+        "lapse_hold_complete",
+        labels,
+        !conditions.some(({ type, status }) => type === "Complete" && status === "False"),
+      ),
+    );
+  }
+  return readings;
+}
+
+export function healthGauges({ engine, health }: Context): Reading[] {
+  return [...engine.stores.values()].flatMap((store) => {
+    const labels = { store: store.name };
+    const state = health.stateOf(store);
+    if (!state) return [reading("lapse_store_up", labels, 0)];
+    return [
+      reading("lapse_store_up", labels, 1),
+      reading("lapse_rules_confirmed", labels, state.confirmed),
+      reading("lapse_clock_skew_seconds", labels, state.skew / SECOND),
+      reading("lapse_replica_lag_seconds", labels, (state.replicaLag ?? 0) / SECOND),
+      ...state.paused.map((tenant) => reading("lapse_paused", { ...labels, tenant }, 1)),
+    ];
+  });
+}
+
+export function reportGauges({ store: { name: store }, state, policies, debts, lastSweep }: StoreReport): Reading[] {
+  const readings = [
+    reading("lapse_sweep_age_seconds", { store }, (state.now - (lastSweep?.writtenAt ?? state.createdAt)) / SECOND),
+  ];
+  for (const [kind, count] of Object.entries(lastSweep?.value ?? noFindings()))
+    readings.push(reading("lapse_sweep_findings", { store, kind }, count));
+  for (const [debt, owed] of Map.groupBy(debts, (summary) => summary.debt)) {
+    const labels = { store, target: debtName(debt) };
+    readings.push(
+      reading(
+        "lapse_purge_oldest_seconds",
+        labels,
+        (state.now - Math.min(...owed.map(({ owedSince }) => owedSince))) / SECOND,
+      ),
+    );
+    readings.push(
+      reading(
+        "lapse_purge_dead_letters",
+        labels,
+        owed.reduce((sum, { deadLetters }) => sum + deadLetters, 0),
+      ),
+    );
+  }
+  // A name that was re-created for another source has two rows, and one series.
+  for (const parts of Map.groupBy(policies, ({ policy }) => `${policy.namespace}/${policy.name}`).values()) {
+    const labels = { store, tenant: parts[0]?.policy.namespace ?? "", policy: parts[0]?.policy.name ?? "" };
+    const sum = (count: (part: (typeof parts)[number]) => number): number =>
+      parts.reduce((total, part) => total + count(part), 0);
+    readings.push(
+      reading("lapse_oldest_overdue_seconds", labels, Math.max(...parts.map(({ lag }) => lag)) / SECOND),
+      reading(
+        "lapse_due_records",
+        labels,
+        sum(({ due }) => due),
+      ),
+      reading(
+        "lapse_held_records",
+        labels,
+        sum(({ held }) => held),
+      ),
+      ...parts.flatMap(({ blockedBy }) =>
+        Object.entries(blockedBy).map(([cause, rows]) => reading("lapse_blocked_records", { ...labels, cause }, rows)),
+      ),
+      ...Object.entries({ "5m": 5 * MINUTE, "1h": HOUR, "24h": DAY }).map(([within, span]) =>
+        reading(
+          "lapse_forecast_records",
+          { ...labels, within },
+          sum(({ forecast }) => dueBefore(forecast, state.now + span)),
+        ),
+      ),
+    );
+  }
+  return readings;
+}

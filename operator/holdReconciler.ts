@@ -1,0 +1,189 @@
+import { z } from "zod";
+import { markUnreadable, placeHold, releaseHold, UnreadableHold } from "../engine/lifecycle/rules/holds.ts";
+import { tablesOutOfReach } from "../engine/lifecycle/survey.ts";
+import { type HoldSpec, holdSpec, scopeOf, storedScope, widen } from "../engine/rules/hold.ts";
+import { formatInstant, formatInstantOrNull } from "../engine/rules/instant.ts";
+import { check, inOneLine } from "../engine/rules/problems.ts";
+import type { Resource } from "../engine/rules/resource.ts";
+import type { HoldStatus } from "../engine/rules/status.ts";
+import { storeState } from "../engine/store/rules/halts.ts";
+import { type HoldOrder, holdsNamed, type StoredHold } from "../engine/store/rules/holds.ts";
+import type { Store } from "../engine/store/store.ts";
+import { type Context, RESYNC } from "./context.ts";
+import { completeness } from "./holdSurvey.ts";
+import { type Finding, splitKey } from "./statusBoard.ts";
+import { type Attempts, describeFailures } from "./storeHealth.ts";
+import type { Outcome } from "./workQueue.ts";
+
+const holdCopy = z.object({
+  uid: z.string(),
+  scope: storedScope,
+  reason: z.string(),
+  requestedBy: z.string().nullable(),
+});
+
+interface Result {
+  active: Omit<Finding, "type">;
+  status?: HoldStatus;
+  findings?: Finding[];
+  again?: number;
+}
+
+/** Brings every store in line with one LegalHold. If the resource is gone, the operator's own copy stands in for it. */
+export async function reconcileHold(context: Context, key: string): Promise<Outcome> {
+  const { cluster, health, holds } = context;
+  const { namespace, name } = splitKey(key);
+  const seen = await health.inEach(health.storesOf(namespace), (store) => holdsNamed(store.database, namespace, name));
+  const resource = await cluster.get("LegalHold", namespace, name);
+  context.leading.throwIfAborted();
+  const { value: spec, problems } = resource ? check(holdSpec, resource.spec, ["spec"]) : {};
+
+  let result: Result;
+  if (resource && spec?.release) result = await release(context, key, resource, spec.release, seen);
+  else result = await place(context, key, resource && spec && { resource, spec }, seen);
+  await health.inEach(
+    seen.results.keys(),
+    (store) => flagUnreadable(store, key, problems !== undefined),
+    seen.failures,
+  );
+  if (problems) {
+    result = {
+      active: {
+        holds: false,
+        reason: "Invalid",
+        message: `${inOneLine(problems)} Until this is mended, the namespace destroys nothing.`,
+      },
+    };
+  }
+  if (resource)
+    await holds.report(resource, { effectiveAt: undefined, ...result.status }, [
+      { type: "Active", ...result.active },
+      ...(result.findings ?? []),
+    ]);
+  else holds.forget(key);
+  context.surveyBell.ring();
+  return { failedStores: new Set(seen.failures.keys()), again: result.again ?? (resource ? RESYNC : Infinity) };
+}
+
+async function flagUnreadable(store: Store, key: string, unreadable: boolean): Promise<void> {
+  const { namespace, name } = splitKey(key);
+  if ((await storeState(store.database)).unreadableHolds.includes(key) !== unreadable)
+    await markUnreadable(store, namespace, name, unreadable);
+}
+
+/** Adds the resource to the operator's copy, and returns the union. The copy is what outlives a restore. */
+async function updateCopy(
+  { cluster }: Context,
+  key: string,
+  written: { resource: Resource; spec: HoldSpec } | undefined,
+): Promise<HoldOrder | undefined> {
+  const text = await cluster.holdCopies.update(key, (current) => {
+    if (!written) return current;
+    const { resource, spec } = written;
+    const earlier = current === undefined ? scopeOf(spec) : holdCopy.parse(JSON.parse(current)).scope;
+    return JSON.stringify({
+      uid: resource.metadata.uid,
+      scope: widen(earlier, scopeOf(spec)),
+      reason: spec.reason,
+      requestedBy: spec.requestedBy ?? null,
+    });
+  });
+  return text === undefined ? undefined : { ...splitKey(key), ...holdCopy.parse(JSON.parse(text)) };
+}
+
+async function place(
+  context: Context,
+  key: string,
+  written: { resource: Resource<"LegalHold">; spec: HoldSpec } | undefined,
+  seen: Attempts<StoredHold[]>,
+): Promise<Result> {
+  const ended = [...seen.results.values()]
+    .flat()
+    .find(({ uid, releasedAt }) => uid === written?.resource.metadata.uid && releasedAt !== null);
+  if (ended)
+    return {
+      active: {
+        holds: false,
+        reason: "Released",
+        message: "This hold was released, and a release is final. Create another hold.",
+      },
+    };
+  const order = await updateCopy(context, key, written);
+  if (!order) return { active: { holds: false, reason: "Gone", message: "" } };
+  context.leading.throwIfAborted();
+
+  // A store that cannot read its own copy has stopped the namespace, so it does not count as having missed the hold.
+  const unreadable = new Map<string, string>();
+  const placeIn = (store: Store): Promise<StoredHold | undefined> =>
+    placeHold(store, order).catch((error) =>
+      error instanceof UnreadableHold ? void unreadable.set(store.name, error.message) : Promise.reject(error),
+    );
+  const { results, failures } = await context.health.inEach(seen.results.keys(), placeIn, seen.failures);
+  const inactive = (reason: string, message: string, again?: number): Result => ({
+    active: { holds: false, reason, message },
+    again,
+  });
+  if (unreadable.size > 0) return inactive("Unreadable", describeFailures(unreadable));
+  if (failures.size > 0)
+    return inactive(
+      "StoreUnavailable",
+      `Enforced in ${results.size} of ${results.size + failures.size} stores. ${describeFailures(failures)}`,
+    );
+  if (results.size === 0)
+    return inactive("NoStore", `No store is open to namespace ${order.namespace}. Check the namespace.`);
+  const latest = Math.max(...[...results.values()].map((hold) => hold?.effectiveAt ?? Infinity));
+  if (latest === Infinity)
+    return inactive(
+      "PurgesInFlight",
+      "Nothing new is condemned. Purges that had already been sent are still ending.",
+      500,
+    );
+
+  // A store that is added or restored later does not move the time from which this generation has been held.
+  const before = written && context.holds.statusOf(written.resource);
+  const effectiveAt =
+    (before?.observedGeneration === written?.resource.metadata.generation && before?.effectiveAt) ||
+    formatInstant(latest);
+  const standings = await Promise.all([...results.keys()].map((store) => store.standing(order.namespace)));
+  const wider =
+    written && JSON.stringify(order.scope) !== JSON.stringify(scopeOf(written.spec))
+      ? " It still covers what it named before: a hold is never narrowed."
+      : "";
+  return {
+    active: { holds: true, reason: "Active", message: `Every store enforces this hold, since ${effectiveAt}.${wider}` },
+    status: { effectiveAt },
+    findings: [completeness(tablesOutOfReach(standings, order.scope))],
+    again: RESYNC,
+  };
+}
+
+async function release(
+  context: Context,
+  key: string,
+  resource: Resource<"LegalHold">,
+  request: NonNullable<HoldSpec["release"]>,
+  seen: Attempts<StoredHold[]>,
+): Promise<Result> {
+  const { uid } = resource.metadata;
+  const releaseIn = (store: Store): Promise<number | null> =>
+    releaseHold(store, seen.results.get(store) ?? [], uid, request);
+  const { results, failures } = await context.health.inEach(seen.results.keys(), releaseIn, seen.failures);
+  const { effectiveAt } = context.holds.statusOf(resource);
+  if (failures.size > 0) {
+    return {
+      status: { effectiveAt },
+      active: {
+        holds: false,
+        reason: "Releasing",
+        message: `Still in force in some stores. ${describeFailures(failures)}`,
+      },
+    };
+  }
+  await context.cluster.holdCopies.update(key, () => undefined);
+  const releasedAt =
+    formatInstantOrNull(Math.max(...[...results.values()].map((time) => time ?? -Infinity))) ?? undefined;
+  return {
+    status: { effectiveAt, releasedAt, preserved: 0, unmatched: undefined },
+    active: { holds: false, reason: "Released", message: `Released: ${request.reason}` },
+  };
+}

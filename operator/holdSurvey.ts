@@ -1,0 +1,56 @@
+import { surveyHolds, tablesOutOfReach } from "../engine/lifecycle/survey.ts";
+import { SUBJECT_KINDS } from "../engine/rules/hold.ts";
+import type { Resource } from "../engine/rules/resource.ts";
+import type { Context } from "./context.ts";
+import type { Finding } from "./statusBoard.ts";
+
+const UNMATCHED_SHOWN = 50;
+
+export function completeness(unreachedPolicies: readonly string[]): Finding {
+  if (unreachedPolicies.length === 0)
+    return {
+      type: "Complete",
+      holds: true,
+      reason: "Complete",
+      message: "The hold reaches every policy in the namespace.",
+    };
+  const message = `These table policies have no column for the hold's kinds of subject, and go on deleting: ${unreachedPolicies.join(", ")}. Add one under their subjects, or suspend them.`;
+  return { type: "Complete", holds: false, reason: "TableOutOfReach", message };
+}
+
+export function isActive({ status }: Resource<"LegalHold">): boolean {
+  return status?.conditions?.some((condition) => condition.type === "Active" && condition.status === "True") ?? false;
+}
+
+/** Counts what each active hold preserves, and names the subjects that match nothing. */
+export async function surveyActiveHolds({ health, holds }: Context): Promise<void> {
+  const failures: unknown[] = [];
+  for (const [namespace, resources] of Map.groupBy(
+    holds.all().filter(isActive),
+    ({ metadata }) => metadata.namespace,
+  )) {
+    try {
+      const stores = health.storesOf(namespace);
+      if (stores.some((store) => health.isDown(store))) continue;
+      const standings = await Promise.all(stores.map((store) => store.standing(namespace)));
+      const { preserved, matched } = await surveyHolds(standings);
+      for (const resource of resources) {
+        const { name } = resource.metadata;
+        const scope = standings.flatMap(({ rules }) => rules.holds.holds.find((hold) => hold.name === name) ?? [])[0]
+          ?.scope;
+        if (!scope) continue;
+        const unmatched = SUBJECT_KINDS.flatMap((kind) =>
+          scope[kind].filter((subject) => !matched[kind].has(subject)).map((subject) => `${kind}: ${subject}`),
+        );
+        const status = {
+          preserved: preserved.get(name) ?? 0,
+          unmatched: unmatched.length > 0 ? unmatched.slice(0, UNMATCHED_SHOWN) : undefined,
+        };
+        await holds.amend(resource, status, [completeness(tablesOutOfReach(standings, scope))]);
+      }
+    } catch (error) {
+      failures.push(error);
+    }
+  }
+  if (failures.length > 0) throw failures[0];
+}

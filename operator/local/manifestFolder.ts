@@ -1,0 +1,58 @@
+import { statSync } from "node:fs";
+import {
+  type ManifestFile,
+  manifestFilesIn,
+  readManifestFile,
+  repeatedManifests,
+} from "../../engine/runtime/manifestFiles.ts";
+import type { FileProblem } from "../../engine/runtime/yamlFile.ts";
+import type { Applied, LocalCluster } from "./localCluster.ts";
+
+/** Follows a folder of manifests into a local cluster. A file with a problem keeps its last good content, as after a refused apply. */
+export class ManifestFolder {
+  readonly #path: string;
+  readonly #namespace: string;
+  readonly #files = new Map<string, ManifestFile>();
+  #applied = new Map<string, Applied>();
+  #lastSeen = "";
+  #lastRead: string | undefined;
+
+  constructor(path: string, defaultNamespace: string) {
+    this.#path = path;
+    this.#namespace = defaultNamespace;
+  }
+
+  /** Reads the files if they have changed, and returns any new problems. Undefined if there was nothing to do. */
+  read(): FileProblem[] | undefined {
+    const paths = manifestFilesIn(this.#path);
+    const seen = JSON.stringify(paths.map((path) => [path, statSync(path).mtimeMs, statSync(path).size]));
+    // An editor may be half-way through saving, so a change counts once it has stood for a round.
+    const settled = this.#lastRead === undefined || seen === this.#lastSeen;
+    this.#lastSeen = seen;
+    if (!settled || seen === this.#lastRead) return undefined;
+    this.#lastRead = seen;
+
+    const problems: FileProblem[] = [];
+    for (const path of this.#files.keys()) if (!paths.includes(path)) this.#files.delete(path);
+    for (const path of paths) {
+      const file = readManifestFile(path, this.#namespace);
+      if (file.problems.length === 0) this.#files.set(path, file);
+      problems.push(...file.problems);
+    }
+    return [...problems, ...repeatedManifests(this.#files)];
+  }
+
+  applyTo(cluster: LocalCluster): void {
+    if (repeatedManifests(this.#files).length > 0) return;
+    const manifests = [...this.#files.values()].flatMap((file) => file.manifests);
+    const next = new Map(
+      manifests.map((manifest) => [`${manifest.kind}/${manifest.namespace}/${manifest.name}`, manifest]),
+    );
+    // Holds first, so that one saved together with a shorter policy is asked for before it.
+    for (const manifest of manifests.sort((first, second) => first.kind.localeCompare(second.kind)))
+      cluster.apply(manifest);
+    for (const [key, { kind, namespace, name }] of this.#applied)
+      if (!next.has(key)) cluster.remove(kind, namespace, name);
+    this.#applied = next;
+  }
+}

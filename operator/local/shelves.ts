@@ -1,0 +1,48 @@
+import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import type { Shelf } from "../cluster.ts";
+
+export function memoryShelf(): Shelf {
+  const entries = new Map<string, string>();
+  return {
+    list: async () => new Map(entries),
+    async update(name, change): Promise<string | undefined> {
+      const next = change(entries.get(name));
+      if (next === undefined) entries.delete(name);
+      else entries.set(name, next);
+      return next;
+    },
+  };
+}
+
+function updateFile(path: string, change: (current: string | undefined) => string | undefined): string | undefined {
+  const current = existsSync(path) ? readFileSync(path, "utf8") : undefined;
+  const next = change(current);
+  if (next === undefined) rmSync(path, { force: true });
+  else if (next !== current) {
+    mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+    // Written beside it and renamed, so that a crash or a reader never meets half a keyring.
+    writeFileSync(`${path}~`, next, { mode: 0o600, flush: true });
+    renameSync(`${path}~`, path);
+  }
+  return next;
+}
+
+/** A shelf with a file for each entry. */
+export function folderShelf(folder: string): Shelf {
+  return {
+    async list(): Promise<Map<string, string>> {
+      const files = existsSync(folder) ? readdirSync(folder).filter((file) => !file.endsWith("~")) : [];
+      return new Map(files.map((file) => [decodeURIComponent(file), readFileSync(join(folder, file), "utf8")]));
+    },
+    update: async (name, change) => updateFile(join(folder, encodeURIComponent(name)), change),
+  };
+}
+
+/** A shelf with one entry, in a file of any name. */
+export function fileShelf(path: string, entry: string): Shelf {
+  return {
+    list: async () => new Map(existsSync(path) ? [[entry, readFileSync(path, "utf8")]] : []),
+    update: async (_name, change) => updateFile(path, change),
+  };
+}

@@ -1,0 +1,152 @@
+import type { Engine } from "../engine/lifecycle/engine.ts";
+import { reportOn, type StoreReport } from "../engine/lifecycle/report.ts";
+import type { StoreLoad } from "../engine/rules/forecast.ts";
+import { Bell, type Loop, runLoop } from "../engine/runtime/loop.ts";
+import { type Reading, reading } from "../engine/runtime/metrics.ts";
+import type { Store } from "../engine/store/store.ts";
+import { keepCheckpoint } from "./checkpoints.ts";
+import type { Cluster } from "./cluster.ts";
+import type { Context } from "./context.ts";
+import { healthGauges, reportGauges, resourceGauges } from "./gauges.ts";
+import { surveyActiveHolds } from "./holdSurvey.ts";
+import { KeyringKeeper } from "./keyringKeeper.ts";
+import { publishMeasures } from "./policyStatus.ts";
+import { Resources } from "./resources.ts";
+import { StatusBoard } from "./statusBoard.ts";
+import { StoreHealth } from "./storeHealth.ts";
+
+const LIST_EVERY = 10_000;
+const MEASURE_EVERY = 2000;
+/** Counting never takes more than this share of one connection, however large the store. */
+const MEASURING_DUTY = 0.05;
+
+export interface OperatorOptions {
+  /** Given each store's load every few seconds. Undefined for one that could not be read. */
+  onLoads?(loads: ReadonlyMap<string, StoreLoad | undefined>): Promise<void>;
+  checkpointEvery?: number;
+}
+
+export interface Operator {
+  /** Resolves when the term has ended and its last write is done. */
+  stopped: Promise<void>;
+  /** Why the rules are not yet in force in every store, during start-up. */
+  notReady(): string | undefined;
+  keyringTrouble(): string | undefined;
+}
+
+/** Runs one term as leader: until `leading` aborts. */
+export function startOperator(
+  installation: Engine,
+  cluster: Cluster,
+  leading: AbortSignal,
+  options: OperatorOptions = {},
+): Operator {
+  const keeper = new KeyringKeeper();
+  // The operator reads the keyring where it keeps it, not from a mounted copy that lags behind.
+  const engine: Engine = { ...installation, keyring: () => keeper.current() };
+  const health = new StoreHealth(engine);
+  const boards = {
+    policies: new StatusBoard<"RetentionPolicy">(cluster),
+    holds: new StatusBoard<"LegalHold">(cluster),
+  };
+  const context: Context = {
+    engine,
+    cluster,
+    health,
+    ...boards,
+    missingCrdFields: [],
+    surveyBell: new Bell(),
+    leading,
+  };
+  const resources = new Resources(context);
+  const stores = [...engine.stores.values()];
+  const reports = new Map<Store, StoreReport>();
+  /** Stores that have had every rule during this term, and have answered ever since. */
+  const synced = new Set<Store>();
+  const keyringBell = new Bell();
+  let crdsChecked = false;
+
+  async function checkCrds(): Promise<void> {
+    context.missingCrdFields = await cluster.missingCrdFields();
+    if (context.missingCrdFields.length > 0)
+      engine.log.warn({ fields: context.missingCrdFields }, "the installed CRDs are older than this operator");
+    if (!crdsChecked) resources.watch();
+    crdsChecked = true;
+  }
+
+  async function tend(store: Store): Promise<void> {
+    if (health.isDown(store)) synced.delete(store);
+    const state = await health.probe(store);
+    if (!crdsChecked || (state.confirmed && synced.has(store))) return;
+    if (state.keyringId === null) keyringBell.ring();
+    await resources.confirm(store);
+    await health.probe(store);
+    synced.add(store);
+  }
+
+  async function measure(store: Store): Promise<void> {
+    try {
+      reports.set(store, await reportOn(engine, store));
+    } catch (error) {
+      reports.delete(store);
+      throw error;
+    }
+  }
+
+  const readable = (): Map<Store, StoreReport> => new Map([...reports].filter(([store]) => !health.isDown(store)));
+  const loops: Loop[] = [
+    { name: "keyring", every: 5000, bell: keyringBell, runOnce: () => keeper.runOnce(context, reports.values()) },
+    { name: "crds", every: LIST_EVERY, runOnce: checkCrds },
+    { name: "list", every: LIST_EVERY, runOnce: async () => void (crdsChecked && (await resources.relist())) },
+    { name: "status", every: MEASURE_EVERY / 2, duty: 0.2, runOnce: () => publishMeasures(context, readable()) },
+    {
+      name: "survey",
+      every: 5000,
+      duty: MEASURING_DUTY,
+      bell: context.surveyBell,
+      runOnce: () => surveyActiveHolds(context),
+    },
+    {
+      name: "scale",
+      every: MEASURE_EVERY,
+      runOnce: async () => options.onLoads?.(new Map(stores.map((store) => [store.name, readable().get(store)?.load]))),
+    },
+    ...stores.flatMap((store): Loop[] => [
+      { name: "confirm", every: 500, runOnce: () => tend(store) },
+      { name: "measure", every: MEASURE_EVERY, duty: MEASURING_DUTY, runOnce: () => measure(store) },
+      {
+        name: "checkpoint",
+        every: options.checkpointEvery ?? 30_000,
+        runOnce: async () => void (synced.has(store) && (await keepCheckpoint(context, store))),
+      },
+    ]),
+  ];
+
+  const gauges = (): Reading[] => [
+    reading("lapse_lag_objective_seconds", {}, engine.settings.lagObjective / 1000),
+    reading("lapse_last_list_age_seconds", {}, (performance.now() - resources.listedAt) / 1000),
+    reading("lapse_crds_current", {}, context.missingCrdFields.length === 0),
+    reading("lapse_keyring_ok", {}, keeper.trouble === undefined),
+    ...healthGauges(context),
+    ...resourceGauges(context, resources.orphanedHolds),
+    ...[...readable().values()].flatMap(reportGauges),
+  ];
+  engine.metrics.report(gauges, leading);
+
+  async function run(): Promise<void> {
+    // A first look at everything, so that the loops do not begin by failing on each other. Their own rounds report errors.
+    await Promise.allSettled([checkCrds(), ...stores.map((store) => health.probe(store))]);
+    await keeper.runOnce(context, []).catch(() => undefined);
+    await Promise.all(loops.map((loop) => runLoop(loop, engine, leading)));
+    await resources.drained();
+  }
+
+  return {
+    stopped: run(),
+    notReady: () =>
+      synced.size === stores.length
+        ? undefined
+        : (keeper.trouble ?? "the manifests are not yet in force in every store"),
+    keyringTrouble: () => keeper.trouble,
+  };
+}

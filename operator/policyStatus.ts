@@ -1,0 +1,91 @@
+import { storesConcerned, TOLERATED_SKEW } from "../engine/lifecycle/engine.ts";
+import type { PolicyReport, StoreReport } from "../engine/lifecycle/report.ts";
+import { DAY, durationInWords, HOUR } from "../engine/rules/duration.ts";
+import { dueBefore } from "../engine/rules/forecast.ts";
+import { policySpec } from "../engine/rules/policy.ts";
+import type { Resource } from "../engine/rules/resource.ts";
+import type { PolicyStatus } from "../engine/rules/status.ts";
+import type { Store } from "../engine/store/store.ts";
+import type { Context } from "./context.ts";
+import { type Finding, keyOf } from "./statusBoard.ts";
+
+type Part = PolicyReport & { report: StoreReport };
+
+/** Writes each policy's counts and its OnTime condition from the stores' latest reports. */
+export async function publishMeasures(context: Context, reports: ReadonlyMap<Store, StoreReport>): Promise<void> {
+  const parts = [...reports.values()].flatMap((report) => report.policies.map((policy) => ({ ...policy, report })));
+  const byKey = Map.groupBy(parts, ({ policy }) => keyOf(policy));
+  for (const resource of context.policies.all()) {
+    const own = byKey.get(keyOf(resource.metadata)) ?? [];
+    // The report is from before the policy came into force.
+    if (own.length === 0 && resource.status?.version !== undefined && reports.size === context.engine.stores.size)
+      continue;
+    await context.policies.amend(resource, countsOf(own), [{ type: "OnTime", ...timeliness(context, resource, own) }]);
+  }
+}
+
+function countsOf(parts: readonly Part[]): PolicyStatus {
+  const sum = (count: (part: Part) => number): number =>
+    Math.round(parts.reduce((total, part) => total + count(part), 0));
+  const blockedBy: Record<string, number> = {};
+  for (const [cause, rows] of parts.flatMap((part) => Object.entries(part.blockedBy)))
+    blockedBy[cause] = (blockedBy[cause] ?? 0) + rows;
+  const blocked = Object.values(blockedBy).reduce((total, rows) => total + rows, 0);
+  const within = (span: number): number => sum(({ forecast, report }) => dueBefore(forecast, report.state.now + span));
+  return {
+    due: sum(({ due }) => due),
+    held: sum(({ held }) => held),
+    blocked,
+    blockedBy: blocked > 0 ? blockedBy : undefined,
+    lagSeconds: Math.round(Math.max(0, ...parts.map(({ lag }) => lag)) / 100) / 10,
+    forecast: { nextHour: within(HOUR), nextDay: within(DAY) },
+  };
+}
+
+function timeliness(
+  { engine, health }: Context,
+  resource: Resource<"RetentionPolicy">,
+  parts: readonly Part[],
+): Omit<Finding, "type"> {
+  const late = (reason: string, message: string): Omit<Finding, "type"> => ({ holds: false, reason, message });
+  const spec = policySpec.safeParse(resource.spec).data;
+  const down = (spec ? storesConcerned(engine, resource.metadata.namespace, spec) : []).filter((store) =>
+    health.isDown(store),
+  );
+  if (down.length > 0)
+    return {
+      holds: null,
+      reason: "StoreUnavailable",
+      message: `These stores do not answer: ${down.map(({ name }) => name).join(", ")}.`,
+    };
+  if (parts.length === 0)
+    return { holds: null, reason: "NotInForce", message: "No version of this policy is in force." };
+  for (const { halt, policy, trouble, report } of parts) {
+    const store = `Store ${report.store.name}`;
+    if (halt === "unconfirmed")
+      return late(
+        "RulesUnconfirmed",
+        `${store} has restarted or been restored, and destroys nothing until its rules are confirmed.`,
+      );
+    if (halt === "paused") return late("Paused", `${store} is paused. Run \`lapse resume\`.`);
+    if (halt === "unreadableHold")
+      return late(
+        "UnreadableHold",
+        "A hold in this namespace cannot be read, so nothing is destroyed. Its status says why.",
+      );
+    if (policy.fault !== null) return late("Unreadable", `${store}: ${policy.fault}`);
+    if (policy.suspended)
+      return late(
+        "Suspended",
+        "Nothing is destroyed while the policy is suspended. Messages are still hidden on time.",
+      );
+    if ((health.stateOf(report.store)?.skew ?? 0) > TOLERATED_SKEW)
+      return late("ClockSkew", `${store} has a clock that is far ahead, so workers refuse it.`);
+    if (trouble) return late(trouble.reason, trouble.message);
+  }
+  const objective = durationInWords(engine.settings.lagObjective);
+  const lagging = parts.filter(({ lag }) => lag > engine.settings.lagObjective).map(({ report }) => report.store.name);
+  if (lagging.length > 0)
+    return late("Lagging", `Records have waited longer than the objective of ${objective} in: ${lagging.join(", ")}.`);
+  return { holds: true, reason: "OnTime", message: `Lag is within the objective of ${objective}.` };
+}

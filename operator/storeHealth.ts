@@ -1,0 +1,83 @@
+import type { Engine } from "../engine/lifecycle/engine.ts";
+import { causeOf } from "../engine/runtime/log.ts";
+import { isOpenTo } from "../engine/runtime/settings.ts";
+import { type StoreState, storeState } from "../engine/store/rules/halts.ts";
+import { namespacesIn } from "../engine/store/rules/policies.ts";
+import type { Store } from "../engine/store/store.ts";
+
+const PROBE_LIMITS = { statement: 3000, lock: 3000 };
+
+export interface Attempts<T> {
+  results: Map<Store, T>;
+  /** The cause, by the store's name. */
+  failures: Map<string, string>;
+}
+
+/** Which stores answer. Reconcilers pass over one that does not, so that it delays no other. */
+export class StoreHealth {
+  readonly #engine: Engine;
+  readonly #states = new Map<Store, StoreState & { skew: number }>();
+  readonly #down = new Map<Store, string>();
+  readonly #namespaces = new Map<Store, string[]>();
+
+  constructor(engine: Engine) {
+    this.#engine = engine;
+  }
+
+  async probe(store: Store): Promise<StoreState> {
+    try {
+      await store.requireSchema();
+      const state = await store.database.transaction(async (tx) => {
+        this.#namespaces.set(store, await namespacesIn(tx));
+        return storeState(tx);
+      }, PROBE_LIMITS);
+      this.#states.set(store, { ...state, skew: state.now - this.#engine.clock() });
+      this.#down.delete(store);
+      return state;
+    } catch (error) {
+      this.#states.delete(store);
+      this.#down.set(store, causeOf(error));
+      throw error;
+    }
+  }
+
+  /** Undefined while the store is down, or has not been asked yet. */
+  stateOf(store: Store): (StoreState & { skew: number }) | undefined {
+    return this.#states.get(store);
+  }
+
+  isDown(store: Store): boolean {
+    return this.#down.has(store);
+  }
+
+  /** The stores that are open to a namespace, or have been: those still destroy its records, and need its holds. */
+  storesOf(namespace: string): Store[] {
+    return [...this.#engine.stores.values()].filter(
+      (store) => isOpenTo(store.settings, namespace) || this.#namespaces.get(store)?.includes(namespace),
+    );
+  }
+
+  /** Does something in each store at once. One store's failure stops no other. */
+  async inEach<T>(
+    stores: Iterable<Store>,
+    work: (store: Store) => Promise<T>,
+    failures = new Map<string, string>(),
+  ): Promise<Attempts<T>> {
+    const results = new Map<Store, T>();
+    const attempt = async (store: Store): Promise<void> => {
+      const cause = this.#down.get(store);
+      if (cause !== undefined) return void failures.set(store.name, cause);
+      try {
+        results.set(store, await work(store));
+      } catch (error) {
+        failures.set(store.name, causeOf(error));
+      }
+    };
+    await Promise.all([...stores].map(attempt));
+    return { results, failures };
+  }
+}
+
+export function describeFailures(failures: Iterable<[string, string]>): string {
+  return [...failures].map(([store, cause]) => `Store ${store}: ${cause.replace(/\.?$/, ".")}`).join(" ");
+}

@@ -1,0 +1,91 @@
+import type { Logger } from "../engine/runtime/log.ts";
+
+const LONGEST_BACKOFF = 30_000;
+
+export interface Outcome {
+  /** Stores that may not have what the resource says. */
+  failedStores: ReadonlySet<string>;
+  /** Milliseconds until the resource should be looked at again, changed or not. */
+  again: number;
+}
+
+/** Reconciles keys, a few at a time and never one beside itself. A key that fails comes back after a growing pause. */
+export class WorkQueue {
+  readonly #reconcile: (key: string) => Promise<Outcome>;
+  readonly #concurrency: number;
+  readonly #log: Logger;
+  readonly #signal: AbortSignal;
+  readonly #waiting = new Map<string, PromiseWithResolvers<Outcome | undefined>>();
+  readonly #running = new Map<string, Promise<void>>();
+  readonly #timers = new Map<string, NodeJS.Timeout>();
+  readonly #failures = new Map<string, number>();
+
+  constructor(reconcile: (key: string) => Promise<Outcome>, concurrency: number, log: Logger, signal: AbortSignal) {
+    this.#reconcile = reconcile;
+    this.#concurrency = concurrency;
+    this.#log = log;
+    this.#signal = signal;
+    signal.addEventListener("abort", () => this.#next(), { once: true });
+  }
+
+  /** Resolves after a run that begins after this call: with its outcome, or undefined if it threw. */
+  add(key: string): Promise<Outcome | undefined> {
+    const waiting = this.#waiting.get(key) ?? Promise.withResolvers<Outcome | undefined>();
+    this.#waiting.set(key, waiting);
+    this.#next();
+    return waiting.promise;
+  }
+
+  /** As `add`, ahead of keys that are only being looked at again. */
+  addFirst(key: string): void {
+    const rest = [...this.#waiting];
+    const waiting = this.#waiting.get(key) ?? Promise.withResolvers<Outcome | undefined>();
+    this.#waiting.clear();
+    for (const [other, promise] of [[key, waiting] as const, ...rest]) this.#waiting.set(other, promise);
+    this.#next();
+  }
+
+  async drained(): Promise<void> {
+    while (this.#running.size > 0) await Promise.all(this.#running.values());
+  }
+
+  #next(): void {
+    if (this.#signal.aborted) {
+      for (const timer of this.#timers.values()) clearTimeout(timer);
+      for (const { resolve } of this.#waiting.values()) resolve(undefined);
+      this.#waiting.clear();
+    }
+    for (const [key, { resolve }] of this.#waiting) {
+      if (this.#running.size >= this.#concurrency) return;
+      if (this.#running.has(key)) continue;
+      this.#waiting.delete(key);
+      clearTimeout(this.#timers.get(key));
+      this.#timers.delete(key);
+      const finish = (outcome: Outcome | undefined): void => {
+        resolve(outcome);
+        this.#running.delete(key);
+        this.#schedule(key, outcome);
+        this.#next();
+      };
+      const failed = (error: unknown): undefined =>
+        void (this.#signal.aborted || this.#log.warn({ resource: key, err: error }, "reconciling failed"));
+      this.#running.set(key, this.#reconcile(key).catch(failed).then(finish));
+    }
+  }
+
+  #schedule(key: string, outcome: Outcome | undefined): void {
+    const failures = outcome?.failedStores.size === 0 ? 0 : (this.#failures.get(key) ?? 0) + 1;
+    if (failures > 0) this.#failures.set(key, failures);
+    else this.#failures.delete(key);
+    const delay = Math.min(
+      outcome?.again ?? Infinity,
+      failures > 0 ? Math.min(LONGEST_BACKOFF, 125 * 2 ** failures) : Infinity,
+    );
+    if (delay === Infinity) return;
+    // Spread out, so that resources made together are not looked at together for ever.
+    this.#timers.set(
+      key,
+      setTimeout(() => this.add(key), delay * (0.8 + Math.random() * 0.2)),
+    );
+  }
+}

@@ -1,0 +1,99 @@
+import type { PgBoss } from "pg-boss";
+import type { Engine } from "../engine/lifecycle/engine.ts";
+import { Reaper } from "../engine/lifecycle/reaper.ts";
+import type { Work } from "../engine/lifecycle/source.ts";
+import { Bell, pause, runLoop } from "../engine/runtime/loop.ts";
+import { currentTrace, type TraceCarrier, traced } from "../engine/runtime/tracing.ts";
+import { ensureReapQueue, REAP_QUEUE, startJobs } from "../engine/store/jobs.ts";
+import type { Store } from "../engine/store/store.ts";
+import type { WorkDone } from "../engine/store/workSamples.ts";
+
+export const DETECT_EVERY = 200;
+/** A job gives way after this long, so that a storm makes no other policy late. */
+const JOB_BUDGET = 400;
+/** Work that is found and never fetched for this long may mean that the queue itself is gone. */
+const QUEUE_SUSPECT_AFTER = 5000;
+
+/** A job names a policy and nothing of its records, and takes whatever is due when it runs. */
+interface ReapJob extends Work {
+  slice: number;
+  trace: TraceCarrier;
+}
+
+/** Detects due work in one store, queues it, and does it. `done` is added to as it goes. */
+export async function runReaping(engine: Engine, store: Store, done: WorkDone, signal: AbortSignal): Promise<void> {
+  const reaper = new Reaper(engine, store);
+  const bell = new Bell();
+  const { concurrency } = engine.settings.worker;
+  let boss: PgBoss | undefined;
+  let queueSeenAt = performance.now();
+
+  async function enqueue(jobs: ReapJob[]): Promise<void> {
+    const rows = jobs.map((data) => ({
+      data,
+      singletonKey: `${data.policyId}/${data.walk}/${data.slice}`,
+      priority: data.slices > 1 ? 0 : 1,
+    }));
+    await boss?.insert(REAP_QUEUE, rows);
+    bell.ring();
+  }
+
+  async function detect(): Promise<void> {
+    const found = await reaper.detect();
+    boss ??= await startJobs(store.database, (error) =>
+      engine.log.warn({ store: store.name, err: error }, "pg-boss failed"),
+    );
+    if (found.length > 0 && performance.now() - queueSeenAt > QUEUE_SUSPECT_AFTER) {
+      await ensureReapQueue(boss);
+      queueSeenAt = performance.now();
+    }
+    if (found.length === 0) {
+      queueSeenAt = performance.now();
+      return;
+    }
+    await traced("detect", { "lapse.store": store.name }, () => {
+      const trace = currentTrace();
+      return enqueue(
+        found.flatMap((work) => Array.from({ length: work.slices }, (_, slice) => ({ ...work, slice, trace }))),
+      );
+    });
+  }
+
+  // pg-boss's own workers sleep half a second between jobs, which alone would be half the lag target.
+  async function execute(): Promise<boolean> {
+    const [job] = (await boss?.fetch<ReapJob>(REAP_QUEUE)) ?? [];
+    if (!job) return false;
+    const startedAt = performance.now();
+    queueSeenAt = startedAt;
+    try {
+      const { end, records } = await traced(
+        "job",
+        { "lapse.store": store.name },
+        () => reaper.run({ ...job.data, budget: JOB_BUDGET }),
+        job.data.trace,
+      );
+      done.records += records;
+      done.busyMilliseconds += (performance.now() - startedAt) / concurrency;
+      if (end === "yielded") await enqueue([job.data]);
+      if (end === "busy") {
+        done.refusedBatches++;
+        await pause(DETECT_EVERY / 4, signal);
+      }
+    } catch (error) {
+      // One policy's failure must not slow this loop for the others. The detector will find the work again.
+      engine.metrics.count("lapse_loop_failures_total", { loop: "job" });
+      engine.log.warn({ store: store.name, tenant: job.data.namespace, err: error }, "a batch failed");
+    } finally {
+      await boss?.deleteJob(REAP_QUEUE, job.id);
+    }
+    return true;
+  }
+
+  await Promise.all([
+    runLoop({ name: "detect", every: DETECT_EVERY, runOnce: detect }, engine, signal),
+    ...Array.from({ length: concurrency }, () =>
+      runLoop({ name: "reap", every: 10_000, bell, runOnce: execute }, engine, signal),
+    ),
+  ]);
+  await boss?.stop({ close: false, graceful: false });
+}

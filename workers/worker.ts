@@ -1,0 +1,48 @@
+import { randomUUID } from "node:crypto";
+import type { Targets } from "../engine/lifecycle/debts.ts";
+import type { Engine } from "../engine/lifecycle/engine.ts";
+import { type Loop, runLoop } from "../engine/runtime/loop.ts";
+import type { Store } from "../engine/store/store.ts";
+import { addWorkSample, type WorkDone } from "../engine/store/workSamples.ts";
+import { runPaying, withTargets } from "./paying.ts";
+import { notePushes, sendPushes } from "./push.ts";
+import { runReaping } from "./reaping.ts";
+import { catchUp, trim } from "./upkeep.ts";
+
+/** Works on these stores until `signal` aborts. Each has loops of its own, so one that is down delays no other. */
+export async function runWorker(engine: Engine, stores: readonly Store[], signal: AbortSignal): Promise<void> {
+  const id = randomUUID();
+  await withTargets(engine.settings, (targets) =>
+    Promise.all(stores.map((store) => workOn(engine, store, targets, id, signal))),
+  );
+}
+
+async function workOn(
+  engine: Engine,
+  store: Store,
+  targets: Targets,
+  workerId: string,
+  signal: AbortSignal,
+): Promise<void> {
+  const done: WorkDone = { records: 0, busyMilliseconds: 0, refusedBatches: 0 };
+  const reportWork = async (): Promise<void> => {
+    await store.requireSchema();
+    const sample = { ...done };
+    Object.assign(done, { records: 0, busyMilliseconds: 0, refusedBatches: 0 });
+    await addWorkSample(store.database, workerId, sample);
+  };
+  const loops: Loop[] = [
+    { name: "report", every: 2000, runOnce: reportWork },
+    { name: "seal", every: 1000, runOnce: () => catchUp(engine, store) },
+    { name: "trim", every: 10_000, runOnce: () => trim(engine, store) },
+  ];
+  const { push } = engine.settings;
+  if (push) loops.push({ name: "push-tail", every: 1000, runOnce: () => notePushes(engine, store) });
+  if (push && store.name === "default")
+    loops.push({ name: "push", every: 1000, runOnce: () => sendPushes(engine, push.webhook, signal) });
+  await Promise.all([
+    runReaping(engine, store, done, signal),
+    runPaying(engine, store, targets, signal),
+    ...loops.map((loop) => runLoop(loop, engine, signal)),
+  ]);
+}
