@@ -2,7 +2,7 @@ import { epochOf } from "../../crypto/keyring.ts";
 import { DAY } from "../../rules/duration.ts";
 import { readBookmark, writeBookmark } from "../../store/bookmarks.ts";
 import { deleteKeys, keysBefore, type StoredKey } from "../../store/keys.ts";
-import { findMedia, type MediaEntry, takeMediaToCheck } from "../../store/messages/media.ts";
+import { findMedia, takeMediaToCheck } from "../../store/messages/media.ts";
 import { existingMessageIds, messagesWithMedia } from "../../store/messages/messages.ts";
 import { storeState } from "../../store/rules/halts.ts";
 import { anyHold } from "../../store/rules/holds.ts";
@@ -92,7 +92,9 @@ export async function sweepBlobs(engine: Engine, hasTime: () => boolean): Promis
     .flatMap(({ rules }) => [...rules.policies.values()].flatMap(({ versions }) => versions));
   let orphans = 0;
 
-  for (let entries: MediaEntry[] = []; hasTime() && (entries = await takeMediaToCheck(directory, PAGE)).length > 0; ) {
+  while (hasTime()) {
+    const entries = await takeMediaToCheck(directory, PAGE);
+    if (entries.length === 0) break;
     // These were condemned already. A URL that was still valid may have put one back.
     await dropBlobs(
       engine,
