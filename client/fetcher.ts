@@ -1,13 +1,18 @@
 import type { Message } from "../engine/rules/wire.ts";
 import type { LapseApi } from "./api.ts";
 import { type Cipher, readContent } from "./content.ts";
-import { ifGone, isRefusal, persistently } from "./http.ts";
+import { ifGone, isRefusal, LapseError, persistently } from "./http.ts";
 import { crossOff, deadlineOf, type LocalCopy } from "./localCopy.ts";
 import type { LocalMessage } from "./localStore.ts";
 import { coalesced, Turns } from "./turns.ts";
 
 const FETCHES_AT_ONCE = 6;
 const PAGE_SIZE = 200;
+
+/** As when its store is down. With no answer, a refused token or a rate limit, the others would fail too. */
+function concernsOneMessage(error: unknown): boolean {
+  return error instanceof LapseError && error.status !== 401 && error.status !== 429;
+}
 
 export interface FetcherOptions {
   account: string;
@@ -39,7 +44,7 @@ export class Fetcher {
     if (this.#copy.rebuild !== undefined) await this.#rebuild();
     const queue = [...this.#copy.wanted.keys()];
     const failures: unknown[] = [];
-    while (queue.length > 0 && failures.length < FETCHES_AT_ONCE) {
+    while (queue.length > 0 && failures.every(concernsOneMessage)) {
       const some = queue.splice(0, FETCHES_AT_ONCE);
       const outcomes = await this.#turn(() => Promise.allSettled(some.map((messageId) => this.#fetch(messageId))));
       for (const outcome of outcomes) if (outcome.status === "rejected") failures.push(outcome.reason);

@@ -122,11 +122,12 @@ export class LocalCopy {
     this.revision++;
   }
 
-  /** The log has been read to its end, so whatever it did not mention stands. */
-  confirm(): void {
+  /** The log has been read to its end. If it was `whole`, what it did not mention stands; if not, each is asked for. */
+  confirm(whole: boolean): void {
     if (this.rebuild !== undefined) return;
     for (const messageId of this.#unconfirmed) {
-      if (!this.wanted.has(messageId) && this.#unconfirmed.delete(messageId)) this.revision++;
+      if (!whole) this.want(messageId);
+      else if (!this.wanted.has(messageId) && this.#unconfirmed.delete(messageId)) this.revision++;
     }
   }
 

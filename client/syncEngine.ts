@@ -97,7 +97,7 @@ export class SyncEngine {
       const isFresh = heard(Date.parse(page.serverTime));
       this.#take(page);
       // A replayed page says nothing of what was deleted since.
-      if (isFresh && !page.more) this.#copy.confirm();
+      if (isFresh && !page.more) this.#copy.confirm(!page.partial);
       more = page.more && page.nextCursor !== cursor;
     }
     // An acknowledgement sent on the last connection may have been lost with it.

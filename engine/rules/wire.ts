@@ -116,6 +116,7 @@ export const syncPage = z.object({
   events: z.array(syncEvent),
   nextCursor: z.string(),
   more: z.boolean().describe("Further events are ready now."),
+  partial: z.boolean().describe("A store did not answer. Its events, deletes too, come in a later page.").optional(),
   serverTime: time.describe("The database's clock, for countdowns."),
 });
 

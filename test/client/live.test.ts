@@ -94,3 +94,18 @@ test("a delete on a later page is applied before anything is shown, and long his
   expect(bob.requests.filter((request) => request === "GET /v1/sync").length).toBeGreaterThan(2);
   expect([shown, bob.requests.filter((request) => request.includes("/messages"))]).toEqual([[], []]);
 });
+
+test("while a store does not answer, a restored device shows only what the server vouches for", async () => {
+  const { chat, alice, bob } = await world.pair();
+  const { messageId } = await alice.device.send(chat, { text: "in the silent store" });
+  await alice.device.send(chat, { text: "elsewhere" });
+  await bob.sync();
+  await bob.sync();
+  await bob.restart();
+  bob.meddle = async (path, response) => {
+    if (path === "/v1/sync") return Response.json({ ...(await response.json()), partial: true });
+    return path.endsWith(messageId) ? new Response("", { status: 503 }) : response;
+  };
+  await expect(bob.sync()).rejects.toMatchObject({ status: 503 });
+  expect(bob.texts()).toEqual(["elsewhere"]);
+});

@@ -6,6 +6,7 @@ import { devicesOwing } from "../../engine/lifecycle/sync/devices.ts";
 import { MINUTE } from "../../engine/rules/duration.ts";
 import { trimLog } from "../../engine/store/sync/log.ts";
 import { NAMESPACE, SECRET, startLapse } from "../support/lapse.ts";
+import { eventually } from "../support/processes.ts";
 import { startWebhookReceiver } from "../support/webhookReceiver.ts";
 import { Phone } from "./phone.ts";
 
@@ -25,6 +26,9 @@ export async function startWorld() {
   const settings = { purgeTargets: { files: { webhook: files.settings } } };
   const lapse = await startLapse({ policies: POLICIES, settings, worker: false });
   const { engine, url } = lapse;
+  await lapse.stopOperator();
+  await lapse.startOperator();
+  await eventually(() => Object.keys(engine.keyring().epochs).length > 700, 90_000);
   const store = defaultStore(engine);
   const sql = (text: string, values?: unknown[]) => store.database.query<Record<string, never>>(text, values);
   const reaper = new Reaper(engine, store);

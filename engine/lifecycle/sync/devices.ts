@@ -11,7 +11,7 @@ import {
 } from "../../store/sync/devices.ts";
 import { inboxOf, readLog } from "../../store/sync/log.ts";
 import { type Caller, defaultStore, type Engine } from "../engine.ts";
-import { type Cursor, decodeCursor } from "./cursor.ts";
+import { type Cursor, decodeCursor, encodeCursor } from "./cursor.ts";
 import { cursorAtEnd } from "./pages.ts";
 
 const ROWS_COUNTED = 2000;
@@ -66,7 +66,9 @@ async function deletesAfter(engine: Engine, device: Device, until?: Cursor): Pro
 /** Records that a device has purged everything up to a cursor. */
 export async function acknowledge(engine: Engine, caller: Caller, id: string, cursorText: string): Promise<void> {
   const cursor = decodeCursor(cursorText);
-  const before = await swapAcknowledgement(defaultStore(engine).database, deviceKey(caller, id), cursorText);
+  // Encoded afresh: decoding skips stray characters, and one that Postgres refuses would fail others' statement too.
+  const acknowledgement = { ...deviceKey(caller, id), cursor: encodeCursor(cursor) };
+  const before = await swapAcknowledgement(defaultStore(engine).database, acknowledgement);
   if (!before) throw notFound();
   // The acknowledgement stands even if a store is away and its delays go uncounted.
   const ages = await deletesAfter(engine, before, cursor).catch(() => undefined);

@@ -83,5 +83,6 @@ export async function readSyncPage(engine: Engine, caller: Caller, cursorText: s
     // The end of a run of pages is the snapshot at which it began, so there may be news since.
     more ||= !whole || to !== null;
   }
-  return { events, nextCursor: encodeCursor(cursor), more, serverTime };
+  const partial = answers.length < storesFor(engine, caller.namespace, "messages").length;
+  return { events, nextCursor: encodeCursor(cursor), more, serverTime, ...(partial && { partial }) };
 }

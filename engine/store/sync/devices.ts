@@ -1,4 +1,5 @@
 import type { Sql } from "../database.ts";
+import { together } from "./together.ts";
 
 export interface DeviceKey {
   inbox: string;
@@ -49,18 +50,25 @@ export function listDevices(directory: Sql, after: DeviceKey, lastInbox: string)
 }
 
 /** Stores an acknowledgement, and returns the device as it was before. */
-export async function swapAcknowledgement(
+export const swapAcknowledgement = together(swapAcknowledgements);
+
+async function swapAcknowledgements(
   directory: Sql,
-  { inbox, id }: DeviceKey,
-  cursor: string,
-): Promise<Device | undefined> {
-  const [before] = await directory.query<Device>(
-    `UPDATE lapse.devices d SET acknowledged_cursor = $3, acknowledged_at = now()
-       FROM (SELECT ${COLUMNS} FROM lapse.devices WHERE inbox = $1 AND id = $2 FOR UPDATE) before
-      WHERE d.inbox = $1 AND d.id = $2 RETURNING before.*`,
-    [inbox, id, cursor],
+  acknowledgements: (DeviceKey & { cursor: string })[],
+): Promise<(Device | undefined)[]> {
+  const nameOf = ({ inbox, id }: DeviceKey): string => `${inbox}\n${id}`;
+  const latest = [...new Map(acknowledgements.map((each) => [nameOf(each), each])).values()];
+  const rows = await directory.query<Device>(
+    `UPDATE lapse.devices d SET acknowledged_cursor = before.cursor, acknowledged_at = now()
+       FROM (SELECT ${COLUMNS}, cursor
+               FROM lapse.devices JOIN unnest($1::text[], $2::text[], $3::text[]) AS given (inbox, id, cursor) USING (inbox, id)
+              ORDER BY devices.inbox, devices.id FOR UPDATE OF devices) before
+      WHERE d.inbox = before.inbox AND d.id = before.id
+     RETURNING d.inbox, d.id, before."acknowledgedCursor", before."acknowledgedAt"`,
+    (["inbox", "id", "cursor"] as const).map((field) => latest.map((each) => each[field])),
   );
-  return before;
+  const before = new Map(rows.map((device) => [nameOf(device), device]));
+  return acknowledgements.map((each) => before.get(nameOf(each)));
 }
 
 /** Marks devices as connected for `milliseconds`, during which they get no push. */

@@ -1,5 +1,6 @@
 import type { SyncEvent } from "../../rules/wire.ts";
 import { one, type Sql } from "../database.ts";
+import { together } from "./together.ts";
 
 type DeleteReason = Extract<SyncEvent, { type: "message.delete" }>["reason"];
 
@@ -72,20 +73,32 @@ export interface LogPage {
   rows: { seq: number; events: LoggedEvent[] }[];
 }
 
-export function readLog(sql: Sql, inbox: string, { from, to, afterSeq }: LogRange, limit: number): Promise<LogPage> {
-  return one(
-    sql,
-    `SELECT lapse.incarnation() AS incarnation, lapse.clock() AS now, pg_current_snapshot()::text AS snapshot,
-            coalesce(trimmed_through >= pg_snapshot_xmin($2::text::pg_snapshot), false)
-              OR pg_snapshot_xmax($2::text::pg_snapshot) > pg_snapshot_xmax(pg_current_snapshot()) AS lost,
+/** Nearly every read finds fewer rows than this. A longer page gets a statement of its own, which bounds memory. */
+const SHARED_READ_ROWS = 8;
+
+export async function readLog(sql: Sql, inbox: string, range: LogRange, limit: number): Promise<LogPage> {
+  const page = await readTogether(sql, { ...range, inbox, most: Math.min(limit, SHARED_READ_ROWS) });
+  if (page.rows.length < SHARED_READ_ROWS) return page;
+  return (await readLogs(sql, [{ ...range, inbox, most: limit }]))[0] as LogPage;
+}
+
+const readTogether = together(readLogs);
+
+function readLogs(sql: Sql, reads: (LogRange & { inbox: string; most: number })[]): Promise<LogPage[]> {
+  return sql.query(
+    `SELECT (SELECT lapse.incarnation()) AS incarnation, (SELECT lapse.clock()) AS now, pg_current_snapshot()::text AS snapshot,
+            coalesce((SELECT trimmed_through FROM lapse.sync_horizon) >= pg_snapshot_xmin(r.since), false)
+              OR pg_snapshot_xmax(r.since) > pg_snapshot_xmax(pg_current_snapshot()) AS lost,
             (SELECT coalesce(json_agg(page), '[]') FROM (
                SELECT seq, events::json FROM lapse.sync_log
-                WHERE inbox = $1 AND xid >= pg_snapshot_xmin($2::text::pg_snapshot) AND seq > $4
-                  AND NOT pg_visible_in_snapshot(xid, $2::text::pg_snapshot)
-                  AND pg_visible_in_snapshot(xid, coalesce($3::text::pg_snapshot, pg_current_snapshot()))
-                ORDER BY seq LIMIT $5) page) AS rows
-       FROM lapse.sync_horizon`,
-    [inbox, from, to, afterSeq, limit],
+                WHERE inbox = r.inbox AND xid >= pg_snapshot_xmin(r.since) AND seq > r.after
+                  AND NOT pg_visible_in_snapshot(xid, r.since)
+                  AND pg_visible_in_snapshot(xid, coalesce(r.until, pg_current_snapshot()))
+                ORDER BY seq LIMIT r.most) page) AS rows
+       FROM unnest($1::text[], $2::text[]::pg_snapshot[], $3::text[]::pg_snapshot[], $4::bigint[], $5::int[])
+            WITH ORDINALITY AS r (inbox, since, until, after, most, place)
+      ORDER BY r.place`,
+    (["inbox", "from", "to", "afterSeq", "most"] as const).map((field) => reads.map((read) => read[field])),
   );
 }
 
