@@ -17,3 +17,10 @@ export function addDev(program: Command): void {
     .addOption(namespaceOption("for resources that name none").default("default"))
     .action(async (options: DevOptions) => (await import("../dev.ts")).runDev(options));
 }
+
+export function addDemo(program: Command): void {
+  program
+    .command("demo")
+    .description("Watch messages expire, and a held one survive. It needs no server and no cluster")
+    .action(async () => (await import("../demo.ts")).runDemo());
+}

@@ -18,7 +18,17 @@ import {
 } from "../store/schedule/schedule.ts";
 import type { Standing, Store } from "../store/store.ts";
 import { judge } from "./judge.ts";
-import type { Batch, Candidates, Judged, Measure, Proposal, Source, Walk, Work } from "./source.ts";
+import {
+  type Batch,
+  type Candidates,
+  type Judged,
+  type Measure,
+  type Proposal,
+  policiesOf,
+  type Source,
+  type Walk,
+  type Work,
+} from "./source.ts";
 
 type Accepted = (MessageFacts | ExternalFacts) & Scheduled;
 
@@ -38,7 +48,7 @@ export function scheduledSource<R extends Accepted>(
       ({ due: lockDue, review: lockReviewed, sweep: lockMisplaced })[walk.kind](batch, table, walk),
     impact: (proposal) => impact(proposal, table),
     measure: (store, standings, near) => measure(store, table, standings, near),
-    scan: (standing, policy) => scan(standing, table, policy),
+    scan: (standing) => scanNamespace(standing, table),
   };
 }
 
@@ -149,7 +159,24 @@ export async function place<R extends Accepted>(
   await writePlacements(batch.tx, table, batch.policy.namespace, moved);
 }
 
-async function* scan<R extends Accepted>(
+async function* scanNamespace<R extends Accepted>(
+  standing: Standing,
+  table: ScheduleTable<R>,
+): AsyncIterable<{ policy: Policy; records: R[] }> {
+  const { store, rules } = standing;
+  if (policiesOf(standing, table.source).length === 0) return;
+  let last: R | undefined;
+  do {
+    const page = await store.database.transaction((tx) => table.inFixedOrder(tx, rules.namespace, last, SCAN_PAGE));
+    for (const [policyId, records] of Map.groupBy(page, (record) => record.policyId)) {
+      const policy = rules.policies.get(policyId);
+      if (policy) yield { policy, records };
+    }
+    last = page[SCAN_PAGE - 1];
+  } while (last);
+}
+
+async function* scanLanes<R extends Accepted>(
   { store }: Standing,
   table: ScheduleTable<R>,
   policy: Policy,
@@ -170,7 +197,7 @@ async function impact<R extends Accepted>(proposal: Proposal, table: ScheduleTab
   const [before, after] = [currentVersion(current), currentVersion(proposed)];
   const counts = { ...NO_IMPACT };
   if (before && after && current.fault === null && !shortens(before.spec, after.spec)) return counts;
-  for await (const records of scan(proposal, table, current)) {
+  for await (const records of scanLanes(proposal, table, current)) {
     counts.total += records.length;
     for (const record of records) {
       const [was, becomes] = [verdict(record, current, rules), verdict(record, proposed, rules)];

@@ -108,8 +108,8 @@ export interface Source<R extends Facts = Facts> {
   impact(proposal: Proposal): Promise<Impact>;
   /** Every policy of this source in the store. `near` is how many milliseconds ahead the forecast must be exact. */
   measure(store: Store, standings: readonly Standing[], near: number): Promise<Measure[]>;
-  /** Pages of records, unlocked, among them all that `scope` covers. */
-  scan(standing: Standing, policy: Policy, scope: Scope): AsyncIterable<R[]>;
+  /** Pages of the namespace's records, unlocked and each once, among them all that `scope` covers. */
+  scan(standing: Standing, scope: Scope): AsyncIterable<{ policy: Policy; records: R[] }>;
   find(standing: Standing, policy: Policy, id: string): Promise<R[]>;
   exhibit(engine: Engine, standing: Standing, policy: Policy, records: R[]): Promise<Exhibit[]>;
 }

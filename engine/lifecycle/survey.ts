@@ -25,10 +25,8 @@ export async function* coveredBy(standing: Standing, holds: readonly Hold[]): As
     from: null,
     until: null,
   };
-  for (const policy of standing.rules.policies.values()) {
-    const source = SOURCE_BY_NAME[policy.source];
-    if (!source) continue;
-    for await (const page of source.scan(standing, policy, scope)) {
+  for (const source of Object.values(SOURCE_BY_NAME)) {
+    for await (const { policy, records: page } of source.scan(standing, scope)) {
       const records = page
         .map((record) => ({ record, holds: index.covering(record) }))
         .filter((covered) => covered.holds.length > 0);

@@ -43,6 +43,8 @@ export const EXTERNALS: ScheduleTable<StoredExternal> = {
     );
     return rows.map(toExternal);
   },
+  inFixedOrder: (sql, namespace, after, limit) =>
+    EXTERNALS.select(sql, "WHERE namespace = $1 AND id > $2 ORDER BY id LIMIT $3", [namespace, after?.id ?? "", limit]),
 };
 
 /** Writes registrations whole, and returns how many. With `fresh`, an id that exists is left alone. */

@@ -93,6 +93,12 @@ export const MESSAGES: ScheduleTable<StoredMessage> = {
   async select(sql, rest, values): Promise<StoredMessage[]> {
     return (await sql.query<MessageRow>(`SELECT ${COLUMNS} FROM lapse.messages ${rest}`, values)).map(toMessage);
   },
+  inFixedOrder: (sql, namespace, after, limit) =>
+    MESSAGES.select(
+      sql,
+      "WHERE namespace = $1 AND (conversation_id, id) > ($2, $3::uuid) ORDER BY conversation_id, id LIMIT $4",
+      [namespace, after?.conversationId ?? "", after?.id ?? "0".repeat(32), limit],
+    ),
 };
 
 export async function insertMessage(

@@ -16,6 +16,8 @@ export interface ScheduleTable<R extends Scheduled> {
   idType: "uuid" | "text";
   /** Selects whole records, with `rest` as all that follows the table's name. */
   select(sql: Sql, rest: string, values: unknown[]): Promise<R[]>;
+  /** A page of a namespace in an order that no change of deadline disturbs, so that a walk misses none and repeats none. */
+  inFixedOrder(sql: Sql, namespace: string, after: R | undefined, limit: number): Promise<R[]>;
 }
 
 /** A place in a lane. The time is text, since JSON has no infinity. */

@@ -1,0 +1,74 @@
+import type { Command } from "commander";
+import { type Destroyed, explain, type Present } from "../../engine/lifecycle/explain.ts";
+import { standingsIn } from "../../engine/lifecycle/report.ts";
+import type { Keeper, Reason } from "../../engine/rules/verdict.ts";
+import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
+import { namespaceOption, type OutputOptions, print, withOutputOption } from "../output.ts";
+
+const REASONS: Record<Reason, string> = {
+  age: "the policy's age",
+  timer: "the sender's timer",
+  readTimer: "the read timer",
+  allViewed: "every recipient having opened it",
+  requested: "the deadline that was registered",
+  deleted: "the sender's delete",
+  saved: "a participant has saved it",
+  noDeadline: "its clock is unset, or the policy does not cover it",
+};
+
+const KEEPERS: Record<Exclude<Keeper, "hold">, string> = {
+  suspended: "its policy is suspended",
+  unreadablePolicy: "its policy cannot be read",
+  unconfirmed: "the store's rules are not confirmed",
+  paused: "a pause is on",
+  unreadableHold: "a hold in its namespace cannot be read",
+};
+
+export function addExplain(program: Command): void {
+  withOutputOption(withInstallationOptions(program.command("explain")))
+    .description("Say why a record is still here, or when it went, under which version and how late")
+    .argument("<id>", "a message id, an external id, or a table row's record id")
+    .addOption(namespaceOption("where to look. Default: everywhere"))
+    .action((id: string, options: InstallationOptions & OutputOptions & { namespace?: string }) =>
+      withEngine(options, async (engine) => {
+        const found: (Present | Destroyed)[] = [];
+        for (const store of engine.stores.values()) {
+          const standings = options.namespace ? [await store.standing(options.namespace)] : await standingsIn(store);
+          for (const standing of standings) found.push(...(await explain(engine, standing, id.trim())));
+        }
+        print(options, found, () =>
+          found.length > 0
+            ? found.flatMap(asText)
+            : ["No record has this id, and no receipt within the audit log's retention."],
+        );
+        if (found.length === 0) process.exitCode = 1;
+      }),
+    );
+}
+
+function asText(record: Present | Destroyed): string[] {
+  const { namespace, policy, version, source, store, reason } = record;
+  const under = `  Policy ${namespace}/${policy}, version ${version} (${source}, in store ${store}).`;
+  if ("at" in record) {
+    const what = record.target ? `Purged from ${record.target}` : "Destroyed";
+    return [
+      `${what} at ${record.at}, ${record.lagSeconds} s after it became destroyable. Its deadline was set by ${REASONS[reason]}.`,
+      under,
+    ];
+  }
+  const { state, hideAt, destroyAt, keptBy, holds, note } = record;
+  const deadline = hideAt
+    ? `Its deadline ${state === "live" ? "is" : "was"} ${hideAt}, set by ${REASONS[reason]}.`
+    : `It has no deadline: ${REASONS[reason]}.`;
+  const keeper =
+    keptBy === "hold"
+      ? `It is preserved by the hold ${holds.join(", and by ")}.`
+      : keptBy
+        ? `It is kept because ${KEEPERS[keptBy]}.`
+        : undefined;
+  const waiting =
+    state === "due"
+      ? `It has been destroyable since ${destroyAt}, and waits for a worker${source === "external" ? " or its purge" : ""}.`
+      : undefined;
+  return [["Still here.", deadline, keeper, note ?? waiting].filter(Boolean).join(" "), under];
+}

@@ -1,0 +1,79 @@
+import type { Command } from "commander";
+import { type HoldPlan, type PolicyPlan, plan } from "../../engine/lifecycle/plan.ts";
+import { Refusal } from "../../engine/rules/refusal.ts";
+import { APPROVE_ANNOTATION } from "../../engine/rules/resource.ts";
+import { formatProblem } from "../../engine/runtime/yamlFile.ts";
+import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
+import { readManifests } from "../manifests.ts";
+import { count, namespaceOption, type OutputOptions, print, withOutputOption } from "../output.ts";
+
+type Planned = (PolicyPlan | HoldPlan) & { namespace: string; name: string };
+
+export function addPlan(program: Command): void {
+  withOutputOption(withInstallationOptions(program.command("plan")))
+    .description("Say what a policy, a hold or a release would do, before it is applied")
+    .requiredOption("-f, --filename <file...>", "manifest files, folders of them, or - for standard input")
+    .addOption(namespaceOption("for resources that name none").default("default"))
+    .action((options: InstallationOptions & OutputOptions & { filename: string[]; namespace: string }) => {
+      const { manifests, problems } = readManifests(options.filename, options.namespace);
+      if (problems.length > 0) throw new Refusal("invalid", problems.map(formatProblem).join("\n"));
+      if (manifests.length === 0) throw new Refusal("invalid", "There is no RetentionPolicy or LegalHold in that.");
+      return withEngine(options, async (engine) => {
+        const plans: Planned[] = [];
+        for (const manifest of manifests)
+          plans.push({ namespace: manifest.namespace, name: manifest.name, ...(await plan(engine, manifest)) });
+        print(options, plans, () =>
+          plans.flatMap((one) => [
+            `${one.kind} ${one.namespace}/${one.name}`,
+            ...(one.kind === "LegalHold" ? holdLines(one) : policyLines(one)).map((line) => `  ${line}`),
+          ]),
+        );
+        if (plans.some(({ outcome }) => outcome === "refused")) process.exitCode = 1;
+      });
+    });
+}
+
+function howSoon({
+  atOnce = 0,
+  withinHour = 0,
+  withinDay = 0,
+}: Partial<Pick<HoldPlan, "atOnce" | "withinHour" | "withinDay">>): string {
+  return `${count(atOnce)} at once, ${count(withinHour)} within an hour, ${count(withinDay)} within a day`;
+}
+
+function policyLines(planned: PolicyPlan): string[] {
+  const { ages, digest, outcome, guard, objection, held = 0 } = planned;
+  if (objection) return [`Ages: ${ages}.`, `It would be refused (${objection.reason}): ${objection.message}`];
+  const ending = {
+    dryRun: "It is a dry run, and would not be put in force.",
+    awaitingApproval: `It would wait for approval. To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}`,
+    inForce: guard ? "It is approved, and would be put in force." : "It would be put in force.",
+  };
+  return [
+    `Ages: ${ages}.`,
+    `Records that it makes due, and the version in force does not: ${howSoon(planned)}.`,
+    `Holds would save ${count(held)} of those due within an hour.`,
+    ...(guard ? [`That is ${guard}.`] : []),
+    ending[outcome as keyof typeof ending],
+    `Digest: ${digest}`,
+  ];
+}
+
+function holdLines(planned: HoldPlan): string[] {
+  const { outcome, covered, held, tablesOutOfReach } = planned;
+  if (outcome === "release") {
+    return [
+      `It covers ${count(covered)} records. On release, these would be destroyed: ${howSoon(planned)}.`,
+      `Other holds would save ${count(held)}.`,
+    ];
+  }
+  return [
+    `It would cover ${count(covered)} records, and save these from destruction: ${howSoon(planned)}.`,
+    `Other holds already cover ${count(held)}.`,
+    ...(tablesOutOfReach.length > 0
+      ? [
+          `It would not be Complete. These table policies have no column for its subjects: ${tablesOutOfReach.join(", ")}.`,
+        ]
+      : []),
+  ];
+}

@@ -1,0 +1,167 @@
+import type { Command } from "commander";
+import type { Engine } from "../../engine/lifecycle/engine.ts";
+import { reportOn, type StoreReport } from "../../engine/lifecycle/report.ts";
+import { DAY, formatDuration, HOUR, MINUTE } from "../../engine/rules/duration.ts";
+import { dueBefore } from "../../engine/rules/forecast.ts";
+import { SUBJECT_KINDS, storedScope } from "../../engine/rules/hold.ts";
+import { formatInstantOrNull } from "../../engine/rules/instant.ts";
+import { agesInWords } from "../../engine/rules/policy.ts";
+import { currentVersion } from "../../engine/rules/rules.ts";
+import { causeOf } from "../../engine/runtime/log.ts";
+import { holdsInForce, type StoredHold } from "../../engine/store/rules/holds.ts";
+import { barChart } from "../barChart.ts";
+import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
+import { namespaceOption, type OutputOptions, print, table, withOutputOption } from "../output.ts";
+
+interface Status {
+  stores: { name: string; state: string; error?: string }[];
+  policies: {
+    namespace: string;
+    name: string;
+    source: string;
+    version: number;
+    ages: string;
+    state: string;
+    due: number;
+    held: number;
+    blocked: number;
+    lagSeconds: number;
+  }[];
+  holds: { namespace: string; name: string; subjects: string; effectiveAt: string | null }[];
+  /** Records that fall due in each of the next 60 minutes, and of the next 48 half hours. */
+  forecast: { byMinute: number[]; byHalfHour: number[] };
+}
+
+export function addStatus(program: Command): void {
+  withOutputOption(withInstallationOptions(program.command("status")))
+    .description("Show stores, policies, holds, lag and the forecast")
+    .addOption(namespaceOption("one namespace. Default: all"))
+    .action((options: InstallationOptions & OutputOptions & { namespace?: string }) =>
+      withEngine(options, async (engine) => {
+        const status = await readStatus(engine, (namespace) => namespace === (options.namespace ?? namespace));
+        print(options, status, asText);
+        if (status.stores.some(({ error }) => error)) process.exitCode = 1;
+      }),
+    );
+}
+
+async function readStatus(engine: Engine, wanted: (namespace: string) => boolean): Promise<Status> {
+  const reports: StoreReport[] = [];
+  const holds: StoredHold[] = [];
+  const stores = await Promise.all(
+    [...engine.stores.values()].map(async (store) => {
+      try {
+        const report = await reportOn(engine, store);
+        reports.push({ ...report, policies: report.policies.filter(({ policy }) => wanted(policy.namespace)) });
+        holds.push(...(await holdsInForce(store.database)).filter(({ namespace }) => wanted(namespace)));
+        const { confirmed, paused } = report.state;
+        return {
+          name: store.name,
+          state: !confirmed ? "rules unconfirmed" : paused.length > 0 ? `paused: ${paused.join(", ")}` : "ok",
+        };
+      } catch (error) {
+        return { name: store.name, state: "down", error: causeOf(error) };
+      }
+    }),
+  );
+  const forecast = (steps: number, width: number): number[] => {
+    const until = (span: number): number =>
+      sum(reports, ({ state, policies }) => sum(policies, (policy) => dueBefore(policy.forecast, state.now + span)));
+    return Array.from(
+      { length: steps },
+      (_, step) => until((step + 1) * width) - (step === 0 ? 0 : until(step * width)),
+    );
+  };
+  return {
+    stores,
+    policies: policyRows(reports),
+    holds: holdRows(holds),
+    forecast: { byMinute: forecast(60, MINUTE), byHalfHour: forecast(48, HOUR / 2) },
+  };
+}
+
+function sum<T>(items: readonly T[], value: (item: T) => number): number {
+  return items.reduce((total, item) => total + value(item), 0);
+}
+
+function policyRows(reports: readonly StoreReport[]): Status["policies"] {
+  const parts = reports
+    .flatMap(({ policies }) => policies)
+    .filter(({ policy, due, held, forecast }) => !policy.retired || due + held + forecast.length > 0);
+  const groups = [...Map.groupBy(parts, ({ policy }) => `${policy.namespace}/${policy.name}/${policy.source}`)].sort(
+    ([first], [second]) => first.localeCompare(second),
+  );
+  return groups.flatMap(([, group]) => {
+    const policy = group[0]?.policy;
+    if (!policy) return [];
+    const current = currentVersion(policy);
+    const states = group.map((part) =>
+      part.policy.fault ? "unreadable" : (part.halt ?? (part.policy.suspended ? "suspended" : part.trouble?.reason)),
+    );
+    return {
+      ...{ namespace: policy.namespace, name: policy.name, source: policy.source, version: current?.version ?? 0 },
+      ages: current ? agesInWords(current.spec) : "",
+      state: states.find(Boolean) ?? (policy.retired ? "deleted" : "in force"),
+      due: sum(group, ({ due }) => due),
+      held: sum(group, ({ held }) => held),
+      blocked: sum(group, ({ blockedBy }) => sum(Object.values(blockedBy), Number)),
+      lagSeconds: Math.round(Math.max(...group.map(({ lag }) => lag)) / 100) / 10,
+    };
+  });
+}
+
+function holdRows(holds: readonly StoredHold[]): Status["holds"] {
+  return [...Map.groupBy(holds, ({ namespace, name }) => `${namespace}/${name}`).values()].flatMap((copies) => {
+    const [hold] = copies;
+    if (!hold) return [];
+    const scope = storedScope.safeParse(hold.scope).data;
+    const named = SUBJECT_KINDS.filter((kind) => scope?.[kind].length).map(
+      (kind) => `${kind}: ${scope?.[kind].length}`,
+    );
+    const effectiveAt = formatInstantOrNull(Math.max(...copies.map((copy) => copy.effectiveAt ?? Infinity)));
+    return {
+      namespace: hold.namespace,
+      name: hold.name,
+      subjects: !scope ? "unreadable" : scope.all ? "all" : named.join(", "),
+      effectiveAt,
+    };
+  });
+}
+
+function asText({ stores, policies, holds, forecast }: Status): string[] {
+  const section = (header: string[], rows: (string | number)[][], none: string): string[] => [
+    ...(rows.length > 0 ? table([header, ...rows]) : [none]),
+    "",
+  ];
+  return [
+    ...section(
+      ["STORE", "STATE"],
+      stores.map(({ name, state, error }) => [name, error ? `${state}: ${error}` : state]),
+      "",
+    ),
+    ...section(
+      ["NAMESPACE", "POLICY", "SOURCE", "VERSION", "STATE", "DUE", "HELD", "BLOCKED", "LAG", "AGES"],
+      policies.map((row) => [
+        row.namespace,
+        row.name,
+        row.source,
+        row.version,
+        row.state,
+        row.due,
+        row.held,
+        row.blocked,
+        `${row.lagSeconds}s`,
+        row.ages,
+      ]),
+      "No policy is in force.",
+    ),
+    ...section(
+      ["NAMESPACE", "HOLD", "SUBJECTS", "EFFECTIVE"],
+      holds.map((row) => [row.namespace, row.name, row.subjects, row.effectiveAt ?? "not yet"]),
+      "No hold is in force.",
+    ),
+    ...barChart("Due in the next hour, by minute", forecast.byMinute, `+${formatDuration(HOUR)}`),
+    "",
+    ...barChart("Due in the next day, by half hour", forecast.byHalfHour, `+${formatDuration(DAY)}`),
+  ];
+}

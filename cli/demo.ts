@@ -1,0 +1,143 @@
+import { randomBytes } from "node:crypto";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { LapseApi } from "../client/index.ts";
+import { takeCheckpoint } from "../engine/lifecycle/audit/seal.ts";
+import { verifyAudit } from "../engine/lifecycle/audit/verify.ts";
+import { defaultStore } from "../engine/lifecycle/engine.ts";
+import { type Destroyed, explain, type Present } from "../engine/lifecycle/explain.ts";
+import type { Kind } from "../engine/rules/resource.ts";
+import { createLog } from "../engine/runtime/log.ts";
+import { settingsSchema } from "../engine/runtime/settings.ts";
+import { EMBEDDED_URL, type Local, openLocal, runLocal, signToken } from "./local.ts";
+import { stopSignal } from "./serving.ts";
+
+const NAMESPACE = "chat";
+const HOLD = { reason: "Preservation order", subjects: { accounts: ["carol"] } };
+const MESSAGES = [
+  { sender: "alice", text: "Gone in two seconds", ttlSeconds: 2 },
+  { sender: "carol", text: "Three seconds, but I am under a hold", ttlSeconds: 3 },
+  { sender: "alice", text: "Gone in four", ttlSeconds: 4 },
+  { sender: "alice", text: "No timer, so the policy's six seconds" },
+];
+
+/** Runs a whole installation in memory, and tells what really happens to a few messages in it. */
+export async function runDemo(): Promise<void> {
+  console.log("Starting Lapse on an embedded Postgres...\n");
+  const folder = mkdtempSync(join(tmpdir(), "lapse-demo-"));
+  const secret = randomBytes(32).toString("hex");
+  const settings = settingsSchema.parse({
+    stores: { default: { url: EMBEDDED_URL } },
+    keys: { colocate: true },
+    keyring: { file: join(folder, "keyring.json") },
+    auth: { secret },
+  });
+  const local = await openLocal({ settings, folder, log: createLog("warn"), onEvent: () => undefined });
+  const finished = new AbortController();
+  const signal = AbortSignal.any([stopSignal(), finished.signal]);
+  try {
+    const origin = await local.listen(0);
+    const as = async (account: string): Promise<LapseApi> => {
+      const token = await signToken(secret, { namespace: NAMESPACE, account, service: account === "backend" });
+      return new LapseApi({ url: origin, token: () => token });
+    };
+    await runLocal(local, signal, () => new Demo(local, as, signal).play().finally(() => finished.abort()));
+  } finally {
+    await local.close();
+    rmSync(folder, { recursive: true, force: true });
+  }
+}
+
+class Demo {
+  readonly #local: Local;
+  readonly #as: (account: string) => Promise<LapseApi>;
+  readonly #signal: AbortSignal;
+  readonly #startedAt = performance.now();
+
+  constructor(local: Local, as: (account: string) => Promise<LapseApi>, signal: AbortSignal) {
+    this.#local = local;
+    this.#as = as;
+    this.#signal = signal;
+  }
+
+  async play(): Promise<void> {
+    await this.#apply("RetentionPolicy", "default", { messages: { maxAge: "6s" } }, "InForce");
+    await this.#apply("LegalHold", "case-4711", HOLD, "Active");
+    const backend = await this.#as("backend");
+    const sent = new Map<string, string>();
+    for (const { sender, text, ttlSeconds } of MESSAGES) {
+      await backend.putConversation(sender, { members: [sender, "bob"] });
+      const { messageId } = await (await this.#as(sender)).send({
+        conversationId: sender,
+        ciphertext: btoa(text),
+        ttlSeconds,
+      });
+      sent.set(messageId, text);
+      this.#say("sent", `"${text}", from ${sender} to bob`);
+    }
+    const lags = await this.#watch(sent, "kept");
+    await this.#apply("LegalHold", "case-4711", { ...HOLD, release: { reason: "The case is closed." } }, "Released");
+    lags.push(...(await this.#watch(sent, "destroyed")));
+
+    const { engine } = this.#local;
+    const store = defaultStore(engine);
+    const { receipts, problems } = await verifyAudit(engine, store, [await takeCheckpoint(engine, store)]);
+    console.log(`\nExpiry lag, from the receipts: ${Math.min(...lags)} to ${Math.max(...lags)} ms.`);
+    console.log(
+      `The audit log has ${receipts} receipts, and ${problems.length === 0 ? "its chain is intact" : problems.join(" ")}.`,
+    );
+    console.log("Next: `lapse dev -f examples` runs your own manifests, with a chat page to try them on.");
+  }
+
+  #say(what: string, text: string): void {
+    console.log(
+      `${((performance.now() - this.#startedAt) / 1000).toFixed(1).padStart(5)}s  ${what.padEnd(10)} ${text}`,
+    );
+  }
+
+  async #apply(kind: Kind, name: string, written: object, reason: string): Promise<void> {
+    const { cluster } = this.#local;
+    cluster.apply({ kind, namespace: NAMESPACE, name, annotations: {}, written });
+    for (;;) {
+      const condition = (await cluster.get(kind, NAMESPACE, name))?.status?.conditions?.find(
+        (found) => found.reason === reason,
+      );
+      if (condition) return this.#say("applied", `${kind} ${name}. ${condition.message}`);
+      await sleep(20, undefined, { signal: this.#signal });
+    }
+  }
+
+  /** Reports each message's changes until all are destroyed, or in the state `until`. Returns the lags of those that went. */
+  async #watch(messages: Map<string, string>, until: "kept" | "destroyed"): Promise<number[]> {
+    const { engine } = this.#local;
+    const bob = await this.#as("bob");
+    const waiting = new Set(messages.keys());
+    const lags: number[] = [];
+    while (waiting.size > 0) {
+      await sleep(100, undefined, { signal: this.#signal });
+      for (const id of waiting) {
+        const [found] = (await explain(engine, await defaultStore(engine).standing(NAMESPACE), id)) as [
+          Present | Destroyed,
+        ];
+        if (found.state !== "destroyed" && found.state !== until) continue;
+        const answer = await bob.message(id).then(
+          () => "200",
+          (error: { status: number }) => error.status,
+        );
+        waiting.delete(id);
+        if ("at" in found) {
+          lags.push(Math.round(found.lagSeconds * 1000));
+          this.#say(
+            "destroyed",
+            `"${messages.get(id)}": ${lags.at(-1)} ms after it became destroyable. bob gets ${answer}.`,
+          );
+          messages.delete(id);
+        } else
+          this.#say("held", `"${messages.get(id)}": past its deadline and preserved. bob gets ${answer} all the same.`);
+      }
+    }
+    return lags;
+  }
+}

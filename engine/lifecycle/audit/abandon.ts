@@ -1,0 +1,27 @@
+import { Refusal } from "../../rules/refusal.ts";
+import { appendEntry, lastLink, lockChain } from "../../store/audit/entries.ts";
+import { deleteAllKeys } from "../../store/keys.ts";
+import { forgetKeyring, storeState } from "../../store/rules/halts.ts";
+import { EVERY_NAMESPACE } from "../../store/store.ts";
+import type { Engine } from "../engine.ts";
+
+/** Gives a lost keyring up, so that the operator makes a new one. Every message under it stays unreadable. */
+export async function abandonKeyring(engine: Engine, by: string): Promise<void> {
+  const states = await Promise.all([...engine.stores.values()].map((store) => storeState(store.database)));
+  const present = await Promise.try(() => engine.keyring().id).catch(() => undefined);
+  if (states.some(({ keyringId }) => keyringId === present))
+    throw new Refusal("invalid", "The keyring is here, and is the stores' own. There is nothing to abandon.");
+  for (const store of engine.stores.values()) {
+    await store.changingRules(EVERY_NAMESPACE, async (tx, now) => {
+      await lockChain(tx);
+      await forgetKeyring(tx);
+      await appendEntry(tx, {
+        at: now,
+        namespace: EVERY_NAMESPACE,
+        kind: "abandon",
+        detail: { by, through: (await lastLink(tx))?.position ?? 0 },
+      });
+    });
+  }
+  if (engine.keys) await deleteAllKeys(engine.keys);
+}

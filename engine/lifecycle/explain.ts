@@ -1,0 +1,81 @@
+import { parseMessageId } from "../crypto/messageId.ts";
+import { lagOnReceipt, receiptHash } from "../crypto/receipts.ts";
+import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
+import type { SourceName } from "../rules/policy.ts";
+import { type Keeper, type Reason, verdict } from "../rules/verdict.ts";
+import { entriesMentioning } from "../store/audit/entries.ts";
+import { PATIENT_LIMITS } from "../store/database.ts";
+import type { Standing } from "../store/store.ts";
+import { type Engine, keyringFor } from "./engine.ts";
+import { SOURCE_BY_NAME } from "./sources.ts";
+
+interface Whereabouts {
+  store: string;
+  namespace: string;
+  policy: string;
+  source: SourceName;
+  version: number;
+  reason: Reason;
+}
+
+export interface Present extends Whereabouts {
+  state: "live" | "kept" | "due";
+  hideAt: string | null;
+  destroyAt: string | null;
+  keptBy: Keeper | null;
+  holds: string[];
+  /** What the source adds, such as the constraint that blocks a row. */
+  note?: string;
+}
+
+export interface Destroyed extends Whereabouts {
+  state: "destroyed" | "partlyPurged";
+  at: string;
+  lagSeconds: number;
+  target?: string;
+}
+
+/** Why a record is still here, and any receipts for it. */
+export async function explain(engine: Engine, standing: Standing, id: string): Promise<(Present | Destroyed)[]> {
+  const { store, rules, now } = standing;
+  const place = { store: store.name, namespace: rules.namespace };
+  const found: (Present | Destroyed)[] = [];
+  for (const policy of rules.policies.values()) {
+    for (const record of (await SOURCE_BY_NAME[policy.source]?.find(standing, policy, id)) ?? []) {
+      const { hideAt, dueAt, destroyAt, keptBy, reason, version } = verdict(record, policy, rules);
+      found.push({
+        ...{ ...place, policy: policy.name, source: policy.source, version, reason, keptBy },
+        state: dueAt > now ? "live" : keptBy ? "kept" : "due",
+        hideAt: formatInstantOrNull(hideAt),
+        destroyAt: formatInstantOrNull(destroyAt),
+        holds: rules.holds.covering(record).map(({ name }) => name),
+        ...("note" in record && typeof record.note === "string" && { note: record.note }),
+      });
+    }
+  }
+  if (standing.keyringId === null) return found;
+  // A uuid may be typed in either case, and Postgres prints it in lower.
+  for (const spelling of new Set([id, parseMessageId(id)?.id ?? id])) {
+    const idHash = receiptHash(keyringFor(engine, standing), rules.namespace, spelling);
+    for (const { at, kind, detail, receipts } of await store.database.transaction(
+      (tx) => entriesMentioning(tx, rules.namespace, idHash),
+      PATIENT_LIMITS,
+    )) {
+      const lag = lagOnReceipt(receipts, idHash);
+      const { policy, source, version, reason, target } = detail as unknown as Destroyed;
+      if (lag === undefined) continue;
+      found.push({
+        ...place,
+        policy,
+        source,
+        version,
+        reason,
+        state: kind === "receipt" ? "destroyed" : "partlyPurged",
+        at: formatInstant(at),
+        lagSeconds: Math.round(lag) / 1000,
+        target,
+      });
+    }
+  }
+  return found;
+}
