@@ -13,6 +13,7 @@ import { addPlan } from "./commands/plan.ts";
 import { addPurge } from "./commands/purge.ts";
 import { addApi, addMigrate, addWorker } from "./commands/roles.ts";
 import { addStatus } from "./commands/status.ts";
+import { addSuggest } from "./commands/suggest.ts";
 import { addSweep } from "./commands/sweep.ts";
 import { addValidate } from "./commands/validate.ts";
 import { printable } from "./output.ts";
@@ -25,6 +26,7 @@ for (const add of [
   addDemo,
   addDev,
   addValidate,
+  addSuggest,
   addPlan,
   addStatus,
   addExplain,

@@ -36,6 +36,7 @@ interface Withheld {
 export async function reconcilePolicy(context: Context, key: string): Promise<Outcome> {
   const { cluster, health, policies } = context;
   const id = splitKey(key);
+  const startedAt = performance.now();
   // The stores are read before the resource. A write then proves that nothing newer was written in between.
   const heads = await health.inEach(health.storesOf(id.namespace), (store) => policyHeads(store.database, id));
   const resource = await cluster.get("RetentionPolicy", id.namespace, id.name);
@@ -69,7 +70,9 @@ export async function reconcilePolicy(context: Context, key: string): Promise<Ou
       : await withhold(context, subject, spec, withheld as Withheld);
   const fields = { source: spec && sourceOf(spec), digest: subject.digest, wouldDestroy: undefined, ...status };
   await policies.report(resource, fields, [{ type: "Ready", ...ready }]);
-  return { failedStores: new Set(heads.failures.keys()), again: ready.holds && !spec?.table ? RESYNC : RECHECK };
+  // A dry run on a large source is counted again less often, in step with what it costs.
+  const again = ready.holds && !spec?.table ? RESYNC : Math.max(RECHECK, 50 * (performance.now() - startedAt));
+  return { failedStores: new Set(heads.failures.keys()), again };
 }
 
 function liveHead({ heads }: Subject, store: Store): PolicyHead | undefined {

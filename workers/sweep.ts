@@ -151,7 +151,7 @@ class StoreSweep {
     do {
       const { end } = await this.#reaper.run({ ...run, position, budget: STRIDE, onBatch });
       if (end === "done") return true;
-      if (end === "busy") await pause(100, this.#signal);
+      if (end !== "yielded") await pause(100, this.#signal);
     } while (this.#within(share));
     return false;
   }

@@ -18,6 +18,7 @@ export interface Reaped extends Condemned {
   early: number;
   next: unknown;
   keptIds: string[];
+  waiting: boolean;
 }
 
 /** Ends one batch of records. Safe to run twice, and beside other workers. "busy" if the store has enough in flight. */
@@ -40,7 +41,7 @@ export function reapBatch(
       if (!(await takeBatchSlot(fenced.tx, slots))) return "busy";
 
       const batch: Batch = { ...fenced, engine, policy };
-      const { records, next, keptIds = [] } = await source.lockCandidates(batch, walk);
+      const { records, next, keptIds = [], waiting = false, finish } = await source.lockCandidates(batch, walk);
       // The stored deadline is only a hint: a save or a hold may have arrived since.
       const judged = judge(records, policy, batch.rules);
       const { doomed = [], spared = [] } = Object.groupBy(judged, ({ verdict }) =>
@@ -49,15 +50,9 @@ export function reapBatch(
       await hide(batch, source, judged);
       await source.spare(batch, spared);
       const early = spared.filter(({ verdict }) => verdict.hideAt > batch.now).length;
-      return {
-        ...(await condemn(batch, source, doomed)),
-        policy,
-        began,
-        candidates: records.length,
-        early,
-        next,
-        keptIds,
-      };
+      const condemned = await condemn(batch, source, doomed);
+      await finish?.(condemned.destroyAts.length + condemned.dependents);
+      return { ...condemned, waiting, policy, began, candidates: records.length, early, next, keptIds };
     }),
   );
 }

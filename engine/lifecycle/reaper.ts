@@ -18,8 +18,8 @@ export interface Run extends Omit<Work, "walk"> {
 }
 
 export interface RunOutcome {
-  /** "yielded" if the budget ran out first; "busy" if the store turned a batch away. */
-  end: "done" | "yielded" | "busy";
+  /** "yielded" if the budget ran out first; "busy" if the store turned a batch away; "waiting" on a rate limit. */
+  end: "done" | "yielded" | "busy" | "waiting";
   /** Candidates handled. */
   records: number;
 }
@@ -53,6 +53,7 @@ export class Reaper {
         const reaped = await this.#batch(run, position);
         if (reaped === "busy") return { end: "busy", records };
         if (!reaped) break;
+        if (reaped.waiting) return { end: "waiting", records };
         await shredding;
         shredding = shred(this.#engine, this.#store, reaped).catch((error) => {
           this.#engine.log.warn(

@@ -1,6 +1,5 @@
-import { DAY, HOUR } from "../rules/duration.ts";
 import type { ExternalFacts, MessageFacts } from "../rules/facts.ts";
-import { type Impact, NO_IMPACT } from "../rules/guard.ts";
+import { countChange, type Impact, NO_IMPACT } from "../rules/guard.ts";
 import { type Lane, placementOf } from "../rules/placement.ts";
 import { shortens } from "../rules/policy.ts";
 import { currentVersion, type Policy } from "../rules/rules.ts";
@@ -199,14 +198,8 @@ async function impact<R extends Accepted>(proposal: Proposal, table: ScheduleTab
   if (before && after && current.fault === null && !shortens(before.spec, after.spec)) return counts;
   for await (const records of scanLanes(proposal, table, current)) {
     counts.total += records.length;
-    for (const record of records) {
-      const [was, becomes] = [verdict(record, current, rules), verdict(record, proposed, rules)];
-      if (becomes.hideAt <= now + DAY && was.hideAt > now + DAY) counts.withinDay++;
-      if (becomes.hideAt > now + HOUR || was.hideAt <= now + HOUR) continue;
-      counts.withinHour++;
-      if (becomes.hideAt <= now) counts.atOnce++;
-      if (becomes.keptBy === "hold") counts.held++;
-    }
+    for (const record of records)
+      countChange(counts, verdict(record, current, rules), verdict(record, proposed, rules), now);
   }
   return counts;
 }

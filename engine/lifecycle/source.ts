@@ -44,6 +44,10 @@ export interface Candidates<R> {
   next: unknown;
   /** From a sweep: messages that something keeps, and whose keys may so outlive their epoch. */
   keptIds?: string[];
+  /** There may be more, once a rate limit or another batch lets it through. */
+  waiting?: boolean;
+  /** Runs last in the batch, with the number of records and dependents destroyed. */
+  finish?(destroyed: number): Promise<void>;
 }
 
 export interface Destruction<R> {
@@ -109,7 +113,7 @@ export interface Source<R extends Facts = Facts> {
   /** Every policy of this source in the store. `near` is how many milliseconds ahead the forecast must be exact. */
   measure(store: Store, standings: readonly Standing[], near: number): Promise<Measure[]>;
   /** Pages of the namespace's records, unlocked and each once, among them all that `scope` covers. */
-  scan(standing: Standing, scope: Scope): AsyncIterable<{ policy: Policy; records: R[] }>;
+  scan(standing: Standing, scope: Scope, forExhibit: boolean): AsyncIterable<{ policy: Policy; records: R[] }>;
   find(standing: Standing, policy: Policy, id: string): Promise<R[]>;
   exhibit(engine: Engine, standing: Standing, policy: Policy, records: R[]): Promise<Exhibit[]>;
 }

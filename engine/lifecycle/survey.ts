@@ -1,4 +1,4 @@
-import { type Hold, HoldIndex } from "../rules/coverage.ts";
+import { type Hold, HoldIndex, subjectsNamedBy } from "../rules/coverage.ts";
 import type { Facts } from "../rules/facts.ts";
 import { type Scope, SUBJECT_KINDS, type SubjectKind } from "../rules/hold.ts";
 import { currentVersion, type Policy } from "../rules/rules.ts";
@@ -13,20 +13,20 @@ export interface CoveredPage {
 }
 
 /** Pages of the namespace's records that any of `holds` covers, by the same matching that the verdict uses. */
-export async function* coveredBy(standing: Standing, holds: readonly Hold[]): AsyncIterable<CoveredPage> {
+export async function* coveredBy(
+  standing: Standing,
+  holds: readonly Hold[],
+  whole = false,
+): AsyncIterable<CoveredPage> {
   const index = new HoldIndex(holds);
-  const subjects = (kind: SubjectKind): string[] => [...new Set(holds.flatMap(({ scope }) => scope[kind]))];
-  const all = holds.some(({ scope }) => scope.all);
   const scope: Scope = {
-    all,
-    accounts: subjects("accounts"),
-    conversations: subjects("conversations"),
-    records: subjects("records"),
+    ...subjectsNamedBy(holds),
+    all: holds.some((hold) => hold.scope.all),
     from: null,
     until: null,
   };
   for (const source of Object.values(SOURCE_BY_NAME)) {
-    for await (const { policy, records: page } of source.scan(standing, scope)) {
+    for await (const { policy, records: page } of source.scan(standing, scope, whole)) {
       const records = page
         .map((record) => ({ record, holds: index.covering(record) }))
         .filter((covered) => covered.holds.length > 0);

@@ -58,3 +58,9 @@ function withinWindow({ from, until }: Scope, { acceptedAt, firstAcceptedAt }: H
   if (acceptedAt === null) return true;
   return acceptedAt >= (from ?? -Infinity) && (firstAcceptedAt ?? acceptedAt) <= (until ?? Infinity);
 }
+
+/** Every subject that any of the holds names, once. */
+export function subjectsNamedBy(holds: readonly Pick<Hold, "scope">[]): Subjects {
+  const named = (kind: SubjectKind): string[] => [...new Set(holds.flatMap(({ scope }) => scope[kind]))];
+  return { accounts: named("accounts"), conversations: named("conversations"), records: named("records") };
+}

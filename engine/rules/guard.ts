@@ -1,4 +1,6 @@
+import { DAY, HOUR } from "./duration.ts";
 import type { GuardSpec } from "./policy.ts";
+import type { Verdict } from "./verdict.ts";
 
 /** What putting a spec in force would do. All counts but `held` ignore holds and `suspend`. */
 export interface Impact {
@@ -10,7 +12,7 @@ export interface Impact {
   atOnce: number;
   /** Those of them that a hold covers. */
   held: number;
-  /** As `withinHour`, for a day. */
+  /** Those, and the records that it newly makes due within a day. */
   withinDay: number;
 }
 
@@ -38,4 +40,14 @@ export function brokenLimit({ withinHour, total }: Impact, guards: readonly Guar
     return `more than the guard's ${maxPercent}% of ${total}`;
   }
   return undefined;
+}
+
+/** Adds `records` to the counts, if their verdict changes from `was` to `becomes` in a way that the guard counts. */
+export function countChange(counts: Impact, was: Verdict, becomes: Verdict, now: number, records = 1): void {
+  const isNewWithin = (span: number): boolean => becomes.hideAt <= now + span && was.hideAt > now + span;
+  if (isNewWithin(HOUR) || isNewWithin(DAY)) counts.withinDay += records;
+  if (!isNewWithin(HOUR)) return;
+  counts.withinHour += records;
+  if (becomes.hideAt <= now) counts.atOnce += records;
+  if (becomes.keptBy === "hold") counts.held += records;
 }

@@ -8,9 +8,11 @@ export interface Sql {
 export interface Limits {
   statement: number;
   lock: number;
+  /** For work that always has an index to go by. */
+  byIndex?: boolean;
 }
 
-export const USUAL_LIMITS: Limits = { statement: 15_000, lock: 5000 };
+export const USUAL_LIMITS: Limits = { statement: 15_000, lock: 5000, byIndex: true };
 /** For counts over a whole source, which take no locks. */
 export const PATIENT_LIMITS: Limits = { statement: 300_000, lock: 5000 };
 
@@ -24,7 +26,7 @@ export interface Database extends Sql {
 const IDLE_MILLISECONDS = 8000;
 
 /** What every transaction starts with. Settings are local, which suits a pooler in transaction mode. */
-export function preamble({ statement, lock }: Limits): string {
+export function preamble({ statement, lock, byIndex }: Limits): string {
   return `SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SET LOCAL statement_timeout = ${statement};
     SET LOCAL lock_timeout = ${lock};
@@ -32,7 +34,8 @@ export function preamble({ statement, lock }: Limits): string {
     SET LOCAL tcp_user_timeout = ${IDLE_MILLISECONDS};
     SET LOCAL jit = off;
     -- Statistics cannot foresee a storm. Without this, a page of it may be planned as a sort of all of it.
-    SET LOCAL enable_sort = off;`;
+    SET LOCAL enable_sort = off;
+    SET LOCAL enable_seqscan = ${byIndex ? "off" : "on"};`;
 }
 
 /** For a statement that always gives a row. */

@@ -132,7 +132,7 @@ class ExportWriter {
 
   async addRecords(engine: Engine, standing: Standing): Promise<void> {
     const holds = standing.rules.holds.holds.filter((hold) => hold.name === this.#request.name);
-    for await (const { policy, source, records } of coveredBy(standing, holds)) {
+    for await (const { policy, source, records } of coveredBy(standing, holds, true)) {
       for (let from = 0; from < records.length; from += EXHIBITS_AT_ONCE) {
         const page = records.slice(from, from + EXHIBITS_AT_ONCE).map(({ record }) => record);
         for (const [index, { fields, mediaIds, missing }] of (

@@ -1,6 +1,6 @@
 import { appendEntry } from "../../store/audit/entries.ts";
 import { markConfirmed, setPaused } from "../../store/rules/halts.ts";
-import { requestReview } from "../../store/schedule/reviews.ts";
+import { reviewKept } from "../../store/schedule/reviews.ts";
 import { EVERY_NAMESPACE, type Store } from "../../store/store.ts";
 import { dropForeignEvents } from "../../store/sync/log.ts";
 
@@ -9,7 +9,7 @@ export function confirmRules(store: Store, incarnation: string, keyringId: strin
   return store.changingRules(EVERY_NAMESPACE, async (tx) => {
     if (!(await markConfirmed(tx, incarnation, keyringId))) return false;
     await dropForeignEvents(tx);
-    await requestReview(tx, "halted", EVERY_NAMESPACE);
+    await reviewKept(tx, EVERY_NAMESPACE);
     return true;
   });
 }
@@ -24,7 +24,7 @@ export function setBrake(
   return store.changingRules(namespace, async (tx, now) => {
     if (!(await setPaused(tx, namespace, paused, now))) return false;
     await appendEntry(tx, { at: now, namespace, kind: paused ? "pause" : "resume", detail });
-    if (!paused) await requestReview(tx, "halted", namespace);
+    if (!paused) await reviewKept(tx, namespace);
     return true;
   });
 }

@@ -13,7 +13,7 @@ import {
   type StoredHold,
   writeHold,
 } from "../../store/rules/holds.ts";
-import { requestReview } from "../../store/schedule/reviews.ts";
+import { requestReview, reviewKept } from "../../store/schedule/reviews.ts";
 import type { Store } from "../../store/store.ts";
 
 export class UnreadableHold extends Error {}
@@ -93,7 +93,7 @@ export async function releaseHold(
     await markReleased(tx, hold.id, uid, now);
     await audit(tx, hold, now, { event: "released", reason: release.reason, requestedBy: release.requestedBy ?? null });
     await requestReview(tx, "held", hold.namespace);
-    await requestReview(tx, "halted", hold.namespace);
+    await reviewKept(tx, hold.namespace);
     return now;
   });
 }
@@ -102,6 +102,6 @@ export async function releaseHold(
 export function markUnreadable(store: Store, namespace: string, name: string, unreadable: boolean): Promise<void> {
   return store.changingRules(namespace, async (tx) => {
     await setHoldUnreadable(tx, namespace, name, unreadable);
-    if (!unreadable) await requestReview(tx, "halted", namespace);
+    if (!unreadable) await reviewKept(tx, namespace);
   });
 }

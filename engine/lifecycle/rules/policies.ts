@@ -13,8 +13,9 @@ import {
   policyHeads,
   setSuspended,
 } from "../../store/rules/policies.ts";
-import { requestReview } from "../../store/schedule/reviews.ts";
+import { requestReview, reviewKept } from "../../store/schedule/reviews.ts";
 import type { Store } from "../../store/store.ts";
+import { forgetWalk } from "../../store/table/walks.ts";
 import { type Engine, storesConcerned } from "../engine.ts";
 import type { Objection, Proposal } from "../source.ts";
 import { SOURCE_BY_NAME } from "../sources.ts";
@@ -142,9 +143,10 @@ export async function writePolicy(
         ages: agesInWords(version.spec),
         suspended,
       });
+      await forgetWalk(tx, id);
       const before = policies.get(id)?.versions.at(-1);
       if (!before || shortens(before.spec, version.spec)) await requestReview(tx, "scheduled", namespace, id);
     }
-    await requestReview(tx, "halted", namespace);
+    await reviewKept(tx, namespace);
   });
 }

@@ -1,5 +1,6 @@
 import type { Lane } from "../../rules/placement.ts";
 import type { Sql } from "../database.ts";
+import { lookBackNow } from "../table/walks.ts";
 import type { Position } from "./schedule.ts";
 
 /** Asks for a lane to be judged again from its start: in one policy, a namespace, or with `*` the whole store. */
@@ -13,6 +14,12 @@ export async function requestReview(tx: Sql, lane: Lane, namespace: string, poli
      ON CONFLICT (policy_id, lane) DO UPDATE SET position = NULL`,
     [lane, namespace, policyId ?? null],
   );
+}
+
+/** After a change of rules that may let records go: looks again at all that a halt kept, and behind every table's front. */
+export async function reviewKept(tx: Sql, namespace: string): Promise<void> {
+  await requestReview(tx, "halted", namespace);
+  await lookBackNow(tx, namespace);
 }
 
 /** Claims the policy's review that has waited longest, unless other batches have them all. */

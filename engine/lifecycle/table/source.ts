@@ -1,0 +1,94 @@
+import { subjectsNamedBy } from "../../rules/coverage.ts";
+import type { Scope } from "../../rules/hold.ts";
+import type { Policy } from "../../rules/rules.ts";
+import { PATIENT_LIMITS } from "../../store/database.ts";
+import type { Standing } from "../../store/store.ts";
+import { rowsWithSubjects, rowsWithValue } from "../../store/table/scans.ts";
+import { wakingTables } from "../../store/table/walks.ts";
+import { policiesOf, type Source } from "../source.ts";
+import { destroyRows } from "./destroy.ts";
+import { measureTables } from "./measure.ts";
+import { type Prepared, prepare, type Row, toRow } from "./prepared.ts";
+import { admitTable, tableImpact } from "./proposals.ts";
+import { canonicalValues, SubjectMatcher } from "./subjects.ts";
+import { asUnfit, Unfit } from "./unfit.ts";
+import { lockTableCandidates } from "./walk.ts";
+
+export const tableSource: Source<Row> = {
+  detect: async (store) => (await wakingTables(store.database)).map((work) => ({ ...work, walk: "due" })),
+  lockCandidates: lockTableCandidates,
+  // Lapse does not own a table's reads, and writes nothing to its rows: the walk itself steps over those that stay.
+  hide: async () => [],
+  spare: async () => undefined,
+  destroy: destroyRows,
+  identify: (row) => row,
+  admit: (_engine, proposal) => admitTable(proposal),
+  impact: tableImpact,
+  measure: measureTables,
+  scan: scanTables,
+  find: findRows,
+  exhibit: async (_engine, _standing, _policy, rows) =>
+    rows.map(({ id, raw, prepared }) => ({
+      fields: { id, table: prepared.layout.table.sql, row: raw.row, dependents: raw.dependents },
+      mediaIds: [],
+    })),
+};
+
+async function* scanTables(
+  standing: Standing,
+  scope: Scope,
+  whole: boolean,
+): AsyncIterable<{ policy: Policy; records: Row[] }> {
+  const { store, rules } = standing;
+  const all: { policy: Policy; prepared: Prepared }[] = [];
+  for (const policy of policiesOf(standing, "table")) {
+    const prepared = await prepare(store.database, policy, rules, false).catch(asUnfit);
+    // An export that left a governed table out would look complete.
+    if (prepared instanceof Unfit && whole && !policy.retired)
+      throw new Unfit(prepared.reason, `Policy ${policy.name}: ${prepared.message}`);
+    if (!(prepared instanceof Unfit)) all.push({ policy, prepared });
+  }
+  all.sort((first, second) => Number(first.policy.retired) - Number(second.policy.retired));
+  const sharing = Map.groupBy(
+    all,
+    ({ prepared: { layout } }) => `${layout.table.oid} ${layout.subjects.map(({ kind, column }) => kind + column.sql)}`,
+  );
+  for (const group of sharing.values()) {
+    for (const [index, { policy, prepared }] of group.entries()) {
+      const { subjects } = prepared.layout;
+      const wanted = await SubjectMatcher.of(store.database, subjects, scope);
+      // A row also has to show the other holds that cover it.
+      const matcher = await SubjectMatcher.of(
+        store.database,
+        subjects,
+        subjectsNamedBy([{ scope }, ...rules.holds.holds]),
+      );
+      const earlier = group.slice(0, index).map((other) => other.prepared.layout);
+      const scan = {
+        values: scope.all ? undefined : wanted.values(),
+        earlier,
+        isLast: index === group.length - 1,
+        whole,
+      };
+      for await (const page of rowsWithSubjects(store.database, prepared.layout, scan)) {
+        yield { policy, records: page.map((raw) => toRow(raw, matcher, prepared)) };
+      }
+    }
+  }
+}
+
+async function findRows({ store, rules }: Standing, policy: Policy, id: string): Promise<Row[]> {
+  const prepared = policy.retired ? undefined : await prepare(store.database, policy, rules, false).catch(asUnfit);
+  if (!prepared || prepared instanceof Unfit) return [];
+  const [column, ...others] = prepared.layout.identity;
+  const [value] = column && others.length === 0 ? await canonicalValues(store.database, column, [id]) : [];
+  if (!column || !value) return [];
+  const found = await store.database.transaction(
+    (tx) => rowsWithValue(tx, prepared.layout, policy.id, column, value),
+    PATIENT_LIMITS,
+  );
+  return found.map((raw) => ({
+    ...toRow(raw, prepared.matcher, prepared),
+    ...(raw.cause && { note: `It is blocked (${raw.cause}), and will be tried again.` }),
+  }));
+}

@@ -1,0 +1,70 @@
+import type { SubjectKind, Subjects } from "../../rules/hold.ts";
+import type { Sql } from "../../store/database.ts";
+import { asType, type Column } from "../../store/table/catalog.ts";
+import { INTEGER_TYPES } from "../../store/table/expressions.ts";
+import type { SubjectColumn } from "../../store/table/layout.ts";
+import type { SubjectValues } from "../../store/table/rows.ts";
+
+const NO_SUBJECTS: Subjects = { accounts: [], conversations: [], records: [] };
+const TEXT_TYPES = ["text", "varchar", "bpchar", "citext", "name", "json", "jsonb"];
+
+/** Each text as a value of the column's type prints, or null if it is none. The usual types need no round trip. */
+export async function canonicalValues(sql: Sql, column: Column, texts: readonly string[]): Promise<(string | null)[]> {
+  if (TEXT_TYPES.includes(column.type)) return texts.map((text) => (column.ignoresCase ? text.toLowerCase() : text));
+  if (INTEGER_TYPES.includes(column.type)) {
+    return texts.map((text) =>
+      /^[+-]?\d+$/.test(text) && BigInt.asIntN(64, BigInt(text)) === BigInt(text) ? String(BigInt(text)) : null,
+    );
+  }
+  if (column.type === "uuid") {
+    const digits = texts.map((text) => text.toLowerCase().replace(/[{}-]/g, ""));
+    return digits.map((hex) =>
+      /^[0-9a-f]{32}$/.test(hex) ? hex.replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-") : null,
+    );
+  }
+  const printed = texts.length > 0 ? await asType(sql, texts, column.typeOid) : [];
+  return column.type === "numeric"
+    ? printed.map((text) => text?.replace(/(\.\d*?)0+$/, "$1").replace(/\.$/, "") ?? null)
+    : printed;
+}
+
+/** Turns a row's values into the subjects that holds wrote for them, so that the verdict matches rows as it does messages. */
+export class SubjectMatcher {
+  readonly #columns: { kind: SubjectKind; field: `s${number}`; written: Map<string, string[]> }[] = [];
+
+  static async of(sql: Sql, columns: readonly SubjectColumn[], subjects: Subjects): Promise<SubjectMatcher> {
+    const matcher = new SubjectMatcher();
+    for (const [index, { kind, column }] of columns.entries()) {
+      const written = new Map<string, string[]>();
+      for (const [place, value] of (await canonicalValues(sql, column, subjects[kind])).entries()) {
+        if (value !== null) written.set(value, [...(written.get(value) ?? []), subjects[kind][place] as string]);
+      }
+      matcher.#columns.push({ kind, field: `s${index}`, written });
+    }
+    return matcher;
+  }
+
+  /** For each column, the values that any subject stands for. */
+  values(): string[][] {
+    return this.#columns.map(({ written }) => [...written.keys()]);
+  }
+
+  subjectsOn(row: SubjectValues): Subjects {
+    let found = NO_SUBJECTS;
+    for (const { kind, field, written } of this.#columns) {
+      const value = row[field];
+      const named = Array.isArray(value)
+        ? value.flatMap((element) => written.get(element) ?? [])
+        : written.get(value as string);
+      if (named) found = { ...found, [kind]: [...found[kind], ...named] };
+    }
+    return found;
+  }
+
+  /** Adds the row's values that a subject stands for to `into`, which has a set for each column. */
+  collect(row: SubjectValues, into: Set<string>[]): void {
+    for (const [index, { field, written }] of this.#columns.entries()) {
+      for (const value of [row[field] ?? []].flat()) if (written.has(value)) into[index]?.add(value);
+    }
+  }
+}

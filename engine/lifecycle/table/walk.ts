@@ -1,0 +1,124 @@
+import { SECOND } from "../../rules/duration.ts";
+import { firstPosition, positionAt } from "../../store/table/expressions.ts";
+import { countDependents, lockRows, nextClock, positionAfter, type RawRow } from "../../store/table/rows.ts";
+import {
+  dropStaleBlocked,
+  readSurroundings,
+  readWalk,
+  type TableWalk,
+  type WalkStep,
+  writeWalk,
+} from "../../store/table/walks.ts";
+import type { Batch, Candidates, Walk } from "../source.ts";
+import { type Prepared, prepare, type Row, toRow } from "./prepared.ts";
+import { asUnfit, Unfit } from "./unfit.ts";
+
+/** An idle table is looked at this often, since the application does not say when it inserts. */
+const IDLE = 4 * SECOND;
+/** Looking back over held and blocked rows takes no more than this share of the time. */
+const LOOK_BACK_DUTY = 0.02;
+/** A batch spends at most this much of the rate limit at once. */
+const BURST = SECOND / 2;
+/** Up to this rate one batch at a time keeps up, which makes the limit exact. */
+const SERIAL_RATE = 50_000;
+const PARALLEL_SLICES = 3;
+const DEPENDENTS_PER_BATCH = 20_000;
+/** Index entries that a batch may step over, beyond those it takes. */
+const WINDOW = 10_000;
+
+/**
+ * Finds a table's candidates along its clock's index. The front moves on past held and blocked rows.
+ * A look-back, taking turns with it, goes over them again now and then, and finds rows inserted with old clocks.
+ */
+export async function lockTableCandidates(batch: Batch, walk: Walk): Promise<Candidates<Row>> {
+  const { tx, policy, rules, now, store } = batch;
+  const rate = policy.versions.at(-1)?.spec.table?.maxRowsPerSecond ?? 1;
+  const state = await readWalk(tx, policy.id, rate <= SERIAL_RATE);
+  if (!state || state.paidUntil > now) return { records: [], next: undefined, waiting: true };
+  const rest = (milliseconds: number): Candidates<Row> => ({
+    records: [],
+    next: undefined,
+    finish: () =>
+      writeWalk(tx, policy.id, { ...state, wakeAt: now + milliseconds, slices: 1, cost: 0, paidFrom: -Infinity }),
+  });
+  // The verdict would keep every row, so none is locked to ask it. A change of rules wakes the walk at once.
+  if (
+    policy.fault !== null ||
+    policy.retired ||
+    policy.suspended ||
+    rules.halt ||
+    rules.holds.holds.some(({ scope }) => scope.all)
+  )
+    return rest(IDLE);
+  const prepared = await prepare(tx, policy, rules, true).catch(asUnfit);
+  if (prepared instanceof Unfit) return rest(IDLE);
+
+  const { layout, spec } = prepared;
+  const cutoff = now - spec.maxAge - 1;
+  const { zoneOffset, replicaLag, hasBlocked } = await readSurroundings(tx, policy.id, layout.clock.timeZone, cutoff);
+  if (replicaLag > store.settings.maxReplicaLag) return rest(SECOND);
+
+  const looksBack = walk.kind === "due" && state.backHasTurn && (state.back !== null || state.backDueAt <= now);
+  const from =
+    (walk.kind === "sweep" ? (walk.position as number | undefined) : looksBack ? state.back : state.front) ??
+    firstPosition(layout);
+  const end = positionAt(layout, cutoff, zoneOffset);
+  const limit = Math.min(walk.limit, Math.ceil((rate * BURST) / SECOND));
+  const startedAt = performance.now();
+  const beyond = await positionAfter(tx, layout, from, end, limit + WINDOW);
+  const to = beyond === undefined ? end : Math.min(end, beyond + 2);
+  const held = prepared.metHeld.map((values) => [...values]);
+  const locked = await lockRows(tx, layout, {
+    from,
+    to,
+    cutoff,
+    held,
+    blockedFor: hasBlocked ? policy.id : undefined,
+    limit,
+  });
+  const spent = performance.now() - startedAt;
+  const rows = await withinBudget(batch, prepared, locked, Math.min(DEPENDENTS_PER_BATCH, rate));
+  for (const row of rows) prepared.heldMatcher.collect(row, prepared.metHeld);
+
+  const stoppedShort = rows.length === limit || rows.length < locked.length;
+  const reached = stoppedShort ? Math.max(from, rows.at(-1)?.position ?? from) : to;
+  const atEnd = !stoppedShort && to >= end;
+  const back = looksBack ? lookBackAfter(state, now, atEnd ? null : reached, stoppedShort ? 0 : spent) : {};
+  // A finished look-back keeps the turn, so that an idle table costs one batch a wake and not two.
+  const step = { ...state, ...back, front: reached, backHasTurn: !looksBack || atEnd };
+  const more = walk.kind === "sweep" ? !atEnd : !atEnd || step.back !== null || step.backDueAt <= now;
+  return {
+    records: rows.map((row) => toRow(row, prepared.matcher, prepared)),
+    next: more ? reached : undefined,
+    async finish(destroyed: number): Promise<void> {
+      if (looksBack && atEnd && hasBlocked) await dropStaleBlocked(tx, policy.id, step.backBeganAt);
+      const wakeAt = more
+        ? now
+        : Math.min(now + IDLE, ((await nextClock(tx, layout, end)) ?? Infinity) + spec.maxAge + 2);
+      const pace = {
+        wakeAt,
+        slices: stoppedShort && rate > SERIAL_RATE ? PARALLEL_SLICES : 1,
+        cost: (destroyed / rate) * SECOND,
+        paidFrom: now - BURST / 2,
+      };
+      await writeWalk(tx, policy.id, { ...step, ...pace });
+    },
+  };
+}
+
+/** The look-back's state after one of its steps. Time spent deleting does not count against its duty. */
+function lookBackAfter(state: TableWalk, now: number, reached: number | null, spent: number): Partial<WalkStep> {
+  const isNewPass = state.back === null;
+  const backSpent = (isNewPass ? 0 : state.backSpent) + spent;
+  const backDueAt = now + Math.max(IDLE / 2, backSpent / LOOK_BACK_DUTY);
+  return { back: reached, backBeganAt: isNewPass ? now : state.backBeganAt, backSpent, backDueAt };
+}
+
+/** The first of the rows, as many as have no more than `most` dependents between them, and at least one. */
+async function withinBudget({ tx }: Batch, { layout }: Prepared, rows: RawRow[], most: number): Promise<RawRow[]> {
+  let kept = rows;
+  while (layout.dependents.length > 0 && kept.length > 1 && (await countDependents(tx, layout, kept, most)) > most) {
+    kept = kept.slice(0, Math.ceil(kept.length / 4));
+  }
+  return kept;
+}

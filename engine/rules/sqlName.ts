@@ -1,0 +1,28 @@
+export interface SqlName {
+  schema: string;
+  name: string;
+}
+
+const PART = `("(?:[^"]|"")+"|[^".]+?)`;
+const QUALIFIED = new RegExp(String.raw`^\s*(?:${PART}\s*\.\s*)?${PART}\s*$`);
+
+function unquote(part: string): string {
+  return part.slice(1, -1).replaceAll('""', '"');
+}
+
+/** What one part of a name may mean: as SQL reads it, and then as it was typed. */
+export function readingsOf(part: string): string[] {
+  return /^".+"$/s.test(part)
+    ? [unquote(part)]
+    : [...new Set([part.replace(/[A-Z]/g, (letter) => letter.toLowerCase()), part])];
+}
+
+/** The tables that a written name may mean, likeliest first. One with no schema is in public. */
+export function tableReadings(text: string): SqlName[] {
+  const [, schema = "public", name] = QUALIFIED.exec(text) ?? [];
+  return name === undefined
+    ? []
+    : readingsOf(schema).flatMap((inSchema) =>
+        readingsOf(name).map((reading) => ({ schema: inSchema, name: reading })),
+      );
+}

@@ -1,0 +1,189 @@
+import { tableReadings } from "../../rules/sqlName.ts";
+import { one, type Sql } from "../database.ts";
+
+export interface Column {
+  name: string;
+  /** Quoted where SQL needs it. */
+  sql: string;
+  /** Its type, or its elements', with any domain looked through. */
+  type: string;
+  typeOid: number;
+  isArray: boolean;
+  ignoresCase: boolean;
+}
+
+/** A table that holds rows itself: a plain table, a partition, or a child by inheritance. */
+export interface Leaf {
+  oid: number;
+  sql: string;
+  kind: string;
+  bytes: number;
+  /** The first column of each usable index. */
+  indexed: string[];
+  /** Published for deletes with no way to name the row, so Postgres refuses them. */
+  lacksIdentity: boolean;
+}
+
+export interface Relation {
+  oid: number;
+  schema: string;
+  schemaSql: string;
+  sql: string;
+  kind: string;
+  /** Itself and everything below it. */
+  family: number[];
+  ancestors: number[];
+  leaves: Leaf[];
+  columns: Column[];
+  primaryKey: string[];
+  estimatedRows: number;
+  canUseSchema: boolean;
+  canSelect: boolean;
+  canDelete: boolean;
+  canLock: boolean;
+  hidesRows: boolean;
+  hasDeleteRule: boolean;
+  /** Foreign keys are triggers too. */
+  hasTriggers: boolean;
+}
+
+export interface ForeignKey {
+  name: string;
+  referring: number;
+  /** The top of the referring table's partition tree. */
+  referringRoot: number;
+  referred: number;
+  referringColumns: string[];
+  referredColumns: string[];
+  /** Cascade, set null or set default. */
+  changesRows: boolean;
+}
+
+/** Looks names up in the catalog itself, which needs no grant and cannot be sent elsewhere by a search path. */
+export async function resolveTables(sql: Sql, written: readonly string[]): Promise<(number | undefined)[]> {
+  const readings = written.map(tableReadings);
+  const found = await sql.query<{ schema: string; name: string; oid: number }>(
+    `SELECT nspname AS schema, relname AS name, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+      WHERE relname = ANY($1::name[])`,
+    [readings.flat().map(({ name }) => name.replaceAll("\0", ""))],
+  );
+  return readings.map(
+    (options) =>
+      options.flatMap(({ schema, name }) => found.filter((row) => row.schema === schema && row.name === name))[0]?.oid,
+  );
+}
+
+const NAMES_OF = (relation: string, numbers: string): string =>
+  `ARRAY(SELECT attname::text FROM unnest(${numbers}) WITH ORDINALITY k (number, place)
+           JOIN pg_attribute ON attrelid = ${relation} AND attnum = k.number ORDER BY place)`;
+
+const LEAVES = `
+  SELECT m.oid::int8, format('%I.%I', mn.nspname, m.relname) AS sql, m.relkind AS kind, pg_relation_size(m.oid) AS bytes,
+         ARRAY(SELECT attname FROM pg_index i JOIN pg_class ic ON ic.oid = indexrelid JOIN pg_am am ON am.oid = ic.relam
+                 JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+                WHERE indrelid = m.oid AND indisvalid AND amname = 'btree'
+                  AND (indpred IS NULL OR pg_get_expr(indpred, indrelid) = format('(%I IS NOT NULL)', attname))) AS indexed,
+         m.relreplident <> 'f' AND m.relpersistence = 'p'
+           AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = m.oid AND CASE m.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)
+           AND EXISTS (
+             SELECT FROM pg_publication p JOIN pg_publication_tables pt USING (pubname)
+               JOIN pg_class pc ON pc.relname = pt.tablename JOIN pg_namespace pn ON pn.oid = pc.relnamespace AND pn.nspname = pt.schemaname
+              WHERE pubdelete AND (pc.oid = m.oid OR pc.oid IN (SELECT relid FROM pg_partition_ancestors(m.oid)))) AS "lacksIdentity"
+    FROM family f JOIN pg_class m ON m.oid = f.oid JOIN pg_namespace mn ON mn.oid = m.relnamespace
+   WHERE m.relkind <> 'p' ORDER BY 2`;
+
+const COLUMNS = `
+  SELECT attname AS name, quote_ident(attname) AS sql, base.typname AS type, base.oid::int8 AS "typeOid", base.is_array AS "isArray",
+         base.typname = 'citext' OR coalesce((SELECT NOT collisdeterministic FROM pg_collation WHERE oid = attcollation), false) AS "ignoresCase"
+    FROM pg_attribute, LATERAL (
+      WITH RECURSIVE under AS (
+        SELECT oid, typname, typbasetype, typelem, typcategory, false AS is_array, 0 AS depth FROM pg_type WHERE oid = atttypid
+        UNION ALL
+        SELECT t.oid, t.typname, t.typbasetype, t.typelem, t.typcategory, u.is_array OR u.typbasetype = 0, depth + 1
+          FROM under u JOIN pg_type t ON t.oid = CASE WHEN u.typbasetype <> 0 THEN u.typbasetype WHEN u.typcategory = 'A' THEN u.typelem END)
+      SELECT * FROM under ORDER BY depth DESC LIMIT 1) base
+   WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum`;
+
+export function describeRelation(sql: Sql, oid: number): Promise<Relation> {
+  return one(
+    sql,
+    `WITH RECURSIVE family AS (SELECT $1::oid AS oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid),
+          ancestors AS (SELECT inhparent AS oid FROM pg_inherits WHERE inhrelid = $1 UNION SELECT inhparent FROM pg_inherits JOIN ancestors ON inhrelid = ancestors.oid)
+     SELECT c.oid, nspname AS schema, quote_ident(nspname) AS "schemaSql", format('%I.%I', nspname, relname) AS sql, relkind AS kind,
+            to_json(ARRAY(SELECT oid::int8 FROM family)) AS family, to_json(ARRAY(SELECT oid::int8 FROM ancestors)) AS ancestors,
+            (SELECT coalesce(json_agg(leaf), '[]') FROM (${LEAVES}) leaf) AS leaves,
+            (SELECT coalesce(json_agg(col), '[]') FROM (${COLUMNS}) col) AS columns,
+            coalesce((SELECT ${NAMES_OF("conrelid", "conkey")} FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'), '{}') AS "primaryKey",
+            (SELECT coalesce(sum(greatest(m.reltuples, 0)), 0)::float8 FROM family JOIN pg_class m USING (oid) WHERE m.relkind = 'r') AS "estimatedRows",
+            has_schema_privilege(n.oid, 'USAGE') AS "canUseSchema", has_table_privilege(c.oid, 'SELECT') AS "canSelect",
+            has_table_privilege(c.oid, 'DELETE') AS "canDelete", has_any_column_privilege(c.oid, 'UPDATE') AS "canLock",
+            row_security_active(c.oid) AS "hidesRows", EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '4') AS "hasDeleteRule",
+            EXISTS (SELECT FROM pg_trigger JOIN family ON tgrelid = family.oid) AS "hasTriggers"
+       FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1`,
+    [oid],
+  );
+}
+
+/** The foreign keys that refer to a table or its partitions, each once: Postgres also keeps a copy for every partition. */
+export function foreignKeysTo(sql: Sql, { family }: Relation): Promise<ForeignKey[]> {
+  return sql.query(
+    `SELECT conname AS name, conrelid AS referring, coalesce(pg_partition_root(conrelid), conrelid)::oid AS "referringRoot",
+            confrelid AS referred, confdeltype IN ('c', 'n', 'd') AS "changesRows",
+            ${NAMES_OF("conrelid", "conkey")} AS "referringColumns", ${NAMES_OF("confrelid", "confkey")} AS "referredColumns"
+       FROM pg_constraint k
+      WHERE contype = 'f' AND confrelid = ANY($1::oid[])
+        AND NOT EXISTS (SELECT FROM pg_constraint parent WHERE parent.oid = k.conparentid AND parent.confrelid = ANY($1::oid[]))
+      ORDER BY conname`,
+    [family],
+  );
+}
+
+/** Changes when any of these tables gains or loses a column, a trigger, a foreign key that refers to it, a partition or a grant. */
+export async function shapeStamp(sql: Sql, oids: readonly number[]): Promise<string> {
+  const { stamp } = await one<{ stamp: string }>(
+    sql,
+    `SELECT concat_ws(' ',
+       (SELECT count(*) || '/' || sum(xmin::text::int8) FROM pg_class WHERE oid = ANY($1::oid[])),
+       (SELECT count(*) || '/' || sum(xmin::text::int8) FROM pg_attribute WHERE attrelid = ANY($1::oid[]) AND attnum > 0),
+       (SELECT count(*) || '/' || sum(xmin::text::int8) FROM pg_trigger WHERE tgrelid = ANY($1::oid[])),
+       (SELECT count(*) || '/' || sum(xmin::text::int8) FROM pg_inherits WHERE inhparent = ANY($1::oid[]))) AS stamp`,
+    [oids],
+  );
+  return stamp;
+}
+
+export async function currentRole(sql: Sql): Promise<string> {
+  return (await one<{ role: string }>(sql, "SELECT quote_ident(current_user) AS role")).role;
+}
+
+/** Each text as the type prints it, or null where it is no value of that type. */
+export async function asType(sql: Sql, texts: readonly string[], typeOid: number): Promise<(string | null)[]> {
+  return (
+    await one<{ printed: (string | null)[] }>(sql, "SELECT lapse.as_type($1, $2::oid::regtype) AS printed", [
+      texts,
+      typeOid,
+    ])
+  ).printed;
+}
+
+/** The tables that other namespaces expire, or once did and now have a hold on. */
+export function tablesOfOthers(sql: Sql, namespace: string): Promise<{ namespace: string; name: string }[]> {
+  return sql.query(
+    `SELECT DISTINCT p.namespace, jsonb_array_elements_text(jsonb_path_query_array(v.spec, '$.table.cascade[*]') || (v.spec #> '{table,name}')) AS name
+       FROM lapse.policies p, LATERAL (SELECT spec FROM lapse.policy_versions WHERE policy_id = p.id ORDER BY version DESC LIMIT 1) v
+      WHERE p.source = 'table' AND p.namespace <> $1
+        AND (p.retired_at IS NULL OR EXISTS (SELECT FROM lapse.holds WHERE namespace = p.namespace AND released_at IS NULL))`,
+    [namespace],
+  );
+}
+
+/** Users' own tables, largest first. A partitioned table is listed once. */
+export async function largestTables(sql: Sql, limit: number): Promise<number[]> {
+  const rows = await sql.query<{ oid: number }>(
+    `SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+      WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^(pg_.*|information_schema|lapse|lapse_keys|lapse_jobs)$'
+      ORDER BY coalesce((SELECT sum(pg_relation_size(relid)) FROM pg_partition_tree(c.oid)), pg_relation_size(c.oid)) DESC LIMIT $1`,
+    [limit],
+  );
+  return rows.map(({ oid }) => oid);
+}

@@ -1,0 +1,152 @@
+import pg from "pg";
+import { DAY } from "../../rules/duration.ts";
+import { EARLIEST_CLOCK } from "../../rules/verdict.ts";
+import { plainArray } from "../database.ts";
+import type { Column } from "./catalog.ts";
+import type { Dependent, Layout, Reference, SubjectColumn } from "./layout.ts";
+
+// In these statements the policy's table is always `t`. Names come quoted from the catalog, and values are parameters.
+
+export const INTEGER_TYPES = ["int2", "int4", "int8"];
+const LATEST_CLOCK = Date.UTC(9999, 0, 1);
+
+/** Gathers a statement's parameters as its text is built. */
+export class Parameters {
+  readonly values: unknown[] = [];
+
+  add(value: unknown): string {
+    return `$${this.values.push(value)}`;
+  }
+}
+
+/** Where a row is while it is locked. */
+export interface Place {
+  relation: number;
+  ctid: string;
+}
+
+/** The instant that the clock stands for, in epoch milliseconds, rounded up. Postgres reads an ambiguous time as the later. */
+export function clockInstant({ clock: { column, timeZone, unit } }: Layout): string {
+  if (INTEGER_TYPES.includes(column.type)) return `(t.${column.sql}::float8 * ${unit})`;
+  const local = column.type === "date" ? `(t.${column.sql} + 1)::timestamp` : `t.${column.sql}`;
+  return `ceil(date_part('epoch', ${timeZone ? `${local} AT TIME ZONE ${pg.escapeLiteral(timeZone)}` : local}) * 1000)`;
+}
+
+/** A row's place along the clock's index: an integer's own value, or else milliseconds with no regard to zones. */
+export function clockPosition({ clock: { column } }: Layout): string {
+  return INTEGER_TYPES.includes(column.type)
+    ? `t.${column.sql}::float8`
+    : `floor(date_part('epoch', t.${column.sql}) * 1000 - 0.001)`;
+}
+
+/** The position of an instant, given how far the policy's zone is ahead of UTC then. Rows before it have clocks before it. */
+export function positionAt({ clock: { column, unit } }: Layout, instant: number, zoneOffset: number): number {
+  if (INTEGER_TYPES.includes(column.type)) return Math.ceil(instant / unit);
+  return instant + zoneOffset - (column.type === "date" ? DAY : 0);
+}
+
+/** Compares the bare column, so that its index and partition pruning both apply. */
+export function clockCompared({ clock: { column } }: Layout, operator: "<" | ">=", position: number): string {
+  if (INTEGER_TYPES.includes(column.type)) return `t.${column.sql} ${operator} ${Math.trunc(position)}::int8`;
+  const time = new Date(Math.min(LATEST_CLOCK, Math.max(0, position))).toISOString();
+  return `t.${column.sql} ${operator} '${time}'::${column.type === "timestamptz" ? "timestamptz" : "timestamp"}`;
+}
+
+export function firstPosition(layout: Layout): number {
+  return positionAt(layout, EARLIEST_CLOCK, 0);
+}
+
+export function clockBetween(layout: Layout, from: number, to: number): string {
+  return `${clockCompared(layout, ">=", Math.max(from, firstPosition(layout)))} AND ${clockCompared(layout, "<", to)}`;
+}
+
+/** The policy's `where`. Postgres reads each list as values of its column's type. */
+export function passesWhere({ where }: Layout, parameters: Parameters): string {
+  const tests = where.map(({ column, operator, values }) => {
+    if (operator === "IsNull" || operator === "IsNotNull")
+      return `t.${column.sql} ${operator === "IsNull" ? "IS NULL" : "IS NOT NULL"}`;
+    return `t.${column.sql} ${operator === "In" ? "= ANY" : "<> ALL"}(${parameters.add(values)})`;
+  });
+  return `(${tests.join(" AND ") || "true"})`;
+}
+
+/** Integers and uuids print one way only, so they compare as they are, through an index if there is one. */
+function comparesDirectly({ type }: Column): boolean {
+  return type === "uuid" || INTEGER_TYPES.includes(type);
+}
+
+/** A value as text, spelt the same for all values that are equal. */
+function canonical(column: Column, value: string): string {
+  if (comparesDirectly(column)) return `${value}::text`;
+  const text =
+    column.type === "numeric"
+      ? `trim_scale(${value})::text`
+      : column.type.startsWith("json")
+        ? `${value} #>> '{}'`
+        : `${value}::text`;
+  return `btrim(${column.ignoresCase ? `lower(${text})` : text}, E' \\t\\r\\n') COLLATE "C"`;
+}
+
+/** A subject column's canonical text, or for an array a JSON list of them. */
+export function subjectValue({ column }: SubjectColumn, alias: string): string {
+  const value = `${alias}.${column.sql}`;
+  return column.isArray
+    ? `to_jsonb(ARRAY(SELECT ${canonical(column, "element")} FROM unnest(${value}) element))`
+    : canonical(column, value);
+}
+
+/** Whether a column has one of these canonical values. Null where the column is. */
+export function hasValue(column: Column, values: readonly string[], parameters: Parameters): string {
+  const direct = comparesDirectly(column);
+  const list = `${parameters.add(values)}::${!direct ? "text" : column.type === "uuid" ? "uuid" : "int8"}[]`;
+  const test = (value: string): string => `${direct ? value : canonical(column, value)} = ANY(${list})`;
+  return column.isArray
+    ? `EXISTS (SELECT FROM unnest(t.${column.sql}) element WHERE ${test("element")})`
+    : test(`t.${column.sql}`);
+}
+
+/** Whether any subject column has one of its values. `values` has a list for each column. */
+export function hasSubject(
+  { subjects }: Layout,
+  values: readonly (readonly string[])[],
+  parameters: Parameters,
+): string {
+  const tests = subjects.flatMap(({ column }, index) =>
+    values[index]?.length ? hasValue(column, values[index], parameters) : [],
+  );
+  return `(${tests.join(" OR ") || "false"})`;
+}
+
+export function rowIdentity({ identity, table }: Layout): string {
+  const fallback = `${pg.escapeLiteral(table.sql)} || t.ctid::text`;
+  return identity.length === 0
+    ? fallback
+    : `coalesce(${identity.map((column) => `t.${column.sql}::text`).join(" || ',' || ")}, ${fallback})`;
+}
+
+/** Two partitions can each have a row at one ctid, so with partitions the relation counts too. */
+export function isAt({ table }: Layout, alias: string, places: readonly Place[], parameters: Parameters): string {
+  const ctids = `${parameters.add(plainArray(places.map(({ ctid }) => ctid)))}::tid[]`;
+  if (table.family.length === 1) return `${alias}.ctid = ANY(${ctids})`;
+  const relations = `${parameters.add(`{${places.map(({ relation }) => relation).join()}}`)}::oid[]`;
+  return `${alias}.ctid = ANY(${ctids}) AND (${alias}.tableoid, ${alias}.ctid) IN (SELECT * FROM unnest(${relations}, ${ctids}))`;
+}
+
+export function refersTo({ on, fromOnly, toOnly }: Reference, referring: string, referred: string): string {
+  const within = (alias: string, oids: number[] | undefined): string[] =>
+    oids ? [`${alias}.tableoid = ANY('{${oids.join()}}'::oid[])`] : [];
+  return [
+    ...on.map(([from, to]) => `${referring}.${from} = ${referred}.${to}`),
+    ...within(referring, fromOnly),
+    ...within(referred, toOnly),
+  ].join(" AND ");
+}
+
+/** The tables along a path and how they join up to `t`. The last is `d`. */
+export function pathJoin(path: readonly Dependent[]): { tables: string[]; on: string } {
+  const alias = (step: number): string => (step < 0 ? "t" : step === path.length - 1 ? "d" : `via${step}`);
+  return {
+    tables: path.map(({ from }, step) => `${from.sql} ${alias(step)}`),
+    on: path.map((reference, step) => refersTo(reference, alias(step), alias(step - 1))).join(" AND "),
+  };
+}
