@@ -3,6 +3,7 @@ import { Command } from "commander";
 import { causeOf } from "../engine/runtime/log.ts";
 import { addAudit } from "./commands/audit.ts";
 import { addBrake } from "./commands/brake.ts";
+import { addCrds } from "./commands/crds.ts";
 import { addDevices } from "./commands/devices.ts";
 import { addExplain } from "./commands/explain.ts";
 import { addHold } from "./commands/hold.ts";
@@ -39,7 +40,7 @@ for (const add of [
 ])
   add(program);
 program.commandsGroup("What the chart runs:");
-for (const add of [addOperator, addWorker, addApi, addSweep, addMigrate]) add(program);
+for (const add of [addOperator, addWorker, addApi, addSweep, addMigrate, addCrds]) add(program);
 
 try {
   await program.parseAsync();
