@@ -58,3 +58,6 @@ simulate: node_modules/.package-lock.json ## Simulate a day of autoscaling, and 
 
 bench-devices: servers node_modules/.package-lock.json ## Measure deadline to acknowledged purge, with 2,000 connected devices
 	@node test/bench/devices.ts
+
+cluster: servers node_modules/.package-lock.json ## Run a local control plane with the chart installed, until Ctrl-C
+	@node scripts/cluster.ts

@@ -91,28 +91,31 @@ spec:
                     - rule: "!has(oldSelf.all) || !oldSelf.all || (has(self.all) && self.all)"
                       message: "a hold is never narrowed: keep all: true, or create another hold and release this one"
                     - rule: "(has(self.all) && self.all) || !has(oldSelf.accounts) || size(oldSelf.accounts) == 0 || (has(self.accounts) &&
-                        (size(oldSelf.accounts) <= 900 && size(oldSelf.accounts) * size(self.accounts) <= 810000 ?
+                        (self.accounts == oldSelf.accounts || (size(oldSelf.accounts) <= 900 && size(oldSelf.accounts) *
+                        size(self.accounts) <= 810000 ?
                         [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29].all(a,
                         [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29].all(b, a * 30
                         + b >= size(oldSelf.accounts) || oldSelf.accounts[a * 30 + b] in self.accounts)) :
-                        size(self.accounts) >= size(oldSelf.accounts)))"
+                        size(self.accounts) >= size(oldSelf.accounts))))"
                       message: "a hold is never narrowed: keep each of its accounts as it was written, or create another hold and release this
                         one"
                     - rule: "(has(self.all) && self.all) || !has(oldSelf.conversations) || size(oldSelf.conversations) == 0 ||
-                        (has(self.conversations) && (size(oldSelf.conversations) <= 900 && size(oldSelf.conversations) *
-                        size(self.conversations) <= 810000 ?
+                        (has(self.conversations) && (self.conversations == oldSelf.conversations ||
+                        (size(oldSelf.conversations) <= 900 && size(oldSelf.conversations) * size(self.conversations) <=
+                        810000 ?
                         [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29].all(a,
                         [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29].all(b, a * 30
                         + b >= size(oldSelf.conversations) || oldSelf.conversations[a * 30 + b] in self.conversations))
-                        : size(self.conversations) >= size(oldSelf.conversations)))"
+                        : size(self.conversations) >= size(oldSelf.conversations))))"
                       message: "a hold is never narrowed: keep each of its conversations as it was written, or create another hold and release
                         this one"
                     - rule: "(has(self.all) && self.all) || !has(oldSelf.records) || size(oldSelf.records) == 0 || (has(self.records) &&
-                        (size(oldSelf.records) <= 900 && size(oldSelf.records) * size(self.records) <= 810000 ?
+                        (self.records == oldSelf.records || (size(oldSelf.records) <= 900 && size(oldSelf.records) *
+                        size(self.records) <= 810000 ?
                         [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29].all(a,
                         [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29].all(b, a * 30
                         + b >= size(oldSelf.records) || oldSelf.records[a * 30 + b] in self.records)) :
-                        size(self.records) >= size(oldSelf.records)))"
+                        size(self.records) >= size(oldSelf.records))))"
                       message: "a hold is never narrowed: keep each of its records as it was written, or create another hold and release this
                         one"
                   properties:

@@ -1,26 +1,20 @@
-import { z } from "zod";
 import { markUnreadable, placeHold, releaseHold, UnreadableHold } from "../engine/lifecycle/rules/holds.ts";
 import { tablesOutOfReach } from "../engine/lifecycle/survey.ts";
-import { type HoldSpec, holdSpec, scopeOf, storedScope, widen } from "../engine/rules/hold.ts";
+import { type HoldSpec, holdSpec, scopeOf, widen } from "../engine/rules/hold.ts";
 import { formatInstant, formatInstantOrNull } from "../engine/rules/instant.ts";
 import { check, inOneLine } from "../engine/rules/problems.ts";
 import type { Resource } from "../engine/rules/resource.ts";
 import type { HoldStatus } from "../engine/rules/status.ts";
 import { storeState } from "../engine/store/rules/halts.ts";
 import { type HoldOrder, holdsNamed, type StoredHold } from "../engine/store/rules/holds.ts";
-import type { Store } from "../engine/store/store.ts";
+import { policyHeads } from "../engine/store/rules/policies.ts";
+import type { Standing, Store } from "../engine/store/store.ts";
 import { type Context, RESYNC } from "./context.ts";
+import { holdCopy } from "./holdCopy.ts";
 import { completeness } from "./holdSurvey.ts";
 import { type Finding, splitKey } from "./statusBoard.ts";
 import { type Attempts, describeFailures } from "./storeHealth.ts";
 import type { Outcome } from "./workQueue.ts";
-
-const holdCopy = z.object({
-  uid: z.string(),
-  scope: storedScope,
-  reason: z.string(),
-  requestedBy: z.string().nullable(),
-});
 
 interface Result {
   active: Omit<Finding, "type">;
@@ -61,7 +55,6 @@ export async function reconcileHold(context: Context, key: string): Promise<Outc
       ...(result.findings ?? []),
     ]);
   else holds.forget(key);
-  context.surveyBell.ring();
   return { failedStores: new Set(seen.failures.keys()), again: result.again ?? (resource ? RESYNC : Infinity) };
 }
 
@@ -144,7 +137,7 @@ async function place(
   const effectiveAt =
     (before?.observedGeneration === written?.resource.metadata.generation && before?.effectiveAt) ||
     formatInstant(latest);
-  const standings = await Promise.all([...results.keys()].map((store) => store.standing(order.namespace)));
+  const standings = await standingsWithTables(results.keys(), order.namespace);
   const wider =
     written && JSON.stringify(order.scope) !== JSON.stringify(scopeOf(written.spec))
       ? " It still covers what it named before: a hold is never narrowed."
@@ -155,6 +148,17 @@ async function place(
     findings: [completeness(tablesOutOfReach(standings, order.scope))],
     again: RESYNC,
   };
+}
+
+/** A standing has every hold of its namespace, which is too much to read for each of a thousand unless a table needs it. */
+async function standingsWithTables(stores: Iterable<Store>, namespace: string): Promise<Standing[]> {
+  const standings: Standing[] = [];
+  for (const store of stores) {
+    const heads = await policyHeads(store.database);
+    const hasTable = heads.some((head) => head.namespace === namespace && head.source === "table" && !head.retired);
+    if (hasTable) standings.push(await store.standing(namespace));
+  }
+  return standings;
 }
 
 async function release(

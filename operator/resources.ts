@@ -6,10 +6,11 @@ import { holdNamesInForce } from "../engine/store/rules/holds.ts";
 import { policyHeads } from "../engine/store/rules/policies.ts";
 import type { Store } from "../engine/store/store.ts";
 import type { Context } from "./context.ts";
+import { compareHolds } from "./holdCopy.ts";
 import { reconcileHold } from "./holdReconciler.ts";
 import { reconcilePolicy } from "./policyReconciler.ts";
 import { keyOf } from "./statusBoard.ts";
-import { WorkQueue } from "./workQueue.ts";
+import { type Outcome, WorkQueue } from "./workQueue.ts";
 
 const KINDS = ["LegalHold", "RetentionPolicy"] as const;
 const CONCURRENCY = 4;
@@ -39,7 +40,7 @@ export class Resources {
     const { engine, leading } = context;
     this.#context = context;
     this.#queues = {
-      LegalHold: new WorkQueue((key) => reconcileHold(context, key), CONCURRENCY, engine.log, leading),
+      LegalHold: new WorkQueue((key) => this.#reconcileHold(key), CONCURRENCY, engine.log, leading),
       RetentionPolicy: new WorkQueue((key) => reconcilePolicy(context, key), CONCURRENCY, engine.log, leading),
     };
   }
@@ -52,6 +53,11 @@ export class Resources {
   /** Lists afresh, which catches whatever a watch has missed. */
   async relist(): Promise<void> {
     const { cluster, health, engine } = this.#context;
+    // One that a watch reports while the list is being read is absent from the list, and has not gone.
+    const before = {
+      LegalHold: [...this.#seen.LegalHold.keys()],
+      RetentionPolicy: [...this.#seen.RetentionPolicy.keys()],
+    };
     const listed = {
       LegalHold: await cluster.list("LegalHold"),
       RetentionPolicy: await cluster.list("RetentionPolicy"),
@@ -60,7 +66,7 @@ export class Resources {
     for (const kind of KINDS) {
       const present = new Set(listed[kind].map(({ metadata }) => keyOf(metadata)));
       for (const resource of listed[kind]) this.#notice(kind, resource);
-      for (const key of this.#seen[kind].keys()) {
+      for (const key of before[kind]) {
         if (!present.has(key) && this.#seen[kind].delete(key)) this.#queues[kind].addFirst(key);
       }
     }
@@ -78,25 +84,20 @@ export class Resources {
     this.orphanedHolds = orphans;
   }
 
-  /** Reconciles all that the cluster, the operator's copies or the store knows of, and then confirms the store's rules. */
+  /** Brings the store in line with a fresh list and with the operator's copies, and then confirms its rules. */
   async confirm(store: Store): Promise<void> {
     const { cluster, engine, health, leading } = this.#context;
     const incarnation = await beginConfirmation(store.database);
-    const listedKeys = async (kind: Kind): Promise<string[]> =>
-      (await cluster.list(kind)).map(({ metadata }) => keyOf(metadata));
+    const holds = await compareHolds(cluster, store);
     const keys = {
-      LegalHold: [
-        ...(await listedKeys("LegalHold")),
-        ...(await cluster.holdCopies.list()).keys(),
-        ...(health.stateOf(store)?.unreadableHolds ?? []),
-      ],
+      LegalHold: [...holds.doubtful, ...(health.stateOf(store)?.unreadableHolds ?? [])],
       RetentionPolicy: [
-        ...(await listedKeys("RetentionPolicy")),
+        ...(await cluster.list("RetentionPolicy")).map(({ metadata }) => keyOf(metadata)),
         ...(await policyHeads(store.database)).filter(({ retired }) => !retired).map(keyOf),
       ],
     };
     const outcomes = await Promise.all(
-      KINDS.flatMap((kind) => [...new Set(keys[kind])].map((key) => this.#queues[kind].add(key))),
+      KINDS.flatMap((kind) => [...new Set(keys[kind])].map((key) => this.#queues[kind].addFirst(key))),
     );
     leading.throwIfAborted();
     if (outcomes.some((outcome) => !outcome || outcome.failedStores.has(store.name))) {
@@ -109,10 +110,19 @@ export class Resources {
       );
     }
     engine.log.info({ store: store.name }, "rules confirmed");
+    // Their status may still speak of this store's absence.
+    for (const key of holds.enforced) this.#queues.LegalHold.add(key);
   }
 
   async drained(): Promise<void> {
     await Promise.all(KINDS.map((kind) => this.#queues[kind].drained()));
+  }
+
+  async #reconcileHold(key: string): Promise<Outcome> {
+    const outcome = await reconcileHold(this.#context, key);
+    // A survey reads every hold, so a burst of them ends in one.
+    if (!this.#queues.LegalHold.hasWaiting) this.#context.surveyBell.ring();
+    return outcome;
   }
 
   #notice(kind: Kind, resource: Resource): void {

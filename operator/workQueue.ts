@@ -37,12 +37,17 @@ export class WorkQueue {
   }
 
   /** As `add`, ahead of keys that are only being looked at again. */
-  addFirst(key: string): void {
+  addFirst(key: string): Promise<Outcome | undefined> {
     const rest = [...this.#waiting];
     const waiting = this.#waiting.get(key) ?? Promise.withResolvers<Outcome | undefined>();
     this.#waiting.clear();
     for (const [other, promise] of [[key, waiting] as const, ...rest]) this.#waiting.set(other, promise);
     this.#next();
+    return waiting.promise;
+  }
+
+  get hasWaiting(): boolean {
+    return this.#waiting.size > 0;
   }
 
   async drained(): Promise<void> {

@@ -16,7 +16,8 @@ function keepsSubjects(kind: string): CelRule {
   const index = `a * ${SIDE} + b`;
   const affordable = `size(${before}) <= ${SIDE ** 2} && size(${before}) * size(${after}) <= ${SIDE ** 4}`;
   const exact = `${INDEXES}.all(a, ${INDEXES}.all(b, ${index} >= size(${before}) || ${before}[${index}] in ${after}))`;
-  const kept = `has(${after}) && (${affordable} ? ${exact} : size(${after}) >= size(${before}))`;
+  const compared = `${affordable} ? ${exact} : size(${after}) >= size(${before})`;
+  const kept = `has(${after}) && (${after} == ${before} || (${compared}))`;
   return {
     rule: `(has(self.all) && self.all) || !has(${before}) || size(${before}) == 0 || (${kept})`,
     message: `a hold is never narrowed: keep each of its ${kind} as it was written, or create another hold and release this one`,

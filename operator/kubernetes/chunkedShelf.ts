@@ -25,6 +25,16 @@ export function chunkedShelf(core: CoreV1Api, place: ShelfPlace): Shelf {
     return new Map(items.map((object) => [object.metadata?.name ?? "", object]));
   }
 
+  /** A list by label reads every ConfigMap in the namespace, so an entry in one piece is fetched by name. */
+  async function readEntry(metadata: {
+    name: string;
+    labels: Record<string, string>;
+  }): Promise<Map<string, V1ConfigMap>> {
+    const head = await unlessMissing(core.readNamespacedConfigMap({ namespace, name: metadata.name }));
+    if (head && head.data?.parts !== "[]") return read(metadata.labels);
+    return new Map(head && [[metadata.name, head]]);
+  }
+
   async function write(entry: string, text: string, head: V1ConfigMap): Promise<void> {
     const name = head.metadata?.name ?? "";
     const [first = "", ...rest] = split(gzipSync(text));
@@ -57,7 +67,7 @@ export function chunkedShelf(core: CoreV1Api, place: ShelfPlace): Shelf {
       retryOnConflict(async () => {
         const digest = createHash("sha256").update(entry).digest("hex").slice(0, 32);
         const metadata = { name: `${place.name}-${digest}`, labels: { ...place.labels, [ENTRY_LABEL]: digest } };
-        const objects = await read(metadata.labels);
+        const objects = await readEntry(metadata);
         const head = objects.get(metadata.name);
         const current = head && assemble(head, objects);
         const next = change(current);

@@ -2,6 +2,7 @@ import {
   type Configuration,
   createConfiguration,
   type KubeConfig,
+  type RequestContext,
   type ResponseContext,
   ServerConfiguration,
   type V1ListMeta,
@@ -9,6 +10,8 @@ import {
 import { SECOND } from "../../engine/rules/duration.ts";
 
 const PAGE_SIZE = 200;
+/** The client would shake hands anew for each request. Sharing only briefly also drops a connection that went silent. */
+const SHARE_CONNECTIONS_FOR = 4 * SECOND;
 
 export const FIELD_MANAGER = "lapse-operator";
 
@@ -30,12 +33,17 @@ export function hasCode(error: unknown, ...codes: number[]): boolean {
 export function connect(config: KubeConfig, signal?: AbortSignal, timeout = 15 * SECOND): Configuration {
   const server = config.getCurrentCluster()?.server;
   if (!server) throw new Error("The kubeconfig names no cluster. Set its current-context.");
+  let shared: { pool: ReturnType<RequestContext["getDispatcher"]>; until: number } | undefined;
   return createConfiguration({
     baseServer: new ServerConfiguration(server, {}),
     authMethods: { default: config },
     promiseMiddleware: [
       {
         async pre(request) {
+          if (!shared || performance.now() > shared.until) {
+            shared = { pool: request.getDispatcher(), until: performance.now() + SHARE_CONNECTIONS_FOR };
+          }
+          if (shared.pool) request.setDispatcher(shared.pool);
           const expiry = new AbortController();
           // Not AbortSignal.timeout: inside AbortSignal.any it can be collected before it fires.
           setTimeout(() => expiry.abort(new Error("The Kubernetes API did not answer in time.")), timeout).unref();

@@ -23,10 +23,10 @@ spec:
       reason: Forbidden
       message: this hold is not released. Set spec.release.reason first; deleting a hold would not end it
     - expression: >-
-        !has(oldObject.spec.release) || !has(oldObject.status) ||
-        !has(oldObject.status.effectiveAt) || has(oldObject.status.releasedAt)
+        !has(oldObject.spec.release) || !has(oldObject.status) || !has(oldObject.status.conditions) ||
+        oldObject.status.conditions.exists(condition, condition.reason == 'Released')
       reason: Forbidden
-      message: this hold's release has not reached every store. Delete it once status.releasedAt is set
+      message: this hold's release has not reached every store. Delete it once its status says Released
 ---
 {{ include "lapse.binding" (list . "keep-holds") }}
 ---

@@ -1,0 +1,46 @@
+import { z } from "zod";
+import { holdSpec, type Scope, scopeOf, storedScope, widen } from "../engine/rules/hold.ts";
+import type { Store } from "../engine/store/store.ts";
+import type { Cluster } from "./cluster.ts";
+import { keyOf, splitKey } from "./statusBoard.ts";
+
+/** The operator's own copy of an unreleased hold: the union of all that its resources ever said. */
+export const holdCopy = z.object({
+  uid: z.string(),
+  scope: storedScope,
+  reason: z.string(),
+  requestedBy: z.string().nullable(),
+});
+
+function covers(wide: Scope, narrow: Scope): boolean {
+  return JSON.stringify(widen(wide, narrow)) === JSON.stringify(widen(wide, wide));
+}
+
+/**
+ * Compares a fresh list of holds and of their copies with one store, in bulk. `enforced` are those that the store
+ * already holds in full. Every other, whatever the reason, is `doubtful` and must be reconciled.
+ */
+export async function compareHolds(
+  cluster: Cluster,
+  store: Store,
+): Promise<{ enforced: string[]; doubtful: string[] }> {
+  const resources = new Map((await cluster.list("LegalHold")).map((resource) => [keyOf(resource.metadata), resource]));
+  const copies = await cluster.holdCopies.list();
+  const keys = [...new Set([...resources.keys(), ...copies.keys()])];
+  const inForce = new Map<string, Scope>();
+  for (const namespace of new Set(keys.map((key) => splitKey(key).namespace))) {
+    const { rules } = await store.standing(namespace);
+    for (const { name, scope } of rules.holds.holds) inForce.set(keyOf({ namespace, name }), scope);
+  }
+
+  function isEnforced(key: string): boolean {
+    const spec = holdSpec.safeParse(resources.get(key)?.spec).data;
+    const copy = holdCopy.safeParse(JSON.parse(copies.get(key) ?? "null")).data;
+    const stored = inForce.get(key);
+    if (!spec || spec.release || !copy || !stored) return false;
+    return covers(copy.scope, scopeOf(spec)) && covers(stored, copy.scope);
+  }
+
+  const { enforced = [], doubtful = [] } = Object.groupBy(keys, (key) => (isEnforced(key) ? "enforced" : "doubtful"));
+  return { enforced, doubtful };
+}

@@ -1,0 +1,25 @@
+import { once } from "node:events";
+import { prepareInstallation, TENANT } from "../test/support/installation.ts";
+import { startPostgres } from "../test/support/postgres.ts";
+
+const interrupted = Promise.race([once(process, "SIGINT"), once(process, "SIGTERM")]);
+console.error("Starting Postgres and a control plane on 127.0.0.1, then installing the chart.");
+const postgres = await startPostgres();
+try {
+  const lapse = await prepareInstallation(postgres.url);
+  try {
+    await lapse.deploy();
+    console.log(`export KUBECONFIG=${lapse.plane.kubeconfig}`);
+    console.log(`export LAPSE_URL=${lapse.runner.apiUrl}`);
+    console.log(`export LAPSE_TOKEN=${await lapse.token("alice", "lapse:service")}`);
+    console.error(
+      `\nPaste those into another shell, and try: kubectl apply -f examples/ && kubectl -n ${TENANT} get rp`,
+    );
+    console.error("Ctrl-C ends the cluster and removes its data.");
+    await interrupted;
+  } finally {
+    await lapse.stop();
+  }
+} finally {
+  await postgres.stop();
+}

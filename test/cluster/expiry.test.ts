@@ -1,0 +1,180 @@
+import { afterAll, afterEach, beforeAll, expect, inject, test } from "vitest";
+import { type Installation, prepareInstallation, SYSTEM, TENANT } from "../support/installation.ts";
+import { query } from "../support/postgres.ts";
+import { eventually } from "../support/processes.ts";
+import { resource, stepsFor, untilPasses } from "./steps.ts";
+
+// One installation, and each test goes on from the last.
+let lapse: Installation;
+let steps: ReturnType<typeof stepsFor>;
+const kubectl = (...args: string[]) => lapse.plane.kubectl(args);
+const checkpointPosition = async () =>
+  JSON.parse((await lapse.read(SYSTEM, "configmap/lapse-checkpoints")).data.default).at(-1).position;
+
+beforeAll(async () => {
+  const values = { tools: { enabled: true }, sweep: { suspend: true }, workers: { fleets: { default: { min: 2 } } } };
+  lapse = await prepareInstallation(inject("postgresUrl"), values);
+  steps = stepsFor(lapse);
+  await lapse.deploy();
+}, 240_000);
+afterEach(({ task }) => {
+  if (task.result.state === "fail") console.error(lapse.runner.logs());
+});
+afterAll(() => lapse?.stop());
+
+test("from kubectl apply to a message that is gone, with its key, and has left a receipt", async () => {
+  await kubectl("apply", "-f", "examples/");
+  await kubectl("-n", TENANT, "wait", "--for=condition=Ready", "rp/default", "--timeout=60s");
+  await eventually(() => lapse.running("worker").filter((pod) => pod.ready).length === 2);
+  await steps.converse("spine", ["ann", "ben"]);
+  const [lasting, brief] = [await steps.send("ann", "spine"), await steps.send("ann", "spine", 5)];
+  await steps.untilGone(brief);
+  expect(await steps.statusOfRead("ben", brief)).toBe(404);
+  expect(await steps.statusOfRead("ann", lasting)).toBe(200);
+  expect(await steps.receipts()).toBe(1);
+  const keys = () => query(lapse.secrets.keys, "SELECT id FROM lapse_keys.keys");
+  await untilPasses(async () => expect(await keys()).toEqual([{ id: lasting }]));
+  expect(await kubectl("-n", TENANT, "get", "rp/default")).toMatch(/default +messages +1 +True +InForce/);
+  expect(await steps.eventsOf(TENANT, "default")).toContain("InForce");
+});
+
+test("shortening a policy reaches messages in flight, and lengthening it does not", async () => {
+  await steps.setPolicy("changing", { maxAge: "1h" });
+  await steps.converse("changing", ["ann", "ben"], "changing");
+  const before = await steps.send("ann", "changing");
+  await steps.setPolicy("changing", { maxAge: "4s" });
+  const during = await steps.send("ann", "changing");
+  expect((await steps.setPolicy("changing", { maxAge: "1h" })).version).toBe(3);
+  const after = await steps.send("ann", "changing");
+  await steps.untilGone(before, during);
+  expect(await steps.statusOfRead("ben", after)).toBe(200);
+});
+
+test("a hold keeps what it covers, cannot be deleted, and lets go on release", async () => {
+  await steps.placeHold("case-1", ["cy"]);
+  await steps.converse("held", ["ann", "cy"], "changing");
+  const [held, free] = [await steps.send("ann", "held", 1), await steps.send("ann", "changing", 2)];
+  await steps.untilGone(free);
+  expect(await steps.stored(held)).toBe(1);
+  expect(await steps.statusOfRead("cy", held)).toBe(404);
+
+  await expect(kubectl("-n", TENANT, "delete", "hold/case-1")).rejects.toThrow("is not released");
+  const collection = `/apis/lapse.dev/v1/namespaces/${TENANT}/legalholds`;
+  await expect(kubectl("delete", "--raw", collection)).rejects.toThrow("is not released");
+  await expect(kubectl("delete", "crd/legalholds.lapse.dev")).rejects.toThrow("would delete every LegalHold");
+
+  await steps.release("case-1");
+  await steps.untilGone(held);
+  await eventually(() => kubectl("-n", TENANT, "delete", "hold/case-1"));
+});
+
+test("a store that comes back with a narrower hold is not confirmed until it has all of it", async () => {
+  await steps.placeHold("case-3", ["fay", "gus"]);
+  const failover = `UPDATE lapse.holds SET scope = jsonb_set(scope, '{accounts}', '["fay"]') WHERE name = 'case-3';
+    DELETE FROM lapse.marker`;
+  await query(lapse.secrets.default, failover);
+  const confirmed =
+    "SELECT scope->'accounts' AS accounts FROM lapse.holds WHERE name = 'case-3' AND (lapse.standing_of('chat')).confirmed";
+  const first = await eventually(async () => (await query(lapse.secrets.default, confirmed))[0]);
+  expect(first.accounts).toEqual(["fay", "gus"]);
+});
+
+test("deleting a namespace leaves its hold in force and visible, until it is released", async () => {
+  await kubectl("create", "namespace", "doomed");
+  await steps.placeHold("case-2", ["dee"], "doomed");
+  await kubectl("delete", "namespace", "doomed", "--wait=false");
+  await untilPasses(async () => {
+    expect(JSON.stringify((await lapse.read("doomed", "namespace/doomed")).status)).toContain("is not released");
+  });
+  await steps.untilTrue("Active", "hold/case-2", "doomed");
+  await steps.release("case-2", "doomed");
+  const inForce = "SELECT count(*) FROM lapse.holds WHERE namespace = 'doomed' AND released_at IS NULL";
+  await eventually(async () => (await steps.count(inForce)) === 0);
+});
+
+test("each account can do its own job and no other's", async () => {
+  const can = (user: string, namespace: string, ...action: string[]) =>
+    kubectl("auth", "can-i", `--as=${user}`, "-n", namespace, ...action).then(
+      () => true,
+      () => false,
+    );
+  for (const role of ["policy-author", "compliance"]) {
+    await kubectl("-n", TENANT, "create", "rolebinding", role, `--clusterrole=lapse-${role}`, `--user=${role}`);
+  }
+  const operator = `system:serviceaccount:${SYSTEM}:lapse-operator`;
+  const expected: [boolean, string, string, ...string[]][] = [
+    [true, "policy-author", TENANT, "create", "rp"],
+    [false, "policy-author", TENANT, "list", "hold"],
+    [true, "compliance", TENANT, "create", "hold"],
+    [false, "compliance", TENANT, "patch", "rp"],
+    [false, "compliance", TENANT, "patch", "hold", "--subresource=status"],
+    [true, operator, SYSTEM, "get", "secret/lapse-keyring"],
+    [false, operator, SYSTEM, "get", "secret/given"],
+    [false, operator, TENANT, "patch", "hold"],
+    [false, operator, SYSTEM, "patch", "deployment/lapse-worker"],
+    [false, `system:serviceaccount:${SYSTEM}:lapse-crds`, SYSTEM, "patch", "crd/legalholds.lapse.dev"],
+  ];
+  for (const [allowed, ...question] of expected) expect(await can(...question), question.join(" ")).toBe(allowed);
+  expect(["worker", "api", "tools"].flatMap(lapse.running).filter((pod) => pod.hasToken)).toEqual([]);
+});
+
+test("with requireRequestedBy, a hold and its release must name whoever writes them", async () => {
+  const flags = [
+    "--set=stores.default.urlSecret.name=a,stores.default.urlSecret.key=b,admission.requireRequestedBy=true",
+  ];
+  const policies = await lapse.plane.helm([
+    "template",
+    "lapse",
+    "charts/lapse",
+    "-s",
+    "templates/admission.yaml",
+    ...flags,
+  ]);
+  await lapse.plane.kubectl(["apply", "-f", "-"], policies);
+  const write = (fields: object, ...options: string[]) => {
+    const hold = resource("LegalHold", "signed", { reason: "Order 2", subjects: { accounts: ["eve"] }, ...fields });
+    return lapse.plane.kubectl(["apply", "--as=compliance", "-f", "-", ...options], JSON.stringify(hold));
+  };
+  await untilPasses(() =>
+    expect(write({ requestedBy: "someone-else" }, "--dry-run=server")).rejects.toThrow("your Kubernetes user"),
+  );
+  await write({ requestedBy: "compliance" });
+  await kubectl("-n", TENANT, "label", "hold/signed", "touched=by-another-user");
+  await expect(steps.release("signed")).rejects.toThrow("release.requestedBy must be your Kubernetes user: admin");
+  await write({ requestedBy: "compliance", release: { reason: "Closed", requestedBy: "compliance" } });
+  await kubectl("delete", "validatingadmissionpolicybinding/lapse-requested-by");
+});
+
+test("with the operator stopped, expiry goes on", async () => {
+  await eventually(async () => (await checkpointPosition()) > 0, 60_000);
+  await steps.scale("operator", 0);
+  await steps.untilGone(await steps.send("ann", "changing", 1));
+});
+
+test("with the workers stopped too, a message is unreadable on time, and the CronJob's Job mends and destroys", async () => {
+  await steps.scale("worker", 0);
+  const [overdue, sabotaged] = [await steps.send("ann", "changing", 1), await steps.send("ann", "changing", 1)];
+  const postponed = await steps.send("ann", "changing");
+  const sabotage = "UPDATE lapse.messages SET due_at = now() + interval '1 year' WHERE id = ANY($1)";
+  await query(lapse.secrets.default, sabotage, [[sabotaged, postponed]]);
+  await eventually(async () => (await steps.statusOfRead("ben", sabotaged)) === 404);
+  expect(await steps.stored(overdue, sabotaged)).toBe(2);
+
+  await kubectl("-n", SYSTEM, "create", "job", "sweep-now", "--from=cronjob/lapse-sweep");
+  await kubectl("-n", SYSTEM, "wait", "--for=condition=Complete", "job/sweep-now", "--timeout=60s");
+  expect(await steps.stored(overdue, sabotaged)).toBe(0);
+  const mended = "SELECT count(*) FROM lapse.messages WHERE id = $1 AND due_at < now() + interval '1 hour'";
+  expect(await steps.count(mended, [postponed])).toBe(1);
+});
+
+test("the tools Pod reports status, and finds a cut-off audit log by the checkpoints mounted in it", async () => {
+  const run = async (...args: string[]) => {
+    const command = lapse.running("tools")[0].exec(["lapse", ...args]);
+    return { code: await command.exited, output: command.output() };
+  };
+  expect(await run("status")).toEqual({ code: 0, output: expect.stringContaining("changing") });
+  expect(await run("audit", "verify")).toEqual({ code: 0, output: expect.stringContaining("intact") });
+  const tail = `DELETE FROM lapse.audit WHERE position IS NULL OR position >= ${await checkpointPosition()}`;
+  await query(lapse.secrets.default, `ALTER TABLE lapse.audit DISABLE TRIGGER no_removal; ${tail}`);
+  expect(await run("audit", "verify")).toEqual({ code: 1, output: expect.stringContaining("checkpoint") });
+});

@@ -1,0 +1,115 @@
+import { globSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { CustomObjectsApi } from "@kubernetes/client-node";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { parseAllDocuments } from "yaml";
+import { holdSpec } from "../../engine/rules/hold.ts";
+import { policySpec } from "../../engine/rules/policy.ts";
+import type { Kind } from "../../engine/rules/resource.ts";
+import { connect } from "../../operator/kubernetes/client.ts";
+import { KINDS, pluralOf } from "../../operator/kubernetes/crds.ts";
+import { EVERYTHING, render } from "../chart/render.ts";
+import { type ControlPlane, loadKubeconfig, startControlPlane } from "../support/controlPlane.ts";
+import { ROOT } from "../support/processes.ts";
+import { HOLD_EDITS, HOLDS, POLICIES } from "./manifestCases.ts";
+
+let plane: ControlPlane;
+let objects: CustomObjectsApi;
+let serial = 0;
+
+beforeAll(async () => {
+  plane = await startControlPlane();
+  objects = new CustomObjectsApi(connect(loadKubeconfig(plane.kubeconfig)));
+  await plane.kubectl(["apply", "-f", "crds"]);
+  await plane.kubectl(["wait", "--for=condition=Established", "-f", "crds"]);
+});
+afterAll(() => plane?.stop());
+
+const place = (kind: Kind) => ({ group: "lapse.dev", version: "v1", plural: pluralOf(kind), namespace: "default" });
+
+function create(kind: Kind, spec: unknown) {
+  const body = { apiVersion: "lapse.dev/v1", kind, metadata: { name: `case-${serial++}` }, spec };
+  return objects.createNamespacedCustomObject({ ...place(kind), body, fieldValidation: "Strict" });
+}
+
+async function edit(kind: Kind, before: object, spec: object) {
+  const created = await create(kind, before);
+  const request = { ...place(kind), name: created.metadata.name, body: { ...created, spec } };
+  return { outcome: objects.replaceNamespacedCustomObject(request) };
+}
+
+for (const [kind, schema, cases] of [
+  ["RetentionPolicy", policySpec, POLICIES],
+  ["LegalHold", holdSpec, HOLDS],
+] as const) {
+  test.each(cases.valid)(
+    `the server and the operator accept a ${kind}, which is stored as written: %j`,
+    async (spec) => {
+      expect(schema.safeParse(spec).error).toBeUndefined();
+      expect((await create(kind, spec)).spec).toEqual(spec);
+    },
+  );
+
+  test.each(cases.invalid)(`the server and the operator refuse a ${kind}, over "%s"`, async (message, spec) => {
+    expect(schema.safeParse(spec).success).toBe(false);
+    await expect(create(kind, spec)).rejects.toThrow(message);
+  });
+}
+
+test.each(HOLD_EDITS.accepted)("a hold accepts %s", async (_, before, after) => {
+  const { outcome } = await edit("LegalHold", before, after);
+  expect((await outcome).spec).toEqual(after);
+});
+
+test.each(HOLD_EDITS.refused)("a hold refuses %s", async (_, before, after) => {
+  const { outcome } = await edit("LegalHold", before, after);
+  await expect(outcome).rejects.toThrow(/never narrowed|release is final/);
+});
+
+test("a policy's source cannot change", async () => {
+  const { outcome } = await edit(
+    "RetentionPolicy",
+    { messages: { maxAge: "1d" } },
+    { external: { maxAge: "1d" }, purge: ["a"] },
+  );
+  await expect(outcome).rejects.toThrow("source cannot change");
+});
+
+test("kubectl explains the fields, and knows the short names", async () => {
+  // kubectl learns of new short names only when it refreshes its cache.
+  expect(await plane.kubectl(["api-resources", "--api-group=lapse.dev"])).toMatch(/retentionpolicies +rp/);
+  expect(await plane.kubectl(["explain", "rp.spec.messages.maxAge"])).toContain("gone this long after sending");
+  expect(await plane.kubectl(["get", "hold"])).toMatch(/NAME +ACTIVE +REASON +COMPLETE +PRESERVED/);
+});
+
+test("the server accepts all that the chart can render, and finds every Pod fit for the restricted level", async () => {
+  await plane.kubectl(["create", "namespace", "lapse-system"]);
+  await plane.kubectl(["label", "namespace/lapse-system", "pod-security.kubernetes.io/warn=restricted"]);
+  const accepts = (values: object) => {
+    const items = render(values).filter(({ apiVersion }) => !apiVersion.startsWith("monitoring.coreos.com"));
+    const list = JSON.stringify({ apiVersion: "v1", kind: "List", items });
+    return plane.kubectl(["create", "--dry-run=server", "--warnings-as-errors", "-f", "-"], list);
+  };
+  expect(await accepts(EVERYTHING)).toContain("networkpolicy");
+  await expect(accepts({ ...EVERYTHING, pods: { securityContext: { runAsNonRoot: false } } })).rejects.toThrow(
+    "restricted",
+  );
+});
+
+test("the server accepts every policy and hold in the README, docs/ and examples/", async () => {
+  const paths = globSync(["README.md", "docs/**/*.md", "examples/**/*.{md,yaml,yml}"], { cwd: ROOT });
+  const manifests = paths.flatMap((path) => {
+    const text = readFileSync(join(ROOT, path), "utf8");
+    const blocks = path.endsWith(".md") ? (text.match(/(?<=```ya?ml\n).*?(?=```)/gs) ?? []) : [text];
+    const documents = blocks.flatMap((block) => parseAllDocuments(block, { version: "1.1" }));
+    return documents
+      .filter((document) => KINDS.includes(document.toJS()?.kind))
+      .map((document) => ({ path, document }));
+  });
+  expect(new Set(manifests.map(({ document }) => document.get("kind")))).toEqual(new Set(KINDS));
+  for (const { path, document } of manifests) {
+    document.setIn(["metadata", "namespace"], "default");
+    const applying = plane.kubectl(["apply", "--dry-run=server", "-f", "-"], String(document));
+    await expect(applying, path).resolves.toContain("server dry run");
+  }
+});
