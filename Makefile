@@ -62,11 +62,11 @@ bench-devices: servers node_modules/.package-lock.json ## Measure deadline to ac
 cluster: servers node_modules/.package-lock.json ## Run a local control plane with the chart installed, until Ctrl-C
 	@node scripts/cluster.ts
 
-bench: servers node_modules/.package-lock.json ## Measure expiry beside its baselines, into bench.json. SCALE=10 for ten times the size
+bench: servers build ## Measure expiry beside its baselines, into bench.json. SCALE=10 for ten times the size
 	@node test/bench/main.ts
 
-bench-holds: servers node_modules/.package-lock.json ## Measure what 1,000 holds and a million held messages cost
+bench-holds: servers build ## Measure what 1,000 holds and a million held messages cost
 	@node test/bench/main.ts holds
 
-soak: servers node_modules/.package-lock.json ## Run for 30 minutes, part of them under a long transaction, and check that nothing keeps growing
+soak: servers build ## Run for 30 minutes, part of them under a long transaction, and check that nothing keeps growing
 	@node test/bench/soak.ts
