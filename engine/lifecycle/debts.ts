@@ -142,8 +142,8 @@ async function endAttempt(
       lags.length,
     );
   const shredded = tombstone.debt === KEYS_DEBT ? paid.map(() => now - tombstone.owedSince) : [];
-  for (const lag of [...lags, ...shredded])
-    metrics.observe("lapse_expiry_lag_seconds", { store: store.name, source: policy.source }, lag);
+  if (lags.length + shredded.length > 0)
+    metrics.observe("lapse_expiry_lag_seconds", { store: store.name, source: policy.source }, [...lags, ...shredded]);
   if (paid.length > 0) metrics.observe("lapse_purge_lag_seconds", { target: name }, now - tombstone.owedSince);
   if (!failure) return;
   metrics.count("lapse_purge_failures_total", { target: name });

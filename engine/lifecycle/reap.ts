@@ -65,7 +65,10 @@ export async function shred(engine: Engine, store: Store, reaped: Reaped): Promi
   engine.metrics.count("lapse_destroyed_total", labels, destroyAts.length + reaped.dependents);
   if (reaped.shred) await deleteKeys(keyDatabase(engine), reaped.shred.ids);
   const now = began.now + performance.now() - began.elapsed;
-  const lagLabels = { store: store.name, source: policy.source };
-  for (const destroyAt of destroyAts) engine.metrics.observe("lapse_expiry_lag_seconds", lagLabels, now - destroyAt);
+  engine.metrics.observe(
+    "lapse_expiry_lag_seconds",
+    { store: store.name, source: policy.source },
+    destroyAts.map((destroyAt) => now - destroyAt),
+  );
   if (reaped.shred) await deleteTombstone(store.database, reaped.shred.tombstoneId);
 }

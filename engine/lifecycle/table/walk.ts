@@ -78,7 +78,10 @@ export async function lockTableCandidates(batch: Batch, walk: Walk): Promise<Can
   });
   const spent = performance.now() - startedAt;
   const rows = await withinBudget(batch, prepared, locked, Math.min(DEPENDENTS_PER_BATCH, rate));
-  for (const row of rows) prepared.heldMatcher.collect(row, prepared.metHeld);
+  const records = rows.map((row) => toRow(row, prepared.matcher, prepared));
+  for (const { raw, accounts, conversations, records: ids } of records) {
+    if (accounts.length + conversations.length + ids.length > 0) prepared.heldMatcher.collect(raw, prepared.metHeld);
+  }
 
   const stoppedShort = rows.length === limit || rows.length < locked.length;
   const reached = stoppedShort ? Math.max(from, rows.at(-1)?.position ?? from) : to;
@@ -88,7 +91,7 @@ export async function lockTableCandidates(batch: Batch, walk: Walk): Promise<Can
   const step = { ...state, ...back, front: reached, backHasTurn: !looksBack || atEnd };
   const more = walk.kind === "sweep" ? !atEnd : !atEnd || step.back !== null || step.backDueAt <= now;
   return {
-    records: rows.map((row) => toRow(row, prepared.matcher, prepared)),
+    records,
     next: more ? reached : undefined,
     async finish(destroyed: number): Promise<void> {
       if (looksBack && atEnd && hasBlocked) await dropStaleBlocked(tx, policy.id, step.backBeganAt);
