@@ -70,3 +70,9 @@ bench-holds: servers build ## Measure what 1,000 holds and a million held messag
 
 soak: servers build ## Run for 30 minutes, part of them under a long transaction, and check that nothing keeps growing
 	@node test/bench/soak.ts
+
+race: servers node_modules/.package-lock.json ## Place 1,000 holds at random instants of storms, and check that none loses a record
+	@node test/holds/longRace.ts
+
+replay: servers node_modules/.package-lock.json ## Play TRACE=FILE (sender recipient unixtime) through the API, and check every message
+	@node test/replay/main.ts "$$TRACE" $(PLAY_SECONDS)
