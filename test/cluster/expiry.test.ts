@@ -34,7 +34,10 @@ test("from kubectl apply to a message that is gone, with its key, and has left a
   expect(await steps.receipts()).toBe(1);
   const keys = () => query(lapse.secrets.keys, "SELECT id FROM lapse_keys.keys");
   await untilPasses(async () => expect(await keys()).toEqual([{ id: lasting }]));
-  expect(await kubectl("-n", TENANT, "get", "rp/default")).toMatch(/default +messages +1 +True +InForce/);
+  await steps.untilTrue("OnTime", "rp/default");
+  expect(await kubectl("-n", TENANT, "get", "rp/default")).toMatch(
+    /default +messages +1 +True +InForce +True +\d+ +0 /,
+  );
   expect(await steps.eventsOf(TENANT, "default")).toContain("InForce");
 });
 

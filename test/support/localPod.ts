@@ -138,7 +138,11 @@ export class LocalPod {
 
   #report(phase: string) {
     const conditions = [{ type: "Ready", status: this.ready ? "True" : "False", lastTransitionTime: new Date() }];
-    const body = Object.entries({ phase, conditions }).map(([key, value]) => ({
+    const { name, image } = this.#pod.spec.containers[0];
+    const restartCount = Math.max(0, this.runs.length - 1);
+    const state = phase === "Running" ? { running: {} } : { terminated: { exitCode: phase === "Succeeded" ? 0 : 1 } };
+    const containerStatuses = [{ name, image, imageID: "", ready: this.ready, restartCount, state }];
+    const body = Object.entries({ phase, conditions, containerStatuses }).map(([key, value]) => ({
       op: "add",
       path: `/status/${key}`,
       value,
