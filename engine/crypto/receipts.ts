@@ -6,16 +6,12 @@ export const ID_HASH_BYTES = 12;
 /** The id's keyed hash, then its lag in milliseconds as a 32-bit float. */
 export const RECEIPT_BYTES = ID_HASH_BYTES + 4;
 
-export interface Receipt {
-  id: string;
-  lag: number;
-}
-
 function namespaceKey(keyring: Keyring, namespace: string): string {
-  return keyedHash(keyring, "receipt", namespace).toString("base64");
+  return keyedHash(keyring, "receipt", namespace).toString("base64", 0, 18);
 }
 
 // A secret prefix of fixed length, with the digest cut short, cannot be extended, and costs a third of an HMAC.
+// With a prefix of 144 bits, most ids fit in one block.
 function hashId(key: string, id: string): string {
   return hash("sha256", key + id, "binary");
 }
@@ -25,13 +21,20 @@ export function receiptHash(keyring: Keyring, namespace: string, id: string): Bu
 }
 
 /** A batch's receipts as one value, which costs far less to write than a row each. */
-export function packReceipts(keyring: Keyring, namespace: string, receipts: readonly Receipt[]): Buffer {
+export function packReceipts(
+  keyring: Keyring,
+  namespace: string,
+  ids: readonly string[],
+  lags: readonly number[],
+): Buffer {
   const key = namespaceKey(keyring, namespace);
-  const packed = Buffer.alloc(receipts.length * RECEIPT_BYTES);
-  for (const [index, { id, lag }] of receipts.entries()) {
-    packed.write(hashId(key, id), index * RECEIPT_BYTES, ID_HASH_BYTES, "binary");
-    packed.writeFloatBE(lag, index * RECEIPT_BYTES + ID_HASH_BYTES);
-  }
+  const packed = Buffer.alloc(ids.length * RECEIPT_BYTES);
+  const view = new DataView(packed.buffer, packed.byteOffset);
+  ids.forEach((id, index) => {
+    const digest = hashId(key, id);
+    for (let byte = 0; byte < ID_HASH_BYTES; byte++) packed[index * RECEIPT_BYTES + byte] = digest.charCodeAt(byte);
+    view.setFloat32(index * RECEIPT_BYTES + ID_HASH_BYTES, lags[index] ?? 0);
+  });
   return packed;
 }
 

@@ -54,18 +54,16 @@ export async function writeReceipts<R extends Facts>(
   let first = true;
   for (const [version, ofVersion] of Map.groupBy(gone, ({ verdict }) => verdict.version)) {
     for (const [reason, group] of Map.groupBy(ofVersion, ({ verdict }) => verdict.reason)) {
+      const ids = group.map(({ record }) => source.identify(record).id);
       // A hold can arrive while a purge is in flight, after which the verdict no longer has a time.
-      const lags = group.map(({ record, verdict }) => ({
-        id: source.identify(record).id,
-        lag: now - (verdict.destroyAt <= now ? verdict.destroyAt : verdict.dueAt),
-      }));
+      const lags = group.map(({ verdict }) => now - (verdict.destroyAt <= now ? verdict.destroyAt : verdict.dueAt));
       const detail = { policy: policy.name, source: policy.source, version, reason, records: group.length };
       await appendEntry(batch.tx, {
         at: now,
         namespace: policy.namespace,
         kind: target ? "purge" : "receipt",
         detail: { ...detail, ...(first && dependents > 0 && { dependents }), ...(target && { target }) },
-        receipts: packReceipts(keyringFor(batch.engine, batch), policy.namespace, lags),
+        receipts: packReceipts(keyringFor(batch.engine, batch), policy.namespace, ids, lags),
       });
       first = false;
     }

@@ -1,6 +1,14 @@
 import { SECOND } from "../../rules/duration.ts";
 import { firstPosition, positionAt } from "../../store/table/expressions.ts";
-import { countDependents, lockRows, nextClock, positionAfter, type RawRow } from "../../store/table/rows.ts";
+import type { Layout } from "../../store/table/layout.ts";
+import {
+  claimWindow,
+  countDependents,
+  type LockedRow,
+  lockRows,
+  nextClock,
+  positionAfter,
+} from "../../store/table/rows.ts";
 import {
   dropStaleBlocked,
   readSurroundings,
@@ -58,15 +66,18 @@ export async function lockTableCandidates(batch: Batch, walk: Walk): Promise<Can
   const { zoneOffset, replicaLag, hasBlocked } = await readSurroundings(tx, policy.id, layout.clock.timeZone, cutoff);
   if (replicaLag > store.settings.maxReplicaLag) return rest(SECOND);
 
-  const looksBack = walk.kind === "due" && state.backHasTurn && (state.back !== null || state.backDueAt <= now);
-  const from =
+  const backIsDue = state.front !== null && (state.back !== null || state.backDueAt <= now);
+  const looksBack = walk.kind === "due" && state.backHasTurn && backIsDue;
+  const start =
     (walk.kind === "sweep" ? (walk.position as number | undefined) : looksBack ? state.back : state.front) ??
     firstPosition(layout);
   const end = positionAt(layout, cutoff, zoneOffset);
   const limit = Math.min(walk.limit, Math.ceil((rate * BURST) / SECOND));
+  const isShared = rate > SERIAL_RATE && walk.kind === "due" && !looksBack;
   const startedAt = performance.now();
-  const beyond = await positionAfter(tx, layout, from, end, limit + WINDOW);
-  const to = beyond === undefined ? end : Math.min(end, beyond + 2);
+  const { from, to } = isShared
+    ? await ownWindow(batch, layout, start, end, limit)
+    : await windowFrom(batch, layout, start, end, limit + WINDOW);
   const held = prepared.metHeld.map((values) => [...values]);
   const locked = await lockRows(tx, layout, {
     from,
@@ -86,27 +97,55 @@ export async function lockTableCandidates(batch: Batch, walk: Walk): Promise<Can
   const stoppedShort = rows.length === limit || rows.length < locked.length;
   const reached = stoppedShort ? Math.max(from, rows.at(-1)?.position ?? from) : to;
   const atEnd = !stoppedShort && to >= end;
-  const back = looksBack ? lookBackAfter(state, now, atEnd ? null : reached, stoppedShort ? 0 : spent) : {};
+  const passEnds = looksBack && (atEnd || reached > (state.front ?? -Infinity));
+  const back = looksBack ? lookBackAfter(state, now, passEnds ? null : reached, stoppedShort ? 0 : spent) : {};
   // A finished look-back keeps the turn, so that an idle table costs one batch a wake and not two.
-  const step = { ...state, ...back, front: reached, backHasTurn: !looksBack || atEnd };
+  const step = { ...state, ...back, front: reached, backHasTurn: !looksBack || passEnds };
   const more = walk.kind === "sweep" ? !atEnd : !atEnd || step.back !== null || step.backDueAt <= now;
   return {
     records,
     next: more ? reached : undefined,
     async finish(destroyed: number): Promise<void> {
-      if (looksBack && atEnd && hasBlocked) await dropStaleBlocked(tx, policy.id, step.backBeganAt);
+      if (passEnds && hasBlocked) await dropStaleBlocked(tx, policy.id, step.backBeganAt);
       const wakeAt = more
         ? now
         : Math.min(now + IDLE, ((await nextClock(tx, layout, end)) ?? Infinity) + spec.maxAge + 2);
       const pace = {
         wakeAt,
-        slices: stoppedShort && rate > SERIAL_RATE ? PARALLEL_SLICES : 1,
+        slices: !atEnd && rate > SERIAL_RATE ? PARALLEL_SLICES : 1,
         cost: (destroyed / rate) * SECOND,
         paidFrom: now - BURST / 2,
       };
       await writeWalk(tx, policy.id, { ...step, ...pace });
     },
   };
+}
+
+/** The stretch of the index from `from` that has about `entries` in it. It never ends among rows with one clock. */
+async function windowFrom(
+  { tx }: Batch,
+  layout: Layout,
+  from: number,
+  end: number,
+  entries: number,
+): Promise<{ from: number; to: number }> {
+  const beyond = await positionAfter(tx, layout, from, end, entries);
+  return { from, to: beyond === undefined ? end : Math.min(end, beyond + 2) };
+}
+
+/** The first window that no other batch is in, so that workers do not step over each other's locked rows. */
+async function ownWindow(
+  batch: Batch,
+  layout: Layout,
+  from: number,
+  end: number,
+  limit: number,
+): Promise<{ from: number; to: number }> {
+  // A little under the limit, so that a batch finishes its window.
+  const window = await windowFrom(batch, layout, from, end, Math.floor(limit * 0.95));
+  return window.to >= end || (await claimWindow(batch.tx, batch.policy.id, from))
+    ? window
+    : ownWindow(batch, layout, window.to, end, limit);
 }
 
 /** The look-back's state after one of its steps. Time spent deleting does not count against its duty. */
@@ -118,7 +157,12 @@ function lookBackAfter(state: TableWalk, now: number, reached: number | null, sp
 }
 
 /** The first of the rows, as many as have no more than `most` dependents between them, and at least one. */
-async function withinBudget({ tx }: Batch, { layout }: Prepared, rows: RawRow[], most: number): Promise<RawRow[]> {
+async function withinBudget(
+  { tx }: Batch,
+  { layout }: Prepared,
+  rows: LockedRow[],
+  most: number,
+): Promise<LockedRow[]> {
   let kept = rows;
   while (layout.dependents.length > 0 && kept.length > 1 && (await countDependents(tx, layout, kept, most)) > most) {
     kept = kept.slice(0, Math.ceil(kept.length / 4));

@@ -1,7 +1,7 @@
 import type { MessageFacts } from "../../rules/facts.ts";
 import type { Lane } from "../../rules/placement.ts";
 import type { ConversationKind } from "../../rules/policy.ts";
-import { plainArray, type Sql } from "../database.ts";
+import { one, plainArray, type Sql } from "../database.ts";
 import type { Scheduled, ScheduleTable } from "../schedule/schedule.ts";
 
 /** A message without its body. `accounts` is the sender, then the recipients. */
@@ -29,50 +29,52 @@ type Extras = [
   mediaIds: string[] | null,
 ];
 
-interface MessageRow {
-  ctid: string;
-  id: string;
-  policy_id: number;
-  version: number;
-  lane: Lane;
-  due_ms: number;
-  accepted_ms: number;
-  announced_ms: number;
-  conversation_id: string;
-  kind: ConversationKind;
-  saving: boolean;
-  accounts: string[];
-  extras: Extras | null;
-}
-
 const NO_EXTRAS: Extras = [null, false, null, false, null, null, null, null, null, null];
+const FIELDS_BEFORE_ACCOUNTS = 12;
 const NOTHING: readonly string[] = [];
 
-const COLUMNS = `ctid, id, policy_id, version, lane, lapse.ms(due_at) AS due_ms, lapse.ms(accepted_at) AS accepted_ms,
-  lapse.ms(announced_hide_at) AS announced_ms, conversation_id, kind, saving, array_to_json(accounts) AS accounts,
+// A page comes as one text, a line for each message, which costs both ends a fraction of a row each. No id has a tab.
+const LINE = `concat(ctid, E'\\t', id, E'\\t', policy_id, E'\\t', version, E'\\t', lane, E'\\t', lapse.ms(due_at), E'\\t',
+  lapse.ms(accepted_at)::int8, E'\\t', lapse.ms(nullif(announced_hide_at, due_at)), E'\\t', conversation_id, E'\\t', kind, E'\\t', saving, E'\\t',
   CASE WHEN has_views OR num_nonnulls(ttl_seconds, replays, all_opened_at, unsaved_at, deleted_at, hidden_at, saved_by, media_ids) > 0
     THEN json_build_array(ttl_seconds, ttl_on_read, replays, has_views, lapse.ms(all_opened_at), lapse.ms(unsaved_at),
-                          lapse.ms(deleted_at), lapse.ms(hidden_at), saved_by, media_ids) END AS extras`;
+                          lapse.ms(deleted_at), lapse.ms(hidden_at), saved_by, media_ids) END,
+  E'\\t', array_to_string(accounts, E'\\t'))`;
 
-function toMessage(row: MessageRow): StoredMessage {
+function toMessage(line: string): StoredMessage {
+  const fields = line.split("\t");
+  const [
+    ctid = "",
+    id = "",
+    policyId,
+    version,
+    lane,
+    dueAt,
+    acceptedAt,
+    announcedHideAt,
+    conversationId = "",
+    kind,
+    saving,
+    extras,
+  ] = fields;
   const [ttlSeconds, ttlOnRead, replays, hasViews, allOpenedAt, unsavedAt, deletedAt, hiddenAt, savedBy, mediaIds] =
-    row.extras ?? NO_EXTRAS;
+    extras ? (JSON.parse(extras) as Extras) : NO_EXTRAS;
   return {
     source: "messages",
-    ctid: row.ctid,
-    id: row.id,
-    policyId: row.policy_id,
-    version: row.version,
-    lane: row.lane,
-    dueAt: row.due_ms,
-    acceptedAt: row.accepted_ms,
-    announcedHideAt: row.announced_ms,
-    conversationId: row.conversation_id,
-    kind: row.kind,
-    saving: row.saving,
-    accounts: row.accounts,
-    conversations: [row.conversation_id],
-    records: [row.id],
+    ctid,
+    id,
+    policyId: Number(policyId),
+    version: Number(version),
+    lane: lane as Lane,
+    dueAt: Number(dueAt),
+    acceptedAt: Number(acceptedAt),
+    announcedHideAt: Number(announcedHideAt || dueAt),
+    conversationId,
+    kind: kind as ConversationKind,
+    saving: saving === "t",
+    accounts: fields.slice(FIELDS_BEFORE_ACCOUNTS),
+    conversations: [conversationId],
+    records: [id],
     ttl: ttlSeconds === null ? null : ttlSeconds * 1000,
     ttlOnRead,
     replays,
@@ -91,7 +93,8 @@ export const MESSAGES: ScheduleTable<StoredMessage> = {
   name: "lapse.messages",
   idType: "uuid",
   async select(sql, rest, values): Promise<StoredMessage[]> {
-    return (await sql.query<MessageRow>(`SELECT ${COLUMNS} FROM lapse.messages ${rest}`, values)).map(toMessage);
+    const text = `SELECT string_agg(${LINE}, E'\\n') AS lines FROM (SELECT ctid, * FROM lapse.messages ${rest}) page`;
+    return (await one<{ lines: string | null }>(sql, text, values)).lines?.split("\n").map(toMessage) ?? [];
   },
   inFixedOrder: (sql, namespace, after, limit) =>
     MESSAGES.select(

@@ -22,8 +22,14 @@ export type SubjectValues = Record<`s${number}`, string | string[] | null>;
 export interface RawRow extends Place, SubjectValues {
   id: string;
   clock: number | null;
+}
+
+export interface LockedRow extends RawRow {
   position: number;
 }
+
+/** Advisory locks on windows are numbered from here, by policy. */
+const WINDOW_LOCKS = 1279400000;
 
 export function subjectColumns(subjects: readonly SubjectColumn[], alias: string): string {
   return subjects.map((subject, index) => `, ${subjectValue(subject, alias)} AS s${index}`).join("");
@@ -72,21 +78,54 @@ export interface Window {
 }
 
 /** Locks the first candidates in a window of the clock's index. A row that changes meanwhile is tested again as it now is. */
-export function lockRows(
+export async function lockRows(
   tx: Sql,
   layout: Layout,
   { from, to, cutoff, held, blockedFor, limit }: Window,
-): Promise<RawRow[]> {
+): Promise<LockedRow[]> {
   const parameters = new Parameters();
-  const { column, timeZone } = layout.clock;
-  return tx.query(
-    `SELECT ${rowColumns(layout)}, ${clockPosition(layout)} AS position FROM ${layout.table.sql} t
-      WHERE ${clockBetween(layout, from, to)} ${timeZone ? `AND ${clockInstant(layout)} <= ${cutoff}` : ""}
-        AND ${passesWhere(layout, parameters)} AND ${hasSubject(layout, held, parameters)} IS NOT TRUE
-        ${blockedFor === undefined ? "" : `AND NOT ${isBlocked(blockedFor, "b.retry_at > now()")}`}
-      ORDER BY t.${column.sql} LIMIT ${limit} FOR UPDATE OF t SKIP LOCKED`,
+  const { table, clock, subjects, identity } = layout;
+  const needed = new Set(
+    [clock.column, ...identity, ...subjects.map(({ column }) => column)].map(({ sql }) => `t.${sql}`),
+  );
+  const isPlain = clock.timeZone === undefined;
+  // A list for each column costs both ends far less than a row for each row, and is built only for rows that were locked.
+  const lists = await one<Record<string, unknown[] | null> & { ctids: string | null }>(
+    tx,
+    `SELECT string_agg(t.ctid::text, ' ') AS ctids, json_agg(${rowIdentity(layout)}) AS ids, json_agg((${clockInstant(layout)})::int8) AS clocks
+            ${table.family.length > 1 ? ", json_agg(t.tableoid::int8) AS relations" : ""}
+            ${isPlain ? "" : `, json_agg(${clockPosition(layout)}) AS positions`}
+            ${subjects.map((subject, index) => `, json_agg(${subjectValue(subject, "t")}) AS s${index}`).join("")}
+       FROM (
+         SELECT t.tableoid, t.ctid, ${[...needed].join(", ")} FROM ${table.sql} t
+          WHERE ${clockBetween(layout, from, to)} ${isPlain ? "" : `AND ${clockInstant(layout)} <= ${cutoff}`}
+            AND ${passesWhere(layout, parameters)} AND ${hasSubject(layout, held, parameters)} IS NOT TRUE
+            ${blockedFor === undefined ? "" : `AND NOT ${isBlocked(blockedFor, "b.retry_at > now()")}`}
+          ORDER BY t.${clock.column.sql} LIMIT ${limit} FOR UPDATE OF t SKIP LOCKED) t`,
     parameters.values,
   );
+  const fields = subjects.map((_, index) => `s${index}` as const);
+  const { ids, clocks, relations, positions } = lists;
+  return (lists.ctids?.split(" ") ?? []).map((ctid, at) => {
+    const instant = clocks?.[at] as number;
+    // An instant is rounded up, and a position must not lie past its row.
+    const position = (positions?.[at] as number) ?? instant / clock.unit - 2;
+    const row: LockedRow = {
+      relation: (relations?.[at] as number) ?? table.oid,
+      ctid,
+      id: ids?.[at] as string,
+      clock: instant,
+      position,
+    };
+    for (const field of fields) row[field] = lists[field]?.[at] as string;
+    return row;
+  });
+}
+
+/** Claims the window that starts at a position, until the transaction ends. False if another batch has it. */
+export async function claimWindow(tx: Sql, policyId: number, from: number): Promise<boolean> {
+  const text = "SELECT pg_try_advisory_xact_lock($1, hashfloat8($2)) AS claimed";
+  return (await one<{ claimed: boolean }>(tx, text, [WINDOW_LOCKS + policyId, from])).claimed;
 }
 
 /** The instant of the first clock at or after a position. */

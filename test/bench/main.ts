@@ -1,0 +1,84 @@
+// Usage: node test/bench/main.ts [SUITE...]. Each suite gets a fresh Postgres, and measures its baselines on it.
+// PROFILE=1 also lists the statements that took longest, and PLOT=1 redraws the storm in the manual.
+import { writeFileSync } from "node:fs";
+import { cpus, totalmem } from "node:os";
+import { join } from "node:path";
+import { table } from "../../cli/output.ts";
+import { ROOT } from "../support/processes.ts";
+import { benchHolds } from "./holds.ts";
+import { benchIdle } from "./idle.ts";
+import { benchMessages } from "./messages.ts";
+import { type Figures, median, type Rig, ROUNDS, SCALE, startRig } from "./rig.ts";
+import { benchStorm } from "./storm.ts";
+import { benchTables } from "./tables.ts";
+
+const SUITES = { tables: benchTables, messages: benchMessages, storm: benchStorm, idle: benchIdle, holds: benchHolds };
+const USUAL = ["tables", "messages", "storm", "idle"];
+
+const TARGETS: Record<string, ["≥" | "≤", number]> = {
+  tableVsCronLoop: ["≥", 1],
+  messagesVsJobPerMessage: ["≥", 25],
+  messagesVsBareSql: ["≥", 0.4],
+  reapVsSend: ["≥", 5],
+  lagP99Seconds: ["≤", 1],
+  sendP99StormRatio: ["≤", 2],
+  quietTenantLagP99Seconds: ["≤", 2],
+  costAtTenTimesLive: ["≤", 1.3],
+  workerPeakRssMiB: ["≤", 200],
+  rateWithManyHolds: ["≥", 0.8],
+};
+
+async function printStatements({ admin }: Rig) {
+  await admin("CREATE EXTENSION IF NOT EXISTS pg_stat_statements");
+  const top = await admin(
+    "SELECT total_exec_time + total_plan_time AS ms, calls::int, rows::float8, query FROM pg_stat_statements ORDER BY 1 DESC LIMIT 20",
+  );
+  const lines = top.map(({ ms, calls, rows, query }) => [ms, calls, rows, query.replace(/\s+/g, " ").slice(0, 90)]);
+  console.error(table([["MS", "CALLS", "ROWS", "STATEMENT"], ...lines]).join("\n"));
+}
+
+const chosen = process.argv.length > 2 ? process.argv.slice(2) : USUAL;
+const figures: Figures = {};
+const peaks: number[] = [];
+for (const name of chosen) {
+  const startedAt = performance.now();
+  const rig = await startRig(
+    {},
+    name === "idle" || process.env.PROFILE ? { shared_preload_libraries: "pg_stat_statements" } : {},
+  );
+  try {
+    Object.assign(figures, await SUITES[name](rig));
+    if (process.env.PROFILE) await printStatements(rig);
+    peaks.push(rig.workerPeakMiB());
+  } finally {
+    await rig.stop();
+  }
+  console.error(`${name}: ${Math.round((performance.now() - startedAt) / 1000)} s`);
+}
+figures.workerPeakRssMiB = [Math.max(...peaks)];
+if (figures.messagesPerSecond && figures.sendsPerSecond)
+  figures.reapVsSend = figures.messagesPerSecond.map((rate) => rate / median(figures.sendsPerSecond));
+
+const rounded = (value: number) => Number(value.toPrecision(3));
+const shown = (value: number) => rounded(value).toLocaleString("en", { maximumFractionDigits: 4 });
+const keys = [...new Set([...Object.keys(TARGETS), ...Object.keys(figures)])].filter((key) => figures[key]);
+const rows = keys.map((key) => {
+  const [middle, [direction, bound] = []] = [median(figures[key]), TARGETS[key]];
+  const outcome = direction
+    ? `${direction} ${bound}: ${(direction === "≥" ? middle >= bound : middle <= bound) ? "met" : "MISSED"}`
+    : "";
+  return [
+    key,
+    shown(middle),
+    figures[key].length > 1 ? `${shown(Math.min(...figures[key]))} to ${shown(Math.max(...figures[key]))}` : "",
+    outcome,
+  ];
+});
+console.log(
+  `${cpus().length} cores (${cpus()[0].model}), ${Math.round(totalmem() / 2 ** 30)} GiB, scale ${SCALE}, ${ROUNDS} rounds\n`,
+);
+console.log(table([["FIGURE", "MEDIAN", "SPREAD", "TARGET"], ...rows]).join("\n"));
+writeFileSync(
+  join(ROOT, "bench.json"),
+  `${JSON.stringify(Object.fromEntries(keys.map((key) => [key, rounded(median(figures[key]))])), null, 2)}\n`,
+);

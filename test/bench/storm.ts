@@ -1,0 +1,61 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { ROOT } from "../support/processes.ts";
+import { plotLag } from "./plot.ts";
+import { byKey, median, quantile, type Rig, rounds, SCALE, until } from "./rig.ts";
+import { isDrained, seedMessages, settle } from "./seed.ts";
+import { atRate, lagsAtRate, lasting, sender, topRate } from "./traffic.ts";
+
+const STORM = 1_000_000 * SCALE;
+const QUIET_RATE = 20;
+const CALM_SECONDS = 6;
+
+const p99 = (lags: { lag: number }[]) =>
+  quantile(
+    lags.map(({ lag }) => lag),
+    0.99,
+  );
+
+/** Sends and lag, calm and in a storm. The operator runs throughout, as it would in a cluster. */
+export async function benchStorm(rig: Rig) {
+  await rig.lapse.policy("default", { messages: { maxAge: "1h" } }, { namespace: "quiet" });
+  const port = await rig.startApi();
+  const [send, sendQuietly] = [await sender(rig, port, "chat"), await sender(rig, port, "quiet")];
+  await topRate(send, 3);
+  const sendsPerSecond = await rounds(() => topRate(send, 4));
+  const top = median(sendsPerSecond);
+  const lagP99Seconds = await rounds(async () => p99(await lagsAtRate(rig, send, top / 2, lasting(CALM_SECONDS))));
+
+  const both = (going: (elapsed: number) => boolean) =>
+    Promise.all([atRate(top / 4, send, going), lagsAtRate(rig, sendQuietly, QUIET_RATE, going)]);
+  const storms = await rounds(async (round) => {
+    const [calm] = await both(lasting(CALM_SECONDS));
+    await rig.freezeWorker();
+    const dueAt = Date.now();
+    await seedMessages(rig, { count: STORM, dueAt, spread: 1000 });
+    await settle(rig);
+    const startedAt = Date.now();
+    let endedAt: number | undefined;
+    rig.thawWorker();
+    const ending = until(() => isDrained(rig, dueAt + 1000), 100).then(() => {
+      endedAt = Date.now();
+    });
+    const [stormy, quiet] = await both(() => endedAt === undefined);
+    await ending;
+    if (process.env.PLOT && round === 0) {
+      const { rows } = await rig.store.query(
+        "SELECT lapse.ms(at) AS at, (detail->>'records')::int AS records FROM lapse.audit WHERE kind = 'receipt' AND namespace = 'chat' AND at >= lapse.at($1) ORDER BY 1",
+        [startedAt],
+      );
+      writeFileSync(join(ROOT, "docs/images/storm.svg"), plotLag(startedAt, STORM, rows, quiet));
+    }
+    return {
+      sendP99StormRatio: quantile(stormy, 0.99) / quantile(calm, 0.99),
+      quietTenantLagP99Seconds: p99(quiet),
+      sendP99CalmMilliseconds: quantile(calm, 0.99),
+      sendP99StormMilliseconds: quantile(stormy, 0.99),
+      stormSeconds: (endedAt - startedAt) / 1000,
+    };
+  });
+  return { sendsPerSecond, lagP99Seconds, ...byKey(storms) };
+}

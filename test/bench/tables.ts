@@ -1,0 +1,83 @@
+import { byKey, type Rig, rounds, SCALE, seconds, until } from "./rig.ts";
+
+const ROWS = 1_000_000 * SCALE;
+const HOLDS = 100;
+const LOOP_SIZES = [1000, 5000, 20_000];
+
+/** Every row is due. The holds name 100 of its 100,000 customers. */
+async function refill({ store, admin }: Rig, rows = ROWS) {
+  await store.query(`TRUNCATE event;
+    INSERT INTO event SELECT n, now() - interval '200 days' + n * interval '100 milliseconds', (n::int8 * 7919) % 100000, repeat('x', 100) FROM generate_series(1, ${rows}) n`);
+  await store.query("VACUUM ANALYZE event");
+  await admin("CHECKPOINT");
+}
+
+async function cronLoop({ store }: Rig, size: number) {
+  const text = `DELETE FROM event WHERE id IN (SELECT id FROM event WHERE created_at < now() - interval '90 days' ORDER BY created_at LIMIT ${size})`;
+  const client = await store.connect();
+  // As the statement's author would after one look at its plan.
+  await client.query("SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off");
+  while ((await client.query(text)).rowCount === size);
+  client.release(true);
+}
+
+export async function benchTables(rig: Rig) {
+  const { lapse, store } = rig;
+  await store.query(
+    "CREATE TABLE event (id bigint PRIMARY KEY, created_at timestamptz NOT NULL, customer_id int NOT NULL, payload text); CREATE INDEX ON event (created_at)",
+  );
+  const table = {
+    name: "event",
+    clock: { column: "created_at" },
+    maxAge: "90d",
+    subjects: { accounts: ["customer_id"] },
+    maxRowsPerSecond: 1e9,
+  };
+  await lapse.policy("events", { table }, { namespace: "app" });
+  await Promise.all(
+    Array.from({ length: HOLDS }, (_, hold) =>
+      lapse.hold(`case-${hold}`, { subjects: { accounts: [hold * 1000] } }, { namespace: "app" }),
+    ),
+  );
+  await lapse.stopOperator();
+  await rig.freezeWorker();
+
+  const trials = [];
+  for (const size of LOOP_SIZES) {
+    await refill(rig, ROWS / 5);
+    trials.push({ size, took: await seconds(() => cronLoop(rig, size)) });
+  }
+  const { size } = trials.reduce((best, trial) => (trial.took < best.took ? trial : best));
+  const receipts = async () =>
+    Number(
+      (
+        await store.query(
+          "SELECT sum((detail->>'records')::int) AS n FROM lapse.audit WHERE namespace = 'app' AND kind = 'receipt'",
+        )
+      ).rows[0].n,
+    );
+
+  return byKey(
+    await rounds(async () => {
+      await refill(rig);
+      const loop = ROWS / (await seconds(() => cronLoop(rig, size)));
+      await refill(rig);
+      const held = (await store.query("SELECT count(*)::int AS n FROM event WHERE customer_id % 1000 = 0")).rows[0].n;
+      await store.query("DELETE FROM lapse.table_walks");
+      const [before, wal] = [await receipts(), await rig.walPosition()];
+      rig.thawWorker();
+      const took = await seconds(() => until(async () => (await receipts()) - before >= ROWS - held));
+      const walBytes = (await rig.walPosition()) - wal;
+      await rig.freezeWorker();
+      const left = (await store.query("SELECT count(*)::int AS n FROM event")).rows[0].n;
+      if (left !== held) throw new Error(`${left} rows are left, and ${held} are held.`);
+      const rate = (ROWS - held) / took;
+      return {
+        tableVsCronLoop: rate / loop,
+        tableRowsPerSecond: rate,
+        cronLoopRowsPerSecond: loop,
+        walBytesPerRow: walBytes / (ROWS - held),
+      };
+    }),
+  );
+}
