@@ -34,7 +34,9 @@ export class News {
     // Neither JSON nor an account id holds a line break, and joining is far cheaper than an array literal.
     const accounts: string[] = [];
     const rows: string[] = [];
-    for (const [account, events] of this.#byAccount) {
+    // In the index's order, so that each insert finds its page where the last one left it.
+    for (const account of [...this.#byAccount.keys()].sort()) {
+      const events = this.#byAccount.get(account) ?? [];
       for (let from = 0; from < events.length; from += EVENTS_PER_ROW) {
         accounts.push(account);
         rows.push(`[${events.slice(from, from + EVENTS_PER_ROW).join(",")}]`);

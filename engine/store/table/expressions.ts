@@ -71,7 +71,7 @@ export function passesWhere({ where }: Layout, parameters: Parameters): string {
 }
 
 /** Integers and uuids print one way only, so they compare as they are, through an index if there is one. */
-function comparesDirectly({ type }: Column): boolean {
+export function comparesDirectly({ type }: Column): boolean {
   return type === "uuid" || INTEGER_TYPES.includes(type);
 }
 

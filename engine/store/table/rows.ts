@@ -1,9 +1,11 @@
 import { one, type Sql } from "../database.ts";
+import type { Column } from "./catalog.ts";
 import {
   clockBetween,
   clockCompared,
   clockInstant,
   clockPosition,
+  comparesDirectly,
   hasSubject,
   isAt,
   Parameters,
@@ -88,38 +90,57 @@ export async function lockRows(
   const needed = new Set(
     [clock.column, ...identity, ...subjects.map(({ column }) => column)].map(({ sql }) => `t.${sql}`),
   );
-  const isPlain = clock.timeZone === undefined;
-  // A list for each column costs both ends far less than a row for each row, and is built only for rows that were locked.
-  const lists = await one<Record<string, unknown[] | null> & { ctids: string | null }>(
+  const isLocal = clock.timeZone !== undefined;
+  const lists = [
+    listOf("t.ctid", true),
+    listOf(
+      rowIdentity(layout),
+      identity.length > 0 &&
+        identity.every((column) => printsPlainly(column) && table.primaryKey.includes(column.name)),
+    ),
+    listOf(`(${clockInstant(layout)})::int8`, true),
+    table.family.length > 1 ? listOf("t.tableoid", true) : "NULL",
+    isLocal ? listOf(`(${clockPosition(layout)})::int8`, true) : "NULL",
+    ...subjects.map((subject) => listOf(subjectValue(subject, "t"), printsPlainly(subject.column))),
+  ];
+  const found = await one<Record<string, string | string[] | null>>(
     tx,
-    `SELECT string_agg(t.ctid::text, ' ') AS ctids, json_agg(${rowIdentity(layout)}) AS ids, json_agg((${clockInstant(layout)})::int8) AS clocks
-            ${table.family.length > 1 ? ", json_agg(t.tableoid::int8) AS relations" : ""}
-            ${isPlain ? "" : `, json_agg(${clockPosition(layout)}) AS positions`}
-            ${subjects.map((subject, index) => `, json_agg(${subjectValue(subject, "t")}) AS s${index}`).join("")}
-       FROM (
-         SELECT t.tableoid, t.ctid, ${[...needed].join(", ")} FROM ${table.sql} t
-          WHERE ${clockBetween(layout, from, to)} ${isPlain ? "" : `AND ${clockInstant(layout)} <= ${cutoff}`}
-            AND ${passesWhere(layout, parameters)} AND ${hasSubject(layout, held, parameters)} IS NOT TRUE
-            ${blockedFor === undefined ? "" : `AND NOT ${isBlocked(blockedFor, "b.retry_at > now()")}`}
-          ORDER BY t.${clock.column.sql} LIMIT ${limit} FOR UPDATE OF t SKIP LOCKED) t`,
+    `SELECT ${lists.map((list, index) => `${list} AS list${index}`).join(", ")} FROM (
+       SELECT t.tableoid, t.ctid, ${[...needed].join(", ")} FROM ${table.sql} t
+        WHERE ${clockBetween(layout, from, to)} ${isLocal ? `AND ${clockInstant(layout)} <= ${cutoff}` : ""}
+          AND ${passesWhere(layout, parameters)} AND ${hasSubject(layout, held, parameters)} IS NOT TRUE
+          ${blockedFor === undefined ? "" : `AND NOT ${isBlocked(blockedFor, "b.retry_at > now()")}`}
+        ORDER BY t.${clock.column.sql} LIMIT ${limit} FOR UPDATE OF t SKIP LOCKED) t`,
     parameters.values,
   );
+  const [ctids, ids, clocks, relations, positions, ...values] = Object.values(found).map((list) =>
+    typeof list === "string" ? list.split(" ") : list,
+  );
   const fields = subjects.map((_, index) => `s${index}` as const);
-  const { ids, clocks, relations, positions } = lists;
-  return (lists.ctids?.split(" ") ?? []).map((ctid, at) => {
-    const instant = clocks?.[at] as number;
+  return (ctids ?? []).map((ctid, at) => {
+    const instant = Number(clocks?.[at]);
     // An instant is rounded up, and a position must not lie past its row.
-    const position = (positions?.[at] as number) ?? instant / clock.unit - 2;
+    const position = positions ? Number(positions[at]) : instant / clock.unit - 2;
     const row: LockedRow = {
-      relation: (relations?.[at] as number) ?? table.oid,
+      relation: relations ? Number(relations[at]) : table.oid,
       ctid,
-      id: ids?.[at] as string,
+      id: ids?.[at] ?? "",
       clock: instant,
       position,
     };
-    for (const field of fields) row[field] = lists[field]?.[at] as string;
+    for (let index = 0; index < fields.length; index++)
+      row[fields[index] as `s${number}`] = values[index]?.[at] ?? null;
     return row;
   });
+}
+
+/** A batch's values as one list, which costs both ends far less than a row each. `plain` values never contain a space. */
+function listOf(expression: string, plain: boolean): string {
+  return plain ? `string_agg(coalesce((${expression})::text, ''), ' ')` : `json_agg(${expression})`;
+}
+
+function printsPlainly(column: Column): boolean {
+  return comparesDirectly(column) && !column.isArray;
 }
 
 /** Claims the window that starts at a position, until the transaction ends. False if another batch has it. */
