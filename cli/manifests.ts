@@ -5,7 +5,7 @@ import {
   readManifestFile,
   repeatedManifests,
 } from "../engine/runtime/manifestFiles.ts";
-import type { FileProblem } from "../engine/runtime/yamlFile.ts";
+import { type FileProblem, readPiped } from "../engine/runtime/yamlFile.ts";
 
 export interface ReadManifests {
   manifests: (Manifest & { file: string })[];
@@ -13,12 +13,14 @@ export interface ReadManifests {
 }
 
 /** Reads the files and folders that someone named. A path that cannot be read is a problem like any other. */
-export function readManifests(paths: readonly string[], defaultNamespace: string): ReadManifests {
+export async function readManifests(paths: readonly string[], defaultNamespace: string): Promise<ReadManifests> {
   const files = new Map<string, ManifestFile>();
   const problems: FileProblem[] = [];
+  const piped = paths.includes("-") ? await readPiped(process.stdin) : undefined;
   for (const path of paths) {
     try {
-      for (const file of manifestFilesIn(path)) files.set(file, readManifestFile(file, defaultNamespace));
+      for (const file of manifestFilesIn(path))
+        files.set(file, readManifestFile(file, defaultNamespace, file === "-" ? piped : undefined));
     } catch (error) {
       problems.push({ file: path, line: 1, message: `It cannot be read: ${(error as Error).message}` });
     }

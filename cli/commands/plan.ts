@@ -14,8 +14,8 @@ export function addPlan(program: Command): void {
     .description("Say what a policy, a hold or a release would do, before it is applied")
     .requiredOption("-f, --filename <file...>", "manifest files, folders of them, or - for standard input")
     .addOption(namespaceOption("for resources that name none").default("default"))
-    .action((options: InstallationOptions & OutputOptions & { filename: string[]; namespace: string }) => {
-      const { manifests, problems } = readManifests(options.filename, options.namespace);
+    .action(async (options: InstallationOptions & OutputOptions & { filename: string[]; namespace: string }) => {
+      const { manifests, problems } = await readManifests(options.filename, options.namespace);
       if (problems.length > 0) throw new Refusal("invalid", problems.map(formatProblem).join("\n"));
       if (manifests.length === 0) throw new Refusal("invalid", "There is no RetentionPolicy or LegalHold in that.");
       return withEngine(options, async (engine) => {

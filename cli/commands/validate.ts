@@ -12,8 +12,8 @@ export function addValidate(program: Command): void {
     .description("Check manifests offline, and print each policy's approval digest")
     .argument("<file...>", "manifest files, folders of them, or - for standard input")
     .addOption(namespaceOption("for resources that name none").default("default"))
-    .action((paths: string[], options: OutputOptions & { namespace: string }) => {
-      const { manifests, problems } = readManifests(paths, options.namespace);
+    .action(async (paths: string[], options: OutputOptions & { namespace: string }) => {
+      const { manifests, problems } = await readManifests(paths, options.namespace);
       const resources = manifests.map((manifest) => ({ file: manifest.file, ...describe(manifest) }));
       print(options, { valid: problems.length === 0, resources, problems }, () => [
         ...resources.map(

@@ -16,8 +16,8 @@ export function manifestFilesIn(path: string): string[] {
 }
 
 /** A file's policies and holds. Resources of other API groups are passed over. */
-export function readManifestFile(file: string, defaultNamespace: string): ManifestFile {
-  const { documents, problems } = readYamlFile(file);
+export function readManifestFile(file: string, defaultNamespace: string, piped?: Uint8Array): ManifestFile {
+  const { documents, problems } = readYamlFile(file, piped);
   const manifests: ManifestFile["manifests"] = [];
   for (const { value, locate } of documents) {
     const items = (value as { kind?: unknown; items?: unknown }).items;

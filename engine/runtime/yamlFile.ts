@@ -21,15 +21,27 @@ export function formatProblem({ file, line, message }: FileProblem): string {
   return `${file}:${line}: ${message}`;
 }
 
-/** Reads a YAML or JSON file, or standard input for `-`. Empty documents are left out. */
-export function readYamlFile(file: string): { documents: YamlDocument[]; problems: FileProblem[] } {
+/** Reads a pipe to its end, or until it is over the limit. A synchronous read fails whenever the writer is slower. */
+export async function readPiped(pipe: AsyncIterable<Uint8Array>): Promise<Uint8Array> {
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for await (const chunk of pipe) {
+    chunks.push(chunk);
+    size += chunk.length;
+    if (size > MAX_BYTES) break;
+  }
+  return Buffer.concat(chunks);
+}
+
+/** Reads a YAML or JSON file, or `piped` in its place. Empty documents are left out. */
+export function readYamlFile(file: string, piped?: Uint8Array): { documents: YamlDocument[]; problems: FileProblem[] } {
   const refuse = (message: string): ReturnType<typeof readYamlFile> => ({
     documents: [],
     problems: [{ file, line: 1, message }],
   });
-  if (file !== "-" && statSync(file).size > MAX_BYTES)
+  if ((piped?.length ?? statSync(file).size) > MAX_BYTES)
     return refuse("The file is larger than the limit of 4 MiB. Split it.");
-  const text = new TextDecoder().decode(readFileSync(file === "-" ? 0 : file));
+  const text = new TextDecoder().decode(piped ?? readFileSync(file));
   const cause = /[\0\uFFFD]/.test(text) ? "The file is not UTF-8 text. Save it as UTF-8." : beyondLimits(text);
   if (cause) return refuse(cause);
 
@@ -65,12 +77,20 @@ function beyondLimits(text: string): string | undefined {
   let tokens = 0;
   let brackets = 0;
   let dashes = 0;
+  let indents: number[] = [];
+  let atLineStart = true;
   for (const token of new Lexer().lex(text)) {
     if (token === "[" || token === "{") brackets++;
     else if (token === "]" || token === "}") brackets--;
     else if (token === "-" || token === "?") dashes++;
     else if (token.endsWith("\n") || token === "\r") dashes = 0;
-    if (brackets + dashes > MAX_DEPTH) return `The file is nested deeper than the limit of ${MAX_DEPTH} levels.`;
+    if (atLineStart && brackets === 0) {
+      const indent = /^ +$/.test(token) ? token.length : 0;
+      if (indent > 0 || !/^[\s#]/.test(token)) indents = [...indents.filter((outer) => outer < indent), indent];
+    }
+    atLineStart = token.endsWith("\n");
+    if (brackets + dashes + indents.length > MAX_DEPTH)
+      return `The file is nested deeper than the limit of ${MAX_DEPTH} levels.`;
     if (++tokens > MAX_TOKENS) return `The file has more than the limit of ${MAX_TOKENS} tokens. Split it.`;
   }
   return undefined;
@@ -80,8 +100,10 @@ function beyondLimits(text: string): string | undefined {
 function misreadNumbers(document: Document): { offset: number; message: string }[] {
   const found: { offset: number; message: string }[] = [];
   visit(document, {
-    Scalar(_key, { value, source, range }) {
-      if (typeof value !== "number" || String(value) === source || /^-?\d+\.\d+$/.test(source ?? "")) return;
+    Scalar(key, { value, source, range }) {
+      // A field may be 25.0 per cent. In a list, which is where ids are, 12.0 is not 12.
+      const isDecimalField = key === "value" && /^-?\d+\.\d+$/.test(source ?? "");
+      if (typeof value !== "number" || String(value) === source || isDecimalField) return;
       found.push({
         offset: range?.[0] ?? 0,
         message: `${source} reads as the number ${value}. Put it in quotes if it is text.`,
