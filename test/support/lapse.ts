@@ -1,6 +1,6 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { openLocal, signToken, untilReady } from "../../cli/local.ts";
+import { type Local, openLocal, signToken, untilReady } from "../../cli/local.ts";
 import { createLog } from "../../engine/runtime/log.ts";
 import { settingsSchema } from "../../engine/runtime/settings.ts";
 import { startOperator } from "../../operator/operator.ts";
@@ -21,6 +21,10 @@ export interface LapseOptions {
   settings?: object;
   /** False leaves the in-process worker stopped. */
   worker?: boolean;
+  /** False leaves the operator stopped. */
+  operator?: boolean;
+  /** The resources of an earlier installation, to go on with. */
+  cluster?: Local["cluster"];
   /** Specs to put in force, by name. */
   policies?: Record<string, object>;
 }
@@ -69,7 +73,8 @@ export async function startLapse(options: LapseOptions = {}) {
     log,
     onEvent: ({ metadata }, event) => events.push({ name: metadata.name, ...event }),
   });
-  const { engine, cluster } = local;
+  const { engine } = local;
+  const cluster = options.cluster ?? local.cluster;
   const url = await local.listen(0);
   const allStores = [...engine.stores.values()];
   const running = new Map<string, () => Promise<void>>();
@@ -216,7 +221,7 @@ export async function startLapse(options: LapseOptions = {}) {
     },
   };
 
-  await lapse.startOperator();
+  if (options.operator !== false) await lapse.startOperator();
   for (const [name, spec] of Object.entries(options.policies ?? {})) await lapse.policy(name, spec);
   if (options.worker !== false) lapse.startWorker();
   return lapse;
