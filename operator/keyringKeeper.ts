@@ -10,6 +10,7 @@ import { newKey } from "../engine/crypto/seal.ts";
 import type { StoreReport } from "../engine/lifecycle/report.ts";
 import { DAY, MINUTE } from "../engine/rules/duration.ts";
 import { Refusal } from "../engine/rules/refusal.ts";
+import { lastLink } from "../engine/store/audit/entries.ts";
 import { epochsInUse } from "../engine/store/keys.ts";
 import type { Context } from "./context.ts";
 
@@ -36,12 +37,13 @@ export class KeyringKeeper {
     if (known.length === 0) throw new Refusal("unavailable", "No store answers yet.");
     const used = engine.keys ? await epochsInUse(engine.keys).catch(() => undefined) : [];
     const clocks = [engine.clock(), ...known.map(({ now }) => now)];
+    const abandonedThrough = await chainsWithoutKeyring(context);
 
     const text = await cluster.keyring.update(KEYRING_ENTRY, (stored) => {
       const inUse = known.some(({ keyringId }) => keyringId !== null) || (used?.length ?? 0) > 0;
       // A store that does not answer might be the one that uses a lost keyring.
       if (stored === undefined && (inUse || known.length < states.length)) return undefined;
-      const keyring = stored === undefined ? mintKeyring() : parseKeyring(stored);
+      const keyring = stored === undefined ? { ...mintKeyring(), abandonedThrough } : parseKeyring(stored);
       const isOurs = known.every(({ keyringId }) => keyringId === null || keyringId === keyring.id);
       if (!isOurs || !used || !engine.keys) return stored ?? JSON.stringify(keyring);
       return JSON.stringify({
@@ -59,6 +61,17 @@ export class KeyringKeeper {
     if (this.trouble) throw new Refusal("unavailable", this.trouble);
     if (!used) throw new Refusal("unavailable", "The key database does not answer, or lacks its schema.");
   }
+}
+
+/** By store id, how long the audit chain is of each store that has given its keyring up. */
+async function chainsWithoutKeyring({ engine, health }: Context): Promise<Record<string, number>> {
+  const lengths: Record<string, number> = {};
+  for (const store of engine.stores.values()) {
+    const state = health.stateOf(store);
+    const head = state?.keyringId === null && (await lastLink(store.database));
+    if (head) lengths[state.id] = head.position;
+  }
+  return lengths;
 }
 
 function longestAge(reports: Iterable<StoreReport>): number {

@@ -15,6 +15,8 @@ const keyringSchema = z.looseObject({
   hashKey: z.base64().length(44),
   /** Ed25519, in PKCS #8. Signs checkpoints and exports. */
   signingKey: z.base64(),
+  /** By store id: the audit entries that an abandoned keyring had chained. In the store, anyone could claim this. */
+  abandonedThrough: z.record(z.string(), z.int()).optional(),
   /** By UTC date. */
   epochs: z.record(z.iso.date(), z.base64().length(44)),
 });

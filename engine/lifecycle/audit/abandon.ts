@@ -11,6 +11,11 @@ export async function abandonKeyring(engine: Engine, by: string): Promise<void> 
   const present = await Promise.try(() => engine.keyring().id).catch(() => undefined);
   if (states.some(({ keyringId }) => keyringId === present))
     throw new Refusal("invalid", "The keyring is here, and is the stores' own. There is nothing to abandon.");
+  if (present !== undefined)
+    throw new Refusal(
+      "invalid",
+      "Another keyring is here, which the stores would take for their own. Move it away first.",
+    );
   for (const store of engine.stores.values()) {
     await store.changingRules(EVERY_NAMESPACE, async (tx, now) => {
       await lockChain(tx);

@@ -40,7 +40,7 @@ export async function verifyAudit(
     return proof === trimProof(keyring, storeId, Number(through)) ? Number(through) : 0;
   };
 
-  const abandonedThrough = Number((await lastMarker(database, "abandon"))?.detail.through ?? 0);
+  const abandonedThrough = keyring.abandonedThrough?.[storeId] ?? 0;
   const counts = { entries: 0, receipts: 0 };
   let last: Link | undefined = abandonedThrough > 0 ? undefined : CHAIN_START;
   for (let page = await sealedEntries(database, abandonedThrough, PAGE); page.length > 0; ) {

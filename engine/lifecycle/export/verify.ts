@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { createReadStream, readdirSync, readFileSync } from "node:fs";
+import { createReadStream, existsSync, readdirSync, readFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { bytesAreSigned, statementIsSigned } from "../../crypto/signatures.ts";
@@ -15,6 +15,8 @@ export interface ExportVerification {
 /** Checks an export with no database: against `trustedKey`, or else against the key that it carries. */
 export async function verifyExport(folder: string, trustedKey: string | undefined): Promise<ExportVerification> {
   const read = (path: string): Buffer => readFileSync(join(folder, path));
+  const absent = [MANIFEST, SIGNATURE, PUBLIC_KEY].filter((path) => !existsSync(join(folder, path)));
+  if (absent.length > 0) return { problems: absent.map((path) => `${path} is missing.`) };
   const publicKey = trustedKey ?? read(PUBLIC_KEY).toString();
   if (!bytesAreSigned(publicKey, read(MANIFEST), read(SIGNATURE)))
     return { problems: [`${MANIFEST} was changed, or was not signed with this key.`] };
