@@ -31,6 +31,8 @@ export function openPostgres(settings: ConnectionSettings): Database {
     connectionTimeoutMillis: 5000,
     query_timeout: USUAL_LIMITS.statement + MARGIN_MILLISECONDS,
     keepAlive: true,
+    // The planner overrates recursive and catalog queries, and would spend a second compiling one that takes a millisecond.
+    onConnect: (client) => client.query("SET jit = off"),
   });
   // A connection that breaks between statements fails the next one, which is where it is reported.
   pool.on("error", () => undefined).on("connect", (client) => client.on("error", () => undefined));

@@ -6,7 +6,7 @@ import pg from "pg";
 import { eventually, freePort, type Started, scratchFolder, start } from "./processes.ts";
 
 // Postgres refuses to run as root.
-const owner = process.getuid?.() === 0 ? { uid: 65_534, gid: 65_534 } : {};
+export const UNPRIVILEGED = process.getuid?.() === 0 ? { uid: 65_534, gid: 65_534 } : {};
 
 export interface PostgresServer {
   /** As the superuser. */
@@ -55,10 +55,10 @@ export function startPostgres(options: PostgresOptions = {}): Promise<PostgresSe
 
 async function serve(options: PostgresOptions, create: (data: string) => string[]): Promise<PostgresServer> {
   const folder = scratchFolder("postgres");
-  if (owner.uid) chownSync(folder, owner.uid, owner.gid);
+  if (UNPRIVILEGED.uid) chownSync(folder, UNPRIVILEGED.uid, UNPRIVILEGED.gid);
   const data = join(folder, "data");
   const [program, ...args] = create(data);
-  execFileSync(program, args, { ...owner, cwd: folder, stdio: "pipe" });
+  execFileSync(program, args, { ...UNPRIVILEGED, cwd: folder, stdio: "pipe" });
   const port = await freePort();
   const url = `postgres://postgres@127.0.0.1:${port}/postgres`;
   const settings = {
@@ -75,7 +75,7 @@ async function serve(options: PostgresOptions, create: (data: string) => string[
     port,
     async boot() {
       const flags = Object.entries(settings).flatMap(([name, value]) => ["-c", `${name}=${value}`]);
-      process = start("postgres", ["-D", data, ...flags], { ...owner, cwd: folder });
+      process = start("postgres", ["-D", data, ...flags], { ...UNPRIVILEGED, cwd: folder });
       await eventually(() => query(url, "SELECT 1"), 60_000).catch(() => {
         throw new Error(`Postgres did not start:\n${process.output()}`);
       });

@@ -1,0 +1,51 @@
+import { execFileSync } from "node:child_process";
+import { copyFileSync, readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, inject, test } from "vitest";
+import { verifyAudit } from "../../engine/lifecycle/audit/verify.ts";
+import { lapseForTest } from "../support/lapse.ts";
+import { createDatabase } from "../support/postgres.ts";
+import { eventually, ROOT, scratchFolder } from "../support/processes.ts";
+
+const FIXTURES = join(ROOT, "test/fixtures");
+
+test.each(readdirSync(FIXTURES))("what format %s stored opens whole", async (name) => {
+  const { saved, gone, cursor, checkpoint } = JSON.parse(readFileSync(join(FIXTURES, name, "facts.json"), "utf8"));
+  const url = await createDatabase(inject("postgresUrl"));
+  execFileSync("psql", ["--quiet", "--set=ON_ERROR_STOP=1", "--file", join(FIXTURES, name, "store.sql"), url]);
+  const file = join(scratchFolder("keyring"), "keyring.json");
+  copyFileSync(join(FIXTURES, name, "keyring.json"), file);
+  const lapse = await lapseForTest({
+    stores: { default: { url } },
+    settings: { keys: { colocate: true }, keyring: { file } },
+    worker: false,
+  });
+
+  expect((await lapse.call("alice", "GET", `/v1/messages/${saved}`)).body).toMatchObject({
+    ciphertext: btoa("saved"),
+    savedBy: ["bob"],
+    views: [{ account: "bob", openedAt: expect.any(String) }],
+  });
+  expect((await lapse.call("backend", "GET", "/v1/expiries/post-1")).body).toMatchObject({ policy: "posts" });
+  expect((await lapse.call("bob", "GET", `/v1/sync?deviceId=phone&cursor=${cursor}`)).body.events).toEqual([
+    { type: "reset" },
+  ]);
+  expect((await lapse.cli("explain", gone)).stdout).toMatch(/^Destroyed at/);
+  expect(await verifyAudit(lapse.engine, lapse.engine.stores.get("default"), [checkpoint])).toMatchObject({
+    receipts: 2,
+    problems: [],
+  });
+
+  expect((await lapse.cli("hold", "export", "case", "--out", "out")).code).toBe(0);
+  const exported = readFileSync(join(lapse.folder, "out/records-0001.jsonl"), "utf8")
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line));
+  expect(exported).toMatchObject([{ ciphertext: btoa("held") }, { row: { id: "1" } }]);
+
+  expect((await lapse.policy("default", { messages: { maxAge: "2h" } })).version).toBe(2);
+  await lapse.hold("case", { subjects: { accounts: ["held"] }, release: { reason: "Closed" } });
+  lapse.startWorker();
+  await eventually(async () => (await lapse.countKeys()) === 1);
+  expect(await lapse.sql("SELECT id FROM lapse.messages")).toEqual([{ id: saved }]);
+});

@@ -1,0 +1,57 @@
+// Usage: node test/release/makeFixture.ts NAME. Stores today's format in test/fixtures/NAME, for later releases to open.
+import { execFileSync } from "node:child_process";
+import { copyFileSync, mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { takeCheckpoint } from "../../engine/lifecycle/audit/seal.ts";
+import { startLapse } from "../support/lapse.ts";
+import { startPostgres } from "../support/postgres.ts";
+import { eventually, ROOT } from "../support/processes.ts";
+
+const folder = join(ROOT, "test/fixtures", process.argv[2]);
+const server = await startPostgres();
+const lapse = await startLapse({
+  serverUrl: server.url,
+  settings: {
+    keys: { colocate: true },
+    purgeTargets: { index: { webhook: { url: "http://127.0.0.1:1/", secret: "never called in the fixture" } } },
+  },
+  policies: {
+    default: { messages: { maxAge: "1h", saving: true } },
+    posts: { external: { maxAge: "500y" }, purge: ["index"] },
+  },
+});
+await lapse.sql(
+  "CREATE TABLE item (id int PRIMARY KEY, at timestamptz, owner text); INSERT INTO item VALUES (1, '2020-01-01', 'held'), (2, '2020-01-01', 'free')",
+);
+await lapse.hold("case", { subjects: { accounts: ["held"] } });
+await lapse.policy("items", {
+  table: { name: "item", clock: { column: "at" }, maxAge: "1d", subjects: { accounts: ["owner"] } },
+});
+await lapse.call("bob", "PUT", "/v1/devices/phone");
+await lapse.call("backend", "PUT", "/v1/expiries/post-1", { policy: "posts" });
+await lapse.conversation("open", ["alice", "bob"]);
+await lapse.conversation("held", ["held", "bob"]);
+const saved = await lapse.send("alice", "open", { ciphertext: btoa("saved") });
+await lapse.call("bob", "POST", `/v1/messages/${saved.messageId}/open`);
+await lapse.call("bob", "PUT", `/v1/messages/${saved.messageId}/save`);
+await lapse.send("held", "held", { ciphertext: btoa("held"), ttlSeconds: 1 });
+const gone = await lapse.send("alice", "open", { ttlSeconds: 1 });
+await eventually(async () => (await lapse.countKeys()) === 2 && (await lapse.count("item")) === 1);
+const checkpoint = await takeCheckpoint(lapse.engine, lapse.engine.stores.get("default"));
+const { nextCursor } = (await lapse.call("bob", "GET", "/v1/sync?deviceId=phone")).body;
+await lapse.stopWorker();
+
+mkdirSync(folder, { recursive: true });
+const dump = execFileSync(
+  "pg_dump",
+  ["--no-owner", "--no-privileges", "--exclude-table-data=lapse.work_samples", lapse.storeUrl()],
+  { encoding: "utf8" },
+);
+writeFileSync(join(folder, "store.sql"), dump);
+copyFileSync(lapse.engine.settings.keyring.file, join(folder, "keyring.json"));
+writeFileSync(
+  join(folder, "facts.json"),
+  `${JSON.stringify({ saved: saved.messageId, gone: gone.messageId, cursor: nextCursor, checkpoint }, null, 2)}\n`,
+);
+await lapse.stop();
+await server.stop();
