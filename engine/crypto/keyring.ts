@@ -68,8 +68,13 @@ export function wrapKey(keyring: Keyring, id: string, key: Uint8Array, lastNeede
   throw new Refusal("unavailable", "The keyring has no key for today. Check that the operator is running.");
 }
 
-/** Undefined once the epoch's key is destroyed. */
+/** Undefined once the epoch's key is destroyed, also if a clock that went back has had another made for that day. */
 export function unwrapKey(keyring: Keyring, { id, epoch, wrapped }: WrappedKey): Buffer | undefined {
   const epochKey = keyring.epochs[epochName(epoch)];
-  return epochKey === undefined ? undefined : unseal(Buffer.from(epochKey, "base64"), wrapped, id);
+  try {
+    return epochKey === undefined ? undefined : unseal(Buffer.from(epochKey, "base64"), wrapped, id);
+  } catch {
+    // One lost key must not fail the page, export or sweep that it is part of.
+    return undefined;
+  }
 }

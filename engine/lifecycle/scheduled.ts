@@ -16,6 +16,7 @@ import {
   writePlacements,
 } from "../store/schedule/schedule.ts";
 import type { Standing, Store } from "../store/store.ts";
+import { owesDestroyingPurge } from "../store/tombstones.ts";
 import { judge } from "./judge.ts";
 import {
   type Batch,
@@ -110,7 +111,9 @@ async function lockMisplaced<R extends Accepted>(
       ? record.dueAt > now && (right.lane !== lane || right.dueAt !== record.dueAt)
       : right.lane !== lane;
   });
-  const nextLane = { scheduled: "held", held: "halted" }[lane as string];
+  // With no purge owed, an id that waits for one would wait for ever.
+  const stranded = lane === "halted" && table.source === "external" && !(await owesDestroyingPurge(tx, policy.id));
+  const nextLane = stranded ? "purging" : { scheduled: "held", held: "halted" }[lane as string];
   return {
     records:
       misplaced.length > 0

@@ -64,6 +64,14 @@ export async function leaseTombstone(tx: Sql, id: string, now: number, lease: nu
   return tombstone;
 }
 
+/** Whether any purge that would destroy one of the policy's external ids is still owed. */
+export async function owesDestroyingPurge(sql: Sql, policyId: number): Promise<boolean> {
+  return (
+    (await sql.query("SELECT FROM lapse.tombstones WHERE policy_id = $1 AND conditional LIMIT 1", [policyId])).length >
+    0
+  );
+}
+
 export async function deleteTombstone(sql: Sql, id: string): Promise<void> {
   await sql.query("DELETE FROM lapse.tombstones WHERE id = $1", [id]);
 }

@@ -146,6 +146,9 @@ export async function writePolicy(
       await forgetWalk(tx, id);
       const before = policies.get(id)?.versions.at(-1);
       if (!before || shortens(before.spec, version.spec)) await requestReview(tx, "scheduled", namespace, id);
+      // An id that is being purged now waits for the new target too, and nothing owes it to that one yet.
+      if (version.spec.purge.some((target) => !before?.spec.purge.includes(target)))
+        await requestReview(tx, "purging", namespace, id);
     }
     await reviewKept(tx, namespace);
   });
