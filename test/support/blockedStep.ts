@@ -11,6 +11,7 @@ export async function blockWrites(url: string, table: string) {
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`;
   return {
     reached: () => eventually(async () => (await query(url, waiting)).length > 0),
+    lift: () => blocker.end(),
     /** A statement that a dead process had sent would otherwise still run. */
     async abortAndLift() {
       await query(url, `SELECT pg_terminate_backend(pid, 5000) FROM (${waiting}) w`);
