@@ -114,3 +114,11 @@ test("deleting a policy stops a table's expiry, and lengthening it reaches every
   await eventually(async () => (await lapse.count("lapse.policies WHERE retired_at IS NOT NULL")) === 1);
   await lapse.expectLeft([1]);
 });
+
+test("local clocks that fall just before 1971 do not stall the walk", async () => {
+  const lapse = await tablesForTest(`CREATE TABLE item (id int, at timestamp);
+    INSERT INTO item SELECT n, CASE WHEN n <= 5000 THEN timestamp '1971-01-01' ELSE '2000-01-01' END FROM generate_series(1, 5001) n`);
+  await lapse.expire({ clock: { column: "at", timeZone: "Asia/Tokyo" } });
+  await eventually(async () => (await lapse.count("item")) === 5000);
+  expect(await lapse.count("item WHERE id = 5001")).toBe(0);
+});

@@ -142,3 +142,12 @@ test("the guard, plan and a dry run count the same rows, dependents too", async 
   await lapse.expectStatus({ held: 10, due: 0, forecast: { nextHour: 0, nextDay: 1 } });
   expect([await lapse.count("item"), await lapse.count("line")]).toEqual([110, 220]);
 });
+
+test("a subject is held in a column that ignores case, and whatever kind of space is around it", async () => {
+  const lapse =
+    await tablesForTest(`CREATE EXTENSION citext; CREATE TABLE item (id int, at timestamptz DEFAULT ${OLD}, owner citext);
+    INSERT INTO item (id, owner) VALUES (1, 'Émile'), (2, 'ANN'), (3, U&'bo\\00A0'), (4, 'cy')`);
+  await lapse.hold("case", { subjects: { accounts: ["Émile", "Ann", "bo\u00a0"] } });
+  await lapse.expire({ subjects: { accounts: ["owner"] } });
+  await lapse.expectLeft([1, 2, 3]);
+});

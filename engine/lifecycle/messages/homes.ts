@@ -3,6 +3,7 @@ import { parseMessageId, storeTag } from "../../crypto/messageId.ts";
 import { notFound, Refusal } from "../../rules/refusal.ts";
 import { claimHome, lookUpHome, readConversation } from "../../store/messages/conversations.ts";
 import type { Store } from "../../store/store.ts";
+import { askStores } from "../askStores.ts";
 import { defaultStore, type Engine, storesFor } from "../engine.ts";
 
 const CACHED_HOMES = 100_000;
@@ -47,15 +48,12 @@ export async function chooseHome(engine: Engine, namespace: string, conversation
     rank(first) < rank(second) ? -1 : 1,
   );
   if (ranked.length === 0) throw new Refusal("forbidden", "No store takes messages for this namespace.");
-  const answers = await Promise.allSettled(
-    ranked.map(async (store) => ({
-      store,
-      ready: (await store.standing(namespace)).keyringId !== null,
-      // After the default store is restored, its directory may have forgotten a conversation that lives on elsewhere.
-      has: (await readConversation(store.database, namespace, conversationId)) !== undefined,
-    })),
-  );
-  const up = answers.flatMap((answer) => (answer.status === "fulfilled" ? answer.value : []));
+  const up = await askStores(ranked, async (store) => ({
+    store,
+    ready: (await store.standing(namespace)).keyringId !== null,
+    // After the default store is restored, its directory may have forgotten a conversation that lives on elsewhere.
+    has: (await readConversation(store.database, namespace, conversationId)) !== undefined,
+  }));
   const chosen = up.find(({ has }) => has) ?? up.find(({ ready }) => ready);
   if (!chosen)
     throw new Refusal("unavailable", "No store is ready for a new conversation. Check that the operator is running.");

@@ -3,11 +3,9 @@ import { Refusal } from "../../rules/refusal.ts";
 import { LIMITS, type SyncEvent, type SyncPage } from "../../rules/wire.ts";
 import type { Store } from "../../store/store.ts";
 import { BEFORE_ALL, EVENTS_PER_ROW, inboxOf, type LoggedEvent, type LogPage, readLog } from "../../store/sync/log.ts";
+import { askStores } from "../askStores.ts";
 import { type Caller, type Engine, storesFor } from "../engine.ts";
 import { type Cursor, decodeCursor, encodeCursor, type Place } from "./cursor.ts";
-
-/** A store that is slower than this is left for the next page, so that it delays no other. */
-const PATIENCE = 3000;
 
 interface Answer {
   store: Store;
@@ -23,37 +21,30 @@ function endOf({ incarnation, snapshot }: LogPage, to: string | null = null): Pl
   return { incarnation, from: to ?? snapshot, to: null, afterSeq: 0 };
 }
 
-async function askStores(
+async function readLogs(
   engine: Engine,
   { namespace, account }: Caller,
   cursor: Cursor,
   rows: number,
 ): Promise<Answer[]> {
   const stores = storesFor(engine, namespace, "messages");
-  const answers: Answer[] = [];
-  const asking = stores.map(async (store) => {
-    const range = cursor.get(store.name) ?? { from: BEFORE_ALL, to: null, afterSeq: 0 };
-    answers.push({ store, page: await readLog(store.database, inboxOf(namespace, account), range, rows) });
-  });
-  const patience = Promise.withResolvers<void>();
-  const timer = setTimeout(patience.resolve, PATIENCE);
-  await Promise.race([Promise.allSettled(asking), patience.promise]);
-  clearTimeout(timer);
   if (stores.length === 0) throw new Refusal("forbidden", "No store takes messages for this namespace.");
-  await Promise.any(asking);
-  return [...answers];
+  return askStores(stores, async (store) => {
+    const range = cursor.get(store.name) ?? { from: BEFORE_ALL, to: null, afterSeq: 0 };
+    return { store, page: await readLog(store.database, inboxOf(namespace, account), range, rows) };
+  });
 }
 
 /** The cursor of a device that has seen everything so far. */
 export async function cursorAtEnd(engine: Engine, caller: Caller): Promise<string> {
-  const answers = await askStores(engine, caller, new Map(), 0);
+  const answers = await readLogs(engine, caller, new Map(), 0);
   return encodeCursor(new Map(answers.map(({ store, page }) => [store.name, endOf(page)])));
 }
 
 /** The account's events since a cursor, from every store that answers. */
 export async function readSyncPage(engine: Engine, caller: Caller, cursorText: string | undefined): Promise<SyncPage> {
   const cursor = decodeCursor(cursorText);
-  const answers = await askStores(engine, caller, cursor, LIMITS.syncPageSize + 1);
+  const answers = await readLogs(engine, caller, cursor, LIMITS.syncPageSize + 1);
   const serverTime = formatInstant(Math.max(...answers.map(({ page }) => page.now)));
   if (
     answers.some(({ store, page }) => page.lost || (cursor.get(store.name) ?? page).incarnation !== page.incarnation)

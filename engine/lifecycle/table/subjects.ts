@@ -1,6 +1,6 @@
 import type { SubjectKind, Subjects } from "../../rules/hold.ts";
 import type { Sql } from "../../store/database.ts";
-import { asType, type Column } from "../../store/table/catalog.ts";
+import { asType, type Column, inLowerCase } from "../../store/table/catalog.ts";
 import { INTEGER_TYPES } from "../../store/table/expressions.ts";
 import type { SubjectColumn } from "../../store/table/layout.ts";
 import type { SubjectValues } from "../../store/table/rows.ts";
@@ -10,7 +10,7 @@ const TEXT_TYPES = ["text", "varchar", "bpchar", "citext", "name", "json", "json
 
 /** Each text as a value of the column's type prints, or null if it is none. The usual types need no round trip. */
 export async function canonicalValues(sql: Sql, column: Column, texts: readonly string[]): Promise<(string | null)[]> {
-  if (TEXT_TYPES.includes(column.type)) return texts.map((text) => (column.ignoresCase ? text.toLowerCase() : text));
+  if (TEXT_TYPES.includes(column.type)) return column.ignoresCase ? inLowerCase(sql, texts) : [...texts];
   if (INTEGER_TYPES.includes(column.type)) {
     return texts.map((text) =>
       /^[+-]?\d+$/.test(text) && BigInt.asIntN(64, BigInt(text)) === BigInt(text) ? String(BigInt(text)) : null,
@@ -53,9 +53,10 @@ export class SubjectMatcher {
     let found = NO_SUBJECTS;
     for (const { kind, field, written } of this.#columns) {
       const value = row[field];
+      // A hold's subjects are trimmed of more kinds of space than SQL trims.
       const named = Array.isArray(value)
-        ? value.flatMap((element) => written.get(element) ?? [])
-        : written.get(value as string);
+        ? value.flatMap((element) => written.get(element?.trim()) ?? [])
+        : written.get(value?.trim() ?? "");
       if (named) found = { ...found, [kind]: [...found[kind], ...named] };
     }
     return found;
@@ -64,7 +65,7 @@ export class SubjectMatcher {
   /** Adds the row's values that a subject stands for to `into`, which has a set for each column. */
   collect(row: SubjectValues, into: Set<string>[]): void {
     for (const [index, { field, written }] of this.#columns.entries()) {
-      for (const value of [row[field] ?? []].flat()) if (written.has(value)) into[index]?.add(value);
+      for (const value of [row[field] ?? []].flat()) if (written.has(value?.trim())) into[index]?.add(value);
     }
   }
 }

@@ -187,3 +187,10 @@ export async function largestTables(sql: Sql, limit: number): Promise<number[]> 
   );
   return rows.map(({ oid }) => oid);
 }
+
+/** Lower case as this database has it, which for letters beyond ASCII depends on its locale. */
+export async function inLowerCase(sql: Sql, texts: readonly string[]): Promise<string[]> {
+  const text =
+    "SELECT ARRAY(SELECT lower(written) FROM unnest($1::text[]) WITH ORDINALITY AS w (written, place) ORDER BY place) AS lowered";
+  return (await one<{ lowered: string[] }>(sql, text, [texts])).lowered;
+}

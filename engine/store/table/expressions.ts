@@ -84,7 +84,7 @@ function canonical(column: Column, value: string): string {
       : column.type.startsWith("json")
         ? `${value} #>> '{}'`
         : `${value}::text`;
-  return `btrim(${column.ignoresCase ? `lower(${text})` : text}, E' \\t\\r\\n') COLLATE "C"`;
+  return `btrim(${column.ignoresCase ? `lower((${text}) COLLATE "default")` : text}, E' \\t\\r\\n') COLLATE "C"`;
 }
 
 /** A subject column's canonical text, or for an array a JSON list of them. */

@@ -1,3 +1,4 @@
+import { EARLIEST_CLOCK } from "../../rules/verdict.ts";
 import { one, type Sql } from "../database.ts";
 import type { Column } from "./catalog.ts";
 import {
@@ -107,7 +108,7 @@ export async function lockRows(
     tx,
     `SELECT ${lists.map((list, index) => `${list} AS list${index}`).join(", ")} FROM (
        SELECT t.tableoid, t.ctid, ${[...needed].join(", ")} FROM ${table.sql} t
-        WHERE ${clockBetween(layout, from, to)} ${isLocal ? `AND ${clockInstant(layout)} <= ${cutoff}` : ""}
+        WHERE ${clockBetween(layout, from, to)} ${isLocal ? `AND ${clockInstant(layout)} BETWEEN ${EARLIEST_CLOCK} AND ${cutoff}` : ""}
           AND ${passesWhere(layout, parameters)} AND ${hasSubject(layout, held, parameters)} IS NOT TRUE
           ${blockedFor === undefined ? "" : `AND NOT ${isBlocked(blockedFor, "b.retry_at > now()")}`}
         ORDER BY t.${clock.column.sql} LIMIT ${limit} FOR UPDATE OF t SKIP LOCKED) t`,
