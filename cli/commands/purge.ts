@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { BLOBS_DEBT, KEYS_DEBT } from "../../engine/lifecycle/condemn.ts";
 import { debtName } from "../../engine/lifecycle/debts.ts";
 import { TARGET_DEBT } from "../../engine/lifecycle/judge.ts";
+import { CONCEAL_DEBT } from "../../engine/lifecycle/messages/keys.ts";
 import { formatInstant } from "../../engine/rules/instant.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import type { Store } from "../../engine/store/store.ts";
@@ -36,10 +37,10 @@ export function addPurge(program: Command): void {
 
   withOutputOption(withInstallationOptions(purge.command("retry")))
     .description("Have the workers try a target's waiting purges now, dead letters too")
-    .argument("<target>", "a purge target's name, or keys, or blobs")
+    .argument("<target>", "a purge target's name, or keys, conceal or blobs")
     .action((target: string, options: InstallationOptions & OutputOptions) =>
       withEngine(options, async (engine) => {
-        const names = [...Object.keys(engine.settings.purgeTargets), KEYS_DEBT, BLOBS_DEBT];
+        const names = [...Object.keys(engine.settings.purgeTargets), KEYS_DEBT, CONCEAL_DEBT, BLOBS_DEBT];
         if (!names.includes(target))
           throw new Refusal("invalid", `There is no target named ${target}. The targets are: ${names.join(", ")}.`);
         const debt = Object.hasOwn(engine.settings.purgeTargets, target) ? TARGET_DEBT + target : target;

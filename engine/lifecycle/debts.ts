@@ -3,7 +3,7 @@ import { HOUR, SECOND } from "../rules/duration.ts";
 import type { Policy } from "../rules/rules.ts";
 import { causeOf } from "../runtime/log.ts";
 import { isOpenTo } from "../runtime/settings.ts";
-import { deleteKeys } from "../store/keys.ts";
+import { concealKeys, deleteKeys } from "../store/keys.ts";
 import { markMediaPurged } from "../store/messages/media.ts";
 import type { Store } from "../store/store.ts";
 import {
@@ -18,6 +18,7 @@ import { BLOBS_DEBT, KEYS_DEBT } from "./condemn.ts";
 import { defaultStore, type Engine, keyDatabase } from "./engine.ts";
 import { recordPurged, stillCondemned } from "./external/purge.ts";
 import { TARGET_DEBT } from "./judge.ts";
+import { CONCEAL_DEBT } from "./messages/keys.ts";
 import { blobStore } from "./messages/media.ts";
 import type { PurgeFailure, PurgeItem, PurgeTarget } from "./purgeTarget.ts";
 
@@ -87,6 +88,7 @@ async function pay(
   const ids = tombstone.items.map(idOf);
   if (ids.length === 0) return undefined;
   if (tombstone.debt === KEYS_DEBT) return void (await deleteKeys(keyDatabase(engine), ids));
+  if (tombstone.debt === CONCEAL_DEBT) return void (await concealKeys(keyDatabase(engine), ids));
   if (tombstone.debt === BLOBS_DEBT) return removeBlobs(engine, ids);
 
   const target = targets.get(name);
@@ -155,6 +157,6 @@ async function endAttempt(
 
 function retryDelay({ debt, attempts }: Tombstone, { retryAfterMilliseconds = 0 }: PurgeFailure): number {
   const backoff = SECOND * 2 ** Math.min(attempts - 1, DEAD_AFTER) * (0.75 + Math.random() / 4);
-  if (debt === KEYS_DEBT) return Math.min(backoff, LONGEST_KEY_DELAY);
+  if (debt === KEYS_DEBT || debt === CONCEAL_DEBT) return Math.min(backoff, LONGEST_KEY_DELAY);
   return Math.max(attempts >= DEAD_AFTER ? HOUR : backoff, Math.min(retryAfterMilliseconds, 24 * HOUR));
 }

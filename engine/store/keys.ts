@@ -19,8 +19,12 @@ export async function insertKey(
   );
 }
 
-export function readKeys(keys: Sql, ids: readonly string[]): Promise<StoredKey[]> {
-  return keys.query(`SELECT ${COLUMNS} FROM lapse_keys.keys WHERE id = ANY($1::uuid[])`, [ids]);
+export function readKeys(keys: Sql, ids: readonly string[]): Promise<(StoredKey & { concealed: boolean })[]> {
+  return keys.query(`SELECT ${COLUMNS}, concealed FROM lapse_keys.keys WHERE id = ANY($1::uuid[])`, [ids]);
+}
+
+export async function concealKeys(keys: Sql, ids: readonly string[]): Promise<void> {
+  await keys.query("UPDATE lapse_keys.keys SET concealed = true WHERE id = ANY($1::uuid[])", [ids]);
 }
 
 export async function deleteKeys(keys: Sql, ids: readonly string[]): Promise<void> {

@@ -5,7 +5,7 @@ export const DEAD_AFTER = 10;
 
 /** Something that a batch still owes once it has committed. */
 export interface Debt<Item = unknown> {
-  /** `keys`, `blobs`, or `target:` and a purge target's name. */
+  /** `keys`, `conceal`, `blobs`, or `target:` and a purge target's name. */
   debt: string;
   stage: "hide" | "destroy";
   conditional: boolean;

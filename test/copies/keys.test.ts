@@ -110,6 +110,29 @@ test("a store restored too early and swept loses no live message, and a true orp
   expect(await lapse.sweep()).toMatchObject([{ orphanKeys: 1, orphanBlobs: 1, errors: [] }]);
 });
 
+test("a restore does not show a held message that had ended since the backup, and an export still has it", async () => {
+  const lapse = await lapseForTest({ worker: false });
+  const t = await newTenant(lapse, {
+    messages: { maxAge: "1h", afterAllViewed: "0s", fetchGrace: "0s", saving: true },
+  });
+  await t.hold("case", { subjects: { all: true } });
+  const sent = [await t.send(), await t.send(), await t.send(), await t.send()];
+  const [deleted, viewed, unsaved] = sent;
+  await t.act("bob", "PUT /save", unsaved);
+  await t.backdate(unsaved, "2 hours");
+  const backup = await dump(lapse.storeUrl());
+  await t.act("alice", "DELETE", deleted);
+  await t.act("bob", "POST /open", viewed);
+  await t.act("bob", "DELETE /save", unsaved);
+  await lapse.sweep();
+
+  await lapse.stopOperator();
+  await restore(lapse.storeUrl(), backup);
+  await lapse.startOperator();
+  expect(await Promise.all(sent.map((one) => readStatus(t, one)))).toEqual([404, 404, 404, 200]);
+  expect(Object.values(await recovered(lapse, "case", "out"))).toEqual(Array(4).fill("aGVsbG8="));
+});
+
 test("a revived row whose key is shredded is a 404, and is reaped again", async () => {
   const lapse = await lapseForTest();
   const t = await newTenant(lapse);

@@ -5,6 +5,8 @@ import { readKeys, replaceWrappings, type StoredKey } from "../../store/keys.ts"
 import type { Standing } from "../../store/store.ts";
 import { type Engine, keyDatabase, keyringFor } from "../engine.ts";
 
+export const CONCEAL_DEBT = "conceal";
+
 type Owner = Pick<Standing, "store" | "keyringId" | "now">;
 
 /** A kept message's key is moved on when it has less than this left, and then by this much. */
@@ -12,13 +14,18 @@ const REWRAP_AHEAD = 7 * DAY;
 const REWRAP_BY = 14 * DAY;
 
 /** The keys that still exist and can be unwrapped. Never call it inside a store's transaction: the two may share a pool. */
-export async function fetchKeys(engine: Engine, owner: Owner, ids: readonly string[]): Promise<Map<string, Buffer>> {
+export async function fetchKeys(
+  engine: Engine,
+  owner: Owner,
+  ids: readonly string[],
+  purpose: "reading" | "export" = "reading",
+): Promise<Map<string, Buffer>> {
   const keys = new Map<string, Buffer>();
   if (ids.length === 0) return keys;
   const keyring = keyringFor(engine, owner);
   for (const stored of await readKeys(keyDatabase(engine), ids)) {
     const key = unwrapKey(keyring, stored);
-    if (key) keys.set(stored.id, key);
+    if (key && (purpose === "export" || !stored.concealed)) keys.set(stored.id, key);
   }
   return keys;
 }

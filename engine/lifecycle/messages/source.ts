@@ -5,13 +5,13 @@ import { deleteMessages, MESSAGES, readBodies, type StoredMessage } from "../../
 import { readViews } from "../../store/messages/views.ts";
 import { findById } from "../../store/schedule/schedule.ts";
 import { News } from "../../store/sync/log.ts";
-import type { Debt } from "../../store/tombstones.ts";
+import { type Debt, writeTombstone } from "../../store/tombstones.ts";
 import { BLOBS_DEBT, KEYS_DEBT } from "../condemn.ts";
 import { earliest, purgesOwed } from "../judge.ts";
 import type { PurgeItem } from "../purgeTarget.ts";
 import { isNewlyHidden, place, scheduledSource } from "../scheduled.ts";
-import type { Destruction, Exhibit, Judged, Objection, Source } from "../source.ts";
-import { fetchKeys, openBody } from "./keys.ts";
+import type { Batch, Destruction, Exhibit, Judged, Objection, Source } from "../source.ts";
+import { CONCEAL_DEBT, fetchKeys, openBody } from "./keys.ts";
 import { presentView, tellUpdate } from "./present.ts";
 
 const DELETE_REASONS: Partial<Record<Reason, "viewed" | "deleted">> = {
@@ -22,6 +22,27 @@ const DELETE_REASONS: Partial<Record<Reason, "viewed" | "deleted">> = {
 
 function identify({ id, conversationId, mediaIds }: StoredMessage): PurgeItem {
   return mediaIds.length > 0 ? { id, conversationId, mediaIds: [...mediaIds] } : { id, conversationId };
+}
+
+/**
+ * A kept message's key is not shredded, so a store restored from before its delete, open, unsave or shortening would
+ * show it again. The key database remembers instead. A deadline that was fixed at sending is in every backup already.
+ */
+async function oweConcealing({ tx, policy, now }: Batch, judged: readonly Judged<StoredMessage>[]): Promise<void> {
+  const ended = judged.filter(({ record, verdict }) => {
+    const fixedAtSending =
+      ["age", "timer"].includes(verdict.reason) && verdict.version === record.version && record.unsavedAt === null;
+    const newlyKept = record.lane === "scheduled" && verdict.keptBy !== null && verdict.dueAt <= now;
+    return newlyKept && policy.fault === null && !fixedAtSending;
+  });
+  if (ended.length === 0) return;
+  const items = ended.map(({ record }) => record.id);
+  await writeTombstone(
+    tx,
+    policy.id,
+    { debt: CONCEAL_DEBT, stage: "hide", conditional: false, items, owedSince: now },
+    now,
+  );
 }
 
 export const messageSource: Source<StoredMessage> = {
@@ -40,6 +61,7 @@ export const messageSource: Source<StoredMessage> = {
 
   async spare(batch, judged): Promise<void> {
     await place(batch, MESSAGES, judged);
+    await oweConcealing(batch, judged);
     const moved = judged.filter(
       ({ record, verdict }) => verdict.hideAt > batch.now && verdict.hideAt !== record.announcedHideAt,
     );
@@ -82,7 +104,7 @@ export const messageSource: Source<StoredMessage> = {
     const ids = messages.map(({ id }) => id);
     const bodies = await readBodies(standing.store.database, ids);
     const views = await readViews(standing.store.database, messages);
-    const keys = await fetchKeys(engine, standing, ids);
+    const keys = await fetchKeys(engine, standing, ids, "export");
     return messages.map((message) => {
       const ciphertext = openBody(message.id, keys.get(message.id), bodies.get(message.id));
       const fields = {

@@ -7,6 +7,8 @@ CREATE TABLE lapse_keys.keys (
   epoch integer NOT NULL,
   namespace text NOT NULL,
   store text NOT NULL,
-  wrapped bytea NOT NULL
+  wrapped bytea NOT NULL,
+  -- Its message has ended and is only being kept, so the key opens it for an export alone.
+  concealed boolean NOT NULL DEFAULT false
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
 CREATE INDEX keys_by_epoch ON lapse_keys.keys (epoch);
