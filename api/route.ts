@@ -1,7 +1,7 @@
 import type { FastifyRequest } from "fastify";
 import type { z } from "zod";
 import type { Caller, Engine } from "../engine/lifecycle/engine.ts";
-import { check, inOneLine } from "../engine/rules/problems.ts";
+import { check, inOneLine, withoutNulls } from "../engine/rules/problems.ts";
 import { Refusal } from "../engine/rules/refusal.ts";
 import { identifier } from "../engine/rules/wire.ts";
 
@@ -58,7 +58,7 @@ export function readCall(
   return {
     id: id === undefined ? "" : checked(identifier, id, ["id"]),
     query: definition.query && checked(definition.query, request.query),
-    body: definition.body && checked(definition.body, request.body ?? {}),
+    body: definition.body && checked(definition.body, withoutNulls(request.body) ?? {}),
     idempotencyKey: key === undefined ? undefined : checked(identifier, key, ["Idempotency-Key"]),
   };
 }

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { type HoldSpec, holdSpec } from "./hold.ts";
 import { type PolicySpec, policySpec } from "./policy.ts";
-import { type Checked, check } from "./problems.ts";
+import { type Checked, check, withoutNulls } from "./problems.ts";
 import { API_GROUP, API_VERSION } from "./resource.ts";
 
 export const NAMESPACE_NAME = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
@@ -71,12 +71,4 @@ function isForeign(document: unknown): boolean {
   const { apiVersion, kind } = (document ?? {}) as { apiVersion?: unknown; kind?: unknown };
   if (typeof apiVersion !== "string" || typeof kind !== "string") return false;
   return !apiVersion.toLowerCase().startsWith(API_GROUP) && !/^(retentionpolicy|legalhold)$/i.test(kind);
-}
-
-// The API server drops a field that is left empty. The depth bounds an alias that contains itself.
-function withoutNulls(value: unknown, depth = 0): unknown {
-  if (value === null || typeof value !== "object" || depth > 8) return value;
-  if (Array.isArray(value)) return value.map((item) => withoutNulls(item, depth + 1));
-  const fields = Object.entries(value).filter(([, field]) => field !== null);
-  return Object.fromEntries(fields.map(([key, field]) => [key, withoutNulls(field, depth + 1)]));
 }

@@ -47,3 +47,11 @@ export function inOneLine(problems: readonly FieldProblem[]): string {
     .map((problem) => problem.message)
     .join(" ");
 }
+
+/** A field that is null counts as left out, as it does for the API server. The depth bounds an alias that contains itself. */
+export function withoutNulls(value: unknown, depth = 0): unknown {
+  if (value === null || typeof value !== "object" || depth > 8) return value;
+  if (Array.isArray(value)) return value.map((item) => withoutNulls(item, depth + 1));
+  const fields = Object.entries(value).filter(([, field]) => field !== null);
+  return Object.fromEntries(fields.map(([key, field]) => [key, withoutNulls(field, depth + 1)]));
+}

@@ -59,6 +59,7 @@ export function readYamlFile(file: string, piped?: Uint8Array): { documents: Yam
     prettyErrors: false,
   })) {
     const found = document.errors.slice(0, 3).map((error) => at(error.pos[0], `${error.message}.`));
+    if (found.length > 0) found.unshift(...unseenCharacter(file, text));
     try {
       if (found.length === 0) found.push(...misreadNumbers(document).map(({ offset, message }) => at(offset, message)));
       const value: unknown = found.length === 0 ? document.toJS({ maxAliasCount: 1000 }) : null;
@@ -70,6 +71,14 @@ export function readYamlFile(file: string, piped?: Uint8Array): { documents: Yam
     problems.push(...found);
   }
   return { documents, problems };
+}
+
+/** The usual cause of a syntax error that cannot be seen, and that the parser reports as something else. */
+function unseenCharacter(file: string, text: string): FileProblem[] {
+  const index = text.split(/\r\n?|\n/).findIndex((line) => /^ *[\t\u00a0]|:\u00a0/.test(line));
+  return index < 0
+    ? []
+    : [{ file, line: index + 1, message: "This line has a tab or a no-break space where YAML needs plain spaces." }];
 }
 
 /** Checked on the tokens, since building the tree is what takes the time and the stack. */

@@ -44,6 +44,17 @@ describe.concurrent("requests", () => {
     expect((await t.act("bob", "GET", largest)).body.ciphertext).toBe(bytes(256 * 1024));
   });
 
+  test("a field that is null counts as left out", async () => {
+    const t = await newTenant(lapse, { messages: { maxAge: "1h" } });
+    const { body } = await t.call("alice", "POST", "/v1/messages", {
+      ...MESSAGE,
+      ttlSeconds: null,
+      policy: null,
+      mediaIds: null,
+    });
+    expect(Date.parse(body.expiresAt) - Date.parse(body.createdAt)).toBe(3_600_000);
+  });
+
   test("other requests outside the limits are refused too", async () => {
     const t = await newTenant(lapse);
     const members = Array.from({ length: 1001 }, (_, n) => `m${n}`);

@@ -51,7 +51,6 @@ export async function benchMessages(rig: Rig) {
       };
     }),
   );
-  if (process.env.QUICK) return usual;
 
   await seedMessages(rig, { count: 9 * LIVE, dueAt: Date.now() + HOUR, spread: HOUR });
   const rate = median(usual.messagesPerSecond);

@@ -5,6 +5,7 @@ import { afterAll, expect, test } from "vitest";
 import { readManifests } from "../../cli/manifests.ts";
 import { approvalDigest } from "../../engine/crypto/hashes.ts";
 import { readSettingsFile } from "../../engine/runtime/settingsFile.ts";
+import { readYamlFile } from "../../engine/runtime/yamlFile.ts";
 import { lapseProcess, runLapse } from "../support/lapse.ts";
 import { scratchFolder } from "../support/processes.ts";
 
@@ -73,6 +74,14 @@ test.each([
 ])("%s is refused, with its line and cause", async (_, text, line, message) => {
   expect((await read(text)).problems).toMatchObject([{ line, message: expect.stringMatching(message) }]);
 });
+
+test.each(["\tname: a", "  name:\u00a0a\n  namespace: b"])(
+  "a tab or a no-break space is named as the cause (%j)",
+  (line) => {
+    const { problems } = readYamlFile("-", Buffer.from(`kind: LegalHold\nmetadata:\n${line}\nspec: {}\n`));
+    expect(problems[0]).toMatchObject({ line: 3, message: expect.stringContaining("a tab or a no-break space") });
+  },
+);
 
 test("lapse validate prints digests, names every problem's file and line, and fails on any", async () => {
   const [good, bad] = [saved(policy()), saved(hold("[]"))];

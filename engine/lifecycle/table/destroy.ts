@@ -1,7 +1,7 @@
 import { sqlState } from "../../store/database.ts";
+import { attempt, deleteRows, lockDependents, stillReferred } from "../../store/table/deletes.ts";
 import type { Place } from "../../store/table/expressions.ts";
 import { dependentPaths, tablesIn } from "../../store/table/layout.ts";
-import { attempt, deleteRows, lockDependents, stillReferred } from "../../store/table/rows.ts";
 import { type Blocked, clearBlocked, HELD_DEPENDENT, recordBlocked } from "../../store/table/walks.ts";
 import type { Batch, Destruction, Judged } from "../source.ts";
 import type { Prepared, Row } from "./prepared.ts";

@@ -1,14 +1,8 @@
 import { SECOND } from "../../rules/duration.ts";
+import { countDependents } from "../../store/table/deletes.ts";
 import { firstPosition, positionAt } from "../../store/table/expressions.ts";
 import type { Layout } from "../../store/table/layout.ts";
-import {
-  claimWindow,
-  countDependents,
-  type LockedRow,
-  lockRows,
-  nextClock,
-  positionAfter,
-} from "../../store/table/rows.ts";
+import { claimWindow, type LockedRow, lockRows, nextClock, positionAfter } from "../../store/table/rows.ts";
 import {
   dropStaleBlocked,
   readSurroundings,

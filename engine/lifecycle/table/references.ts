@@ -1,0 +1,118 @@
+import { SUBJECT_KINDS } from "../../rules/hold.ts";
+import type { TableSpec } from "../../rules/tablePolicy.ts";
+import type { Sql } from "../../store/database.ts";
+import {
+  type Column,
+  describeRelation,
+  type ForeignKey,
+  foreignKeysTo,
+  type Relation,
+} from "../../store/table/catalog.ts";
+import type { Dependent, Reference, SubjectColumn } from "../../store/table/layout.ts";
+import { findColumn, requireColumn } from "./columns.ts";
+import { indexesFor } from "./needs.ts";
+import { Unfit } from "./unfit.ts";
+
+/** A table that one of the namespace's policies governs, and the subjects that it names. */
+export interface Governed {
+  oid: number | undefined;
+  subjects: TableSpec["subjects"];
+}
+
+/** Follows the foreign keys that refer to a table, and sorts them into dependents and protectors. */
+export class ReferenceGraph {
+  readonly protectors: Reference[] = [];
+  readonly missingIndexes: string[] = [];
+  readonly #sql: Sql;
+  readonly #table: Relation;
+  readonly #cascade: readonly Relation[];
+  readonly #governed: readonly Governed[];
+  readonly #spec: TableSpec;
+
+  constructor(sql: Sql, table: Relation, cascade: readonly Relation[], governed: readonly Governed[], spec: TableSpec) {
+    this.#sql = sql;
+    this.#table = table;
+    this.#cascade = cascade;
+    this.#governed = governed;
+    this.#spec = spec;
+  }
+
+  async dependentsOf(parent: Relation, above: readonly Relation[]): Promise<Dependent[]> {
+    const dependents = new Map<string, Dependent>();
+    for (const key of await foreignKeysTo(this.#sql, parent)) {
+      const child = this.#cascade.find(
+        (listed) => listed.family.includes(key.referring) && ![...above, parent].some(({ oid }) => oid === listed.oid),
+      );
+      if (!child) {
+        await this.#addOutsider(key, parent);
+        continue;
+      }
+      // A key on one partition stands for the whole table, or a partition without it would be left with orphans.
+      const reference = await this.#reference(key, child, parent, undefined);
+      const identity = JSON.stringify([child.oid, reference.on, reference.toOnly]);
+      if (dependents.has(identity)) continue;
+      dependents.set(identity, {
+        ...reference,
+        subjects: this.#subjectsOf(child),
+        dependents: await this.dependentsOf(child, [...above, parent]),
+      });
+    }
+    return [...dependents.values()];
+  }
+
+  async #addOutsider(key: ForeignKey, parent: Relation): Promise<void> {
+    const referring = await describeRelation(this.#sql, key.referring);
+    const isSelf = parent === this.#table && parent.family.includes(key.referring);
+    if (key.changesRows && !isSelf) {
+      const wayOut =
+        this.#cascade.some(({ family }) => family.includes(key.referring)) || this.#table.family.includes(key.referring)
+          ? "It closes a cycle, which Lapse does not follow: make it ON DELETE NO ACTION."
+          : "Add that table to cascade if its rows should go too, or make the key ON DELETE NO ACTION.";
+      throw new Unfit(
+        "UnlistedCascade",
+        `Deleting from ${parent.sql} would delete or change rows of ${referring.sql}, through ${key.name}. ${wayOut}`,
+      );
+    }
+    // Grants are usually on the top of a partitioned table, and give nothing on a partition read directly.
+    const from = isSelf
+      ? parent
+      : key.referringRoot === key.referring || referring.canSelect
+        ? referring
+        : await describeRelation(this.#sql, key.referringRoot);
+    const reference = await this.#reference(key, from, parent, referring);
+    // Where Lapse may not read the referring table, the constraint's own error tells it the same, more slowly.
+    if (parent === this.#table && from.canUseSchema && from.canSelect) this.protectors.push(reference);
+  }
+
+  async #reference(key: ForeignKey, from: Relation, to: Relation, only: Relation | undefined): Promise<Reference> {
+    const columns = (table: Relation, names: string[]): Column[] =>
+      names.map((name) => requireColumn(table, name, key.name));
+    const [referring, referred] = [columns(from, key.referringColumns), columns(to, key.referredColumns)];
+    this.missingIndexes.push(...indexesFor(only ?? from, referring));
+    // A key on a plain table does not reach its children by inheritance.
+    const part = (table: Relation): number[] => (table.kind === "p" ? table.family : [table.oid]);
+    const target = key.referred === to.oid ? to : await describeRelation(this.#sql, key.referred);
+    return {
+      name: key.name,
+      from,
+      on: referring.map((column, index) => [column.sql, referred[index]?.sql ?? ""]),
+      ...(only && part(only).length < from.family.length && { fromOnly: part(only) }),
+      ...(part(target).length < to.family.length && { toOnly: part(target) }),
+    };
+  }
+
+  /** A dependent is held through its own table's policies, and through any column that has a subject column's name. */
+  #subjectsOf(child: Relation): SubjectColumn[] {
+    const own = this.#governed.filter(
+      ({ oid }) => oid !== undefined && (child.family.includes(oid) || child.ancestors.includes(oid)),
+    );
+    // The parent's record column is often just `id`, which in the child names something else.
+    const named = [...own.map(({ subjects }) => subjects), { ...this.#spec.subjects, records: [] }];
+    return SUBJECT_KINDS.flatMap((kind) => {
+      const columns = new Set(
+        named.flatMap((subjects) => subjects[kind].flatMap((name) => findColumn(child, name) ?? [])),
+      );
+      return [...columns].map((column) => ({ kind, column }));
+    });
+  }
+}
