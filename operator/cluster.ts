@@ -32,6 +32,6 @@ export interface Cluster {
   keyring: Shelf;
   /** The operator's own copy of every unreleased hold, under `namespace/name`. Entries may be megabytes. */
   holdCopies: Shelf;
-  /** The latest signed audit checkpoint of each store, under the store's name. */
+  /** The latest signed audit checkpoint of each store, under the store's name, and its pauses under `name.paused`. */
   checkpoints: Shelf;
 }

@@ -10,6 +10,7 @@ import type { Context } from "./context.ts";
 import { healthGauges, reportGauges, resourceGauges } from "./gauges.ts";
 import { surveyActiveHolds } from "./holdSurvey.ts";
 import { KeyringKeeper } from "./keyringKeeper.ts";
+import { PauseKeeper } from "./pauses.ts";
 import { publishMeasures } from "./policyStatus.ts";
 import { Resources } from "./resources.ts";
 import { StatusBoard } from "./statusBoard.ts";
@@ -63,6 +64,7 @@ export function startOperator(
   const reports = new Map<Store, StoreReport>();
   /** Stores that have had every rule during this term, and have answered ever since. */
   const synced = new Set<Store>();
+  const pauses = new PauseKeeper();
   const keyringBell = new Bell();
   let crdsChecked = false;
 
@@ -77,9 +79,9 @@ export function startOperator(
   async function tend(store: Store): Promise<void> {
     if (health.isDown(store)) synced.delete(store);
     const state = await health.probe(store);
-    if (!crdsChecked || (state.confirmed && synced.has(store))) return;
+    if (!crdsChecked || (state.confirmed && synced.has(store))) return pauses.note(context, store, state);
     if (state.keyringId === null) keyringBell.ring();
-    await resources.confirm(store);
+    await resources.confirm(store, () => pauses.putBack(context, store));
     await health.probe(store);
     synced.add(store);
   }

@@ -85,9 +85,10 @@ export class Resources {
   }
 
   /** Brings the store in line with a fresh list and with the operator's copies, and then confirms its rules. */
-  async confirm(store: Store): Promise<void> {
+  async confirm(store: Store, putPausesBack: () => Promise<void>): Promise<void> {
     const { cluster, engine, health, leading } = this.#context;
-    const incarnation = await beginConfirmation(store.database);
+    const { incarnation, confirmed } = await beginConfirmation(store.database);
+    if (!confirmed) await putPausesBack();
     const holds = await compareHolds(cluster, store);
     const keys = {
       LegalHold: [...holds.doubtful, ...(health.stateOf(store)?.unreadableHolds ?? [])],

@@ -6,6 +6,7 @@ import { sweep } from "../../workers/sweep.ts";
 import { dump, restore } from "../support/backups.ts";
 import { lapseForTest } from "../support/lapse.ts";
 import { createDatabase, query, startPostgres } from "../support/postgres.ts";
+import { eventually } from "../support/processes.ts";
 import { newTenant } from "../support/tenant.ts";
 
 const CASE = { subjects: { accounts: ["bob"] } };
@@ -70,4 +71,20 @@ test("a promoted standby that missed a hold destroys nothing until it has it", a
   await untilReady(operator, stopping.signal);
   expect(await sweepAll()).toMatchObject([{ destroyed: 1 }]);
   expect(await query(promoted, "SELECT id, lane FROM lapse.messages")).toEqual([{ id: held.messageId, lane: "held" }]);
+});
+
+test("a pause outlives a restore from before it, and a resume outlives the next restore", async () => {
+  const lapse = await lapseForTest({ worker: false });
+  await overduePair(lapse);
+  const backup = await dump(lapse.storeUrl());
+  const restoreAfter = async (command: string, noted: boolean) => {
+    await lapse.cli(command);
+    await eventually(async () => (await lapse.cluster.checkpoints.list()).has("default.paused") === noted);
+    await lapse.stopOperator();
+    await restore(lapse.storeUrl(), backup);
+    await lapse.startOperator();
+    return lapse.sweep();
+  };
+  expect(await restoreAfter("pause", true)).toMatchObject([{ destroyed: 0, halt: "paused" }]);
+  expect(await restoreAfter("resume", false)).toMatchObject([{ destroyed: 2 }]);
 });

@@ -28,9 +28,9 @@ export function storeState(sql: Sql): Promise<StoreState> {
 }
 
 /** Sets the marker that the next crash will clear, and returns the incarnation that may then be confirmed. */
-export async function beginConfirmation(sql: Sql): Promise<string> {
+export async function beginConfirmation(sql: Sql): Promise<StoreState> {
   await sql.query("INSERT INTO lapse.marker DEFAULT VALUES ON CONFLICT DO NOTHING");
-  return (await storeState(sql)).incarnation;
+  return storeState(sql);
 }
 
 /** False if the store crashed again since `beginConfirmation`, or belongs to another keyring. */
