@@ -71,6 +71,9 @@ bench-holds: servers build ## Measure what 1,000 holds and a million held messag
 soak: servers build ## Run for 30 minutes, part of them under a long transaction, and check that nothing keeps growing
 	@node test/bench/soak.ts
 
+chaos: servers build ## Inject faults into a mixed load, and check the five promises. SEED=n picks them
+	@node test/chaos/main.ts
+
 race: servers node_modules/.package-lock.json ## Place 1,000 holds at random instants of storms, and check that none loses a record
 	@node test/holds/longRace.ts
 

@@ -1,0 +1,72 @@
+// Has Postgres itself note every delete, and reads the final state without asking Lapse.
+import { readFileSync } from "node:fs";
+import { query } from "../support/postgres.ts";
+import type { Destruction, Evidence } from "./checker/history.ts";
+import { NAMESPACE, type World } from "./world.ts";
+
+/** Its length is a multiple of three, so that its base64 begins that of every body. */
+export const CONTENT_MARK = "for your eyes only";
+
+/** Each delete also lingers a moment before its commit, so that a fault can be aimed into the middle of a batch. */
+export async function addWitness(url: string, tables: Record<string, string>) {
+  const triggers = Object.entries(tables).map(
+    ([source, table]) => `CREATE TRIGGER witness AFTER DELETE ON ${table} REFERENCING OLD TABLE AS gone
+      FOR EACH STATEMENT EXECUTE FUNCTION public.witness('${source}')`,
+  );
+  await query(
+    url,
+    `CREATE TABLE public.witness (source text, id text, at timestamptz);
+     CREATE FUNCTION public.witness() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+       INSERT INTO public.witness SELECT TG_ARGV[0], id::text, clock_timestamp() FROM gone;
+       IF FOUND THEN PERFORM pg_sleep(0.04); END IF;
+       RETURN NULL;
+     END $$; ${triggers.join(";")}`,
+  );
+}
+
+function witnessed(url: string): Promise<Destruction[]> {
+  return query(
+    url,
+    `SELECT source, id, date_part('epoch', at) * 1000 AS at, false AS lost,
+            date_part('epoch', pg_xact_commit_timestamp(xmin)) * 1000 AS "committedAt" FROM public.witness`,
+  );
+}
+
+export async function listBlobs({ minio }: World) {
+  const ids = (await minio.keysIn(minio.settings)).map((key) => key.replace("lapse/", ""));
+  return { at: Date.now(), ids };
+}
+
+/** Lapse's processes must have stopped. `at` is when the last record that has to be gone fell due. */
+export async function gatherEvidence(world: World, at: number, blobsWhileHeld: Evidence["blobsWhileHeld"]) {
+  const column = async (text: string, url = world.storeUrl()) =>
+    (await query(url, text)).map((row) => Object.values(row)[0] as string);
+  const destructions = [...(await witnessed(world.storeUrl())), ...(await witnessed(world.keysUrl)), ...world.purges];
+  const known = new Set(destructions.map(({ id, at }) => id + at));
+  for (const server of world.formerPrimaries) {
+    await server.boot();
+    const left = (await witnessed(world.storeUrl(server))).filter(({ id, at }) => !known.has(id + at));
+    destructions.push(...left.map((destruction) => ({ ...destruction, lost: true })));
+  }
+  const evidence: Evidence = {
+    at,
+    namespace: NAMESPACE,
+    destructions,
+    remaining: {
+      messages: await column("SELECT id FROM lapse.messages"),
+      external: await column("SELECT id FROM lapse.externals"),
+      table: await column("SELECT id FROM event"),
+      keys: await column("SELECT id FROM lapse_keys.keys", world.keysUrl),
+      blobs: (await listBlobs(world)).ids,
+    },
+    blobsWhileHeld,
+    receipts: await column("SELECT encode(receipts, 'hex') FROM lapse.audit WHERE kind = 'receipt'"),
+    hashKey: JSON.parse(readFileSync(world.keyringFile, "utf8")).hashKey,
+    written: [
+      ...world.everyProcess.map(({ name, output }) => `${name}\n${output()}`),
+      ...(await column("SELECT detail::text FROM lapse.audit UNION ALL SELECT data::text FROM lapse_jobs.job")),
+    ].join("\n"),
+    contentMark: CONTENT_MARK,
+  };
+  return evidence;
+}

@@ -1,0 +1,56 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import pg from "pg";
+import type { History } from "./checker/history.ts";
+import { ACCOUNTS, apiClient } from "./client.ts";
+import { liveExternal, liveRows } from "./datedRecords.ts";
+import { type Dice, dice } from "./dice.ts";
+import { compliance } from "./holds.ts";
+import { createConversations, liveMessage } from "./messages.ts";
+import { onPort, type World } from "./world.ts";
+
+/** Begins new lives on all three sources, and new holds, until `finish`. */
+export async function startLoad(world: World, history: History, seed: number) {
+  const api = await apiClient(world);
+  const holds = compliance(world, history);
+  const application = new pg.Pool({
+    connectionString: onPort(world.storeUrl(), world.proxies.store.port),
+    connectionTimeoutMillis: 2000,
+    query_timeout: 10_000,
+  }).on("error", () => undefined);
+  const lives: Promise<unknown>[] = [];
+  const failures: unknown[] = [];
+  const begin = (life: Promise<unknown>) => lives.push(life.catch((error) => failures.push(error)));
+
+  const hold = (accounts: string[], milliseconds: number) => {
+    const placed = holds.place(accounts);
+    begin(placed.then((active) => sleep(milliseconds, active)).then(holds.release));
+    return placed;
+  };
+  await createConversations(api);
+  const standing = await holds.place([ACCOUNTS[0]]);
+  const streams: [name: string, every: number, live: (dice: Dice) => Promise<unknown>][] = [
+    ["messages", 50, (dice) => liveMessage(api, history, dice)],
+    ["external", 125, (dice) => liveExternal(api, history, dice)],
+    ["rows", 250, (dice) => liveRows(application, history, dice)],
+    ["holds", 2500, (dice) => hold([dice.pick(ACCOUNTS), dice.pick(ACCOUNTS)], dice.between(1000, 6000))],
+  ];
+  const timers = streams.map(([name, every, live]) => {
+    let count = 0;
+    return setInterval(() => begin(live(dice(seed, `${name} ${count++}`))), every).unref();
+  });
+
+  return {
+    /** Places a hold that ends by itself, and resolves once it is Active. */
+    hold,
+    /** Lets every life run to its end. One hold stays in force until `releaseLast`. */
+    async finish() {
+      for (const timer of timers) clearInterval(timer);
+      await Promise.all(lives);
+      await application.end();
+      if (failures.length > 0) throw failures[0];
+    },
+    releaseLast: () => holds.release(standing),
+  };
+}
+
+export type Load = Awaited<ReturnType<typeof startLoad>>;

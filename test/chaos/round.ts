@@ -1,0 +1,81 @@
+import { query } from "../support/postgres.ts";
+import { eventually } from "../support/processes.ts";
+import { check, RECOVERY_ALLOWED } from "./checker/check.ts";
+import { boundsOf } from "./checker/deadlines.ts";
+import type { History } from "./checker/history.ts";
+import { sleepUntil } from "./client.ts";
+import { dice } from "./dice.ts";
+import { gatherEvidence, listBlobs } from "./evidence.ts";
+import { FAULTS } from "./faults.ts";
+import { install, ROW_AGE } from "./install.ts";
+import { startLoad } from "./load.ts";
+import type { Sabotage } from "./sabotage.ts";
+import { startWorld, type World } from "./world.ts";
+
+export interface Round {
+  seed: number;
+  /** The faults, in groups that strike together. */
+  plan: Iterable<string[]>;
+  sabotage?: Sabotage;
+  onRecovered?(faults: string[], lasted: number, caughtUpIn: number): void;
+}
+
+/** The faults in the seed's order, two at a time where they can be, for about this long. */
+export function* seededPlan(seed: number, milliseconds: number) {
+  const { shuffled, chance } = dice(seed, "plan");
+  const names = shuffled(Object.keys(FAULTS));
+  for (const deadline = Date.now() + milliseconds; names.length > 0 && Date.now() < deadline; ) {
+    const first = names.shift();
+    const partner = names.findIndex((name) => !FAULTS[name].takes.some((part) => FAULTS[first].takes.includes(part)));
+    yield partner >= 0 && chance(0.7) ? [first, ...names.splice(partner, 1)] : [first];
+  }
+}
+
+/** Waits until nothing that is due by now is left. It only paces the run: the checker judges lateness by itself. */
+async function catchUp(world: World) {
+  const backlog = `SELECT FROM lapse.messages WHERE lane <> 'held' AND due_at <= $1
+    UNION ALL SELECT FROM lapse.externals WHERE lane <> 'held' AND due_at <= $1
+    UNION ALL SELECT FROM lapse.tombstones WHERE owed_since <= $1
+    UNION ALL SELECT FROM lapse.reviews
+    UNION ALL SELECT FROM event WHERE at < $1::timestamptz - interval '${ROW_AGE} ms'
+      AND NOT EXISTS (SELECT FROM lapse.holds WHERE released_at IS NULL AND scope->'accounts' ? owner)
+    LIMIT 1`;
+  const now = new Date();
+  const isClear = async () => (await query(world.storeUrl(), backlog, [now])).length === 0;
+  await eventually(isClear, RECOVERY_ALLOWED + 5000).catch(() => undefined);
+}
+
+export async function runRound({ seed, plan, sabotage, onRecovered }: Round) {
+  const stops: (() => unknown)[] = [];
+  try {
+    const world = await startWorld((stop) => stops.unshift(stop), sabotage);
+    await install(world);
+    const history: History = { records: [], holds: [], faults: [], lost: world.lost };
+    const load = await startLoad(world, history, seed);
+    await sleepUntil(Date.now() + 3000);
+    for (const names of plan) {
+      const from = Date.now();
+      const stream = (name: string) => dice(seed, `${name} ${history.faults.length}`);
+      await Promise.all(names.map((name) => FAULTS[name].run({ world, load, dice: stream(name) })));
+      const until = Date.now();
+      history.faults.push({ name: names.join(" + "), from, until });
+      await catchUp(world);
+      onRecovered?.(names, until - from, Date.now() - until);
+    }
+    await load.finish();
+    const blobsWhileHeld = await listBlobs(world);
+    await load.releaseLast();
+    const deadlines = history.records.map((record) => boundsOf(record, history.lost).latest);
+    await sleepUntil(Math.max(...deadlines.filter((deadline) => deadline < Date.now() + 2 * ROW_AGE)) + 10);
+    const at = Date.now();
+    await catchUp(world);
+
+    const died = [...world.members].find(({ child }) => child.exitCode !== null || child.signalCode !== null);
+    if (died) throw new Error(`A ${died.role} ended by itself:\n${died.output().slice(-4000)}`);
+    await Promise.all([...world.members].map((member) => member.stop()));
+    const evidence = await gatherEvidence(world, at, blobsWhileHeld);
+    return { ...check(history, evidence), history, evidence };
+  } finally {
+    for (const stop of stops) await stop();
+  }
+}

@@ -1,0 +1,33 @@
+// The safeguards that a run can take out, to show that the checker notices.
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { ROOT } from "../support/processes.ts";
+
+/** An edit to the built program, made as it loads. */
+export interface Sabotage {
+  file: string;
+  from: string;
+  to: string;
+}
+
+const SABOTAGES: Record<string, Sabotage> = {
+  recheck: {
+    file: "dist/engine/lifecycle/reap.js",
+    from: "({ verdict }) => verdict.destroyAt <= batch.now",
+    to: "({ record }) => (record.dueAt ?? 0) <= batch.now",
+  },
+  fence: { file: "dist/engine/store/store.js", from: "lapse.enter($1, false)", to: "lapse.standing_of($1)" },
+  "read-check": {
+    file: "dist/engine/lifecycle/messages/present.js",
+    from: "hideAtFor(record, verdict, views.get(account)) > now",
+    to: "true",
+  },
+};
+
+export function sabotageNamed(name: string) {
+  const sabotage = SABOTAGES[name];
+  if (!sabotage) throw new Error(`WITHOUT must be one of: ${Object.keys(SABOTAGES).join(", ")}.`);
+  const { file, from } = sabotage;
+  if (!readFileSync(join(ROOT, file), "utf8").includes(from)) throw new Error(`${file} no longer has: ${from}`);
+  return sabotage;
+}
