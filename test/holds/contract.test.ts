@@ -81,6 +81,12 @@ describe.concurrent("holds", () => {
     await eventually(async () => (await t.count("messages")) === 0);
   });
 
+  test("effectiveAt is rounded up, so no batch that committed in the hold's own millisecond lies after it", async () => {
+    const t = await newTenant(lapse);
+    const { effectiveAt } = await t.hold("case", of("bob"));
+    expect(await t.count("holds", `widened_at + interval '1 ms' = '${effectiveAt}'`)).toBe(1);
+  });
+
   test("a release is final, and the name then starts a new hold", async () => {
     const t = await newTenant(lapse);
     await t.hold("case", of("bob"));

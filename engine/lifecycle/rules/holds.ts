@@ -59,7 +59,7 @@ export async function placeHold(store: Store, order: HoldOrder): Promise<StoredH
     const wanted = toWrite(holds, order);
     const hold = wanted ? await writeHold(tx, wanted, now) : own(holds);
     if (!hold || hold.releasedAt !== null) return hold;
-    const effective = await markEffective(tx, hold.id, now);
+    const effectiveAt = await markEffective(tx, hold.id, now);
     if (wanted) {
       const event = !before
         ? "placed"
@@ -70,8 +70,9 @@ export async function placeHold(store: Store, order: HoldOrder): Promise<StoredH
             : "adopted";
       await audit(tx, hold, now, { event, reason: hold.reason, requestedBy: hold.requestedBy });
     }
-    if (effective) await audit(tx, hold, now, { event: "effective" });
-    return effective ? { ...hold, effectiveAt: now } : hold;
+    if (effectiveAt === undefined) return hold;
+    await audit(tx, hold, effectiveAt, { event: "effective" });
+    return { ...hold, effectiveAt };
   });
 }
 

@@ -58,17 +58,19 @@ export function writeHold(
   );
 }
 
-/** Makes a hold effective, unless a destroying purge that began before it is still in flight. */
-export async function markEffective(tx: Sql, holdId: number, now: number): Promise<boolean> {
+/** Makes a hold effective and says from when, unless a destroying purge that began before it is still in flight. */
+export async function markEffective(tx: Sql, holdId: number, now: number): Promise<number | undefined> {
+  // The clock rounds down, and the last batch before the hold may have committed within the same millisecond.
+  const effectiveAt = now + 1;
   const rows = await tx.query(
-    `UPDATE lapse.holds h SET effective_at = lapse.at($2)
+    `UPDATE lapse.holds h SET effective_at = lapse.at($3)
       WHERE id = $1 AND effective_at IS NULL AND NOT EXISTS (
         SELECT FROM lapse.tombstones t JOIN lapse.policies p ON p.id = t.policy_id
          WHERE t.conditional AND p.namespace = h.namespace AND t.leased_at <= h.widened_at AND t.next_attempt_at > lapse.at($2))
      RETURNING id`,
-    [holdId, now],
+    [holdId, now, effectiveAt],
   );
-  return rows.length > 0;
+  return rows.length > 0 ? effectiveAt : undefined;
 }
 
 export async function markReleased(tx: Sql, holdId: number, uid: string, now: number): Promise<void> {
