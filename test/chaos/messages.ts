@@ -29,6 +29,7 @@ async function upload(api: Api, account: string): Promise<string | undefined> {
 }
 
 export async function liveMessage(api: Api, history: History, dice: Dice) {
+  const beganAt = Date.now();
   const life = dice.pick(LIVES);
   const { conversationId, accounts } = dice.pick(CONVERSATIONS);
   const [sender, recipient] = accounts;
@@ -42,8 +43,12 @@ export async function liveMessage(api: Api, history: History, dice: Dice) {
     ttlStartsOn: startsOn,
     mediaIds: mediaId && [mediaId],
   };
-  const { call: accepted, answer } = await api(sender, "POST /messages", body, randomUUID());
-  if (accepted.outcome !== "done") return;
+  const { call: accepted, answer } = await api(sender, "POST /messages", body, randomUUID()).catch((error) => {
+    // A failover can forget an upload, and then its send is rightly refused.
+    if (mediaId && history.lost.some(({ until }) => until > beganAt)) return { call: undefined, answer: undefined };
+    throw error;
+  });
+  if (accepted?.outcome !== "done") return;
   const { messageId: id } = answer;
   const createdAt = Date.parse(answer.createdAt);
   const timer = ttlSeconds && ({ milliseconds: ttlSeconds * 1000, startsOn } as const);
