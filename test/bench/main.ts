@@ -1,6 +1,5 @@
 // Usage: node test/bench/main.ts [SUITE...]. Each suite gets a fresh Postgres, and measures its baselines on it.
 // PROFILE=1 also lists the statements that took longest, and PLOT=1 redraws the storm in the manual.
-// MAX_BATCHES sets the store's maxBatches.
 import { writeFileSync } from "node:fs";
 import { cpus, totalmem } from "node:os";
 import { join } from "node:path";
