@@ -47,8 +47,11 @@ lint: node_modules/.package-lock.json ## Run the linter on all code, and the typ
 debian-tools:
 	@scripts/install-debian-tools.sh $(TOOLS)/debian
 
-test: servers debian-tools build ## Lint, check types, and run every test on real servers
-	@scripts/run-tests.sh lint main debian cluster
+test: servers debian-tools build ## Lint, check types, and run the tests on real servers, all but Kubernetes
+	@scripts/run-tests.sh lint main debian
+
+test-cluster: servers build ## Run the tests that start a Kubernetes control plane, and a short round of chaos
+	@scripts/run-tests.sh cluster
 
 test-debian: servers debian-tools build ## Only the tests that need promtool, PgBouncer, Chromium or Postgres 15
 	@scripts/run-tests.sh debian
