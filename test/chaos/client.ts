@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { SignJWT } from "jose";
+import { signToken } from "../../cli/local.ts";
 import type { Call } from "./checker/history.ts";
 import { NAMESPACE, SECRET, type World } from "./world.ts";
 
@@ -10,10 +10,8 @@ export const sleepUntil = (at: number) => sleep(Math.max(0, at - Date.now()));
 /** Calls the API's replicas in turn, and notes when. It never hangs up, so no request can take effect long after its end. */
 export async function apiClient(world: World) {
   const tokens = new Map<string, string>();
-  for (const sub of [...ACCOUNTS, "backend"]) {
-    const claims = { sub, ns: NAMESPACE, scope: sub === "backend" ? "lapse:service" : "" };
-    tokens.set(sub, await new SignJWT(claims).setProtectedHeader({ alg: "HS256" }).sign(Buffer.from(SECRET)));
-  }
+  for (const account of [...ACCOUNTS, "backend"])
+    tokens.set(account, await signToken(SECRET, { namespace: NAMESPACE, account, service: account === "backend" }));
   let turn = 0;
 
   async function attempt(account: string, request: string, body: unknown, key: string | undefined) {

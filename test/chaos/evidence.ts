@@ -1,4 +1,4 @@
-// Has Postgres itself note every delete, and reads the final state without asking Lapse.
+// Reads the witnessed deletes and the final state, without asking Lapse.
 import { readFileSync } from "node:fs";
 import { query } from "../support/postgres.ts";
 import type { Destruction, Evidence } from "./checker/history.ts";
@@ -6,23 +6,6 @@ import { NAMESPACE, type World } from "./world.ts";
 
 /** Its length is a multiple of three, so that its base64 begins that of every body. */
 export const CONTENT_MARK = "for your eyes only";
-
-/** Each delete also lingers a moment before its commit, so that a fault can be aimed into the middle of a batch. */
-export async function addWitness(url: string, tables: Record<string, string>) {
-  const triggers = Object.entries(tables).map(
-    ([source, table]) => `CREATE TRIGGER witness AFTER DELETE ON ${table} REFERENCING OLD TABLE AS gone
-      FOR EACH STATEMENT EXECUTE FUNCTION public.witness('${source}')`,
-  );
-  await query(
-    url,
-    `CREATE TABLE public.witness (source text, id text, at timestamptz);
-     CREATE FUNCTION public.witness() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-       INSERT INTO public.witness SELECT TG_ARGV[0], id::text, clock_timestamp() FROM gone;
-       IF FOUND THEN PERFORM pg_sleep(0.04); END IF;
-       RETURN NULL;
-     END $$; ${triggers.join(";")}`,
-  );
-}
 
 function witnessed(url: string): Promise<Destruction[]> {
   return query(

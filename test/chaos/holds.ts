@@ -1,17 +1,15 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { CustomObjectsApi } from "@kubernetes/client-node";
 import { loadKubeconfig } from "../support/controlPlane.ts";
+import { eventually } from "../support/processes.ts";
 import type { History, Hold } from "./checker/history.ts";
 import { NAMESPACE, type World } from "./world.ts";
 
 const PATIENCE = 90_000;
 
-async function persist<T>(what: string, attempt: () => Promise<T | undefined>) {
-  for (const deadline = Date.now() + PATIENCE; Date.now() < deadline; await sleep(150)) {
-    const result = await attempt().catch(() => undefined);
-    if (result) return result;
-  }
-  throw new Error(`${what} within ${PATIENCE / 1000} s.`);
+function persist<T>(what: string, attempt: () => Promise<T>) {
+  return eventually(attempt, PATIENCE, 150).catch((cause) => {
+    throw new Error(`${what} within ${PATIENCE / 1000} s.`, { cause });
+  });
 }
 
 /** Places and releases holds as compliance would, and believes only their status. */

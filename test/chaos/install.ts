@@ -1,10 +1,11 @@
 import { writeFileSync } from "node:fs";
 import { query } from "../support/postgres.ts";
 import { eventually } from "../support/processes.ts";
-import { addWitness } from "./evidence.ts";
+import { witnessDeletes } from "../support/witness.ts";
 import { NAMESPACE, type World } from "./world.ts";
 
 export const ROW_AGE = 5000;
+const LINGER_SECONDS = 0.04;
 
 const POLICIES = {
   default: { messages: { maxAge: "1h", saving: true, fetchGrace: "1s" } },
@@ -25,8 +26,8 @@ export async function install(world: World) {
     world.storeUrl(),
     "CREATE TABLE event (id text PRIMARY KEY, at timestamptz NOT NULL, owner text NOT NULL); CREATE INDEX ON event (at)",
   );
-  await addWitness(world.storeUrl(), { messages: "lapse.messages", table: "public.event" });
-  await addWitness(world.keysUrl, { keys: "lapse_keys.keys" });
+  await witnessDeletes(world.storeUrl(), { messages: "lapse.messages", table: "public.event" }, LINGER_SECONDS);
+  await witnessDeletes(world.keysUrl, { keys: "lapse_keys.keys" }, LINGER_SECONDS);
   await Promise.all([world.join("operator"), world.join("operator")]);
 
   // As the kubelet would mount it.

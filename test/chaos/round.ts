@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { query } from "../support/postgres.ts";
 import { eventually } from "../support/processes.ts";
 import { check, RECOVERY_ALLOWED } from "./checker/check.ts";
@@ -52,7 +53,7 @@ export async function runRound({ seed, plan, sabotage, onRecovered }: Round) {
     await install(world);
     const history: History = { records: [], holds: [], faults: [], lost: world.lost };
     const load = await startLoad(world, history, seed);
-    await sleepUntil(Date.now() + 3000);
+    await sleep(3000);
     for (const names of plan) {
       const from = Date.now();
       const stream = (name: string) => dice(seed, `${name} ${history.faults.length}`);

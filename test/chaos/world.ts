@@ -2,6 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { HOUR } from "../../engine/rules/duration.ts";
 import { startControlPlane } from "../support/controlPlane.ts";
 import { startMinio } from "../support/minio.ts";
 import { createDatabase, type PostgresServer, startPostgres } from "../support/postgres.ts";
@@ -13,7 +14,6 @@ import type { Sabotage } from "./sabotage.ts";
 
 export const NAMESPACE = "chaos";
 export const SECRET = "a secret that is only for chaos";
-const HOUR = 3_600_000;
 
 export type Role = "worker" | "api" | "operator";
 
@@ -84,7 +84,6 @@ export async function startWorld(onStop: (stop: () => unknown) => void, sabotage
   const world = {
     plane,
     minio,
-    receiver,
     proxies,
     keyServer,
     keysUrl,

@@ -1,8 +1,7 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { ServerClock } from "../../client/serverClock.ts";
-
-const HOUR = 3_600_000;
+import { HOUR } from "../../engine/rules/duration.ts";
 
 function synced() {
   const time = { server: 1e12, wall: 5e11, monotonic: 0 };

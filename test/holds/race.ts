@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { ID_HASH_BYTES, packReceipts, RECEIPT_BYTES } from "../../engine/crypto/receipts.ts";
+import { HOUR } from "../../engine/rules/duration.ts";
 import { insertMessages } from "../support/bulkMessages.ts";
 import { type Lapse, NAMESPACE, startLapse } from "../support/lapse.ts";
 import { createDatabase, query } from "../support/postgres.ts";
@@ -11,7 +12,6 @@ const HOLDS_PER_STORM = 10;
 const STORM = 4000;
 /** The storm falls due over this many milliseconds, and the holds come at random instants within them. */
 const SPREAD = 500;
-const HOUR = 3_600_000;
 
 interface Placed {
   ids: string[];
@@ -29,7 +29,7 @@ export async function startRace(serverUrl: string) {
     worker: false,
     policies: { default: { messages: { maxAge: "1h" } } },
   });
-  const deletes = await witnessDeletes(lapse.storeUrl(), "lapse.messages");
+  const deletes = await witnessDeletes(lapse.storeUrl(), { messages: "lapse.messages" });
   const workers = Array.from({ length: WORKERS }, () => lapse.spawn(["worker"]));
   await eventually(
     async () => (await lapse.count("(SELECT DISTINCT worker FROM lapse.work_samples) w")) === workers.length,

@@ -51,8 +51,8 @@ export async function replay(
     settings: { api: { port, requestsPerMinute: 1e6 } },
   });
   try {
-    const rowDeletes = await witnessDeletes(lapse.storeUrl(), "lapse.messages");
-    const keyDeletes = await witnessDeletes(lapse.keysUrl, "lapse_keys.keys");
+    const rowDeletes = await witnessDeletes(lapse.storeUrl(), { messages: "lapse.messages" });
+    const keyDeletes = await witnessDeletes(lapse.keysUrl, { keys: "lapse_keys.keys" });
     const accounts = [...new Set(trace.flatMap(({ sender, recipient }) => [sender, recipient]))];
     const held = accounts.filter((_, index) => index % HELD_ONE_IN === 1);
     await lapse.hold("replay", { subjects: { accounts: held } });

@@ -28,7 +28,11 @@ export async function freePort(): Promise<number> {
 }
 
 /** Retries `check` until it neither throws nor gives false or undefined. */
-export async function eventually<T>(check: () => T | Promise<T>, timeout = 30_000): Promise<NonNullable<T>> {
+export async function eventually<T>(
+  check: () => T | Promise<T>,
+  timeout = 30_000,
+  every = 50,
+): Promise<NonNullable<T>> {
   const deadline = performance.now() + timeout;
   for (;;) {
     let failure: unknown = new Error(`Still not so after ${timeout} ms: ${check}`);
@@ -39,7 +43,7 @@ export async function eventually<T>(check: () => T | Promise<T>, timeout = 30_00
       failure = error;
     }
     if (performance.now() > deadline) throw failure;
-    await sleep(50);
+    await sleep(every);
   }
 }
 

@@ -3,7 +3,7 @@ import { type Bounds, boundsOf, isLost, surely } from "./deadlines.ts";
 import type { Destruction, Evidence, History, Hold, Subject } from "./history.ts";
 import { countReceipts } from "./receipts.ts";
 
-export const LAG_OBJECTIVE = 10_000;
+const LAG_OBJECTIVE = 10_000;
 export const RECOVERY_ALLOWED = 30_000;
 
 const BREACHES = [
