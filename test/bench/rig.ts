@@ -10,7 +10,7 @@ import { eventually, freePort, ROOT, type Started, start } from "../support/proc
 export const SCALE = Number(process.env.SCALE ?? 1);
 export const ROUNDS = Number(process.env.ROUNDS ?? 3);
 
-export const POSTGRES_SETTINGS = { shared_buffers: "2GB", max_wal_size: "16GB" };
+export const POSTGRES_SETTINGS = { shared_buffers: "1GB", max_wal_size: "4GB" };
 
 export async function startRig(options: LapseOptions = {}, postgresSettings = {}) {
   const postgres = await startPostgres({ durable: true, settings: { ...POSTGRES_SETTINGS, ...postgresSettings } });
