@@ -20,8 +20,23 @@ export async function listBlobs({ minio }: World) {
   return { at: Date.now(), ids };
 }
 
+export function scrapeMetrics({ members }: World) {
+  return Promise.all(
+    [...members].map(async ({ role, healthPort }) => {
+      const response = await fetch(`http://127.0.0.1:${healthPort}/metrics`);
+      if (!response.ok) throw new Error(`The ${role} serves no metrics.`);
+      return response.text();
+    }),
+  );
+}
+
 /** Lapse's processes must have stopped. `at` is when the last record that has to be gone fell due. */
-export async function gatherEvidence(world: World, at: number, blobsWhileHeld: Evidence["blobsWhileHeld"]) {
+export async function gatherEvidence(
+  world: World,
+  at: number,
+  blobsWhileHeld: Evidence["blobsWhileHeld"],
+  metrics: string[],
+) {
   const column = async (text: string, url = world.storeUrl()) =>
     (await query(url, text)).map((row) => Object.values(row)[0] as string);
   const destructions = [...(await witnessed(world.storeUrl())), ...(await witnessed(world.keysUrl)), ...world.purges];
@@ -46,6 +61,7 @@ export async function gatherEvidence(world: World, at: number, blobsWhileHeld: E
     receipts: await column("SELECT encode(receipts, 'hex') FROM lapse.audit WHERE kind = 'receipt'"),
     hashKey: JSON.parse(readFileSync(world.keyringFile, "utf8")).hashKey,
     written: [
+      ...metrics,
       ...world.everyProcess.map(({ name, output }) => `${name}\n${output()}`),
       ...(await column("SELECT detail::text FROM lapse.audit UNION ALL SELECT data::text FROM lapse_jobs.job")),
     ].join("\n"),

@@ -39,7 +39,7 @@ async function midBatch({ world }: Scene) {
 
 function leader({ world }: Scene) {
   const leads = ({ output }: Member) => output().lastIndexOf("now leads") > output().lastIndexOf("no longer leads");
-  return eventually(() => world.inRole("operator").find(leads), 60_000);
+  return eventually(() => world.inRole("operator").find((member) => !world.control.elects || leads(member)), 60_000);
 }
 
 async function kill({ world }: Scene, member: Member) {
@@ -85,8 +85,10 @@ async function upgrade({ world }: Scene) {
   );
   await world.migrate();
   for (const member of [...world.members]) {
-    await world.join(member.role);
+    const overlaps = member.role !== "operator" || world.control.elects;
+    if (overlaps) await world.join(member.role);
     await world.leave(member, "SIGTERM");
+    if (!overlaps) await world.join(member.role);
     if ((await member.exited) !== 0) throw new Error(`A ${member.role} did not stop cleanly:\n${member.output()}`);
   }
 }
@@ -185,3 +187,9 @@ export const FAULTS: Record<string, Fault> = {
   // Not a fault, but one more destroyer to race the workers. It may fail beside a real one.
   sweep: { takes: [], run: async ({ world }) => (await world.launch("sweep")).exited },
 };
+
+const OF_KUBERNETES = ["kill-apiserver", "hang-apiserver"];
+
+export function faultNames(onKubernetes: boolean) {
+  return Object.keys(FAULTS).filter((name) => onKubernetes || !OF_KUBERNETES.includes(name));
+}

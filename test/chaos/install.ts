@@ -2,7 +2,8 @@ import { writeFileSync } from "node:fs";
 import { query } from "../support/postgres.ts";
 import { eventually } from "../support/processes.ts";
 import { witnessDeletes } from "../support/witness.ts";
-import { NAMESPACE, type World } from "./world.ts";
+import { declare, untilReason } from "./resources.ts";
+import type { World } from "./world.ts";
 
 export const ROW_AGE = 5000;
 const LINGER_SECONDS = 0.04;
@@ -15,12 +16,9 @@ const POLICIES = {
   },
 };
 
-/** Two of each role, and a policy in force for each source. */
+/** Two of each role that can have two, and a policy in force for each source. */
 export async function install(world: World) {
-  const { kubectl } = world.plane;
-  await kubectl(["apply", "-f", "crds/"]);
-  await kubectl(["create", "namespace", NAMESPACE]);
-  await kubectl(["wait", "--for=condition=Established", "-f", "crds/"]);
+  const { control } = world;
   await world.migrate();
   await query(
     world.storeUrl(),
@@ -28,18 +26,10 @@ export async function install(world: World) {
   );
   await witnessDeletes(world.storeUrl(), { messages: "lapse.messages", table: "public.event" }, LINGER_SECONDS);
   await witnessDeletes(world.keysUrl, { keys: "lapse_keys.keys" }, LINGER_SECONDS);
-  await Promise.all([world.join("operator"), world.join("operator")]);
-
+  for (const [name, spec] of Object.entries(POLICIES)) await declare(world, "RetentionPolicy", name, spec);
+  await Promise.all((control.elects ? ["operator", "operator"] : ["operator"]).map(world.join));
   // As the kubelet would mount it.
-  const secret = await eventually(() => kubectl(["get", "secret/lapse-keyring", "-o=jsonpath={.data.keyring\\.json}"]));
-  writeFileSync(world.keyringFile, Buffer.from(secret, "base64"));
-  const items = Object.entries(POLICIES).map(([name, spec]) => ({
-    apiVersion: "lapse.dev/v1",
-    kind: "RetentionPolicy",
-    metadata: { name, namespace: NAMESPACE },
-    spec,
-  }));
-  await kubectl(["apply", "-f", "-"], JSON.stringify({ apiVersion: "v1", kind: "List", items }));
+  writeFileSync(world.keyringFile, await eventually(control.keyring));
   await Promise.all(["worker", "worker", "api", "api"].map(world.join));
-  await kubectl(["-n", NAMESPACE, "wait", "--for=condition=Ready", "rp", "--all", "--timeout=60s"]);
+  for (const name of Object.keys(POLICIES)) await untilReason(world, "RetentionPolicy", name, "InForce");
 }

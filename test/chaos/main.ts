@@ -1,8 +1,9 @@
 // SEED picks the load and the faults. FAULTS=a,b+c names them instead, and WITHOUT takes a safeguard out of Lapse.
+// KUBERNETES=1 runs the operators on a local control plane, and adds its faults.
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { scratchFolder } from "../support/processes.ts";
-import { FAULTS } from "./faults.ts";
+import { faultNames } from "./faults.ts";
 import { runRound, seededPlan } from "./round.ts";
 import { sabotageNamed } from "./sabotage.ts";
 
@@ -10,16 +11,19 @@ const FAULT_MILLISECONDS = 60_000;
 
 const seed = Number(process.env.SEED || 1);
 if (!Number.isSafeInteger(seed)) throw new Error("SEED must be a whole number.");
+const onKubernetes = process.env.KUBERNETES === "1";
+const faults = faultNames(onKubernetes);
 const named = process.env.FAULTS?.split(",").map((group) => group.split("+").map((name) => name.trim()));
-if (named?.flat().some((name) => !FAULTS[name])) throw new Error(`The faults are: ${Object.keys(FAULTS).join(", ")}.`);
+if (named?.flat().some((name) => !faults.includes(name))) throw new Error(`The faults are: ${faults.join(", ")}.`);
 const seconds = (milliseconds: number) => `${(milliseconds / 1000).toFixed(1)} s`;
 
 const { breaches, slowestRecovery, destroyed, keptByHolds, history, evidence } = await runRound({
   seed,
-  plan: named ?? seededPlan(seed, FAULT_MILLISECONDS),
+  onKubernetes,
+  plan: named ?? seededPlan(seed, faults, FAULT_MILLISECONDS),
   sabotage: process.env.WITHOUT ? sabotageNamed(process.env.WITHOUT) : undefined,
-  onRecovered: (faults, lasted, caughtUpIn) =>
-    console.log(`${faults.join(" + ").padEnd(40)} for ${seconds(lasted)}, caught up in ${seconds(caughtUpIn)}`),
+  onRecovered: (struck, lasted, caughtUpIn) =>
+    console.log(`${struck.join(" + ").padEnd(40)} for ${seconds(lasted)}, caught up in ${seconds(caughtUpIn)}`),
 });
 
 const gone = Object.entries(destroyed).map(([source, cases]) => `${cases.length} ${source}`);
@@ -29,8 +33,10 @@ console.log(`Lag was within its objective ${seconds(slowestRecovery)} after a fa
 for (const [breach, found] of Object.entries(breaches)) console.log(`${breach.padEnd(28)} ${found.length}`);
 if (Object.values(breaches).some((found) => found.length > 0)) {
   const folder = scratchFolder(`chaos-seed-${seed}`);
-  const { faults, lost } = history;
-  writeFileSync(join(folder, "breaches.json"), JSON.stringify({ faults, lost, breaches }, null, 2));
+  writeFileSync(
+    join(folder, "breaches.json"),
+    JSON.stringify({ faults: history.faults, lost: history.lost, breaches }, null, 2),
+  );
   writeFileSync(join(folder, "logs.txt"), evidence.written);
   console.log(`\nEach breach, and the logs, are in ${folder}`);
   process.exitCode = 1;

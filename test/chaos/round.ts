@@ -6,25 +6,23 @@ import { boundsOf } from "./checker/deadlines.ts";
 import type { History } from "./checker/history.ts";
 import { sleepUntil } from "./client.ts";
 import { dice } from "./dice.ts";
-import { gatherEvidence, listBlobs } from "./evidence.ts";
+import { gatherEvidence, listBlobs, scrapeMetrics } from "./evidence.ts";
 import { FAULTS } from "./faults.ts";
 import { install, ROW_AGE } from "./install.ts";
 import { startLoad } from "./load.ts";
-import type { Sabotage } from "./sabotage.ts";
-import { startWorld, type World } from "./world.ts";
+import { startWorld, type World, type WorldOptions } from "./world.ts";
 
-export interface Round {
+export interface Round extends WorldOptions {
   seed: number;
   /** The faults, in groups that strike together. */
   plan: Iterable<string[]>;
-  sabotage?: Sabotage;
   onRecovered?(faults: string[], lasted: number, caughtUpIn: number): void;
 }
 
 /** The faults in the seed's order, two at a time where they can be, for about this long. */
-export function* seededPlan(seed: number, milliseconds: number) {
+export function* seededPlan(seed: number, faults: string[], milliseconds: number) {
   const { shuffled, chance } = dice(seed, "plan");
-  const names = shuffled(Object.keys(FAULTS));
+  const names = shuffled(faults);
   for (const deadline = Date.now() + milliseconds; names.length > 0 && Date.now() < deadline; ) {
     const first = names.shift();
     const partner = names.findIndex((name) => !FAULTS[name].takes.some((part) => FAULTS[first].takes.includes(part)));
@@ -46,10 +44,10 @@ async function catchUp(world: World) {
   await eventually(isClear, RECOVERY_ALLOWED + 5000).catch(() => undefined);
 }
 
-export async function runRound({ seed, plan, sabotage, onRecovered }: Round) {
+export async function runRound({ seed, plan, onRecovered, ...options }: Round) {
   const stops: (() => unknown)[] = [];
   try {
-    const world = await startWorld((stop) => stops.unshift(stop), sabotage);
+    const world = await startWorld((stop) => stops.unshift(stop), options);
     await install(world);
     const history: History = { records: [], holds: [], faults: [], lost: world.lost };
     const load = await startLoad(world, history, seed);
@@ -73,8 +71,9 @@ export async function runRound({ seed, plan, sabotage, onRecovered }: Round) {
 
     const died = [...world.members].find(({ child }) => child.exitCode !== null || child.signalCode !== null);
     if (died) throw new Error(`A ${died.role} ended by itself:\n${died.output().slice(-4000)}`);
+    const metrics = await scrapeMetrics(world);
     await Promise.all([...world.members].map((member) => member.stop()));
-    const evidence = await gatherEvidence(world, at, blobsWhileHeld);
+    const evidence = await gatherEvidence(world, at, blobsWhileHeld, metrics);
     return { ...check(history, evidence), history, evidence };
   } finally {
     for (const stop of stops) await stop();

@@ -3,13 +3,15 @@ import { randomUUID } from "node:crypto";
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { HOUR } from "../../engine/rules/duration.ts";
-import { startControlPlane } from "../support/controlPlane.ts";
 import { startMinio } from "../support/minio.ts";
 import { createDatabase, type PostgresServer, startPostgres } from "../support/postgres.ts";
 import { eventually, freePort, ROOT, type Started, scratchFolder, start } from "../support/processes.ts";
 import { startSilentProxy } from "../support/silentProxy.ts";
 import { startWebhookReceiver } from "../support/webhookReceiver.ts";
 import type { Destruction, Span } from "./checker/history.ts";
+import type { Owner } from "./control/control.ts";
+import { folderControl } from "./control/folder.ts";
+import { startKubernetes } from "./control/kubernetes.ts";
 import type { Sabotage } from "./sabotage.ts";
 
 export const NAMESPACE = "chaos";
@@ -29,15 +31,22 @@ export function onPort(url: string, port: number) {
   return Object.assign(new URL(url), { port }).href;
 }
 
+export interface WorldOptions {
+  /** Default: the operator follows a folder of manifests. */
+  onKubernetes?: boolean;
+  sabotage?: Sabotage;
+}
+
 /** `onStop` is given each thing to end as it starts, so that a failure half-way leaves nothing running. */
-export async function startWorld(onStop: (stop: () => unknown) => void, sabotage?: Sabotage) {
-  const owned = <T extends { stop(): unknown }>(thing: T) => {
+export async function startWorld(onStop: (stop: () => unknown) => void, { onKubernetes, sabotage }: WorldOptions) {
+  const owned: Owner = (thing) => {
     onStop(() => thing.stop());
     return thing;
   };
   const folder = scratchFolder("chaos");
   onStop(() => rmSync(folder, { recursive: true, force: true }));
-  const plane = owned(await startControlPlane());
+  const kubernetes = onKubernetes ? await startKubernetes(owned, NAMESPACE) : undefined;
+  const control = kubernetes?.control ?? folderControl(folder);
   const options = { settings: { track_commit_timestamp: "on" } };
   const [primary, keyServer] = [owned(await startPostgres(options)), owned(await startPostgres(options))];
   const minio = owned(await startMinio());
@@ -46,10 +55,9 @@ export async function startWorld(onStop: (stop: () => unknown) => void, sabotage
     store: owned(await startSilentProxy(primary.port)),
     keys: owned(await startSilentProxy(keyServer.port)),
     bucket: owned(await startSilentProxy(Number(new URL(minio.settings.endpoint).port))),
-    kubernetes: owned(await startSilentProxy(plane.port)),
+    kubernetes: kubernetes?.proxy,
   };
   const [storeUrl, keysUrl] = [await createDatabase(primary.url), await createDatabase(keyServer.url)];
-  const kubeconfig = plane.kubeconfigFor({ port: proxies.kubernetes.port });
   const keyringFile = join(folder, "keyring.json");
   const everyProcess: Member[] = [];
 
@@ -70,19 +78,21 @@ export async function startWorld(onStop: (stop: () => unknown) => void, sabotage
     writeFileSync(join(folder, name), JSON.stringify(settings));
     const env = {
       AWS_EC2_METADATA_DISABLED: "true",
-      KUBECONFIG: kubeconfig,
+      ...control.operator.env,
       CLOCK_OFFSET: String((everyProcess.length % 2 ? 3 : -5) * HOUR),
       EDIT: JSON.stringify(sabotage ?? null),
     };
-    const program = ["--import", join(import.meta.dirname, "preload.js"), join(ROOT, "bin/lapse.js")];
-    const started = start(process.execPath, [...program, role, "--config", join(folder, name)], { env, cwd: folder });
+    const program = role === "operator" ? control.operator.program : join(ROOT, "bin/lapse.js");
+    const args = ["--import", join(import.meta.dirname, "preload.js"), program, role, "--config", join(folder, name)];
+    const started = start(process.execPath, args, { env, cwd: folder });
     onStop(() => started.stop("SIGKILL"));
     everyProcess.push({ ...started, role, name, apiPort, healthPort });
     return everyProcess.at(-1);
   }
 
   const world = {
-    plane,
+    control,
+    plane: kubernetes?.plane,
     minio,
     proxies,
     keyServer,

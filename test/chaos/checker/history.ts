@@ -83,7 +83,7 @@ export interface Evidence {
   receipts: string[];
   /** The keyring's key for receipts, in base64. */
   hashKey: string;
-  /** The processes' logs, the audit entries and the jobs. */
+  /** The processes' logs and metrics, the audit entries and the jobs. */
   written: string;
   /** Text that is in every message's body. */
   contentMark: string;

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { runRound } from "../chaos/round.ts";
+import { runRound } from "./round.ts";
 
 test("through a killed and a frozen worker, a failover and a key database's crash, every promise is kept", async () => {
   const plan = [
