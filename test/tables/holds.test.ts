@@ -151,3 +151,25 @@ test("a subject is held in a column that ignores case, and whatever kind of spac
   await lapse.expire({ subjects: { accounts: ["owner"] } });
   await lapse.expectLeft([1, 2, 3]);
 });
+
+test("a subject too large for a column matches nothing there, and still holds in a wider one", async () => {
+  const lapse =
+    await tablesForTest(`CREATE TABLE item (id int, at timestamptz DEFAULT ${OLD}, small int2, usual int4, big int8);
+    INSERT INTO item (id, small, usual, big) VALUES (1, 32767, 0, 0), (2, 0, 32768, 0), (3, 0, 0, 2147483648), (4, -32768, -2147483648, 0)`);
+  await lapse.hold("case", { subjects: { accounts: [32767, 32768, 2147483648] } });
+  await lapse.expire({ subjects: { accounts: ["small", "usual", "big"] } });
+  await lapse.expectLeft([1, 2, 3]);
+  await lapse.expectStatus({ held: 3, due: 0 });
+});
+
+test("slices that run side by side take every due row once, and leave the held ones", async () => {
+  const lapse =
+    await tablesForTest(`CREATE TABLE item (id int PRIMARY KEY, at timestamptz, owner int); CREATE INDEX ON item (at);
+    INSERT INTO item SELECT n, ${OLD} - n / 3 * interval '1 ms', n % 10000 FROM generate_series(1, 40000) n`);
+  await lapse.hold("case", { subjects: { accounts: [7] } });
+  await lapse.expire({ subjects: { accounts: ["owner"] }, maxRowsPerSecond: 1_000_000 });
+  await lapse.expectLeft([7, 10_007, 20_007, 30_007]);
+  expect(await lapse.sql("SELECT sum((detail->>'records')::int)::int FROM lapse.audit WHERE kind = 'receipt'")).toEqual(
+    [{ sum: 39_996 }],
+  );
+});

@@ -1,7 +1,7 @@
 import type { SubjectKind, Subjects } from "../../rules/hold.ts";
 import type { Sql } from "../../store/database.ts";
 import { asType, type Column, inLowerCase } from "../../store/table/catalog.ts";
-import { INTEGER_TYPES } from "../../store/table/expressions.ts";
+import { fitsInteger, INTEGER_TYPES } from "../../store/table/expressions.ts";
 import type { SubjectColumn } from "../../store/table/layout.ts";
 import type { SubjectValues } from "../../store/table/rows.ts";
 
@@ -13,7 +13,7 @@ export async function canonicalValues(sql: Sql, column: Column, texts: readonly 
   if (TEXT_TYPES.includes(column.type)) return column.ignoresCase ? inLowerCase(sql, texts) : [...texts];
   if (INTEGER_TYPES.includes(column.type)) {
     return texts.map((text) =>
-      /^[+-]?\d+$/.test(text) && BigInt.asIntN(64, BigInt(text)) === BigInt(text) ? String(BigInt(text)) : null,
+      /^[+-]?\d+$/.test(text) && fitsInteger(column, BigInt(text)) ? String(BigInt(text)) : null,
     );
   }
   if (column.type === "uuid") {

@@ -7,7 +7,8 @@ import type { Dependent, Layout, Reference, SubjectColumn } from "./layout.ts";
 
 // In these statements the policy's table is always `t`. Names come quoted from the catalog, and values are parameters.
 
-export const INTEGER_TYPES = ["int2", "int4", "int8"];
+const INTEGER_BITS: Record<string, number> = { int2: 16, int4: 32, int8: 64 };
+export const INTEGER_TYPES = Object.keys(INTEGER_BITS);
 const LATEST_CLOCK = Date.UTC(9999, 0, 1);
 
 /** Gathers a statement's parameters as its text is built. */
@@ -95,10 +96,15 @@ export function subjectValue({ column }: SubjectColumn, alias: string): string {
     : canonical(column, value);
 }
 
+export function fitsInteger({ type }: Column, value: bigint): boolean {
+  return BigInt.asIntN(INTEGER_BITS[type] ?? 0, value) === value;
+}
+
 /** Whether a column has one of these canonical values. Null where the column is. */
 export function hasValue(column: Column, values: readonly string[], parameters: Parameters): string {
   const direct = comparesDirectly(column);
-  const list = `${parameters.add(values)}::${!direct ? "text" : column.type === "uuid" ? "uuid" : "int8"}[]`;
+  // Postgres hashes a list only if it has the column's own type. Otherwise each row is compared with every value.
+  const list = `${parameters.add(values)}::${direct ? column.type : "text"}[]`;
   const test = (value: string): string => `${direct ? value : canonical(column, value)} = ANY(${list})`;
   return column.isArray
     ? `EXISTS (SELECT FROM unnest(t.${column.sql}) element WHERE ${test("element")})`
