@@ -26,6 +26,8 @@ export interface Prepared {
   dependentMatchers: Map<Dependent, SubjectMatcher>;
   /** For each subject column, the held values met so far. Later batches leave those rows in the database. */
   metHeld: Set<string>[];
+  /** The end of the last window that a batch of this process took. The next starts there, and not at the front. */
+  claimedTo: number;
   stamp: string;
   madeAt: number;
 }
@@ -74,7 +76,8 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
   // The stamp is taken before the look that counts, so a change in between shows as a changed stamp later.
   const stamp = await stampOf(sql, first.layout);
   if (earlier?.stamp === stamp) {
-    cache.set(policy, { ...earlier, madeAt: performance.now() });
+    earlier.madeAt = performance.now();
+    cache.set(policy, earlier);
     return earlier;
   }
   const { layout } = await inspect(sql, spec, rules);
@@ -95,6 +98,7 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
     heldMatcher,
     dependentMatchers,
     metHeld: layout.subjects.map(() => new Set<string>()),
+    claimedTo: -Infinity,
     stamp,
     madeAt: performance.now(),
   };

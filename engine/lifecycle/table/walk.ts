@@ -70,8 +70,9 @@ export async function lockTableCandidates(batch: Batch, walk: Walk): Promise<Can
   const isShared = rate > SERIAL_RATE && walk.kind === "due" && !looksBack;
   const startedAt = performance.now();
   const { from, to } = isShared
-    ? await ownWindow(batch, layout, start, end, limit)
+    ? await ownWindow(batch, layout, state.front === null ? start : Math.max(start, prepared.claimedTo), end, limit)
     : await windowFrom(batch, layout, start, end, limit + WINDOW);
+  if (isShared) prepared.claimedTo = to;
   const held = prepared.metHeld.map((values) => [...values]);
   const locked = await lockRows(tx, layout, {
     from,
@@ -90,6 +91,7 @@ export async function lockTableCandidates(batch: Batch, walk: Walk): Promise<Can
 
   const stoppedShort = rows.length === limit || rows.length < locked.length;
   const reached = stoppedShort ? Math.max(from, rows.at(-1)?.position ?? from) : to;
+  if (isShared && stoppedShort) prepared.claimedTo = -Infinity;
   const atEnd = !stoppedShort && to >= end;
   const passEnds = looksBack && (atEnd || reached > (state.front ?? -Infinity));
   const back = looksBack ? lookBackAfter(state, now, passEnds ? null : reached, stoppedShort ? 0 : spent) : {};
