@@ -1,8 +1,16 @@
 #!/usr/bin/env node
 import "./check-node.js";
 
-// Left alone, V8 sizes its heap by the machine's memory. A worker needs only a few batches' worth, and these can be set only at start.
-const WORKER_FLAGS = ["--max-semi-space-size=16", "--heap-growing-percent=50"];
+// These can be set only at start.
+const WORKER_FLAGS = [
+  // Left alone, V8 sizes its heap by the machine's memory. A worker needs only a few batches' worth.
+  "--min-semi-space-size=16",
+  "--max-semi-space-size=16",
+  "--heap-growing-percent=50",
+  // A batch's records outlive one collection, from which V8 would conclude that they belong in the old generation.
+  "--no-allocation-site-pretenuring",
+  "--no-parallel-scavenge",
+];
 if (process.argv[2] === "worker" && process.execArgv.length === 0) {
   process.execve?.(process.execPath, [process.execPath, ...WORKER_FLAGS, ...process.argv.slice(1)]);
 }
