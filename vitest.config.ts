@@ -6,6 +6,7 @@ const withPostgres = { ...shared, globalSetup: ["test/support/sharedPostgres.ts"
 export default defineConfig({
   test: {
     maxWorkers: 2,
+    globalSetup: ["test/support/scratchRoot.ts"],
     env: { AWS_EC2_METADATA_DISABLED: "true" },
     projects: [
       {

@@ -1,9 +1,9 @@
 // The lives of external ids, and of the rows that an application writes to its own table.
 import { randomUUID } from "node:crypto";
 import type pg from "pg";
+import type { Dice } from "../support/dice.ts";
 import type { Call, DatedRecord, History } from "./checker/history.ts";
 import { ACCOUNTS, type Api, sleepUntil } from "./client.ts";
-import type { Dice } from "./dice.ts";
 import { ROW_AGE } from "./install.ts";
 
 export async function liveExternal(api: Api, history: History, dice: Dice) {

@@ -1,10 +1,10 @@
 // Each fault does its harm, and resolves once it has been undone.
 import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
+import type { Dice } from "../support/dice.ts";
 import { query } from "../support/postgres.ts";
 import { eventually } from "../support/processes.ts";
 import { ACCOUNTS } from "./client.ts";
-import type { Dice } from "./dice.ts";
 import type { Load } from "./load.ts";
 import type { Member, World } from "./world.ts";
 

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
+import { type Dice, dice } from "../support/dice.ts";
 import type { History } from "./checker/history.ts";
 import { ACCOUNTS, apiClient } from "./client.ts";
 import { liveExternal, liveRows } from "./datedRecords.ts";
-import { type Dice, dice } from "./dice.ts";
 import { compliance } from "./holds.ts";
 import { createConversations, liveMessage } from "./messages.ts";
 import { onPort, type World } from "./world.ts";

@@ -1,9 +1,9 @@
 // One message's life, as its sender and its recipient would lead it.
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Dice } from "../support/dice.ts";
 import type { History, SentMessage } from "./checker/history.ts";
 import { ACCOUNTS, type Api, sleepUntil } from "./client.ts";
-import type { Dice } from "./dice.ts";
 import { CONTENT_MARK } from "./evidence.ts";
 
 const CONVERSATIONS = ACCOUNTS.map((account, index) => ({

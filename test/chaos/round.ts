@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { dice } from "../support/dice.ts";
 import { query } from "../support/postgres.ts";
 import { eventually } from "../support/processes.ts";
 import { check, RECOVERY_ALLOWED } from "./checker/check.ts";
 import { boundsOf } from "./checker/deadlines.ts";
 import type { History } from "./checker/history.ts";
 import { sleepUntil } from "./client.ts";
-import { dice } from "./dice.ts";
 import { gatherEvidence, listBlobs, scrapeMetrics } from "./evidence.ts";
 import { FAULTS } from "./faults.ts";
 import { install, ROW_AGE } from "./install.ts";

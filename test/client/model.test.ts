@@ -1,23 +1,16 @@
 import { expect, onTestFinished, test } from "vitest";
 import { type LocalStore, memoryStore } from "../../client/index.ts";
 import { DAY, HOUR, MINUTE, SECOND } from "../../engine/rules/duration.ts";
+import { dice } from "../support/dice.ts";
 import { type Expected, hiddenFrom } from "./expected.ts";
 import type { Phone } from "./phone.ts";
 import { startWorld } from "./world.ts";
 
 const STEPS = Number(process.env.MODEL_STEPS ?? 350);
 
-/** Not fast-check: each step depends on the state, and a run is too slow to shrink. The trace names the step. */
-function dice(seed: number) {
-  let state = seed;
-  return <T>(choices: readonly T[]): T => {
-    state = (Math.imul(state, 1_664_525) + 1_013_904_223) >>> 0;
-    return choices[Math.floor((state / 2 ** 32) * choices.length)];
-  };
-}
-
+// Not fast-check: each step depends on the state, and a run is too slow to shrink. The trace names the step.
 test("through sends, opens, saves, deletes, holds, weeks away and skewed clocks, devices show just what is alive", async () => {
-  const pick = dice(Number(process.env.SEED ?? 1));
+  const { pick } = dice(Number(process.env.SEED ?? 1), "devices");
   const world = await startWorld();
   onTestFinished(() => world.stop());
   const people = await world.phones(3);

@@ -1,3 +1,5 @@
+import { dice } from "../support/dice.ts";
+
 // Messages in each hour of 27 May 2004 (UTC), the busiest day of CollegeMsg, from the Stanford Network Analysis
 // Project. The data is described in JASIST 60(5), 2009, 911-932.
 const HOURLY = [99, 113, 94, 157, 133, 164, 218, 460, 304, 144, 40, 3, 3, 7, 3, 5, 18, 51, 115, 80, 97, 140, 98, 132];
@@ -5,18 +7,9 @@ const HOURLY = [99, 113, 94, 157, 133, 164, 218, 460, 304, 144, 40, 3, 3, 7, 3, 
 export const DAY_SECONDS = 86_400;
 const MEAN_RATE = 58_000;
 
-/** Uniform in [0, 1), and the same for the same seed. */
-export function seededRandom(seed: number) {
-  let state = seed;
-  return () => {
-    state = (Math.imul(state, 1_664_525) + 1_013_904_223) >>> 0;
-    return state / 2 ** 32;
-  };
-}
-
 /** Deletes due in each second. A storm adds one to two times the busiest hour's rate, for one to five minutes. */
 export function dayOfDeletes(seed: number, storms: number): number[] {
-  const random = seededRandom(seed);
+  const random = dice(seed, "day").share;
   const scale = (MEAN_RATE * HOURLY.length) / HOURLY.reduce((sum, count) => sum + count);
   const due = Array.from({ length: DAY_SECONDS }, (_, second) => {
     const hour = second / 3600 + 23.5;

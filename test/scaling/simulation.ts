@@ -1,7 +1,7 @@
 import { MINUTE, SECOND } from "../../engine/rules/duration.ts";
 import { SAMPLE_WIDTH, type StoreLoad, type WorkSample } from "../../engine/rules/forecast.ts";
 import { planReplicas, type ScalingMemory } from "../../engine/rules/scaling.ts";
-import { seededRandom } from "./day.ts";
+import { dice } from "../support/dice.ts";
 
 export const RULES = { min: 1, max: 250, podStartup: MINUTE, scaleDownAfter: 5 * MINUTE, lagObjective: 10 * SECOND };
 /** Records a second for one worker, give or take a tenth. The plan is not told. */
@@ -33,7 +33,7 @@ export function byQueueDepth(depthPerWorker: number): Strategy {
 
 /** Plays `due`, a count for each second, first in first out. A Pod is paid for from its creation. */
 export function simulate(due: number[], strategy: Strategy, { first = 1, databaseRate = Infinity, seed = 1 } = {}) {
-  const random = seededRandom(seed);
+  const random = dice(seed, "fleet").share;
   const readyAt: number[] = Array(first).fill(0);
   const waiting = [...due];
   const byLag: number[] = [];

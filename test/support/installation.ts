@@ -1,6 +1,6 @@
 import { randomBytes, randomUUID } from "node:crypto";
-import { SignJWT } from "jose";
 import { stringify } from "yaml";
+import { signToken } from "../../cli/local.ts";
 import { startControlPlane } from "./controlPlane.ts";
 import type { LocalPod } from "./localPod.ts";
 import { startPodRunner } from "./podRunner.ts";
@@ -44,11 +44,8 @@ export async function prepareInstallation(postgresUrl: string, baseValues: objec
     plane.helm([...args, "--namespace", SYSTEM, "--wait", "--timeout=150s"], stdin).catch((error) => {
       throw new Error(`${error.message}\n${runner.logs()}`);
     });
-  const token = (sub: string, scope?: string) =>
-    new SignJWT({ sub, ns: TENANT, scope })
-      .setProtectedHeader({ alg: "HS256" })
-      .setExpirationTime("1d")
-      .sign(Buffer.from(secrets.auth));
+  const token = (account: string) =>
+    signToken(secrets.auth, { namespace: TENANT, account, service: account === "backend" });
 
   return {
     plane,
@@ -70,7 +67,7 @@ export async function prepareInstallation(postgresUrl: string, baseValues: objec
     /** Calls the API. Like any client it tries again after a lost connection or a 503, under one Idempotency-Key. */
     async call(account: string, method: string, path: string, body?: object) {
       const headers = {
-        authorization: `Bearer ${await token(account, account === "backend" ? "lapse:service" : undefined)}`,
+        authorization: `Bearer ${await token(account)}`,
         "idempotency-key": randomUUID(),
         ...(body && { "content-type": "application/json" }),
       };

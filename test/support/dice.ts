@@ -6,6 +6,7 @@ export function dice(seed: number, stream: string) {
   const share = () => hash("sha256", `${seed} ${stream} ${thrown++}`, "buffer").readUInt32BE() / 2 ** 32;
   const between = (least: number, most: number) => least + Math.floor(share() * (most - least + 1));
   return {
+    share,
     between,
     chance: (of: number) => share() < of,
     pick: <T>(items: readonly T[]) => items[between(0, items.length - 1)],
