@@ -11,7 +11,7 @@ try {
     await lapse.deploy();
     console.log(`export KUBECONFIG=${lapse.plane.kubeconfig}`);
     console.log(`export LAPSE_URL=${lapse.runner.apiUrl}`);
-    console.log(`export LAPSE_TOKEN=${await lapse.token("alice", "lapse:service")}`);
+    console.log(`export LAPSE_TOKEN=${await lapse.token("alice", true)}`);
     console.error(
       `\nPaste those into another shell, and try: kubectl apply -f examples/ && kubectl -n ${TENANT} get rp`,
     );

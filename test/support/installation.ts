@@ -44,8 +44,8 @@ export async function prepareInstallation(postgresUrl: string, baseValues: objec
     plane.helm([...args, "--namespace", SYSTEM, "--wait", "--timeout=150s"], stdin).catch((error) => {
       throw new Error(`${error.message}\n${runner.logs()}`);
     });
-  const token = (account: string) =>
-    signToken(secrets.auth, { namespace: TENANT, account, service: account === "backend" });
+  const token = (account: string, service = account === "backend") =>
+    signToken(secrets.auth, { namespace: TENANT, account, service });
 
   return {
     plane,
