@@ -1,5 +1,5 @@
 import type { PgBoss } from "pg-boss";
-import type { Engine } from "../engine/lifecycle/engine.ts";
+import { ClockVeto, type Engine } from "../engine/lifecycle/engine.ts";
 import { Reaper } from "../engine/lifecycle/reaper.ts";
 import type { Work } from "../engine/lifecycle/source.ts";
 import { Bell, pause, runLoop } from "../engine/runtime/loop.ts";
@@ -80,6 +80,8 @@ export async function runReaping(engine: Engine, store: Store, done: WorkDone, s
         await pause(DETECT_EVERY / 4, signal);
       }
     } catch (error) {
+      // This worker can do no job, so it backs off and leaves them to the others.
+      if (error instanceof ClockVeto) throw error;
       // One policy's failure must not slow this loop for the others. The detector will find the work again.
       engine.metrics.count("lapse_loop_failures_total", { loop: "job" });
       engine.log.warn({ store: store.name, tenant: job.data.namespace, err: error }, "a batch failed");

@@ -1,13 +1,9 @@
+import { FIRST_BATCH, nextBatchSize } from "../rules/batchSize.ts";
 import type { Store } from "../store/store.ts";
 import type { Engine } from "./engine.ts";
 import { type Reaped, reapBatch, shred } from "./reap.ts";
 import type { Walk, Work } from "./source.ts";
 import { SOURCE_BY_NAME } from "./sources.ts";
-
-const FIRST_BATCH = 250;
-const LARGEST_BATCH = 4000;
-/** A batch holds row locks and the fence, so its size is steered towards this duration. */
-const BATCH_MILLISECONDS = 200;
 
 export interface Run extends Omit<Work, "walk"> {
   walk: Walk["kind"];
@@ -83,9 +79,7 @@ export class Reaper {
         { store: this.#store.name, source: reaped.policy.source },
         took,
       );
-      // Only a batch that had more to do says anything about a larger one.
-      const factor = Math.min(reaped.next === undefined ? 1 : 2, Math.max(0.25, BATCH_MILLISECONDS / took));
-      this.#sizes.set(run.policyId, Math.min(LARGEST_BATCH, Math.ceil(limit * factor)));
+      this.#sizes.set(run.policyId, nextBatchSize(limit, took, reaped.next !== undefined));
       return reaped;
     } catch (error) {
       this.#sizes.set(run.policyId, Math.ceil(limit / 4));
