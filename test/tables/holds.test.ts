@@ -173,3 +173,12 @@ test("slices that run side by side take every due row once, and leave the held o
     [{ sum: 39_996 }],
   );
 });
+
+test("JSON is held by any string or number in it", async () => {
+  const lapse = await tablesForTest(`CREATE TABLE item (id int, at timestamptz DEFAULT ${OLD}, b jsonb, j json);
+    INSERT INTO item (id, b, j) VALUES (1, '["bo", "ann"]', NULL), (2, NULL, '{"to": [{"id": 7}]}'), (3, '{"ann": ["bo", null]}', '[]'), (4, NULL, NULL)`);
+  await lapse.hold("case", { subjects: { accounts: ["ann", 7] } });
+  await lapse.expire({ subjects: { accounts: ["b", "j"] } });
+  await lapse.expectLeft([1, 2]);
+  await lapse.expectStatus({ held: 2, due: 0 });
+});

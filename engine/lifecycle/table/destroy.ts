@@ -1,8 +1,10 @@
 import { sqlState } from "../../store/database.ts";
-import { attempt, deleteRows, lockDependents, stillReferred } from "../../store/table/deletes.ts";
+import { areKin } from "../../store/table/catalog.ts";
+import { attempt, deleteRows, lockDependents, otherParents, stillReferred } from "../../store/table/deletes.ts";
 import type { Place } from "../../store/table/expressions.ts";
-import { dependentPaths, tablesIn } from "../../store/table/layout.ts";
-import { type Blocked, clearBlocked, HELD_DEPENDENT, recordBlocked } from "../../store/table/walks.ts";
+import { type Dependent, dependentPaths, type Owner, tablesIn } from "../../store/table/layout.ts";
+import type { SubjectValues } from "../../store/table/rows.ts";
+import { type Blocked, clearBlocked, HELD_DEPENDENT, HELD_PARENT, recordBlocked } from "../../store/table/walks.ts";
 import type { Batch, Destruction, Judged } from "../source.ts";
 import type { Prepared, Row } from "./prepared.ts";
 
@@ -71,7 +73,7 @@ function causeOfBlock(error: unknown, rows: number): string {
 
 async function deleteUnprotected(
   batch: Batch,
-  { layout, dependentMatchers }: Prepared,
+  { layout, relatedMatchers }: Prepared,
   doomed: Judged<Row>[],
 ): Promise<Outcome> {
   const { tx, rules } = batch;
@@ -88,16 +90,22 @@ async function deleteUnprotected(
     free = free.filter(({ record }) => !keys.has(placeKey(record)));
   };
 
+  const blockHeld = (found: (Place & SubjectValues)[], related: Dependent | Owner, cause: string): void => {
+    const matcher = relatedMatchers.get(related);
+    const isHeld = (row: SubjectValues): boolean =>
+      !matcher || rules.holds.covering({ ...matcher.subjectsOn(row), acceptedAt: null }).length > 0;
+    block(found.filter(isHeld), cause);
+  };
+
   // From the top down, so that nothing can be added below a row once that row has been looked under.
-  for (const path of rules.holds.holds.length > 0 ? dependentPaths(layout.dependents) : []) {
-    const matcher = dependentMatchers.get(path.at(-1) as (typeof path)[number]);
-    const found = await lockDependents(tx, layout, path, places());
-    block(
-      found.filter(
-        (row) => !matcher || rules.holds.covering({ ...matcher.subjectsOn(row), acceptedAt: null }).length > 0,
-      ),
-      HELD_DEPENDENT,
-    );
+  for (const path of rules.holds.holds.length > 0 ? [[], ...dependentPaths(layout.dependents)] : []) {
+    const dependent = path.at(-1);
+    if (dependent) blockHeld(await lockDependents(tx, layout, path, places()), dependent, HELD_DEPENDENT);
+    for (const owner of layout.owners) {
+      const end = owner.path.at(-1);
+      if (end !== dependent && areKin(dependent?.from ?? layout.table, end?.from.oid))
+        blockHeld(await otherParents(tx, layout, path, owner, places()), owner, HELD_PARENT);
+    }
   }
   // A row that stays may refer to another of the batch, which then has to stay too.
   const refersToItself = layout.protectors.some(({ from }) => from.oid === layout.table.oid);

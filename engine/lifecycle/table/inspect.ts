@@ -1,7 +1,8 @@
-import { currentVersion, type Rules } from "../../rules/rules.ts";
+import type { Rules } from "../../rules/rules.ts";
 import type { TableSpec } from "../../rules/tablePolicy.ts";
 import type { Sql } from "../../store/database.ts";
 import {
+  areKin,
   currentRole,
   describeRelation,
   type Relation,
@@ -10,18 +11,21 @@ import {
 } from "../../store/table/catalog.ts";
 import { type Layout, tablesIn } from "../../store/table/layout.ts";
 import { clockOf, requireColumn, subjectsOf, whereOf } from "./columns.ts";
+import { HoldReach } from "./holdReach.ts";
 import { indexesFor, requireDeletable, requireOrdinary } from "./needs.ts";
-import { type Governed, ReferenceGraph } from "./references.ts";
+import { ReferenceGraph } from "./references.ts";
 import { Unfit } from "./unfit.ts";
 
 export interface Inspection {
   layout: Layout;
   /** Statements for the indexes without which deleting would scan. */
   missingIndexes: string[];
+  /** Stops the deleting, and is no objection to the spec: two policies could otherwise each wait for the other. */
+  lostReach: Unfit | undefined;
 }
 
 /** Resolves a spec against the catalog. Throws `Unfit` if deleting under it would be unsafe or impossible. */
-export async function inspect(sql: Sql, spec: TableSpec, rules: Rules): Promise<Inspection> {
+export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rules: Rules): Promise<Inspection> {
   const names = [spec.name, ...spec.cascade];
   const relations: Relation[] = [];
   for (const [index, oid] of (await resolveTables(sql, names)).entries()) {
@@ -36,10 +40,12 @@ export async function inspect(sql: Sql, spec: TableSpec, rules: Rules): Promise<
   for (const relation of relations) requireOrdinary(relation);
   await requireOwnNamespace(sql, rules.namespace, relations);
   const clock = clockOf(table, spec);
-  const subjects = subjectsOf(table, spec);
+  const reach = await HoldReach.around(sql, rules, policyName);
+  const own = subjectsOf(table, spec);
+  const subjects = reach.subjectsOf(table, own);
   const where = await whereOf(sql, table, spec);
 
-  const graph = new ReferenceGraph(sql, table, cascade, await subjectSpecs(sql, rules), spec);
+  const graph = new ReferenceGraph(sql, table, cascade, (child) => reach.subjectsOfDependent(child, subjects));
   const dependents = await graph.dependentsOf(table, []);
   const unrelated = cascade.find(
     (listed) => listed.oid === table.oid || !tablesIn({ table, dependents }).includes(listed),
@@ -53,10 +59,12 @@ export async function inspect(sql: Sql, spec: TableSpec, rules: Rules): Promise<
   }
   const role = await currentRole(sql);
   for (const relation of relations) requireDeletable(relation, relation === table ? clock.column : undefined, role);
-  const record = subjects.find(({ kind, column }) => kind === "records" && !column.isArray)?.column;
+  const record = own.find(({ kind, column }) => kind === "records" && !column.isArray)?.column;
   const identity = record ? [record] : table.primaryKey.map((name) => requireColumn(table, name, "The primary key"));
+  const owners = await reach.ownersOf({ table, subjects, dependents });
   return {
-    layout: { table, clock, where, subjects, identity, dependents, protectors: graph.protectors },
+    lostReach: reach.lost,
+    layout: { table, clock, where, subjects, identity, dependents, owners, protectors: graph.protectors },
     missingIndexes: [...new Set([...indexesFor(table, [clock.column]), ...graph.missingIndexes])],
   };
 }
@@ -71,22 +79,12 @@ async function requireOwnNamespace(sql: Sql, namespace: string, relations: reado
           others.map(({ name }) => name),
         )
       : [];
-  for (const { sql: name, family, ancestors } of relations) {
-    const owner =
-      others[oids.findIndex((oid) => oid !== undefined && (family.includes(oid) || ancestors.includes(oid)))];
+  for (const relation of relations) {
+    const owner = others[oids.findIndex((oid) => areKin(relation, oid))];
     if (owner)
       throw new Unfit(
         "OtherNamespace",
-        `${name} belongs to namespace ${owner.namespace}, whose holds would not reach this policy.`,
+        `${relation.sql} belongs to namespace ${owner.namespace}, whose holds would not reach this policy.`,
       );
   }
-}
-
-async function subjectSpecs(sql: Sql, rules: Rules): Promise<Governed[]> {
-  const specs = [...rules.policies.values()].flatMap((policy) => currentVersion(policy)?.spec.table ?? []);
-  const oids = await resolveTables(
-    sql,
-    specs.map(({ name }) => name),
-  );
-  return specs.map(({ subjects }, index) => ({ oid: oids[index], subjects }));
 }

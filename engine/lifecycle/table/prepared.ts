@@ -5,7 +5,7 @@ import type { TableSpec } from "../../rules/tablePolicy.ts";
 import type { Sql } from "../../store/database.ts";
 import { shapeStamp } from "../../store/table/catalog.ts";
 import type { Place } from "../../store/table/expressions.ts";
-import { type Dependent, dependentPaths, type Layout, tablesIn } from "../../store/table/layout.ts";
+import { type Dependent, dependentPaths, type Layout, type Owner, tablesIn } from "../../store/table/layout.ts";
 import { lockTables, type RawRow } from "../../store/table/rows.ts";
 import type { WholeRow } from "../../store/table/scans.ts";
 import { inspect } from "./inspect.ts";
@@ -23,7 +23,7 @@ export interface Prepared {
   matcher: SubjectMatcher;
   /** For holds in force alone. */
   heldMatcher: SubjectMatcher;
-  dependentMatchers: Map<Dependent, SubjectMatcher>;
+  relatedMatchers: Map<Dependent | Owner, SubjectMatcher>;
   /** For each subject column, the held values met so far. Later batches leave those rows in the database. */
   metHeld: Set<string>[];
   /** The end of the last window that a batch of this process took. The next starts there, and not at the front. */
@@ -60,9 +60,10 @@ export function toRow(raw: RawRow, matcher: SubjectMatcher, prepared: Row["prepa
 const cache = new WeakMap<Policy, Prepared>();
 
 function stampOf(sql: Sql, layout: Layout): Promise<string> {
+  const above = layout.owners.flatMap(({ table, path }) => [table, ...path.map(({ from }) => from)]);
   return shapeStamp(
     sql,
-    tablesIn(layout).flatMap(({ family }) => family),
+    [...tablesIn(layout), ...above].flatMap(({ family }) => family),
   );
 }
 
@@ -71,7 +72,8 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
   if (!spec) throw new Unfit("Unreadable", policy.fault ?? "The policy has no version.");
   const earlier = cache.get(policy);
   cache.delete(policy);
-  const first = await inspect(sql, spec, rules);
+  const first = await inspect(sql, policy.name, spec, rules);
+  if (first.lostReach) throw first.lostReach;
   if (locking) await lockTables(sql, first.layout);
   // The stamp is taken before the look that counts, so a change in between shows as a changed stamp later.
   const stamp = await stampOf(sql, first.layout);
@@ -80,11 +82,12 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
     cache.set(policy, earlier);
     return earlier;
   }
-  const { layout } = await inspect(sql, spec, rules);
+  const { layout, lostReach } = await inspect(sql, policy.name, spec, rules);
+  if (lostReach) throw lostReach;
   const held = subjectsNamedBy(rules.holds.holds);
-  const dependentMatchers = new Map<Dependent, SubjectMatcher>();
-  for (const dependent of dependentPaths(layout.dependents).flatMap((path) => path.slice(-1))) {
-    dependentMatchers.set(dependent, await SubjectMatcher.of(sql, dependent.subjects, held));
+  const relatedMatchers = new Map<Dependent | Owner, SubjectMatcher>();
+  for (const related of [...dependentPaths(layout.dependents).flatMap((path) => path.slice(-1)), ...layout.owners]) {
+    relatedMatchers.set(related, await SubjectMatcher.of(sql, related.subjects, held));
   }
   const heldMatcher = await SubjectMatcher.of(sql, layout.subjects, held);
   const matcher =
@@ -96,7 +99,7 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
     layout,
     matcher,
     heldMatcher,
-    dependentMatchers,
+    relatedMatchers,
     metHeld: layout.subjects.map(() => new Set<string>()),
     claimedTo: -Infinity,
     stamp,

@@ -7,13 +7,13 @@ import { currentVersion, type Policy } from "../../rules/rules.ts";
 import type { TableSpec } from "../../rules/tablePolicy.ts";
 import { verdict } from "../../rules/verdict.ts";
 import { PATIENT_LIMITS } from "../../store/database.ts";
-import { describeRelation, resolveTables } from "../../store/table/catalog.ts";
+import { areKin, describeRelation, resolveTables } from "../../store/table/catalog.ts";
 import { countRows } from "../../store/table/counts.ts";
 import { positionAt } from "../../store/table/expressions.ts";
 import { type Layout, tablesIn } from "../../store/table/layout.ts";
 import { proposedRows } from "../../store/table/scans.ts";
 import type { Objection, Proposal } from "../source.ts";
-import { findColumn } from "./columns.ts";
+import { findColumn, subjectsOf } from "./columns.ts";
 import { inspect } from "./inspect.ts";
 import { toRow } from "./prepared.ts";
 import { SubjectMatcher } from "./subjects.ts";
@@ -26,6 +26,7 @@ function specOf(policy: Policy): TableSpec | undefined {
 export async function admitTable(proposal: Proposal): Promise<Objection | undefined> {
   const inspection = await inspect(
     proposal.store.database,
+    proposal.proposed.name,
     specOf(proposal.proposed) as TableSpec,
     proposal.rules,
   ).catch(asUnfit);
@@ -41,15 +42,18 @@ export async function admitTable(proposal: Proposal): Promise<Objection | undefi
 }
 
 /** Deleting the policy first does not help: a retired policy's last version counts too. */
-async function droppedHoldColumn({ store, rules, current }: Proposal, layout: Layout): Promise<Objection | undefined> {
+async function droppedHoldColumn(
+  { store, rules, current, proposed }: Proposal,
+  layout: Layout,
+): Promise<Objection | undefined> {
   const before = specOf(current);
   const [oid] = before ? await resolveTables(store.database, [before.name]) : [];
-  if (!before || oid === undefined || ![...layout.table.family, ...layout.table.ancestors].includes(oid))
-    return undefined;
+  if (!before || oid === undefined || !areKin(layout.table, oid)) return undefined;
   const table = await describeRelation(store.database, oid);
+  const subjects = subjectsOf(layout.table, specOf(proposed) as TableSpec);
   for (const kind of SUBJECT_KINDS) {
     const hold = rules.holds.holds.find(({ scope }) => scope[kind].length > 0);
-    const kept = layout.subjects.filter((subject) => subject.kind === kind).map(({ column }) => column.name);
+    const kept = subjects.filter((subject) => subject.kind === kind).map(({ column }) => column.name);
     // A column that was renamed or dropped may be replaced, one for one.
     const dropped = before.subjects[kind].find((name) => {
       const column = findColumn(table, name);
@@ -73,8 +77,9 @@ export async function tableImpact({ store, rules, now, current, proposed }: Prop
   const counts = { ...NO_IMPACT };
   if (before && same(["name", "clock", "where", "cascade"]) && after.maxAge >= before.maxAge) return counts;
 
-  const { layout } = await inspect(database, after, rules);
-  const earlier = before && same(["cascade"]) ? await inspect(database, before, rules).catch(asUnfit) : undefined;
+  const { layout } = await inspect(database, proposed.name, after, rules);
+  const earlier =
+    before && same(["cascade"]) ? await inspect(database, current.name, before, rules).catch(asUnfit) : undefined;
   const comparable =
     earlier && !(earlier instanceof Unfit) && earlier.layout.table.oid === layout.table.oid
       ? earlier.layout

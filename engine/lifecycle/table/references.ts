@@ -1,5 +1,3 @@
-import { SUBJECT_KINDS } from "../../rules/hold.ts";
-import type { TableSpec } from "../../rules/tablePolicy.ts";
 import type { Sql } from "../../store/database.ts";
 import {
   type Column,
@@ -9,15 +7,9 @@ import {
   type Relation,
 } from "../../store/table/catalog.ts";
 import type { Dependent, Reference, SubjectColumn } from "../../store/table/layout.ts";
-import { findColumn, requireColumn } from "./columns.ts";
+import { requireColumn } from "./columns.ts";
 import { indexesFor } from "./needs.ts";
 import { Unfit } from "./unfit.ts";
-
-/** A table that one of the namespace's policies governs, and the subjects that it names. */
-export interface Governed {
-  oid: number | undefined;
-  subjects: TableSpec["subjects"];
-}
 
 /** Follows the foreign keys that refer to a table, and sorts them into dependents and protectors. */
 export class ReferenceGraph {
@@ -26,15 +18,18 @@ export class ReferenceGraph {
   readonly #sql: Sql;
   readonly #table: Relation;
   readonly #cascade: readonly Relation[];
-  readonly #governed: readonly Governed[];
-  readonly #spec: TableSpec;
+  readonly #subjectsOf: (child: Relation) => SubjectColumn[];
 
-  constructor(sql: Sql, table: Relation, cascade: readonly Relation[], governed: readonly Governed[], spec: TableSpec) {
+  constructor(
+    sql: Sql,
+    table: Relation,
+    cascade: readonly Relation[],
+    subjectsOf: (child: Relation) => SubjectColumn[],
+  ) {
     this.#sql = sql;
     this.#table = table;
     this.#cascade = cascade;
-    this.#governed = governed;
-    this.#spec = spec;
+    this.#subjectsOf = subjectsOf;
   }
 
   async dependentsOf(parent: Relation, above: readonly Relation[]): Promise<Dependent[]> {
@@ -99,20 +94,5 @@ export class ReferenceGraph {
       ...(only && part(only).length < from.family.length && { fromOnly: part(only) }),
       ...(part(target).length < to.family.length && { toOnly: part(target) }),
     };
-  }
-
-  /** A dependent is held through its own table's policies, and through any column that has a subject column's name. */
-  #subjectsOf(child: Relation): SubjectColumn[] {
-    const own = this.#governed.filter(
-      ({ oid }) => oid !== undefined && (child.family.includes(oid) || child.ancestors.includes(oid)),
-    );
-    // The parent's record column is often just `id`, which in the child names something else.
-    const named = [...own.map(({ subjects }) => subjects), { ...this.#spec.subjects, records: [] }];
-    return SUBJECT_KINDS.flatMap((kind) => {
-      const columns = new Set(
-        named.flatMap((subjects) => subjects[kind].flatMap((name) => findColumn(child, name) ?? [])),
-      );
-      return [...columns].map((column) => ({ kind, column }));
-    });
   }
 }

@@ -51,7 +51,8 @@ async function* scanTables(
   all.sort((first, second) => Number(first.policy.retired) - Number(second.policy.retired));
   const sharing = Map.groupBy(
     all,
-    ({ prepared: { layout } }) => `${layout.table.oid} ${layout.subjects.map(({ kind, column }) => kind + column.sql)}`,
+    ({ prepared: { layout } }) =>
+      `${layout.table.oid} ${layout.subjects.map(({ kind, column }) => kind + column.sql).sort()}`,
   );
   for (const group of sharing.values()) {
     for (const [index, { policy, prepared }] of group.entries()) {

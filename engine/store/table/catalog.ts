@@ -59,6 +59,11 @@ export interface ForeignKey {
   changesRows: boolean;
 }
 
+/** Whether the two share rows: one is the other, or a partition or child of it. */
+export function areKin({ family, ancestors }: Relation, oid: number | undefined): boolean {
+  return oid !== undefined && (family.includes(oid) || ancestors.includes(oid));
+}
+
 /** Looks names up in the catalog itself, which needs no grant and cannot be sent elsewhere by a search path. */
 export async function resolveTables(sql: Sql, written: readonly string[]): Promise<(number | undefined)[]> {
   const readings = written.map(tableReadings);

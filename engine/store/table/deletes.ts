@@ -1,6 +1,6 @@
 import { one, type Sql } from "../database.ts";
 import { isAt, Parameters, type Place, pathJoin, refersTo } from "./expressions.ts";
-import { type Dependent, dependentPaths, type Layout, type Reference } from "./layout.ts";
+import { type Dependent, dependentPaths, type Layout, type Owner, type Reference } from "./layout.ts";
 import { type SubjectValues, subjectColumns } from "./rows.ts";
 
 function dependentsOf(
@@ -39,6 +39,25 @@ export function lockDependents(
   return tx.query(
     `SELECT DISTINCT * FROM (
        SELECT t.tableoid AS relation, t.ctid::text AS ctid${subjectColumns(path.at(-1)?.subjects ?? [], "d")} ${dependentsOf(layout, path, rows, parameters)} FOR UPDATE OF d) locked`,
+    parameters.values,
+  );
+}
+
+/** Each row, with the distinct subjects of the owner's rows that share what lies at the end of `path`, or the row itself. */
+export function otherParents(
+  tx: Sql,
+  layout: Layout,
+  path: readonly Dependent[],
+  owner: Owner,
+  rows: readonly Place[],
+): Promise<(Place & SubjectValues)[]> {
+  const parameters = new Parameters();
+  const down = pathJoin(path);
+  const up = pathJoin(owner.path, "o", path.length > 0 ? "d" : "t");
+  const tables = [`${layout.table.sql} t`, ...down.tables, `${owner.table.sql} o`, ...up.tables.slice(0, -1)];
+  return tx.query(
+    `SELECT DISTINCT t.tableoid AS relation, t.ctid::text AS ctid${subjectColumns(owner.subjects, "o")}
+       FROM ${tables.join(", ")} WHERE ${down.on || "true"} AND ${up.on} AND ${isAt(layout, "t", rows, parameters)}`,
     parameters.values,
   );
 }

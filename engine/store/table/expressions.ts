@@ -88,11 +88,19 @@ function canonical(column: Column, value: string): string {
   return `btrim(${column.ignoresCase ? `lower((${text}) COLLATE "default")` : text}, E' \\t\\r\\n') COLLATE "C"`;
 }
 
-/** A subject column's canonical text, or for an array a JSON list of them. */
+/** The rows of an array's elements, or of every string and number in JSON. Undefined for a column with one value. */
+function elementsOf(column: Column, value: string): string | undefined {
+  if (column.type.startsWith("json"))
+    return `jsonb_path_query(to_jsonb(${value}), 'strict $.** ? (@.type() == "string" || @.type() == "number")') element`;
+  return column.isArray ? `unnest(${value}) element` : undefined;
+}
+
+/** A subject column's canonical text, or where it has many a JSON list of them. */
 export function subjectValue({ column }: SubjectColumn, alias: string): string {
   const value = `${alias}.${column.sql}`;
-  return column.isArray
-    ? `to_jsonb(ARRAY(SELECT ${canonical(column, "element")} FROM unnest(${value}) element))`
+  const elements = elementsOf(column, value);
+  return elements
+    ? `to_jsonb(ARRAY(SELECT ${canonical(column, "element")} FROM ${elements}))`
     : canonical(column, value);
 }
 
@@ -106,9 +114,8 @@ export function hasValue(column: Column, values: readonly string[], parameters: 
   // Postgres hashes a list only if it has the column's own type. Otherwise each row is compared with every value.
   const list = `${parameters.add(values)}::${direct ? column.type : "text"}[]`;
   const test = (value: string): string => `${direct ? value : canonical(column, value)} = ANY(${list})`;
-  return column.isArray
-    ? `EXISTS (SELECT FROM unnest(t.${column.sql}) element WHERE ${test("element")})`
-    : test(`t.${column.sql}`);
+  const elements = elementsOf(column, `t.${column.sql}`);
+  return elements ? `EXISTS (SELECT FROM ${elements} WHERE ${test("element")})` : test(`t.${column.sql}`);
 }
 
 /** Whether any subject column has one of its values. `values` has a list for each column. */
@@ -148,9 +155,9 @@ export function refersTo({ on, fromOnly, toOnly }: Reference, referring: string,
   ].join(" AND ");
 }
 
-/** The tables along a path and how they join up to `t`. The last is `d`. */
-export function pathJoin(path: readonly Dependent[]): { tables: string[]; on: string } {
-  const alias = (step: number): string => (step < 0 ? "t" : step === path.length - 1 ? "d" : `via${step}`);
+/** The tables along a path, and how they join from `last` up to `top`. */
+export function pathJoin(path: readonly Dependent[], top = "t", last = "d"): { tables: string[]; on: string } {
+  const alias = (step: number): string => (step < 0 ? top : step === path.length - 1 ? last : `${top}_via${step}`);
   return {
     tables: path.map(({ from }, step) => `${from.sql} ${alias(step)}`),
     on: path.map((reference, step) => refersTo(reference, alias(step), alias(step - 1))).join(" AND "),

@@ -25,6 +25,13 @@ export interface Dependent extends Reference {
   dependents: Dependent[];
 }
 
+/** A cascade from a governed table. The rows at its end are preserved with their parent, whoever else would delete them. */
+export interface Owner {
+  table: Relation;
+  subjects: SubjectColumn[];
+  path: Dependent[];
+}
+
 /** A table policy resolved against the catalog: all that its statements are built from. */
 export interface Layout {
   table: Relation;
@@ -34,6 +41,7 @@ export interface Layout {
   /** What receipts know a row by. Empty if there is nothing but its place. */
   identity: Column[];
   dependents: Dependent[];
+  owners: Owner[];
   /** Foreign keys that protect a row while something refers to it, and whose table Lapse may read. */
   protectors: Reference[];
 }

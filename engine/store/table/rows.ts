@@ -43,7 +43,7 @@ export function isBlocked(policyId: number, condition = "true"): string {
   return `EXISTS (SELECT FROM lapse.blocked_rows b WHERE b.policy_id = ${policyId} AND b.relation = t.tableoid AND b.place = t.ctid AND ${condition})`;
 }
 
-/** Keeps the tables' shape as it is until the batch ends, and gives way quickly to the application's own locks. */
+/** Keeps the tables' columns and keys as they are until the batch ends, and gives way quickly to the application's own locks. */
 export async function lockTables(tx: Sql, layout: Layout): Promise<void> {
   await tx.query(
     `SET LOCAL lock_timeout = 500; LOCK TABLE ${tablesIn(layout)

@@ -48,7 +48,7 @@ export function proposedRows(
 ): AsyncIterable<ProposedRow[]> {
   const parameters = new Parameters();
   const counts = dependentPaths(proposed.dependents)
-    .map(pathJoin)
+    .map((path) => pathJoin(path))
     .map(({ tables, on }) => ` + (SELECT count(*) FROM ${tables.join(", ")} WHERE ${on})`);
   const text = `SELECT ${rowColumns(proposed)}, ${current ? governedClock(current, parameters) : "NULL::float8"} AS "currentClock", (0${counts.join("")})::float8 AS dependents
     FROM ${proposed.table.sql} t WHERE ${clockBetween(proposed, 0, before)} AND ${passesWhere(proposed, parameters)}`;

@@ -79,7 +79,7 @@ export async function readFronts(sql: Sql): Promise<Map<number, number>> {
 export async function lookBackNow(tx: Sql, namespace: string): Promise<void> {
   const own = "policy_id IN (SELECT id FROM lapse.policies WHERE source = 'table' AND $1 IN (namespace, '*'))";
   await tx.query(
-    `WITH freed AS (UPDATE lapse.blocked_rows SET retry_at = now() WHERE ${own} AND cause = '${HELD_DEPENDENT}')
+    `WITH freed AS (UPDATE lapse.blocked_rows SET retry_at = now() WHERE ${own} AND cause IN ('${HELD_DEPENDENT}', '${HELD_PARENT}'))
      UPDATE lapse.table_walks SET back = NULL, back_due_at = '-infinity', wake_at = '-infinity' WHERE ${own}`,
     [namespace],
   );
@@ -94,6 +94,7 @@ export async function forgetWalk(tx: Sql, policyId: number): Promise<void> {
 }
 
 export const HELD_DEPENDENT = "HeldDependent";
+export const HELD_PARENT = "HeldParent";
 
 export interface Blocked extends Place {
   cause: string;
