@@ -50,6 +50,7 @@ export async function createApi(engine: Engine): Promise<FastifyInstance> {
       handleProtocols: (offered: Set<string>) => offered.has(LIVE_PROTOCOL) && LIVE_PROTOCOL,
     },
   });
+  endConnectionsOnClose(app);
   app.get("/openapi.json", async () => openApiDocument());
   await app.register(async (v1) => {
     await guard(v1, engine);
@@ -57,6 +58,17 @@ export async function createApi(engine: Engine): Promise<FastifyInstance> {
     serveLive(v1, engine);
   });
   return app;
+}
+
+/** Fastify ends the connections that are idle as it closes. One with a request in flight would be kept alive afterwards. */
+function endConnectionsOnClose(app: FastifyInstance): void {
+  let closing = false;
+  app.addHook("preClose", async () => {
+    closing = true;
+  });
+  app.addHook("onSend", async (_request, reply) => {
+    if (closing) reply.header("connection", "close");
+  });
 }
 
 function tokenOf({ headers }: FastifyRequest): string | undefined {

@@ -7,13 +7,18 @@ import type { Store } from "../engine/store/store.ts";
 /** Below a Pod's usual grace period. What is cut short is in a transaction, and rolls back. */
 const SHUTDOWN_MILLISECONDS = 20_000;
 
+function giveUp(): never {
+  console.error(`The shutdown did not finish, and waited on: ${process.getActiveResourcesInfo().join(", ")}.`);
+  process.exit(1);
+}
+
 /** Aborts on SIGINT or SIGTERM. A second one, or a shutdown that hangs, ends the process. */
 export function stopSignal(): AbortSignal {
   const stopping = new AbortController();
   const stop = (): void => {
     if (stopping.signal.aborted) process.exit(1);
     stopping.abort();
-    setTimeout(() => process.exit(1), SHUTDOWN_MILLISECONDS).unref();
+    setTimeout(giveUp, SHUTDOWN_MILLISECONDS).unref();
   };
   process.on("SIGINT", stop).on("SIGTERM", stop);
   return stopping.signal;

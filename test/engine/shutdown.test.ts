@@ -1,0 +1,29 @@
+import { expect, test } from "vitest";
+import { blockWrites } from "../support/blockedStep.ts";
+import { lapseForTest } from "../support/lapse.ts";
+import { eventually, freePort } from "../support/processes.ts";
+import { newTenant } from "../support/tenant.ts";
+
+test("an API that is told to stop answers the request in flight, and does not wait on its connection", async () => {
+  const port = await freePort();
+  const lapse = await lapseForTest({ worker: false, settings: { api: { port } } });
+  const { namespace } = await newTenant(lapse);
+  const api = lapse.spawn(["api"]);
+  const answers = () =>
+    fetch(`http://127.0.0.1:${port}/openapi.json`).then(
+      ({ ok }) => ok,
+      () => false,
+    );
+  await eventually(answers);
+  const step = await blockWrites(lapse.storeUrl(), "lapse.messages");
+  const sending = fetch(`http://127.0.0.1:${port}/v1/messages`, {
+    method: "POST",
+    headers: { authorization: `Bearer ${await lapse.token("alice", { namespace })}` },
+    body: JSON.stringify({ conversationId: "c", ciphertext: "aGVsbG8=" }),
+  });
+  await step.reached();
+  api.child.kill("SIGTERM");
+  await eventually(async () => !(await answers()));
+  await step.lift();
+  expect([(await sending).status, await api.exited]).toEqual([201, 0]);
+});
