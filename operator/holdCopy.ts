@@ -5,12 +5,20 @@ import type { Cluster } from "./cluster.ts";
 import { keyOf, splitKey } from "./statusBoard.ts";
 
 /** The operator's own copy of an unreleased hold: the union of all that its resources ever said. */
-export const holdCopy = z.object({
+const holdCopy = z.object({
   uid: z.string(),
   scope: storedScope,
   reason: z.string(),
   requestedBy: z.string().nullable(),
 });
+
+export function readCopy(text: string): z.output<typeof holdCopy> | undefined {
+  try {
+    return holdCopy.parse(JSON.parse(text));
+  } catch {
+    return undefined;
+  }
+}
 
 function covers(wide: Scope, narrow: Scope): boolean {
   return JSON.stringify(widen(wide, narrow)) === JSON.stringify(widen(wide, wide));
@@ -35,7 +43,7 @@ export async function compareHolds(
 
   function isEnforced(key: string): boolean {
     const spec = holdSpec.safeParse(resources.get(key)?.spec).data;
-    const copy = holdCopy.safeParse(JSON.parse(copies.get(key) ?? "null")).data;
+    const copy = readCopy(copies.get(key) ?? "");
     const stored = inForce.get(key);
     if (!spec || spec.release || !copy || !stored) return false;
     return covers(copy.scope, scopeOf(spec)) && covers(stored, copy.scope);

@@ -10,7 +10,7 @@ import { type HoldOrder, holdsNamed, type StoredHold } from "../engine/store/rul
 import { policyHeads } from "../engine/store/rules/policies.ts";
 import type { Standing, Store } from "../engine/store/store.ts";
 import { type Context, RESYNC } from "./context.ts";
-import { holdCopy } from "./holdCopy.ts";
+import { readCopy } from "./holdCopy.ts";
 import { completeness } from "./holdSurvey.ts";
 import { type Finding, splitKey } from "./statusBoard.ts";
 import { type Attempts, describeFailures } from "./storeHealth.ts";
@@ -21,13 +21,17 @@ interface Result {
   status?: HoldStatus;
   findings?: Finding[];
   again?: number;
+  /** The operator's own copy cannot be read, so nobody knows all that the hold covers. */
+  lacksCopy?: boolean;
 }
 
 /** Brings every store in line with one LegalHold. If the resource is gone, the operator's own copy stands in for it. */
 export async function reconcileHold(context: Context, key: string): Promise<Outcome> {
   const { cluster, health, holds } = context;
   const { namespace, name } = splitKey(key);
-  const seen = await health.inEach(health.storesOf(namespace), (store) => holdsNamed(store.database, namespace, name));
+  const seen = await health.inEach(await health.storesToHold(namespace), (store) =>
+    holdsNamed(store.database, namespace, name),
+  );
   const resource = await cluster.get("LegalHold", namespace, name);
   context.leading.throwIfAborted();
   const { value: spec, problems } = resource ? check(holdSpec, resource.spec, ["spec"]) : {};
@@ -35,11 +39,10 @@ export async function reconcileHold(context: Context, key: string): Promise<Outc
   let result: Result;
   if (resource && spec?.release) result = await release(context, key, resource, spec.release, seen);
   else result = await place(context, key, resource && spec && { resource, spec }, seen);
-  await health.inEach(
-    seen.results.keys(),
-    (store) => flagUnreadable(store, key, problems !== undefined),
-    seen.failures,
-  );
+  const unreadable = problems !== undefined || result.lacksCopy === true;
+  // A store that has not taken the mended hold stays stopped.
+  const toFlag = [...seen.results.keys()].filter((store) => unreadable || !seen.failures.has(store.name));
+  await health.inEach(toFlag, (store) => flagUnreadable(store, key, unreadable), seen.failures);
   if (problems) {
     result = {
       active: {
@@ -69,11 +72,12 @@ async function updateCopy(
   { cluster }: Context,
   key: string,
   written: { resource: Resource; spec: HoldSpec } | undefined,
-): Promise<HoldOrder | undefined> {
+): Promise<HoldOrder | "unreadable" | undefined> {
   const text = await cluster.holdCopies.update(key, (current) => {
     if (!written) return current;
     const { resource, spec } = written;
-    const earlier = current === undefined ? scopeOf(spec) : holdCopy.parse(JSON.parse(current)).scope;
+    const earlier = current === undefined ? scopeOf(spec) : readCopy(current)?.scope;
+    if (!earlier) return current;
     return JSON.stringify({
       uid: resource.metadata.uid,
       scope: widen(earlier, scopeOf(spec)),
@@ -81,7 +85,9 @@ async function updateCopy(
       requestedBy: spec.requestedBy ?? null,
     });
   });
-  return text === undefined ? undefined : { ...splitKey(key), ...holdCopy.parse(JSON.parse(text)) };
+  if (text === undefined) return undefined;
+  const copy = readCopy(text);
+  return copy ? { ...splitKey(key), ...copy } : "unreadable";
 }
 
 async function place(
@@ -103,6 +109,11 @@ async function place(
     };
   const order = await updateCopy(context, key, written);
   if (!order) return { active: { holds: false, reason: "Gone", message: "" } };
+  if (order === "unreadable") {
+    const message =
+      "The operator's copy of this hold cannot be read, so the namespace destroys nothing. Place the hold under another name, and release this one.";
+    return { active: { holds: false, reason: "Unreadable", message }, lacksCopy: true };
+  }
   context.leading.throwIfAborted();
 
   // A store that cannot read its own copy has stopped the namespace, so it does not count as having missed the hold.

@@ -9,7 +9,9 @@ import {
 import { newKey } from "../engine/crypto/seal.ts";
 import type { StoreReport } from "../engine/lifecycle/report.ts";
 import { DAY, MINUTE } from "../engine/rules/duration.ts";
+import { longestMessageAge } from "../engine/rules/policy.ts";
 import { Refusal } from "../engine/rules/refusal.ts";
+import { currentVersion } from "../engine/rules/rules.ts";
 import { lastLink } from "../engine/store/audit/entries.ts";
 import { epochsInUse } from "../engine/store/keys.ts";
 import type { Context } from "./context.ts";
@@ -75,12 +77,8 @@ async function chainsWithoutKeyring({ engine, health }: Context): Promise<Record
 }
 
 function longestAge(reports: Iterable<StoreReport>): number {
-  const specs = [...reports].flatMap(({ policies }) =>
-    policies.flatMap(({ policy }) => policy.versions.at(-1)?.spec.messages ?? []),
-  );
-  return Math.max(
-    0,
-    ...specs.map(({ maxAge, groupMaxAge, storyMaxAge }) => Math.max(maxAge, groupMaxAge, storyMaxAge)),
+  return longestMessageAge(
+    [...reports].flatMap(({ policies }) => policies.flatMap(({ policy }) => currentVersion(policy)?.spec ?? [])),
   );
 }
 

@@ -3,7 +3,7 @@ import { storesConcerned } from "../engine/lifecycle/engine.ts";
 import { objectionTo, type PolicyName, propose, weigh, writePolicy } from "../engine/lifecycle/rules/policies.ts";
 import { agesInWords, type PolicySpec, policySpec, sourceOf } from "../engine/rules/policy.ts";
 import { check, inOneLine } from "../engine/rules/problems.ts";
-import { APPROVE_ANNOTATION, type Resource } from "../engine/rules/resource.ts";
+import { APPROVE_ANNOTATION, isApproved, type Resource } from "../engine/rules/resource.ts";
 import { currentVersion } from "../engine/rules/rules.ts";
 import type { PolicyStatus } from "../engine/rules/status.ts";
 import { causeOf } from "../engine/runtime/log.ts";
@@ -101,8 +101,7 @@ async function reasonToWithhold(
     const unreadable = proposals.find(({ store, current }) => current.fault !== null && !lacking.includes(store));
     if (unreadable)
       return { reason: "Unreadable", message: `Store ${unreadable.store.name}: ${unreadable.current.fault}` };
-    const approved =
-      subject.resource.metadata.annotations?.[APPROVE_ANNOTATION]?.trim().toLowerCase() === subject.digest;
+    const approved = isApproved(subject.resource.metadata.annotations, subject.digest);
     if (!spec.dryRun && (approved || lacking.length === 0)) return undefined;
 
     const { impact, broken } = await weigh(

@@ -57,6 +57,15 @@ export class StoreHealth {
     );
   }
 
+  /** The same for a hold, which must also count a store that has never said whose records it has. */
+  async storesToHold(namespace: string): Promise<Store[]> {
+    const known = this.storesOf(namespace);
+    const unknown = (): Store[] =>
+      [...this.#engine.stores.values()].filter((store) => !known.includes(store) && !this.#namespaces.has(store));
+    await Promise.allSettled(unknown().map((store) => this.isDown(store) || this.probe(store)));
+    return [...this.storesOf(namespace), ...unknown()];
+  }
+
   /** Does something in each store at once. One store's failure stops no other. */
   async inEach<T>(
     stores: Iterable<Store>,

@@ -1,12 +1,16 @@
 import type { Command } from "commander";
-import { BLOBS_DEBT, KEYS_DEBT } from "../../engine/lifecycle/condemn.ts";
 import { debtName } from "../../engine/lifecycle/debts.ts";
-import { TARGET_DEBT } from "../../engine/lifecycle/judge.ts";
-import { CONCEAL_DEBT } from "../../engine/lifecycle/messages/keys.ts";
 import { formatInstant } from "../../engine/rules/instant.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import type { Store } from "../../engine/store/store.ts";
-import { retryTombstones, summariseDebts } from "../../engine/store/tombstones.ts";
+import {
+  BLOBS_DEBT,
+  CONCEAL_DEBT,
+  KEYS_DEBT,
+  retryTombstones,
+  summariseDebts,
+  TARGET_DEBT,
+} from "../../engine/store/tombstones.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { count, type OutputOptions, print, table, withOutputOption } from "../output.ts";
 

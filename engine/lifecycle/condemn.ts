@@ -2,12 +2,9 @@ import { packReceipts } from "../crypto/receipts.ts";
 import { SECOND } from "../rules/duration.ts";
 import type { Facts } from "../rules/facts.ts";
 import { appendEntry } from "../store/audit/entries.ts";
-import { writeTombstone } from "../store/tombstones.ts";
+import { KEYS_DEBT, writeTombstone } from "../store/tombstones.ts";
 import { keyringFor } from "./engine.ts";
 import type { Batch, Judged, Source } from "./source.ts";
-
-export const KEYS_DEBT = "keys";
-export const BLOBS_DEBT = "blobs";
 
 /** The batch's own worker shreds its keys at once. Others step in after this long. */
 const SHRED_HEAD_START = 2 * SECOND;
@@ -20,7 +17,10 @@ export interface Condemned {
   shred?: { tombstoneId: string; ids: string[] };
 }
 
-/** The point of no return, and the only way to it: deletes the records, and writes their receipts and what is still owed. */
+/**
+ * The only way to destruction: deletes the records, and writes their receipts and what is still owed.
+ * An external id is only owed its purges here, and gets its receipt when they are paid.
+ */
 export async function condemn<R extends Facts>(
   batch: Batch,
   source: Source<R>,

@@ -7,18 +7,19 @@ import { concealKeys, deleteKeys } from "../store/keys.ts";
 import { markMediaPurged } from "../store/messages/media.ts";
 import type { Store } from "../store/store.ts";
 import {
+  BLOBS_DEBT,
+  CONCEAL_DEBT,
   DEAD_AFTER,
   deferTombstone,
   deleteTombstone,
+  KEYS_DEBT,
   leaseTombstone,
   readyTombstones,
+  TARGET_DEBT,
   type Tombstone,
 } from "../store/tombstones.ts";
-import { BLOBS_DEBT, KEYS_DEBT } from "./condemn.ts";
 import { defaultStore, type Engine, keyDatabase } from "./engine.ts";
 import { recordPurged, stillCondemned } from "./external/purge.ts";
-import { TARGET_DEBT } from "./judge.ts";
-import { CONCEAL_DEBT } from "./messages/keys.ts";
 import { blobStore } from "./messages/media.ts";
 import type { PurgeFailure, PurgeItem, PurgeTarget } from "./purgeTarget.ts";
 

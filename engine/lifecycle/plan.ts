@@ -4,7 +4,7 @@ import type { Impact } from "../rules/guard.ts";
 import { scopeOf } from "../rules/hold.ts";
 import type { Manifest } from "../rules/manifest.ts";
 import { agesInWords } from "../rules/policy.ts";
-import { APPROVE_ANNOTATION } from "../rules/resource.ts";
+import { isApproved } from "../rules/resource.ts";
 import { verdict } from "../rules/verdict.ts";
 import { type Engine, storesConcerned } from "./engine.ts";
 import { objectionTo, propose, weigh } from "./rules/policies.ts";
@@ -48,7 +48,7 @@ async function planPolicy(engine: Engine, manifest: Manifest & { kind: "Retentio
   const objection = await objectionTo(engine, manifest, spec, proposals);
   if (objection) return { ...about, outcome: "refused", objection };
   const { impact, broken } = await weigh(spec, proposals);
-  const approved = annotations[APPROVE_ANNOTATION]?.trim().toLowerCase() === about.digest;
+  const approved = isApproved(annotations, about.digest);
   return {
     ...about,
     ...impact,

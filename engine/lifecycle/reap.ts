@@ -1,11 +1,9 @@
 import type { Policy } from "../rules/rules.ts";
 import { traced } from "../runtime/tracing.ts";
-import { deleteKeys } from "../store/keys.ts";
 import { type Store, takeBatchSlot } from "../store/store.ts";
-import { deleteTombstone } from "../store/tombstones.ts";
 import { type Condemned, condemn } from "./condemn.ts";
-import { type Engine, keyDatabase, vetoClockAhead } from "./engine.ts";
-import { hide, judge } from "./judge.ts";
+import { type Engine, vetoClockAhead } from "./engine.ts";
+import { hide, judge, sortByFate } from "./judge.ts";
 import type { Batch, Walk, Work } from "./source.ts";
 import { SOURCE_BY_NAME } from "./sources.ts";
 
@@ -44,9 +42,7 @@ export function reapBatch(
       const { records, next, keptIds = [], waiting = false, finish } = await source.lockCandidates(batch, walk);
       // The stored deadline is only a hint: a save or a hold may have arrived since.
       const judged = judge(records, policy, batch.rules);
-      const { doomed = [], spared = [] } = Object.groupBy(judged, ({ verdict }) =>
-        verdict.destroyAt <= batch.now ? "doomed" : "spared",
-      );
+      const { doomed, spared } = sortByFate(judged, batch.now);
       await hide(batch, source, judged);
       await source.spare(batch, spared);
       const early = spared.filter(({ verdict }) => verdict.hideAt > batch.now).length;
@@ -55,20 +51,4 @@ export function reapBatch(
       return { ...condemned, waiting, policy, began, candidates: records.length, early, next, keptIds };
     }),
   );
-}
-
-/** Shreds a committed batch's keys, and reports its lag, which is measured to here. If this fails, the tombstone remains. */
-export async function shred(engine: Engine, store: Store, reaped: Reaped): Promise<void> {
-  const { policy, began, destroyAts } = reaped;
-  if (destroyAts.length === 0) return;
-  const labels = { store: store.name, tenant: policy.namespace, policy: policy.name };
-  engine.metrics.count("lapse_destroyed_total", labels, destroyAts.length + reaped.dependents);
-  if (reaped.shred) await deleteKeys(keyDatabase(engine), reaped.shred.ids);
-  const now = began.now + performance.now() - began.elapsed;
-  engine.metrics.observe(
-    "lapse_expiry_lag_seconds",
-    { store: store.name, source: policy.source },
-    destroyAts.map((destroyAt) => now - destroyAt),
-  );
-  if (reaped.shred) await deleteTombstone(store.database, reaped.shred.tombstoneId);
 }

@@ -1,7 +1,8 @@
 import { FIRST_BATCH, nextBatchSize } from "../rules/batchSize.ts";
 import type { Store } from "../store/store.ts";
 import type { Engine } from "./engine.ts";
-import { type Reaped, reapBatch, shred } from "./reap.ts";
+import { type Reaped, reapBatch } from "./reap.ts";
+import { shred } from "./shred.ts";
 import type { Walk, Work } from "./source.ts";
 import { SOURCE_BY_NAME } from "./sources.ts";
 

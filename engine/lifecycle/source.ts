@@ -95,7 +95,7 @@ export interface Exhibit {
   missing?: string;
 }
 
-/** What one kind of record needs from the engine. A source finds and changes records; the verdict alone decides. */
+/** What one kind of record needs from the engine. A source finds and changes records; it may keep one that the verdict has doomed, and never the reverse. */
 export interface Source<R extends Facts = Facts> {
   detect(store: Store): Promise<Work[]>;
   lockCandidates(batch: Batch, walk: Walk): Promise<Candidates<R>>;

@@ -156,3 +156,12 @@ export function shortens(current: PolicySpec, next: PolicySpec): boolean {
   const currentAges = ages(current);
   return ages(next).some((age, index) => (age ?? Infinity) < (currentAges[index] ?? Infinity));
 }
+
+/** The longest that a message can live under any of these specs, unless it is saved or held. */
+export function longestMessageAge(specs: readonly PolicySpec[]): number {
+  return specs.reduce(
+    (most, { messages }) =>
+      Math.max(most, messages?.maxAge ?? 0, messages?.groupMaxAge ?? 0, messages?.storyMaxAge ?? 0),
+    0,
+  );
+}

@@ -27,3 +27,7 @@ export interface Resource<K extends Kind = Kind> {
   spec: unknown;
   status?: StatusByKind[K];
 }
+
+export function isApproved(annotations: Record<string, string> | undefined, digest: string): boolean {
+  return annotations?.[APPROVE_ANNOTATION]?.trim().toLowerCase() === digest;
+}

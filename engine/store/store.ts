@@ -55,7 +55,7 @@ export class Store {
     this.#schemaChecked = true;
   }
 
-  /** The rules as they are now, for reading and reporting. Nothing is changed on their word. */
+  /** The rules as they are now, for reading and reporting. No record is changed on their word. */
   async standing(namespace: string): Promise<Standing> {
     await this.requireSchema();
     const row = await one<StandingRow>(this.database, "SELECT * FROM lapse.standing_of($1)", [namespace]);

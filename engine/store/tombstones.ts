@@ -3,9 +3,14 @@ import { one, type Sql } from "./database.ts";
 /** After this many failures a tombstone is a dead letter: it alerts, and is tried hourly. */
 export const DEAD_AFTER = 10;
 
+export const KEYS_DEBT = "keys";
+export const CONCEAL_DEBT = "conceal";
+export const BLOBS_DEBT = "blobs";
+/** Followed by a purge target's name. */
+export const TARGET_DEBT = "target:";
+
 /** Something that a batch still owes once it has committed. */
 export interface Debt<Item = unknown> {
-  /** `keys`, `conceal`, `blobs`, or `target:` and a purge target's name. */
   debt: string;
   stage: "hide" | "destroy";
   conditional: boolean;
@@ -70,6 +75,20 @@ export async function owesDestroyingPurge(sql: Sql, policyId: number): Promise<b
     (await sql.query("SELECT FROM lapse.tombstones WHERE policy_id = $1 AND conditional LIMIT 1", [policyId])).length >
     0
   );
+}
+
+/** Whether a purge that destroys one of these external ids has been sent, and has not ended. */
+export async function isPurgeInFlight(
+  sql: Sql,
+  policyIds: readonly number[],
+  ids: readonly string[],
+): Promise<boolean> {
+  const rows = await sql.query(
+    `SELECT FROM lapse.tombstones WHERE policy_id = ANY($1::int[]) AND conditional AND leased_at IS NOT NULL AND next_attempt_at > clock_timestamp()
+        AND EXISTS (SELECT FROM json_array_elements(items) item WHERE item->>'id' = ANY($2::text[])) LIMIT 1`,
+    [policyIds, ids],
+  );
+  return rows.length > 0;
 }
 
 export async function deleteTombstone(sql: Sql, id: string): Promise<void> {

@@ -12,9 +12,9 @@ export interface Sabotage {
 
 const SABOTAGES: Record<string, Sabotage> = {
   recheck: {
-    file: "dist/engine/lifecycle/reap.js",
-    from: "({ verdict }) => verdict.destroyAt <= batch.now",
-    to: "({ record }) => (record.dueAt ?? 0) <= batch.now",
+    file: "dist/engine/lifecycle/judge.js",
+    from: "({ verdict }) => (verdict.destroyAt <= now",
+    to: "({ record }) => ((record.dueAt ?? 0) <= now",
   },
   fence: { file: "dist/engine/store/store.js", from: "lapse.enter($1, false)", to: "lapse.standing_of($1)" },
   "read-check": {

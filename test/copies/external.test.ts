@@ -10,7 +10,7 @@ import { lapseForFile } from "../support/sharedLapse.ts";
 import { newTenant } from "../support/tenant.ts";
 import { startWebhookReceiver } from "../support/webhookReceiver.ts";
 
-const NAMES = ["steady", "failing", "slow", "dead", "down", "cdn", "changing"];
+const NAMES = ["steady", "failing", "slow", "dead", "down", "cdn", "changing", "racing"];
 const hooks = Object.fromEntries(await Promise.all(NAMES.map(async (name) => [name, await startWebhookReceiver()])));
 const application = new pg.Pool({ connectionString: await createDatabase(inject("postgresUrl")) });
 const { secret } = hooks.steady.settings;
@@ -112,6 +112,43 @@ describe.concurrent("content kept elsewhere", () => {
     await t.left(1, "lane = 'held'");
     expect((await t.api("PUT", "/again", { expiresAt: DUE.expiresAt })).status).toBe(201);
     await t.left(1, "lane = 'held'");
+  });
+
+  test("cancelling a held id and registering it again does not get it purged", async () => {
+    const t = await platform("steady");
+    const { createdAt } = (await t.api("PUT", "/windowed", BOB)).body;
+    await t.hold("case", { ...BOB, window: { until: new Date(Date.parse(createdAt) + 1).toISOString() } });
+    expect([(await t.api("DELETE", "/windowed")).status, (await t.api("GET", "/windowed")).status]).toEqual([204, 404]);
+    expect((await t.api("PUT", "/windowed", DUE)).status).toBe(201);
+    await t.left(1, "lane = 'held' AND NOT cancelled");
+    await t.release("case");
+    await eventually(() => hooks.steady.purgedIds().includes("windowed"));
+  });
+
+  test("an id that was cancelled under a hold is forgotten on release, with no purge and no receipt", async () => {
+    const t = await platform("steady");
+    await t.api("PUT", "/spared", BOB);
+    await t.hold("case", BOB);
+    await t.api("DELETE", "/spared");
+    await t.left(1, "lane = 'held'");
+    await t.release("case");
+    await t.left(0);
+    expect([hooks.steady.purgedIds().includes("spared"), await t.count("audit", "kind = 'receipt'")]).toEqual([
+      false,
+      0,
+    ]);
+  });
+
+  test("an id cannot be registered again while its purge is in flight, and that purge gets its receipt", async () => {
+    const t = await platform("racing");
+    const answer = Promise.withResolvers<number>();
+    hooks.racing.answer(() => answer.promise);
+    await t.api("PUT", "/x", DUE);
+    await eventually(() => hooks.racing.calls.length > 0);
+    expect((await t.api("PUT", "/x", {})).status).toBe(503);
+    answer.resolve(204);
+    await t.left(0);
+    expect([await t.count("audit", "kind = 'receipt'"), (await t.api("PUT", "/x", {})).status]).toEqual([1, 201]);
   });
 
   test("a target that is added while an id is being purged gets it too", async () => {

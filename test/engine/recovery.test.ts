@@ -1,8 +1,11 @@
+import pg from "pg";
 import { expect, test } from "vitest";
+import { reapBatch } from "../../engine/lifecycle/reap.ts";
 import { Reaper } from "../../engine/lifecycle/reaper.ts";
 import { HOUR, MINUTE } from "../../engine/rules/duration.ts";
 import { blockWrites } from "../support/blockedStep.ts";
 import { insertMessages } from "../support/bulkMessages.ts";
+import { eventually } from "../support/processes.ts";
 import { lapseForFile } from "../support/sharedLapse.ts";
 import { newTenant } from "../support/tenant.ts";
 
@@ -24,6 +27,28 @@ test("reads obey a shortening at once, and its walk goes on from where a worker 
   expect([await t.count("messages"), await t.count("messages", "due_at = accepted_at + '10 minutes'")]).toEqual([
     1000, 1000,
   ]);
+});
+
+test("a message that is saved while a review waits for it does not end the review", async () => {
+  const t = await newTenant(lapse, { messages: { maxAge: "1h", saving: true } });
+  const sent = [await t.send(), await t.send(), await t.send(), await t.send(), await t.send()];
+  await t.policy({ messages: { maxAge: "30m", saving: true }, guard: { maxPercent: 100 } });
+  const saver = await new pg.Client(lapse.storeUrl()).connect();
+  await saver.query("BEGIN");
+  await saver.query("UPDATE lapse.messages SET saved_by = '{bob}', due_at = 'infinity' WHERE id = $1", [
+    sent[1].messageId,
+  ]);
+  const store = lapse.engine.stores.get("default");
+  const work = (await new Reaper(lapse.engine, store).detect()).find(({ namespace }) => namespace === t.namespace);
+  const firstPage = reapBatch(lapse.engine, store, work, { kind: "review", limit: 2, position: undefined });
+  await eventually(
+    async () =>
+      (await lapse.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")) > 0,
+  );
+  await saver.query("COMMIT");
+  await Promise.all([saver.end(), firstPage]);
+  await new Reaper(lapse.engine, store).run({ ...work, budget: 60_000 });
+  expect(await t.count("messages", "due_at = accepted_at + '30 minutes'")).toBe(4);
 });
 
 test("the sweep mends a deadline that is too late and a record that is held by nothing, and then finds no more", async () => {

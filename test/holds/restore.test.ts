@@ -6,7 +6,7 @@ import { sweep } from "../../workers/sweep.ts";
 import { dump, restore } from "../support/backups.ts";
 import { lapseForTest } from "../support/lapse.ts";
 import { createDatabase, query, startPostgres } from "../support/postgres.ts";
-import { eventually } from "../support/processes.ts";
+import { eventually, freePort } from "../support/processes.ts";
 import { newTenant } from "../support/tenant.ts";
 
 const CASE = { subjects: { accounts: ["bob"] } };
@@ -87,4 +87,67 @@ test("a pause outlives a restore from before it, and a resume outlives the next 
   };
   expect(await restoreAfter("pause", true)).toMatchObject([{ destroyed: 0, halt: "paused" }]);
   expect(await restoreAfter("resume", false)).toMatchObject([{ destroyed: 2 }]);
+});
+
+test("a save survives a wrong restore under a pause", async () => {
+  const lapse = await lapseForTest({ worker: false });
+  const t = await newTenant(lapse, { messages: { maxAge: "1h", afterAllViewed: "1m", saving: true } });
+  const sent = await t.send();
+  await t.act("bob", "POST /open", sent);
+  await lapse.cli("pause");
+  await t.act("bob", "PUT /save", sent);
+  const right = await dump(lapse.storeUrl());
+  await lapse.sql(
+    "UPDATE lapse.messages SET saved_by = NULL, all_opened_at = now() - interval '10 minutes', due_at = now()",
+  );
+  await lapse.sweep();
+  expect(await t.count("messages", "lane = 'halted'")).toBe(1);
+  await lapse.stopOperator();
+  await restore(lapse.storeUrl(), right);
+  await lapse.startOperator();
+  await lapse.cli("resume");
+  expect((await t.act("bob", "GET", sent)).status).toBe(200);
+});
+
+test("a mended hold lifts the halt only in a store that has taken it", async () => {
+  const lapse = await lapseForTest({ worker: false });
+  const { t } = await overduePair(lapse);
+  await t.hold("case", { ...CASE, bogus: 1 }, { reason: "Invalid" });
+  await lapse.sql("ALTER TABLE lapse.holds ADD CONSTRAINT failing CHECK (false)");
+  await t.hold("case", CASE, { reason: "StoreUnavailable" });
+  expect(await lapse.sweep()).toMatchObject([{ destroyed: 0 }]);
+  await lapse.sql("ALTER TABLE lapse.holds DROP CONSTRAINT failing");
+  await t.hold("case", CASE);
+  expect(await lapse.sweep()).toMatchObject([{ destroyed: 1 }]);
+});
+
+test("a copy of a hold that cannot be read stops its own namespace, and no other", async () => {
+  const lapse = await lapseForTest({ worker: false });
+  const [{ t }] = [await overduePair(lapse), await overduePair(lapse)];
+  await t.hold("case", CASE);
+  await lapse.stopOperator();
+  await lapse.cluster.holdCopies.update(`${t.namespace}/case`, () => "{");
+  await lapse.startOperator();
+  await t.hold("case", CASE, { reason: "Unreadable" });
+  expect([await lapse.sweep(), await t.count("messages")]).toMatchObject([[{ destroyed: 2 }], 2]);
+  await t.release("case");
+  expect(await lapse.sweep()).toMatchObject([{ destroyed: 2 }]);
+});
+
+test("a hold is not Active while a store that may have the namespace's records has never answered", async () => {
+  const away = { url: `postgres://127.0.0.1:${await freePort()}/away`, namespaces: ["elsewhere"] };
+  const lapse = await lapseForTest({ worker: false });
+  const t = await newTenant(lapse);
+  await lapse.stopOperator();
+  const { settings, log } = lapse.engine;
+  const stores = { ...settings.stores, away: { ...settings.stores.default, ...away } };
+  const engine = await openEngine({ ...settings, stores }, { log });
+  const stopping = new AbortController();
+  const operator = startOperator(engine, lapse.cluster, stopping.signal);
+  onTestFinished(async () => {
+    stopping.abort();
+    await operator.stopped;
+    await engine.close();
+  });
+  expect((await t.hold("case", CASE, { reason: "StoreUnavailable" })).message).toContain("Enforced in 1 of 2 stores");
 });

@@ -16,6 +16,7 @@ import {
 } from "../../store/external/externals.ts";
 import { lockByIds } from "../../store/schedule/schedule.ts";
 import type { Fenced } from "../../store/store.ts";
+import { isPurgeInFlight } from "../../store/tombstones.ts";
 import { acceptingPolicy } from "../accept.ts";
 import { type Caller, type Engine, externalStore, keyringFor, vetoClockAhead } from "../engine.ts";
 
@@ -94,6 +95,7 @@ function firstRegistration(fenced: Fenced, request: Registration, expired: Store
     allOpenedAt: null,
     hiddenAt: null,
     purged: [],
+    cancelled: false,
     lane: "scheduled",
     dueAt: Infinity,
     announcedHideAt: Infinity,
@@ -126,6 +128,13 @@ function laterRegistration({ record, policy }: Live, request: Registration): Liv
   return { policy, record: toExternal({ ...record, ...timers, subjects }) };
 }
 
+/** The purge would take whatever the new registration names, and leave no receipt for the old. */
+async function refuseWhilePurging({ tx }: Fenced, expired: readonly StoredExternal[]): Promise<void> {
+  const [policyIds, ids] = [expired.map(({ policyId }) => policyId), expired.map(({ id }) => id)];
+  if (expired.length > 0 && (await isPurgeInFlight(tx, policyIds, ids)))
+    throw new Refusal("unavailable", "An id has expired, and is being purged. Nothing was changed: send this again.");
+}
+
 /** Registers all the ids or none. `created` is false for an id that was registered already. */
 export function registerExpiries(
   engine: Engine,
@@ -141,6 +150,10 @@ export function registerExpiries(
     requests.map(({ id }) => id),
     async (fenced, found) => {
       const stored = new Map(found.map((record) => [record.id, record]));
+      await refuseWhilePurging(
+        fenced,
+        found.filter((record) => !ifLive(fenced, record)),
+      );
       const written = new Map<string, Live>();
       const answers = requests.map((request) => {
         const live = written.get(request.id) ?? ifLive(fenced, stored.get(request.id));
@@ -183,9 +196,16 @@ export function openExpiry(engine: Engine, caller: Caller, id: string): Promise<
   });
 }
 
-/** Forgets an id. Nothing is purged, so nothing is destroyed. */
+/** Nothing is purged, so nothing is destroyed. An id that a hold or a halt keeps stays as if it had expired, and any other is forgotten. */
 export function cancelExpiry(engine: Engine, caller: Caller, id: string): Promise<void> {
-  return withLocked(engine, caller, [id], async (fenced, [record]) => {
-    await deleteExternals(fenced.tx, caller.namespace, [requireLive(fenced, record).record.id]);
+  return withLocked(engine, caller, [id], async (fenced, [found]) => {
+    const { tx, rules, now } = fenced;
+    const { record, policy } = requireLive(fenced, found);
+    if (verdict(record, policy, rules).keptBy === null) return deleteExternals(tx, caller.namespace, [id]);
+    const cancelled = scheduled(fenced, {
+      policy,
+      record: { ...record, cancelled: true, hiddenAt: now, requestedAt: now },
+    });
+    await writeExternals(tx, caller.namespace, [cancelled.record], false);
   });
 }

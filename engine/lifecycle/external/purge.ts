@@ -2,7 +2,7 @@ import { deleteExternals, EXTERNALS, markPurged } from "../../store/external/ext
 import { lockByIds } from "../../store/schedule/schedule.ts";
 import { writeReceipts } from "../condemn.ts";
 import { keyringFor, vetoClockAhead } from "../engine.ts";
-import { judge } from "../judge.ts";
+import { judge, sortByFate } from "../judge.ts";
 import type { PurgeItem } from "../purgeTarget.ts";
 import type { Batch } from "../source.ts";
 import { externalSource, targetsLeft } from "./source.ts";
@@ -22,9 +22,7 @@ export async function stillCondemned(batch: Batch, target: string, items: readon
     ({ lane, policyId, purged }) => lane === "purging" && policyId === batch.policy.id && !purged.includes(target),
   );
   const judged = judge(purging, batch.policy, batch.rules);
-  const { doomed = [], spared = [] } = Object.groupBy(judged, ({ verdict }) =>
-    verdict.destroyAt <= batch.now ? "doomed" : "spared",
-  );
+  const { doomed, spared } = sortByFate(judged, batch.now);
   await externalSource.spare(batch, spared);
   return doomed.map(({ record }) => externalSource.identify(record));
 }

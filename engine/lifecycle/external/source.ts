@@ -2,9 +2,11 @@ import { formatInstant, formatInstantOrNull } from "../../rules/instant.ts";
 import { currentVersion } from "../../rules/rules.ts";
 import { deleteExternals, EXTERNALS, type StoredExternal } from "../../store/external/externals.ts";
 import { findById } from "../../store/schedule/schedule.ts";
-import { purgesOwed, TARGET_DEBT, targetsAt } from "../judge.ts";
+import { TARGET_DEBT } from "../../store/tombstones.ts";
+import { purgesOwed, targetsAt } from "../purges.ts";
 import type { PurgeItem } from "../purgeTarget.ts";
-import { isNewlyHidden, place, scheduledSource } from "../scheduled.ts";
+import { isNewlyHidden, place } from "../schedule/place.ts";
+import { scheduledSource } from "../schedule/source.ts";
 import type { Batch, Destruction, Objection, Source } from "../source.ts";
 
 function identify({ id, subjects }: StoredExternal): PurgeItem {
@@ -25,15 +27,15 @@ export const externalSource: Source<StoredExternal> = {
 
   // The purge is the destruction. Until it succeeds the row stays, so that a hold can still catch it.
   async destroy(batch, doomed): Promise<Destruction<StoredExternal>> {
-    const { owing = [], gone = [] } = Object.groupBy(doomed, ({ record }) =>
-      targetsLeft(batch, record).length > 0 ? "owing" : "gone",
+    const {
+      owing = [],
+      gone = [],
+      cancelled = [],
+    } = Object.groupBy(doomed, ({ record }) =>
+      record.cancelled ? "cancelled" : targetsLeft(batch, record).length > 0 ? "owing" : "gone",
     );
-    if (gone.length > 0)
-      await deleteExternals(
-        batch.tx,
-        batch.policy.namespace,
-        gone.map(({ record }) => record.id),
-      );
+    const ended = [...gone, ...cancelled].map(({ record }) => record.id);
+    if (ended.length > 0) await deleteExternals(batch.tx, batch.policy.namespace, ended);
     await place(batch, EXTERNALS, owing, "purging");
     const purged = new Map(owing.map(({ record }) => [record.id, record.purged]));
     const debts = purgesOwed(batch, owing, "destroy", identify).map((debt) => ({
@@ -58,13 +60,14 @@ export const externalSource: Source<StoredExternal> = {
   },
 
   exhibit: async (_engine, _standing, _policy, records) =>
-    records.map(({ id, accounts, conversations, acceptedAt, hiddenAt, purged }) => ({
+    records.map(({ id, accounts, conversations, acceptedAt, hiddenAt, purged, cancelled }) => ({
       fields: {
         id,
         accounts,
         conversations,
         registeredAt: formatInstant(acceptedAt),
         expiredAt: formatInstantOrNull(hiddenAt),
+        cancelled,
         purgedFrom: purged,
       },
       mediaIds: [],

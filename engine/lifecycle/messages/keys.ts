@@ -5,8 +5,6 @@ import { readKeys, replaceWrappings, type StoredKey } from "../../store/keys.ts"
 import type { Standing } from "../../store/store.ts";
 import { type Engine, keyDatabase, keyringFor } from "../engine.ts";
 
-export const CONCEAL_DEBT = "conceal";
-
 type Owner = Pick<Standing, "store" | "keyringId" | "now">;
 
 /** A kept message's key is moved on when it has less than this left, and then by this much. */
@@ -35,12 +33,12 @@ export function openBody(id: string, key: Buffer | undefined, body: Uint8Array |
   return key && body && unseal(key, body, id).toString("base64");
 }
 
-/** Makes sure that the keys of saved, held or suspended messages outlast the coming week. Returns how many it moved. */
-export async function keepKeys(engine: Engine, owner: Owner, ids: readonly string[]): Promise<number> {
-  if (ids.length === 0) return 0;
+/** Makes sure that the keys of saved, held or suspended messages outlast the coming week. */
+export async function keepKeys(engine: Engine, owner: Owner, ids: readonly string[]): Promise<void> {
+  if (ids.length === 0) return;
   const keys = await readKeys(keyDatabase(engine), ids);
   const ending = keys.filter(({ epoch }) => epoch < epochOf(owner.now + REWRAP_AHEAD));
-  return rewrap(engine, keyringFor(engine, owner), ending, owner.now, true);
+  await rewrap(engine, keyringFor(engine, owner), ending, owner.now, true);
 }
 
 /** Moves keys to a later epoch. With `needed`, their messages exist, so they are not orphans until then either. */

@@ -5,13 +5,13 @@ import { deleteMessages, MESSAGES, readBodies, type StoredMessage } from "../../
 import { readViews } from "../../store/messages/views.ts";
 import { findById } from "../../store/schedule/schedule.ts";
 import { News } from "../../store/sync/log.ts";
-import { type Debt, writeTombstone } from "../../store/tombstones.ts";
-import { BLOBS_DEBT, KEYS_DEBT } from "../condemn.ts";
-import { earliest, purgesOwed } from "../judge.ts";
+import { BLOBS_DEBT, CONCEAL_DEBT, type Debt, KEYS_DEBT, writeTombstone } from "../../store/tombstones.ts";
+import { earliest, purgesOwed } from "../purges.ts";
 import type { PurgeItem } from "../purgeTarget.ts";
-import { isNewlyHidden, place, scheduledSource } from "../scheduled.ts";
+import { isNewlyHidden, place } from "../schedule/place.ts";
+import { scheduledSource } from "../schedule/source.ts";
 import type { Batch, Destruction, Exhibit, Judged, Objection, Source } from "../source.ts";
-import { CONCEAL_DEBT, fetchKeys, openBody } from "./keys.ts";
+import { fetchKeys, openBody } from "./keys.ts";
 import { presentView, tellUpdate } from "./present.ts";
 
 const DELETE_REASONS: Partial<Record<Reason, "viewed" | "deleted">> = {
@@ -32,8 +32,13 @@ async function oweConcealing({ tx, policy, now }: Batch, judged: readonly Judged
   const ended = judged.filter(({ record, verdict }) => {
     const fixedAtSending =
       ["age", "timer"].includes(verdict.reason) && verdict.version === record.version && record.unsavedAt === null;
-    const newlyKept = record.lane === "scheduled" && verdict.keptBy !== null && verdict.dueAt <= now;
-    return newlyKept && policy.fault === null && !fixedAtSending;
+    // A store that is paused or unconfirmed may be a wrong restore, which has lost a save.
+    const mayBeSaved =
+      record.saving &&
+      verdict.reason !== "deleted" &&
+      (verdict.keptBy === "paused" || verdict.keptBy === "unconfirmed");
+    const newlyKept = record.lane !== "held" && verdict.keptBy !== null && verdict.dueAt <= now;
+    return newlyKept && policy.fault === null && !fixedAtSending && !mayBeSaved;
   });
   if (ended.length === 0) return;
   const items = ended.map(({ record }) => record.id);

@@ -1,5 +1,6 @@
 import { epochOf } from "../../crypto/keyring.ts";
 import { DAY } from "../../rules/duration.ts";
+import { longestMessageAge } from "../../rules/policy.ts";
 import { readBookmark, writeBookmark } from "../../store/bookmarks.ts";
 import { deleteKeys, keysBefore, type StoredKey } from "../../store/keys.ts";
 import { findMedia, takeMediaToCheck } from "../../store/messages/media.ts";
@@ -114,11 +115,7 @@ export async function sweepBlobs(engine: Engine, hasTime: () => boolean): Promis
   }
 
   // Nothing says whose an unregistered blob is, so it must have outlived what any policy could have promised.
-  const longest = ages.reduce(
-    (most, { spec: { messages } }) =>
-      Math.max(most, messages?.maxAge ?? 0, messages?.groupMaxAge ?? 0, messages?.storyMaxAge ?? 0),
-    0,
-  );
+  const longest = longestMessageAge(ages.map(({ spec }) => spec));
   const cutoff = Math.min(engine.clock(), (await storeState(directory)).now) - longest - DAY;
   let after = (await readBookmark<string | null>(directory, BLOBS_BOOKMARK))?.value ?? undefined;
   do {

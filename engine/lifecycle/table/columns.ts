@@ -36,7 +36,10 @@ function isZoneName(name: string): boolean {
   }
 }
 
-export function clockOf(table: Relation, { clock: { column: name, timeZone, unit } }: TableSpec): Layout["clock"] {
+export function clockColumnOf(
+  table: Relation,
+  { clock: { column: name, timeZone, unit } }: TableSpec,
+): Layout["clock"] {
   const column = requireColumn(table, name, "clock.column");
   const [isInteger, isLocal] = [INTEGER_TYPES.includes(column.type), ["timestamp", "date"].includes(column.type)];
   const refuse = (problem: string): Unfit =>

@@ -10,7 +10,7 @@ import {
   tablesOfOthers,
 } from "../../store/table/catalog.ts";
 import { type Layout, tablesIn } from "../../store/table/layout.ts";
-import { clockOf, requireColumn, subjectsOf, whereOf } from "./columns.ts";
+import { clockColumnOf, requireColumn, subjectsOf, whereOf } from "./columns.ts";
 import { HoldReach } from "./holdReach.ts";
 import { indexesFor, requireDeletable, requireOrdinary } from "./needs.ts";
 import { ReferenceGraph } from "./references.ts";
@@ -39,7 +39,7 @@ export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rul
   const [table, ...cascade] = relations as [Relation, ...Relation[]];
   for (const relation of relations) requireOrdinary(relation);
   await requireOwnNamespace(sql, rules.namespace, relations);
-  const clock = clockOf(table, spec);
+  const clock = clockColumnOf(table, spec);
   const reach = await HoldReach.around(sql, rules, policyName);
   const own = subjectsOf(table, spec);
   const subjects = reach.subjectsOf(table, own);

@@ -1,5 +1,5 @@
 import { formatDuration } from "../../rules/duration.ts";
-import type { Policy } from "../../rules/rules.ts";
+import { currentVersion, type Policy } from "../../rules/rules.ts";
 import { causeOf } from "../../runtime/log.ts";
 import { PATIENT_LIMITS, type Sql } from "../../store/database.ts";
 import type { Standing, Store } from "../../store/store.ts";
@@ -47,7 +47,7 @@ async function measure(
   const { zoneOffset, replicaLag } = await readSurroundings(tx, policy.id, layout.clock.timeZone, cutoff);
   const allHeld = rules.holds.holds.some(({ scope }) => scope.all);
   const freedAt = Math.max(
-    policy.versions.at(-1)?.inForceAt ?? 0,
+    currentVersion(policy)?.inForceAt ?? 0,
     ...rules.released.holds.map(({ releasedAt }) => releasedAt ?? 0),
   );
   const result: Measure = { ...blank, blockedBy: {}, rateLimit: spec.maxRowsPerSecond };

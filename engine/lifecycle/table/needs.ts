@@ -1,10 +1,9 @@
-import type { Column, Relation } from "../../store/table/catalog.ts";
+import { type Column, PROTECTED_SCHEMA, type Relation } from "../../store/table/catalog.ts";
 import { bytesOf } from "../../store/table/counts.ts";
 import { Unfit } from "./unfit.ts";
 
 /** A table up to this size may be scanned. */
 const SMALL_BYTES = 4 * 1024 * 1024;
-const PROTECTED_SCHEMA = /^(pg_.*|information_schema|lapse|lapse_keys|lapse_jobs)$/;
 
 /** What a role needs on a table that it deletes from. Postgres asks for UPDATE on some column to lock a row; Lapse never updates. */
 export function grantsFor(table: Relation, lockColumn: Column | undefined, role: string): string[] {

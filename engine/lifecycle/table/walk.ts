@@ -1,4 +1,5 @@
 import { SECOND } from "../../rules/duration.ts";
+import { currentVersion } from "../../rules/rules.ts";
 import { countDependents } from "../../store/table/deletes.ts";
 import { firstPosition, positionAt } from "../../store/table/expressions.ts";
 import type { Layout } from "../../store/table/layout.ts";
@@ -34,7 +35,7 @@ const WINDOW = 10_000;
  */
 export async function lockTableCandidates(batch: Batch, walk: Walk): Promise<Candidates<Row>> {
   const { tx, policy, rules, now, store } = batch;
-  const rate = policy.versions.at(-1)?.spec.table?.maxRowsPerSecond ?? 1;
+  const rate = currentVersion(policy)?.spec.table?.maxRowsPerSecond ?? 1;
   const state = await readWalk(tx, policy.id, rate <= SERIAL_RATE);
   if (!state || state.paidUntil > now) return { records: [], next: undefined, waiting: true };
   const rest = (milliseconds: number): Candidates<Row> => ({

@@ -12,6 +12,7 @@ export interface StoredExternal extends ExternalFacts, Scheduled {
   subjects: Registered;
   inherited: (Registered & { since: number }) | null;
   purged: string[];
+  cancelled: boolean;
 }
 
 export type ExternalRow = Omit<StoredExternal, "source" | "accounts" | "conversations" | "records" | "firstAcceptedAt">;
@@ -37,7 +38,7 @@ export const EXTERNALS: ScheduleTable<StoredExternal> = {
       `SELECT id, policy_id AS "policyId", version, lane, lapse.ms(due_at) AS "dueAt", lapse.ms(accepted_at) AS "acceptedAt",
               lapse.ms(announced_hide_at) AS "announcedHideAt", lapse.ms(requested_at) AS "requestedAt",
               lapse.ms(all_opened_at) AS "allOpenedAt", lapse.ms(hidden_at) AS "hiddenAt", ttl_seconds * 1000::float8 AS ttl,
-              ttl_on_read AS "ttlOnRead", subjects, inherited, purged
+              ttl_on_read AS "ttlOnRead", subjects, inherited, purged, cancelled
          FROM lapse.externals ${rest}`,
       values,
     );
@@ -56,14 +57,14 @@ export async function writeExternals(
 ): Promise<number> {
   if (records.length === 0) return 0;
   const columns =
-    "policy_id, version, lane, due_at, accepted_at, announced_hide_at, requested_at, all_opened_at, hidden_at, ttl_seconds, ttl_on_read, subjects, inherited, purged";
+    "policy_id, version, lane, due_at, accepted_at, announced_hide_at, requested_at, all_opened_at, hidden_at, ttl_seconds, ttl_on_read, subjects, inherited, purged, cancelled";
   const rows = await tx.query(
     `INSERT INTO lapse.externals (namespace, id, ${columns})
      SELECT $1, id, "policyId", version, lane, lapse.at("dueAt"), lapse.at("acceptedAt"), lapse.at("announcedHideAt"), lapse.at("requestedAt"),
-            lapse.at("allOpenedAt"), lapse.at("hiddenAt"), ttl / 1000, "ttlOnRead", subjects, inherited, purged
+            lapse.at("allOpenedAt"), lapse.at("hiddenAt"), ttl / 1000, "ttlOnRead", subjects, inherited, purged, cancelled
        FROM jsonb_to_recordset($2) AS r (
          id text, "policyId" int, version int, lane lapse.lane, "dueAt" float8, "acceptedAt" float8, "announcedHideAt" float8, "requestedAt" float8,
-         "allOpenedAt" float8, "hiddenAt" float8, ttl float8, "ttlOnRead" boolean, subjects jsonb, inherited jsonb, purged text[])
+         "allOpenedAt" float8, "hiddenAt" float8, ttl float8, "ttlOnRead" boolean, subjects jsonb, inherited jsonb, purged text[], cancelled boolean)
       ORDER BY id COLLATE "C"
      ON CONFLICT (namespace, id) DO ${fresh ? "NOTHING" : `UPDATE SET (${columns}) = (${columns.replace(/\w+/g, "excluded.$&")})`}
      RETURNING true`,

@@ -29,20 +29,21 @@ export interface PageRequest {
   after: Position | undefined;
   until: number;
   limit: number;
-  lock: "FOR UPDATE SKIP LOCKED" | "FOR UPDATE" | "";
+  /** Locks the page, and steps over what others have locked. */
+  claim?: boolean;
 }
 
 /** A page of a lane, and the position after it unless it was the last. */
 export async function readPage<R extends Scheduled>(
   tx: Sql,
   table: ScheduleTable<R>,
-  { policyId, lane, after, until, limit, lock }: PageRequest,
+  { policyId, lane, after, until, limit, claim }: PageRequest,
 ): Promise<{ records: R[]; next: Position | undefined }> {
   const records = await table.select(
     tx,
     `WHERE policy_id = $1 AND lane = $2 AND due_at <= lapse.at($3)
        ${after ? `AND (due_at, id) > (lapse.at($5), $6::${table.idType})` : ""}
-     ORDER BY due_at, id LIMIT $4 ${lock}`,
+     ORDER BY due_at, id LIMIT $4 ${claim ? "FOR UPDATE SKIP LOCKED" : ""}`,
     [policyId, lane, until, limit, ...(after ? [Number(after[0]), after[1]] : [])],
   );
   const last = records[limit - 1];

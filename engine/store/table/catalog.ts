@@ -1,6 +1,8 @@
 import { tableReadings } from "../../rules/sqlName.ts";
 import { one, type Sql } from "../database.ts";
 
+export const PROTECTED_SCHEMA = /^(pg_.*|information_schema|lapse|lapse_keys|lapse_jobs)$/;
+
 export interface Column {
   name: string;
   /** Quoted where SQL needs it. */
@@ -186,9 +188,9 @@ export function tablesOfOthers(sql: Sql, namespace: string): Promise<{ namespace
 export async function largestTables(sql: Sql, limit: number): Promise<number[]> {
   const rows = await sql.query<{ oid: number }>(
     `SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-      WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^(pg_.*|information_schema|lapse|lapse_keys|lapse_jobs)$'
+      WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ $2
       ORDER BY coalesce((SELECT sum(pg_relation_size(relid)) FROM pg_partition_tree(c.oid)), pg_relation_size(c.oid)) DESC LIMIT $1`,
-    [limit],
+    [limit, PROTECTED_SCHEMA.source],
   );
   return rows.map(({ oid }) => oid);
 }

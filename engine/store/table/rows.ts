@@ -39,7 +39,7 @@ export function rowColumns(layout: Layout, clock = clockInstant(layout)): string
   return `t.tableoid AS relation, t.ctid, ${rowIdentity(layout)} AS id, ${clock} AS clock${subjectColumns(layout.subjects, "t")}`;
 }
 
-export function isBlocked(policyId: number, condition = "true"): string {
+function isBlocked(policyId: number, condition = "true"): string {
   return `EXISTS (SELECT FROM lapse.blocked_rows b WHERE b.policy_id = ${policyId} AND b.relation = t.tableoid AND b.place = t.ctid AND ${condition})`;
 }
 

@@ -115,6 +115,8 @@ CREATE TABLE lapse.externals (
   inherited jsonb,
   -- Targets that have removed their copy.
   purged text[] NOT NULL DEFAULT '{}',
+  -- Cancelled under a hold. It owes no purge, and stays so that the hold covers the id if it is registered again.
+  cancelled boolean NOT NULL DEFAULT false,
   PRIMARY KEY (namespace, id)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
 CREATE INDEX externals_schedule ON lapse.externals (policy_id, lane, due_at, id);
@@ -128,7 +130,7 @@ CREATE TABLE lapse.reviews (
   PRIMARY KEY (policy_id, lane)
 );
 
--- What a batch still owes: its keys, its blobs, or one purge target's copies.
+-- What a batch still owes: its keys, their concealing, its blobs, or one purge target's copies.
 CREATE TABLE lapse.tombstones (
   id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
   policy_id integer NOT NULL,
