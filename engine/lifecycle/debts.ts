@@ -90,7 +90,7 @@ async function pay(
   if (ids.length === 0) return undefined;
   if (tombstone.debt === KEYS_DEBT) return void (await deleteKeys(keyDatabase(engine), ids));
   if (tombstone.debt === CONCEAL_DEBT) return void (await concealKeys(keyDatabase(engine), ids));
-  if (tombstone.debt === BLOBS_DEBT) return removeBlobs(engine, ids);
+  if (tombstone.debt === BLOBS_DEBT) return removeBlobs(engine, ids, AbortSignal.timeout(ATTEMPT));
 
   const target = targets.get(name);
   if (!target || !isOpenTo(engine.settings.purgeTargets[name] ?? {}, policy.namespace)) {
@@ -109,8 +109,12 @@ async function pay(
   return target.purge(request, AbortSignal.timeout(Math.ceil(timeLeft)));
 }
 
-export async function removeBlobs(engine: Engine, mediaIds: readonly string[]): Promise<PurgeFailure | undefined> {
-  const failedIds = await blobStore(engine).remove(mediaIds);
+export async function removeBlobs(
+  engine: Engine,
+  mediaIds: readonly string[],
+  signal?: AbortSignal,
+): Promise<PurgeFailure | undefined> {
+  const failedIds = await blobStore(engine).remove(mediaIds, signal);
   await markMediaPurged(defaultStore(engine).database, [...new Set(mediaIds).difference(new Set(failedIds))]);
   return failedIds.length > 0
     ? { failedIds, cause: `the bucket kept ${failedIds.length} of ${mediaIds.length} blobs` }

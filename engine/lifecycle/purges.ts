@@ -6,6 +6,13 @@ import type { Batch, Judged } from "./source.ts";
 
 const ITEMS_PER_PURGE = 500;
 
+/** In pieces small enough that one attempt can finish each. */
+export function inPurges<T>(items: readonly T[]): T[][] {
+  return Array.from({ length: Math.ceil(items.length / ITEMS_PER_PURGE) }, (_, piece) =>
+    items.slice(piece * ITEMS_PER_PURGE, (piece + 1) * ITEMS_PER_PURGE),
+  );
+}
+
 /** The targets that are owed a record at one stage. One that has left the settings is still owed, and says so. */
 export function targetsAt(
   { engine, policy }: Pick<Batch, "engine" | "policy">,
@@ -32,8 +39,7 @@ export function purgesOwed<R extends Facts>(
   }
   const debts: Debt<PurgeItem>[] = [];
   for (const [target, records] of owed) {
-    for (let from = 0; from < records.length; from += ITEMS_PER_PURGE) {
-      const page = records.slice(from, from + ITEMS_PER_PURGE);
+    for (const page of inPurges(records)) {
       debts.push({
         debt: TARGET_DEBT + target,
         stage,

@@ -6,7 +6,7 @@ import { readViews } from "../../store/messages/views.ts";
 import { findById } from "../../store/schedule/schedule.ts";
 import { News } from "../../store/sync/log.ts";
 import { BLOBS_DEBT, CONCEAL_DEBT, type Debt, KEYS_DEBT, writeTombstone } from "../../store/tombstones.ts";
-import { earliest, purgesOwed } from "../purges.ts";
+import { earliest, inPurges, purgesOwed } from "../purges.ts";
 import type { PurgeItem } from "../purgeTarget.ts";
 import { isNewlyHidden, place } from "../schedule/place.ts";
 import { scheduledSource } from "../schedule/source.ts";
@@ -85,10 +85,10 @@ export const messageSource: Source<StoredMessage> = {
     const owed = { stage: "destroy", conditional: false, owedSince: earliest(doomed, "destroyAt") } as const;
     const debts: Debt[] = [
       { ...owed, debt: KEYS_DEBT, items: messages.map(({ id }) => id) },
-      { ...owed, debt: BLOBS_DEBT, items: messages.flatMap(({ mediaIds }) => mediaIds) },
+      ...inPurges(messages.flatMap(({ mediaIds }) => mediaIds)).map((items) => ({ ...owed, debt: BLOBS_DEBT, items })),
       ...purgesOwed(batch, doomed, "destroy", identify),
     ];
-    return { gone: doomed, debts: debts.filter(({ items }) => items.length > 0) };
+    return { gone: doomed, debts };
   },
 
   async admit(engine): Promise<Objection | undefined> {

@@ -21,7 +21,7 @@ export interface BlobStore {
   /** Undefined if nothing was uploaded. */
   read(mediaId: string): Promise<{ size: number; body: Readable } | undefined>;
   /** Removes every version of each blob, and returns the ids that it could not. A missing blob counts as removed. */
-  remove(mediaIds: readonly string[]): Promise<string[]>;
+  remove(mediaIds: readonly string[], signal?: AbortSignal): Promise<string[]>;
   /** One page of Lapse's own blobs in order of id, old versions included. Empty at the end. */
   list(afterMediaId: string | undefined): Promise<BlobEntry[]>;
 }

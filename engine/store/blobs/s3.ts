@@ -53,9 +53,9 @@ export function openS3Blobs(settings: NonNullable<Settings["blobs"]>): BlobStore
       }
     },
 
-    async remove(mediaIds): Promise<string[]> {
+    async remove(mediaIds, signal): Promise<string[]> {
       const keys = mediaIds.filter(isMediaId).map((mediaId) => prefix + mediaId);
-      const failures = await removeKeys(bucket, keys);
+      const failures = await removeKeys(bucket, keys, signal);
       return mediaIds.filter((mediaId) => failures.has(prefix + mediaId));
     },
 
