@@ -1,4 +1,12 @@
-import { createRemoteJWKSet, decodeJwt, decodeProtectedHeader, errors, type JWTPayload, jwtVerify } from "jose";
+import {
+  createRemoteJWKSet,
+  decodeJwt,
+  decodeProtectedHeader,
+  errors,
+  type JWTPayload,
+  jwtVerify,
+  SignJWT,
+} from "jose";
 import type { Caller } from "../engine/lifecycle/engine.ts";
 import { NAMESPACE_NAME } from "../engine/rules/manifest.ts";
 import { Refusal } from "../engine/rules/refusal.ts";
@@ -57,4 +65,13 @@ export function createAuthenticator(settings: Settings["auth"]): (token: string 
       validUntil: (exp ?? Infinity) * 1000,
     };
   };
+}
+
+/** For trials and tests. In production the platform issues tokens. */
+export function signToken(secret: string, { namespace, account, service }: Caller): Promise<string> {
+  return new SignJWT({ ns: namespace, ...(service && { scope: SERVICE_SCOPE }) })
+    .setProtectedHeader({ alg: "HS256" })
+    .setSubject(account)
+    .setExpirationTime("7d")
+    .sign(new TextEncoder().encode(secret));
 }

@@ -39,6 +39,6 @@ export function sendError(reply: FastifyReply, error: unknown, log: Logger): Fas
   return sendProblem(
     reply,
     503,
-    "A database or the bucket did not answer. Try again, with the same Idempotency-Key if you sent one.",
+    "A database, the bucket or the keyring is away. Try again, with the same Idempotency-Key if you sent one.",
   );
 }

@@ -1,9 +1,10 @@
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import fastifyStatic from "@fastify/static";
+import { signToken } from "../api/auth.ts";
 import { putConversation } from "../engine/lifecycle/messages/conversations.ts";
 import { Refusal } from "../engine/rules/refusal.ts";
-import { type Local, signToken } from "./local.ts";
+import type { Local } from "./local.ts";
 
 const PEOPLE = ["left", "right"];
 const CONVERSATION = "side-by-side";

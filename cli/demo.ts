@@ -3,6 +3,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { signToken } from "../api/auth.ts";
 import { LapseApi } from "../client/index.ts";
 import { takeCheckpoint } from "../engine/lifecycle/audit/seal.ts";
 import { verifyAudit } from "../engine/lifecycle/audit/verify.ts";
@@ -11,7 +12,7 @@ import { type Destroyed, explain, type Present } from "../engine/lifecycle/expla
 import type { Kind } from "../engine/rules/resource.ts";
 import { createLog } from "../engine/runtime/log.ts";
 import { settingsSchema } from "../engine/runtime/settings.ts";
-import { EMBEDDED_URL, type Local, openLocal, runLocal, signToken } from "./local.ts";
+import { EMBEDDED_URL, type Local, openLocal, runLocal } from "./local.ts";
 import { stopSignal } from "./serving.ts";
 
 const NAMESPACE = "chat";

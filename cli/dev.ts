@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { signToken } from "../api/auth.ts";
 import { Refusal } from "../engine/rules/refusal.ts";
 import { createLog } from "../engine/runtime/log.ts";
 import { runLoop } from "../engine/runtime/loop.ts";
@@ -7,7 +8,7 @@ import { formatProblem } from "../engine/runtime/yamlFile.ts";
 import { ManifestFolder } from "../operator/local/manifestFolder.ts";
 import { messagePolicies, serveChatPage } from "./chatPage.ts";
 import { type InstallationOptions, LOCAL_FOLDER, loadSettings } from "./installation.ts";
-import { EMBEDDED_URL, type Local, openLocal, runLocal, signToken } from "./local.ts";
+import { EMBEDDED_URL, type Local, openLocal, runLocal } from "./local.ts";
 import { printable } from "./output.ts";
 import { stopSignal } from "./serving.ts";
 
@@ -32,7 +33,11 @@ export async function runDev(options: DevOptions): Promise<void> {
     folder: LOCAL_FOLDER,
     log: createLog(loaded.logLevel === "info" ? "warn" : loaded.logLevel),
     onEvent: ({ kind, metadata }, { reason, message }) =>
-      console.log(printable(`${kind} ${metadata.namespace}/${metadata.name}: ${reason}. ${message}`)),
+      console.log(
+        printable(
+          `${kind} ${metadata.namespace}/${metadata.name}: ${message.startsWith(reason) ? "" : `${reason}. `}${message}`,
+        ),
+      ),
   });
   const { app, engine, cluster } = local;
   const telemetry = startTelemetry("lapse-dev", engine.settings.telemetry, engine.metrics);
@@ -52,7 +57,11 @@ export async function runDev(options: DevOptions): Promise<void> {
     if (found) folder.applyTo(cluster);
   };
   try {
-    const origin = await local.listen(options.port);
+    const origin = await local.listen(options.port).catch((error) => {
+      throw error.code === "EADDRINUSE"
+        ? new Refusal("invalid", `Port ${options.port} is in use. Choose another with --port.`)
+        : error;
+    });
     folder.applyTo(cluster);
     void runLoop({ name: "manifests", every: 150, runOnce: follow }, engine, finished.signal);
     await runLocal(local, stopping, async () => {
@@ -86,7 +95,7 @@ async function welcome(
   return [
     ...lines,
     "",
-    `Tokens are HS256 under LAPSE_AUTH_SECRET=${madeSecret}. This one is alice's, with a backend's scope:`,
+    `\`lapse token\` makes tokens, with LAPSE_AUTH_SECRET=${madeSecret}. This one is alice's, with a backend's scope:`,
     `  TOKEN=${await signToken(madeSecret, { namespace, account: "alice", service: true })}`,
     curl("PUT", "/v1/conversations/first", { members: ["alice", "bob"], policies: policies.slice(0, 1) }),
     curl("POST", "/v1/messages", { conversationId: "first", ciphertext: "aGVsbG8=" }),

@@ -1,12 +1,10 @@
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import type { FastifyInstance } from "fastify";
-import { SignJWT } from "jose";
-import { SERVICE_SCOPE } from "../api/auth.ts";
 import { serveFolderBlobs } from "../api/folderBlobs.ts";
 import { createApi } from "../api/server.ts";
 import { KEYRING_ENTRY } from "../engine/crypto/keyring.ts";
-import { type Caller, defaultStore } from "../engine/lifecycle/engine.ts";
+import { defaultStore } from "../engine/lifecycle/engine.ts";
 import { migrateAll } from "../engine/lifecycle/migrate.ts";
 import { Refusal } from "../engine/rules/refusal.ts";
 import type { Resource } from "../engine/rules/resource.ts";
@@ -121,12 +119,4 @@ export async function runLocal(
   } finally {
     await Promise.all([operator.stopped, working]);
   }
-}
-
-export function signToken(secret: string, { namespace, account, service }: Caller): Promise<string> {
-  return new SignJWT({ ns: namespace, ...(service && { scope: SERVICE_SCOPE }) })
-    .setProtectedHeader({ alg: "HS256" })
-    .setSubject(account)
-    .setExpirationTime("7d")
-    .sign(new TextEncoder().encode(secret));
 }

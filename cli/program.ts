@@ -15,6 +15,7 @@ import { addApi, addMigrate, addWorker } from "./commands/roles.ts";
 import { addStatus } from "./commands/status.ts";
 import { addSuggest } from "./commands/suggest.ts";
 import { addSweep } from "./commands/sweep.ts";
+import { addToken } from "./commands/token.ts";
 import { addValidate } from "./commands/validate.ts";
 
 const { version, description } = createRequire(import.meta.url)("lapse/package.json");
@@ -24,6 +25,7 @@ program.commandsGroup("For people:");
 for (const add of [
   addDemo,
   addDev,
+  addToken,
   addValidate,
   addSuggest,
   addPlan,

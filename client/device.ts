@@ -37,6 +37,7 @@ export interface Draft extends Pick<SendRequest, "ttlSeconds" | "ttlStartsOn" | 
 
 /** Loads the store and starts applying deadlines. Nothing is shown until `connect` or `sync` has reached the server. */
 export async function openDevice(options: DeviceOptions): Promise<Device> {
+  if (!options.account || !options.deviceId) throw new Error("openDevice needs an account and a deviceId.");
   const store = options.store ?? memoryStore();
   const { messages, progress } = await store.load();
   const copy = new LocalCopy(new ServerClock(options.clocks ?? SYSTEM_CLOCKS, progress?.skew), messages, progress);

@@ -5,6 +5,7 @@ const LOCK_WAIT = 2000;
 
 /** Rejects while another tab has the same store open: it could write back what this one has purged. */
 export async function indexedDbStore(name: string): Promise<LocalStore> {
+  if (!globalThis.indexedDB) throw new Error("There is no IndexedDB here. Outside a browser, use memoryStore().");
   const unlock = await lock(name);
   const opening = indexedDB.open(name, 1);
   opening.onupgradeneeded = () => {

@@ -1,5 +1,5 @@
 import { markUnreadable, placeHold, releaseHold, UnreadableHold } from "../engine/lifecycle/rules/holds.ts";
-import { tablesOutOfReach } from "../engine/lifecycle/survey.ts";
+import { tableReach } from "../engine/lifecycle/survey.ts";
 import { type HoldSpec, holdSpec, scopeOf, widen } from "../engine/rules/hold.ts";
 import { formatInstant, formatInstantOrNull } from "../engine/rules/instant.ts";
 import { check, inOneLine } from "../engine/rules/problems.ts";
@@ -148,28 +148,37 @@ async function place(
   const effectiveAt =
     (before?.observedGeneration === written?.resource.metadata.generation && before?.effectiveAt) ||
     formatInstant(latest);
-  const standings = await standingsWithTables(results.keys(), order.namespace);
+  const { hasPolicy, standings } = await surroundingsOf(results.keys(), order.namespace);
+  const idle = hasPolicy ? "" : ` Namespace ${order.namespace} has no policy yet. Check that it is the right one.`;
   const wider =
     written && JSON.stringify(order.scope) !== JSON.stringify(scopeOf(written.spec))
       ? " It still covers what it named before: a hold is never narrowed."
       : "";
   return {
-    active: { holds: true, reason: "Active", message: `Every store enforces this hold, since ${effectiveAt}.${wider}` },
+    active: {
+      holds: true,
+      reason: "Active",
+      message: `Every store enforces this hold, since ${effectiveAt}.${wider}${idle}`,
+    },
     status: { effectiveAt },
-    findings: [completeness(tablesOutOfReach(standings, order.scope))],
+    findings: [completeness(tableReach(standings, order.scope))],
     again: RESYNC,
   };
 }
 
 /** A standing has every hold of its namespace, which is too much to read for each of a thousand unless a table needs it. */
-async function standingsWithTables(stores: Iterable<Store>, namespace: string): Promise<Standing[]> {
-  const standings: Standing[] = [];
+async function surroundingsOf(
+  stores: Iterable<Store>,
+  namespace: string,
+): Promise<{ hasPolicy: boolean; standings: Standing[] }> {
+  const found = { hasPolicy: false, standings: [] as Standing[] };
   for (const store of stores) {
-    const heads = await policyHeads(store.database);
-    const hasTable = heads.some((head) => head.namespace === namespace && head.source === "table" && !head.retired);
-    if (hasTable) standings.push(await store.standing(namespace));
+    const heads = (await policyHeads(store.database)).filter((head) => head.namespace === namespace);
+    found.hasPolicy ||= heads.length > 0;
+    if (heads.some(({ source, retired }) => source === "table" && !retired))
+      found.standings.push(await store.standing(namespace));
   }
-  return standings;
+  return found;
 }
 
 async function release(

@@ -1,21 +1,23 @@
-import { surveyHolds, tablesOutOfReach } from "../engine/lifecycle/survey.ts";
-import { SUBJECT_KINDS } from "../engine/rules/hold.ts";
+import { surveyHolds, type TableReach, tableReach } from "../engine/lifecycle/survey.ts";
 import type { Resource } from "../engine/rules/resource.ts";
 import type { Context } from "./context.ts";
 import type { Finding } from "./statusBoard.ts";
 
-const UNMATCHED_SHOWN = 50;
-
-export function completeness(unreachedPolicies: readonly string[]): Finding {
-  if (unreachedPolicies.length === 0)
-    return {
-      type: "Complete",
-      holds: true,
-      reason: "Complete",
-      message: "The hold reaches every policy in the namespace.",
-    };
-  const message = `These table policies have no column for the hold's kinds of subject, and go on deleting: ${unreachedPolicies.join(", ")}. Add one under their subjects, or suspend them.`;
-  return { type: "Complete", holds: false, reason: "TableOutOfReach", message };
+export function completeness({ tablesOutOfReach, tablesPartlyReached }: TableReach): Finding {
+  if (tablesOutOfReach.length > 0) {
+    const message = `These table policies have no column for the hold's kinds of subject, and go on deleting: ${tablesOutOfReach.join(", ")}. Add one under their subjects, or suspend them.`;
+    return { type: "Complete", holds: false, reason: "TableOutOfReach", message };
+  }
+  const partly =
+    tablesPartlyReached.length > 0
+      ? ` These have no column for some of its subjects: ${tablesPartlyReached.join(", ")}.`
+      : "";
+  return {
+    type: "Complete",
+    holds: true,
+    reason: "Complete",
+    message: `The hold reaches every policy in the namespace.${partly}`,
+  };
 }
 
 export function isActive({ status }: Resource<"LegalHold">): boolean {
@@ -33,20 +35,18 @@ export async function surveyActiveHolds({ health, holds }: Context): Promise<voi
       const stores = health.storesOf(namespace);
       if (stores.some((store) => health.isDown(store))) continue;
       const standings = await Promise.all(stores.map((store) => store.standing(namespace)));
-      const { preserved, matched } = await surveyHolds(standings);
+      const { preserved, matches } = await surveyHolds(standings);
       for (const resource of resources) {
         const { name } = resource.metadata;
         const scope = standings.flatMap(({ rules }) => rules.holds.holds.find((hold) => hold.name === name) ?? [])[0]
           ?.scope;
         if (!scope) continue;
-        const unmatched = SUBJECT_KINDS.flatMap((kind) =>
-          scope[kind].filter((subject) => !matched[kind].has(subject)).map((subject) => `${kind}: ${subject}`),
-        );
+        const unmatched = matches.unmatchedIn(scope);
         const status = {
           preserved: preserved.get(name) ?? 0,
-          unmatched: unmatched.length > 0 ? unmatched.slice(0, UNMATCHED_SHOWN) : undefined,
+          unmatched: unmatched.length > 0 ? unmatched : undefined,
         };
-        await holds.amend(resource, status, [completeness(tablesOutOfReach(standings, scope))]);
+        await holds.amend(resource, status, [completeness(tableReach(standings, scope))]);
       }
     } catch (error) {
       failures.push(error);

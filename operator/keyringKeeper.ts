@@ -99,7 +99,8 @@ function troubleWith(
   storesKeyringIds: readonly (string | null)[],
   used: readonly number[],
 ): string | undefined {
-  const wayOut = "Restore it from its backup. If it is lost for good, run `lapse keyring abandon`.";
+  const wayOut =
+    "Outside a cluster, check the folder and --config first. Restore it from its backup. If it is lost for good, run `lapse keyring abandon`.";
   if (!keyring) return `The keyring is missing, and a store or the key database may depend on it. ${wayOut}`;
   if (storesKeyringIds.some((id) => id !== null && id !== keyring.id))
     return `The keyring is not the one that the stores use. ${wayOut}`;

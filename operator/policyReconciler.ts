@@ -116,7 +116,10 @@ async function reasonToWithhold(
         wouldDestroy: impact.withinHour,
       };
     if (!broken) return undefined;
-    const message = `${effect}, which is ${broken}. To approve, set the annotation ${APPROVE_ANNOTATION}: ${subject.digest}.`;
+    const stale = subject.resource.metadata.annotations?.[APPROVE_ANNOTATION]
+      ? " The annotation approves another spec."
+      : "";
+    const message = `${effect}, which is ${broken}.${stale} To approve, set the annotation ${APPROVE_ANNOTATION}: ${subject.digest}.`;
     return { reason: "AwaitingApproval", message, wouldDestroy: impact.withinHour };
   } catch (error) {
     return { reason: "CheckFailed", message: `The spec could not be checked, and will be again: ${causeOf(error)}` };

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { type Command, Option } from "commander";
 import type { Checkpoint } from "../../engine/lifecycle/audit/seal.ts";
 import { type Verification, verifyAudit } from "../../engine/lifecycle/audit/verify.ts";
+import { Refusal } from "../../engine/rules/refusal.ts";
 import { storeState } from "../../engine/store/rules/halts.ts";
 import type { Store } from "../../engine/store/store.ts";
 import { type InstallationOptions, LOCAL_FOLDER, withEngine, withInstallationOptions } from "../installation.ts";
@@ -21,6 +22,8 @@ export function addAudit(program: Command): void {
       withEngine(options, async (engine) => {
         const stores = [...engine.stores.values()];
         const folder = options.checkpoints ?? (await localCheckpoints(engine.stores.get("default") ?? stores[0]));
+        if (options.checkpoints && !existsSync(folder))
+          throw new Refusal("invalid", `There is no folder of checkpoints at ${folder}.`);
         const results = await Promise.all(
           stores.map((store) => verifyAudit(engine, store, readCheckpoints(join(folder, store.name)))),
         );

@@ -56,9 +56,9 @@ function asText(record: Present | Destroyed): string[] {
       under,
     ];
   }
-  const { state, hideAt, destroyAt, keptBy, holds, note } = record;
+  const { state, hideAt, destroyAt, keptBy, holds, reachedBack, note } = record;
   const deadline = hideAt
-    ? `Its deadline ${state === "live" ? "is" : "was"} ${hideAt}, set by ${REASONS[reason]}.`
+    ? `Its deadline ${state === "live" ? "is" : "was"} ${hideAt}, set by ${REASONS[reason]}${reachedBack ? ", which it had already passed when that version came into force" : ""}.`
     : `It has no deadline: ${REASONS[reason]}.`;
   const keeper =
     keptBy === "hold"

@@ -80,7 +80,7 @@ function folderSink(folder: string): { sink: Sink; close(): Promise<void> } {
   return { sink, close: async () => undefined };
 }
 
-async function tarSink(): Promise<{ sink: Sink; close(): Promise<void> }> {
+async function tarSink(folder: string): Promise<{ sink: Sink; close(): Promise<void> }> {
   if (process.stdout.isTTY)
     throw new Refusal(
       "invalid",
@@ -88,8 +88,8 @@ async function tarSink(): Promise<{ sink: Sink; close(): Promise<void> }> {
     );
   const archive = (await import("tar-stream")).pack();
   const written = pipeline(archive, process.stdout);
-  const sink: Sink = (name, size, body) =>
-    Promise.race([pipeline(body, archive.entry({ name, size, mode: 0o600 })), written]);
+  const sink: Sink = (path, size, body) =>
+    Promise.race([pipeline(body, archive.entry({ name: `${folder}/${path}`, size, mode: 0o600 })), written]);
   const close = (): Promise<void> => {
     archive.finalize();
     return written;
@@ -99,7 +99,7 @@ async function tarSink(): Promise<{ sink: Sink; close(): Promise<void> }> {
 
 async function runExport(engine: Engine, name: string, options: ExportOptions): Promise<void> {
   const namespace = options.namespace ?? (await namespaceOf(engine, name));
-  const { sink, close } = options.out === "-" ? await tarSink() : folderSink(options.out);
+  const { sink, close } = options.out === "-" ? await tarSink(name) : folderSink(options.out);
   let shownAt = performance.now();
   const onProgress = (counts: ExportCounts): void => {
     if (performance.now() - shownAt < 1000) return;

@@ -60,7 +60,7 @@ function policyLines(planned: PolicyPlan): string[] {
 }
 
 function holdLines(planned: HoldPlan): string[] {
-  const { outcome, covered, held, tablesOutOfReach } = planned;
+  const { outcome, covered, held, unmatched, tablesOutOfReach, tablesPartlyReached } = planned;
   if (outcome === "release") {
     return [
       `It covers ${count(covered)} records. On release, these would be destroyed: ${howSoon(planned)}.`,
@@ -70,10 +70,12 @@ function holdLines(planned: HoldPlan): string[] {
   return [
     `It would cover ${count(covered)} records, and save these from destruction: ${howSoon(planned)}.`,
     `Other holds already cover ${count(held)}.`,
-    ...(tablesOutOfReach.length > 0
-      ? [
-          `It would not be Complete. These table policies have no column for its subjects: ${tablesOutOfReach.join(", ")}.`,
-        ]
-      : []),
+    ...listed("These subjects match nothing so far", unmatched),
+    ...listed("It would not be Complete. These table policies have no column for its subjects", tablesOutOfReach),
+    ...listed("These table policies have no column for some of its subjects", tablesPartlyReached),
   ];
+}
+
+function listed(lead: string, items: readonly string[]): string[] {
+  return items.length > 0 ? [`${lead}: ${items.join(", ")}.`] : [];
 }

@@ -52,7 +52,7 @@ export function addPurge(program: Command): void {
           [...engine.stores.values()].map((store) => retryTombstones(store.database, debt)),
         );
         print(options, { retried: counts.reduce((sum, one) => sum + one) }, ({ retried }) => [
-          `${count(retried)} tombstones will be tried now.`,
+          `Tombstones that will be tried now: ${count(retried)}.`,
         ]);
       }),
     );

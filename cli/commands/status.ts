@@ -1,13 +1,14 @@
 import type { Command } from "commander";
-import type { Engine } from "../../engine/lifecycle/engine.ts";
+import { type Engine, keyringFor } from "../../engine/lifecycle/engine.ts";
 import { reportOn, type StoreReport } from "../../engine/lifecycle/report.ts";
 import { DAY, formatDuration, HOUR, MINUTE } from "../../engine/rules/duration.ts";
 import { dueBefore } from "../../engine/rules/forecast.ts";
 import { SUBJECT_KINDS, storedScope } from "../../engine/rules/hold.ts";
-import { formatInstantOrNull } from "../../engine/rules/instant.ts";
+import { formatInstant, formatInstantOrNull } from "../../engine/rules/instant.ts";
 import { agesInWords } from "../../engine/rules/policy.ts";
 import { currentVersion } from "../../engine/rules/rules.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
+import { pausesIn } from "../../engine/store/rules/halts.ts";
 import { holdsInForce, type StoredHold } from "../../engine/store/rules/holds.ts";
 import { barChart } from "../barChart.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
@@ -15,6 +16,7 @@ import { namespaceOption, type OutputOptions, print, table, withOutputOption } f
 
 interface Status {
   stores: { name: string; state: string; error?: string }[];
+  pauses: { store: string; namespace: string; since: string; by: string; reason: string | null }[];
   policies: {
     namespace: string;
     name: string;
@@ -48,13 +50,18 @@ export function addStatus(program: Command): void {
 async function readStatus(engine: Engine, wanted: (namespace: string) => boolean): Promise<Status> {
   const reports: StoreReport[] = [];
   const holds: StoredHold[] = [];
+  const pauses: Status["pauses"] = [];
   const stores = await Promise.all(
     [...engine.stores.values()].map(async (store) => {
       try {
         const report = await reportOn(engine, store);
         reports.push({ ...report, policies: report.policies.filter(({ policy }) => wanted(policy.namespace)) });
         holds.push(...(await holdsInForce(store.database)).filter(({ namespace }) => wanted(namespace)));
-        const { confirmed, paused } = report.state;
+        for (const { at, ...pause } of await pausesIn(store.database))
+          pauses.push({ store: store.name, since: formatInstant(at), ...pause });
+        const { confirmed, paused, keyringId } = report.state;
+        const error = keyringId === null ? undefined : keyringTrouble(engine, { store, keyringId });
+        if (error) return { name: store.name, state: "no keyring", error };
         return {
           name: store.name,
           state: !confirmed ? "rules unconfirmed" : paused.length > 0 ? `paused: ${paused.join(", ")}` : "ok",
@@ -74,10 +81,19 @@ async function readStatus(engine: Engine, wanted: (namespace: string) => boolean
   };
   return {
     stores,
+    pauses,
     policies: policyRows(reports),
     holds: holdRows(holds),
     forecast: { byMinute: forecast(60, MINUTE), byHalfHour: forecast(48, HOUR / 2) },
   };
+}
+
+function keyringTrouble(engine: Engine, owner: Parameters<typeof keyringFor>[1]): string | undefined {
+  try {
+    return void keyringFor(engine, owner);
+  } catch (error) {
+    return causeOf(error);
+  }
 }
 
 function sum<T>(items: readonly T[], value: (item: T) => number): number {
@@ -128,7 +144,7 @@ function holdRows(holds: readonly StoredHold[]): Status["holds"] {
   });
 }
 
-function asText({ stores, policies, holds, forecast }: Status): string[] {
+function asText({ stores, pauses, policies, holds, forecast }: Status): string[] {
   const section = (header: string[], rows: (string | number)[][], none: string): string[] => [
     ...(rows.length > 0 ? table([header, ...rows]) : [none]),
     "",
@@ -139,6 +155,13 @@ function asText({ stores, policies, holds, forecast }: Status): string[] {
       stores.map(({ name, state, error }) => [name, error ? `${state}: ${error}` : state]),
       "",
     ),
+    ...(pauses.length > 0
+      ? section(
+          ["STORE", "PAUSED", "SINCE", "BY", "REASON"],
+          pauses.map(({ store, namespace, since, by, reason }) => [store, namespace, since, by, reason ?? ""]),
+          "",
+        )
+      : []),
     ...section(
       ["NAMESPACE", "POLICY", "SOURCE", "VERSION", "STATE", "DUE", "HELD", "BLOCKED", "LAG", "AGES"],
       policies.map((row) => [
@@ -153,7 +176,7 @@ function asText({ stores, policies, holds, forecast }: Status): string[] {
         `${row.lagSeconds}s`,
         row.ages,
       ]),
-      "No policy is in force.",
+      "No policy is in force. For a dry run, or one that waits for approval, see `lapse plan` or `kubectl get rp`.",
     ),
     ...section(
       ["NAMESPACE", "HOLD", "SUBJECTS", "EFFECTIVE"],

@@ -3,6 +3,7 @@ import { approvalDigest } from "../../engine/crypto/hashes.ts";
 import { SUBJECT_KINDS, scopeOf } from "../../engine/rules/hold.ts";
 import type { Manifest } from "../../engine/rules/manifest.ts";
 import { agesInWords, sourceOf } from "../../engine/rules/policy.ts";
+import { Refusal } from "../../engine/rules/refusal.ts";
 import { formatProblem } from "../../engine/runtime/yamlFile.ts";
 import { readManifests } from "../manifests.ts";
 import { namespaceOption, type OutputOptions, print, printable, withOutputOption } from "../output.ts";
@@ -10,9 +11,13 @@ import { namespaceOption, type OutputOptions, print, printable, withOutputOption
 export function addValidate(program: Command): void {
   withOutputOption(program.command("validate"))
     .description("Check manifests offline, and print each policy's approval digest")
-    .argument("<file...>", "manifest files, folders of them, or - for standard input")
+    .argument("[file...]", "manifest files, folders of them, or - for standard input")
+    .option("-f, --filename <file...>", "the same, as `plan` and kubectl take them")
     .addOption(namespaceOption("for resources that name none").default("default"))
-    .action(async (paths: string[], options: OutputOptions & { namespace: string }) => {
+    .action(async (files: string[], options: OutputOptions & { namespace: string; filename?: string[] }) => {
+      const paths = [...files, ...(options.filename ?? [])];
+      if (paths.length === 0)
+        throw new Refusal("invalid", "Name a file or a folder of manifests, or - for standard input.");
       const { manifests, problems } = await readManifests(paths, options.namespace);
       const resources = manifests.map((manifest) => ({ file: manifest.file, ...describe(manifest) }));
       print(options, { valid: problems.length === 0, resources, problems }, () => [

@@ -1,5 +1,4 @@
 import { existsSync, readFileSync } from "node:fs";
-import { Refusal } from "../rules/refusal.ts";
 import { type Keyring, parseKeyring } from "./keyring.ts";
 
 const FRESH_MILLISECONDS = 1000;
@@ -11,8 +10,7 @@ export function followKeyringFile(path: string): () => Keyring {
     if (last && performance.now() - last.readAt < FRESH_MILLISECONDS) return last.keyring;
     if (!existsSync(path)) {
       last = undefined;
-      throw new Refusal(
-        "unavailable",
+      throw new Error(
         `There is no keyring at ${path}. The operator makes it; after \`lapse dev\`, run this from the same folder.`,
       );
     }

@@ -1,5 +1,6 @@
 import { parseMessageId } from "../crypto/messageId.ts";
 import { lagOnReceipt, receiptHash } from "../crypto/receipts.ts";
+import type { Facts } from "../rules/facts.ts";
 import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
 import type { SourceName } from "../rules/policy.ts";
 import { type Keeper, type Reason, verdict } from "../rules/verdict.ts";
@@ -7,6 +8,7 @@ import { entriesMentioning } from "../store/audit/entries.ts";
 import { PATIENT_LIMITS } from "../store/database.ts";
 import type { Standing } from "../store/store.ts";
 import { type Engine, keyringFor } from "./engine.ts";
+import { fetchKeys } from "./messages/keys.ts";
 import { SOURCE_BY_NAME } from "./sources.ts";
 
 interface Whereabouts {
@@ -24,6 +26,8 @@ export interface Present extends Whereabouts {
   destroyAt: string | null;
   keptBy: Keeper | null;
   holds: string[];
+  /** The record was older than the version allows when that came into force, which is then its deadline. */
+  reachedBack: boolean;
   /** What the source adds, such as the constraint that blocks a row. */
   note?: string;
 }
@@ -33,6 +37,16 @@ export interface Destroyed extends Whereabouts {
   at: string;
   lagSeconds: number;
   target?: string;
+}
+
+async function noteOn(
+  engine: Engine,
+  standing: Standing,
+  record: Facts & { id?: string; note?: string },
+): Promise<string | undefined> {
+  if (record.source !== "messages" || record.id === undefined) return record.note;
+  const hasKey = (await fetchKeys(engine, standing, [record.id], "export")).size > 0;
+  return hasKey ? undefined : "Its key is gone, so nobody can read it. A restore may have brought its row back.";
 }
 
 /** Why a record is still here, and any receipts for it. */
@@ -49,7 +63,8 @@ export async function explain(engine: Engine, standing: Standing, id: string): P
         hideAt: formatInstantOrNull(hideAt),
         destroyAt: formatInstantOrNull(destroyAt),
         holds: rules.holds.covering(record).map(({ name }) => name),
-        ...("note" in record && typeof record.note === "string" && { note: record.note }),
+        reachedBack: policy.versions.some((each) => each.version === version && each.inForceAt === hideAt),
+        note: await noteOn(engine, standing, record),
       });
     }
   }

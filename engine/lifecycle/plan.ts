@@ -9,7 +9,7 @@ import { verdict } from "../rules/verdict.ts";
 import { type Engine, storesConcerned } from "./engine.ts";
 import { objectionTo, propose, weigh } from "./rules/policies.ts";
 import type { Objection } from "./source.ts";
-import { coveredBy, tablesOutOfReach } from "./survey.ts";
+import { coveredBy, Matches, type TableReach, tableReach } from "./survey.ts";
 
 export interface PolicyPlan extends Partial<Impact> {
   kind: "RetentionPolicy";
@@ -21,7 +21,7 @@ export interface PolicyPlan extends Partial<Impact> {
   objection?: Objection;
 }
 
-export interface HoldPlan {
+export interface HoldPlan extends TableReach {
   kind: "LegalHold";
   outcome: "hold" | "release";
   covered: number;
@@ -31,7 +31,7 @@ export interface HoldPlan {
   withinDay: number;
   /** Of those covered, the records that another hold covers too. */
   held: number;
-  tablesOutOfReach: string[];
+  unmatched: string[];
 }
 
 /** What applying a manifest would do, by the same counts that the guard and `dryRun` use. It changes nothing. */
@@ -63,15 +63,18 @@ async function planHold(
 ): Promise<HoldPlan> {
   const standings = await Promise.all([...engine.stores.values()].map((store) => store.standing(namespace)));
   const counts = { covered: 0, atOnce: 0, withinHour: 0, withinDay: 0, held: 0 };
+  const scope = scopeOf(spec);
+  const matches = new Matches([{ scope }]);
   for (const standing of standings) {
     const { rules, now } = standing;
     const inForce = rules.holds.holds.filter((hold) => hold.name === name);
-    const holds = spec.release ? inForce : [...inForce, { name, scope: scopeOf(spec), releasedAt: null }];
+    const holds = spec.release ? inForce : [...inForce, { name, scope, releasedAt: null }];
     if (holds.length === 0) continue;
     for await (const { policy, records } of coveredBy(standing, holds)) {
       for (const { record } of records) {
         const heldByOther = rules.holds.covering(record).some((hold) => hold.name !== name);
         const dueAt = heldByOther ? Infinity : verdict(record, policy, rules).dueAt;
+        matches.note(record);
         counts.covered++;
         counts.held += Number(heldByOther);
         counts.atOnce += Number(dueAt <= now);
@@ -84,6 +87,7 @@ async function planHold(
     kind,
     outcome: spec.release ? "release" : "hold",
     ...counts,
-    tablesOutOfReach: spec.release ? [] : tablesOutOfReach(standings, scopeOf(spec)),
+    ...tableReach(spec.release ? [] : standings, scope),
+    unmatched: spec.release ? [] : matches.unmatchedIn(scope),
   };
 }

@@ -6,6 +6,8 @@ import type { Standing } from "../store/store.ts";
 import type { Source } from "./source.ts";
 import { SOURCE_BY_NAME } from "./sources.ts";
 
+const UNMATCHED_SHOWN = 50;
+
 export interface CoveredPage {
   policy: Policy;
   source: Source;
@@ -35,42 +37,66 @@ export async function* coveredBy(
   }
 }
 
-export interface Survey {
-  /** Records covered, by the hold's name. */
-  preserved: Map<string, number>;
-  /** The subjects found on any covered record. */
-  matched: Record<SubjectKind, Set<string>>;
+/** Which of some holds' subjects have been found on a record. */
+export class Matches {
+  readonly #missing: { kind: SubjectKind; subjects: Set<string> }[];
+
+  constructor(holds: readonly Pick<Hold, "scope">[]) {
+    this.#missing = SUBJECT_KINDS.map((kind) => ({
+      kind,
+      subjects: new Set(holds.flatMap(({ scope }) => scope[kind])),
+    }));
+  }
+
+  note(record: Facts): void {
+    for (const { kind, subjects } of this.#missing) for (const subject of record[kind]) subjects.delete(subject);
+  }
+
+  /** The first of a hold's subjects that match nothing so far, and may be typos. */
+  unmatchedIn(scope: Scope): string[] {
+    return this.#missing
+      .flatMap(({ kind, subjects }) =>
+        scope[kind].filter((subject) => subjects.has(subject)).map((subject) => `${kind}: ${subject}`),
+      )
+      .slice(0, UNMATCHED_SHOWN);
+  }
 }
 
-/** Counts what each of a namespace's holds covers, over these stores, in one pass through their records. */
-export async function surveyHolds(standings: readonly Standing[]): Promise<Survey> {
-  const survey: Survey = {
-    preserved: new Map(),
-    matched: { accounts: new Set(), conversations: new Set(), records: new Set() },
-  };
+/** Counts what each of a namespace's holds covers, by its name, in one pass through these stores' records. */
+export async function surveyHolds(
+  standings: readonly Standing[],
+): Promise<{ preserved: Map<string, number>; matches: Matches }> {
+  const preserved = new Map<string, number>();
+  const matches = new Matches(standings.flatMap(({ rules }) => rules.holds.holds));
   for (const standing of standings) {
     const { holds } = standing.rules.holds;
     if (holds.length === 0) continue;
-    const named = SUBJECT_KINDS.map((kind) => ({ kind, subjects: new Set(holds.flatMap(({ scope }) => scope[kind])) }));
     for await (const { records } of coveredBy(standing, holds)) {
       for (const { record, holds: covering } of records) {
-        for (const { name } of covering) survey.preserved.set(name, (survey.preserved.get(name) ?? 0) + 1);
-        for (const { kind, subjects } of named) {
-          for (const subject of record[kind]) if (subjects.has(subject)) survey.matched[kind].add(subject);
-        }
+        for (const { name } of covering) preserved.set(name, (preserved.get(name) ?? 0) + 1);
+        matches.note(record);
       }
     }
   }
-  return survey;
+  return { preserved, matches };
 }
 
-/** The table policies that have no column for any of the hold's kinds of subject, and so expire rows that it cannot reach. */
-export function tablesOutOfReach(standings: readonly Standing[], scope: Scope): string[] {
+export interface TableReach {
+  /** The table policies that have no column for any of the hold's kinds of subject, and so expire rows that it cannot reach. */
+  tablesOutOfReach: string[];
+  /** Those that lack one for some kinds, each with those kinds. */
+  tablesPartlyReached: string[];
+}
+
+export function tableReach(standings: readonly Standing[], scope: Scope): TableReach {
   const kinds = SUBJECT_KINDS.filter((kind) => scope[kind].length > 0);
-  const policies = scope.all ? [] : standings.flatMap(({ rules }) => [...rules.policies.values()]);
-  const unreached = policies.filter((policy) => {
+  const reach: TableReach = { tablesOutOfReach: [], tablesPartlyReached: [] };
+  for (const policy of scope.all ? [] : standings.flatMap(({ rules }) => [...rules.policies.values()])) {
     const table = currentVersion(policy)?.spec.table;
-    return table && !policy.retired && kinds.every((kind) => table.subjects[kind].length === 0);
-  });
-  return unreached.map(({ name }) => name);
+    if (!table || policy.retired) continue;
+    const lacking = kinds.filter((kind) => table.subjects[kind].length === 0);
+    if (lacking.length === kinds.length) reach.tablesOutOfReach.push(policy.name);
+    else if (lacking.length > 0) reach.tablesPartlyReached.push(`${policy.name} (${lacking.join(", ")})`);
+  }
+  return reach;
 }

@@ -1,12 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ConstructorOptions, PgBoss } from "pg-boss";
 import type { Database } from "./database.ts";
-import { createSchema } from "./migrate.ts";
+import { createSchema, JOB_SCHEMA } from "./migrate.ts";
 
 export const REAP_QUEUE = "reap";
-
-/** Not pg-boss's default, which an application in the same database may be using at another version. */
-const JOB_SCHEMA = "lapse_jobs";
 
 // A job only points at work, and the detector finds that work again. So none is retried, and none is kept.
 const QUEUE_OPTIONS = { retryLimit: 0, expireInSeconds: 60, retentionSeconds: 600, deleteAfterSeconds: 60 };

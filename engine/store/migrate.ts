@@ -6,6 +6,9 @@ import { type Database, one, type Sql } from "./database.ts";
 const SCHEMAS = { store: "lapse", keys: "lapse_keys" } as const;
 export type SchemaKind = keyof typeof SCHEMAS;
 
+/** Not pg-boss's default, which an application in the same database may be using at another version. */
+export const JOB_SCHEMA = "lapse_jobs";
+
 /** A migration that older releases cannot run on starts with this line. */
 const BREAKING = "-- breaking";
 const MIGRATION_LOCK = 1279348821;
@@ -62,7 +65,18 @@ async function createLedger(tx: Sql, schema: string): Promise<void> {
 export async function createSchema(tx: Sql, schema: string): Promise<void> {
   await tx.query(`SELECT pg_advisory_xact_lock(${MIGRATION_LOCK}, 0)`);
   const found = await tx.query("SELECT FROM pg_namespace WHERE nspname = $1", [schema]);
-  if (found.length === 0) await tx.query(`CREATE SCHEMA ${schema}`);
+  if (found.length > 0) return;
+  const { role, mayCreate } = await one<{ role: string; mayCreate: boolean }>(
+    tx,
+    `SELECT quote_ident(current_user) AS role, has_database_privilege(current_database(), 'CREATE') AS "mayCreate"`,
+  );
+  const needed = schema === SCHEMAS.keys ? [schema] : [SCHEMAS.store, JOB_SCHEMA];
+  if (!mayCreate)
+    throw new Refusal(
+      "unavailable",
+      `The role may not create a schema. Have the database's owner run: ${needed.map((name) => `CREATE SCHEMA IF NOT EXISTS ${name} AUTHORIZATION ${role};`).join(" ")}`,
+    );
+  await tx.query(`CREATE SCHEMA ${schema}`);
 }
 
 /** Passes on this release's schema, and on a later one that does not break it. */

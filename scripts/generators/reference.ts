@@ -65,7 +65,10 @@ function commandSections(command: Command, name: string): string[] {
   const own = command.options.filter(({ long }) => long !== "--config" && long !== "--database-url");
   const rows = [
     ...command.registeredArguments.map((argument) => [`\`${argument.name()}\``, argument.description]),
-    ...own.map((option) => [`\`${option.flags}\``, help.optionDescription(option)]),
+    ...own.map((option) => [
+      `\`${option.flags}\``,
+      `${help.optionDescription(option)}${option.mandatory ? " (required)" : ""}`,
+    ]),
   ];
   return [
     `## ${name}`,

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { signToken } from "../../cli/local.ts";
+import { signToken } from "../../api/auth.ts";
 import type { Call } from "./checker/history.ts";
 import { NAMESPACE, SECRET, type World } from "./world.ts";
 

@@ -1,8 +1,5 @@
-import { globSync, readFileSync } from "node:fs";
-import { join } from "node:path";
 import { CustomObjectsApi } from "@kubernetes/client-node";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { parseAllDocuments } from "yaml";
 import { holdSpec } from "../../engine/rules/hold.ts";
 import { policySpec } from "../../engine/rules/policy.ts";
 import type { Kind } from "../../engine/rules/resource.ts";
@@ -10,7 +7,7 @@ import { connect } from "../../operator/kubernetes/client.ts";
 import { KINDS, pluralOf } from "../../operator/kubernetes/crds.ts";
 import { EVERYTHING, render } from "../chart/render.ts";
 import { type ControlPlane, loadKubeconfig, startControlPlane } from "../support/controlPlane.ts";
-import { ROOT } from "../support/processes.ts";
+import { documentedManifests } from "../support/documentedManifests.ts";
 import { HOLD_EDITS, HOLDS, POLICIES } from "./manifestCases.ts";
 
 let plane: ControlPlane;
@@ -97,15 +94,7 @@ test("the server accepts all that the chart can render, and finds every Pod fit 
 });
 
 test("the server accepts every policy and hold in the README, docs/ and examples/", async () => {
-  const paths = globSync(["README.md", "docs/**/*.md", "examples/**/*.{md,yaml,yml}"], { cwd: ROOT });
-  const manifests = paths.flatMap((path) => {
-    const text = readFileSync(join(ROOT, path), "utf8");
-    const blocks = path.endsWith(".md") ? (text.match(/(?<=```ya?ml\n).*?(?=```)/gs) ?? []) : [text];
-    const documents = blocks.flatMap((block) => parseAllDocuments(block, { version: "1.1" }));
-    return documents
-      .filter((document) => KINDS.includes(document.toJS()?.kind))
-      .map((document) => ({ path, document }));
-  });
+  const manifests = documentedManifests();
   expect(new Set(manifests.map(({ document }) => document.get("kind")))).toEqual(new Set(KINDS));
   for (const { path, document } of manifests) {
     document.setIn(["metadata", "namespace"], "default");

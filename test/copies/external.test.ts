@@ -186,7 +186,7 @@ describe.concurrent("content kept elsewhere", () => {
     await eventually(async () => (await lapse.count(`lapse.tombstones WHERE ${deferred} '59 minutes'`)) === 1);
     expect((await lapse.cli("purge", "status")).stdout).toMatch(/default +dead +1 +1 .*HTTP 503/);
     hooks.dead.answer(204);
-    expect((await lapse.cli("purge", "retry", "dead")).stdout).toContain("1 tombstones");
+    expect((await lapse.cli("purge", "retry", "dead")).stdout).toContain("tried now: 1.");
     await eventually(() => hooks.dead.purgedIds().includes(sent.messageId));
   });
 

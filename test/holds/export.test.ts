@@ -1,4 +1,4 @@
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { hash } from "node:crypto";
 import { appendFileSync, closeSync, cpSync, mkdirSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -74,11 +74,24 @@ test("an export as a tar verifies offline, against the installation's key alone"
   execFileSync("tar", ["-xf", at("case.tar"), "-C", at("untarred")]);
   writeFileSync(at("own.pem"), (await lapse.cli("keyring", "public-key")).stdout);
   writeFileSync(at("other.pem"), publicKeyOf(mintKeyring()));
-  const verify = (key: string) => runLapse(["hold", "verify", at("untarred"), "--public-key", at(key)]);
+  const verify = (key: string) => runLapse(["hold", "verify", at("untarred/case"), "--public-key", at(key)]);
   expect(await Promise.all([verify("own.pem"), verify("other.pem")])).toMatchObject([
     { code: 0, stdout: expect.stringContaining("intact: 2 records and 1 media") },
     { code: 1, stdout: expect.stringContaining("not signed with this key") },
   ]);
+});
+
+test("an export can be checked with OpenSSL and sha256sum alone", () => {
+  cpSync(at("out"), at("plain"), { recursive: true });
+  const commands = `openssl pkeyutl -verify -pubin -inkey public-key.pem -rawin -in SHA256SUMS -sigfile SHA256SUMS.sig && sha256sum -c SHA256SUMS`;
+  const check = () => spawnSync("sh", ["-c", commands], { cwd: at("plain"), encoding: "utf8" });
+  expect(check()).toMatchObject({ status: 0, stdout: expect.stringContaining(`media/${found.mediaId}: OK`) });
+  appendFileSync(at("plain/records-0001.jsonl"), "\n");
+  expect(check()).toMatchObject({ status: 1, stdout: expect.stringContaining("records-0001.jsonl: FAILED") });
+});
+
+test("verifying what is not a folder says so, and not that it was tampered with", async () => {
+  await expect(verifyExport(at("out/manifest.json"), undefined)).rejects.toThrow("There is no folder");
 });
 
 test.each([

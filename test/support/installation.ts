@@ -1,6 +1,6 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { stringify } from "yaml";
-import { signToken } from "../../cli/local.ts";
+import { signToken } from "../../api/auth.ts";
 import { startControlPlane } from "./controlPlane.ts";
 import type { LocalPod } from "./localPod.ts";
 import { startPodRunner } from "./podRunner.ts";

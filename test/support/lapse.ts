@@ -1,6 +1,7 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { type Local, openLocal, signToken, untilReady } from "../../cli/local.ts";
+import { signToken } from "../../api/auth.ts";
+import { type Local, openLocal, untilReady } from "../../cli/local.ts";
 import { createLog } from "../../engine/runtime/log.ts";
 import { settingsSchema } from "../../engine/runtime/settings.ts";
 import { startOperator } from "../../operator/operator.ts";

@@ -83,12 +83,18 @@ export async function exportHold(
   for (const standing of standings) await writer.addRecords(engine, standing);
   await writer.flush();
   const checkpoints = await Promise.all(standings.map(({ store }) => takeCheckpoint(engine, store)));
-  await writer.addText(
+  await writer.addWhole(
     "history.jsonl",
     (await Promise.all(standings.map((standing) => historyOf(standing, name)))).join(""),
   );
-  await writer.addText("checkpoints.json", `${JSON.stringify(checkpoints, null, 2)}\n`);
-  await writer.addText(PUBLIC_KEY, publicKeyOf(keyring));
+  await writer.addWhole("checkpoints.json", `${JSON.stringify(checkpoints, null, 2)}\n`);
+  await writer.addWhole(PUBLIC_KEY, publicKeyOf(keyring));
+  // The same hashes as sha256sum reads them, for a check without Lapse.
+  const sums = Object.entries(writer.files)
+    .map(([path, { sha256 }]) => `${sha256}  ${path}\n`)
+    .join("");
+  await writer.addWhole("SHA256SUMS", sums);
+  await writer.addWhole("SHA256SUMS.sig", signBytes(keyring, Buffer.from(sums)));
 
   const manifest: ExportManifest = {
     format: 1,
@@ -162,11 +168,11 @@ class ExportWriter {
 
   async flush(): Promise<void> {
     if (this.#lines === "" && this.#recordFiles > 0) return;
-    await this.addText(`records-${String(++this.#recordFiles).padStart(4, "0")}.jsonl`, this.#lines);
+    await this.addWhole(`records-${String(++this.#recordFiles).padStart(4, "0")}.jsonl`, this.#lines);
     this.#lines = "";
   }
 
-  addText(path: string, text: string): Promise<void> {
+  addWhole(path: string, text: string | Buffer): Promise<void> {
     const bytes = Buffer.from(text);
     return this.#addFile(path, bytes.length, Readable.from([bytes]));
   }

@@ -1,8 +1,9 @@
 import { createHash } from "node:crypto";
-import { createReadStream, existsSync, readdirSync, readFileSync } from "node:fs";
+import { createReadStream, existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join, relative } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { bytesAreSigned, statementIsSigned } from "../../crypto/signatures.ts";
+import { Refusal } from "../../rules/refusal.ts";
 import type { Checkpoint } from "../audit/seal.ts";
 import { type ExportManifest, MANIFEST, PUBLIC_KEY, SIGNATURE } from "./export.ts";
 
@@ -14,6 +15,8 @@ export interface ExportVerification {
 
 /** Checks an export with no database: against `trustedKey`, or else against the key that it carries. */
 export async function verifyExport(folder: string, trustedKey: string | undefined): Promise<ExportVerification> {
+  if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory())
+    throw new Refusal("invalid", `There is no folder ${folder}. If the export is a tar, unpack it first.`);
   const read = (path: string): Buffer => readFileSync(join(folder, path));
   const absent = [MANIFEST, SIGNATURE, PUBLIC_KEY].filter((path) => !existsSync(join(folder, path)));
   if (absent.length > 0) return { problems: absent.map((path) => `${path} is missing.`) };

@@ -22,7 +22,7 @@ export function setBrake(
   detail: { by: string; reason?: string },
 ): Promise<boolean> {
   return store.changingRules(namespace, async (tx, now) => {
-    if (!(await setPaused(tx, namespace, paused, now))) return false;
+    if (!(await setPaused(tx, namespace, paused, now, detail))) return false;
     await appendEntry(tx, { at: now, namespace, kind: paused ? "pause" : "resume", detail });
     if (!paused) await reviewKept(tx, namespace);
     return true;

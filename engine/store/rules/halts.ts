@@ -48,15 +48,36 @@ export async function forgetKeyring(tx: Sql): Promise<void> {
 }
 
 /** False if it was so already. */
-export async function setPaused(tx: Sql, namespace: string, paused: boolean, now: number): Promise<boolean> {
+export async function setPaused(
+  tx: Sql,
+  namespace: string,
+  paused: boolean,
+  now: number,
+  detail: object,
+): Promise<boolean> {
   await tx.query("INSERT INTO lapse.namespaces (name) VALUES ($1) ON CONFLICT DO NOTHING", [namespace]);
   const rows = await tx.query(
     `UPDATE lapse.namespaces
-        SET paused_at = CASE WHEN $2 THEN lapse.at($3) END, resumed_at = CASE WHEN $2 THEN resumed_at ELSE lapse.at($3) END
+        SET paused_at = CASE WHEN $2 THEN lapse.at($3) END, pause = CASE WHEN $2 THEN $4::jsonb END,
+            resumed_at = CASE WHEN $2 THEN resumed_at ELSE lapse.at($3) END
       WHERE name = $1 AND (paused_at IS NOT NULL) <> $2 RETURNING true`,
-    [namespace, paused, now],
+    [namespace, paused, now, JSON.stringify(detail)],
   );
   return rows.length > 0;
+}
+
+export interface Pause {
+  namespace: string;
+  at: number;
+  by: string;
+  reason: string | null;
+}
+
+export function pausesIn(sql: Sql): Promise<Pause[]> {
+  return sql.query(
+    `SELECT name AS namespace, lapse.ms(paused_at) AS at, pause->>'by' AS by, pause->>'reason' AS reason
+       FROM lapse.namespaces WHERE paused_at IS NOT NULL ORDER BY name`,
+  );
 }
 
 export async function setHoldUnreadable(tx: Sql, namespace: string, name: string, unreadable: boolean): Promise<void> {

@@ -40,6 +40,8 @@ CREATE TABLE lapse.namespaces (
   name text COLLATE "C" PRIMARY KEY,
   revision uuid NOT NULL DEFAULT gen_random_uuid(),
   paused_at timestamptz,
+  -- Who paused it and why, as the audit log has it too.
+  pause jsonb,
   resumed_at timestamptz,
   -- LegalHold resources that the operator could not read.
   unreadable_holds text[] NOT NULL DEFAULT '{}'
