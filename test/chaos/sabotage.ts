@@ -13,8 +13,8 @@ export interface Sabotage {
 const SABOTAGES: Record<string, Sabotage> = {
   recheck: {
     file: "dist/engine/lifecycle/judge.js",
-    from: "({ verdict }) => (verdict.destroyAt <= now",
-    to: "({ record }) => ((record.dueAt ?? 0) <= now",
+    from: "({ verdict }) => verdict.destroyAt <= now",
+    to: "({ record }) => (record.dueAt ?? 0) <= now",
   },
   fence: { file: "dist/engine/store/store.js", from: "lapse.enter($1, false)", to: "lapse.standing_of($1)" },
   "read-check": {

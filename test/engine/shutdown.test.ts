@@ -1,7 +1,8 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { blockWrites } from "../support/blockedStep.ts";
 import { lapseForTest } from "../support/lapse.ts";
 import { eventually, freePort } from "../support/processes.ts";
+import { startSilentProxy } from "../support/silentProxy.ts";
 import { newTenant } from "../support/tenant.ts";
 
 test("an API that is told to stop answers the request in flight, and does not wait on its connection", async () => {
@@ -26,4 +27,24 @@ test("an API that is told to stop answers the request in flight, and does not wa
   await eventually(async () => !(await answers()));
   await step.lift();
   expect([(await sending).status, await api.exited]).toEqual([201, 0]);
+});
+
+test("a worker that is told to stop does not wait for a bucket that hangs", async () => {
+  const bucket = await startSilentProxy(await freePort());
+  onTestFinished(bucket.stop);
+  bucket.cutOff();
+  const s3 = {
+    bucket: "media",
+    endpoint: `http://127.0.0.1:${bucket.port}`,
+    accessKeyId: "id",
+    secretAccessKey: "key",
+  };
+  const lapse = await lapseForTest({ worker: false, settings: { blobs: { s3 } } });
+  const t = await newTenant(lapse);
+  const { mediaId } = (await t.call("alice", "POST", "/v1/media", { size: 1 })).body;
+  await t.act("alice", "DELETE", await t.send({ mediaIds: [mediaId] }));
+  const worker = lapse.spawn(["worker"]);
+  await eventually(() => bucket.openSockets() > 0);
+  await worker.stop();
+  expect([await worker.exited, await lapse.count("lapse.tombstones WHERE debt = 'blobs'")]).toEqual([0, 1]);
 });
