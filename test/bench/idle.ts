@@ -2,7 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type Rig, rounds } from "./rig.ts";
 
 const POLICIES = 500;
-const WINDOW_SECONDS = 4;
+/** Long enough to span the operator's rounds of counting, which come in bursts. */
+const WINDOW_SECONDS = 10;
 
 /** Statements a second from one worker and the operator, with nothing to do: first for message policies, then with tables too. */
 export async function benchIdle(rig: Rig) {
