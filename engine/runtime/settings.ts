@@ -167,7 +167,7 @@ export const settingsSchema = z.strictObject({
     .prefault({}),
   lagObjective: duration("The expiry lag that OnTime and the autoscaler aim for.").default(10 * SECOND),
   syncHorizon: duration("How long sync events are kept. A device away for longer is told to reset.").default(7 * DAY),
-  auditRetention: duration("How long receipts are kept. The history of holds is kept for good.", {
+  auditRetention: duration("How long receipts are kept, at least 1d. The history of holds is kept for good.", {
     shortest: "1d",
     longest: "1000y",
   }).default(400 * DAY),

@@ -1,3 +1,5 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { eventually } from "../support/processes.ts";
 import { OLD, tableSpec, tablesForTest } from "./tables.ts";
@@ -77,4 +79,55 @@ test("a held row keeps its dependents, at any depth, from their own policy and f
   await lapse.expectLeft([1, 3], "note");
   await lapse.release("case");
   await lapse.expectLeft([], "note");
+});
+
+/** Ann's item 1 is held and young. Its line 1 is old, and has a policy of its own. */
+async function heldParent() {
+  const lapse = await tablesForTest(
+    `CREATE TABLE item (id int PRIMARY KEY, at timestamptz, owner text); INSERT INTO item VALUES (1, now(), 'ann');
+     CREATE TABLE line (id int, item int REFERENCES item, at timestamptz); INSERT INTO line VALUES (1, 1, ${OLD})`,
+  );
+  await lapse.hold("case", ANN);
+  await lapse.expire({ subjects: { accounts: ["owner"] }, cascade: ["line"] });
+  return lapse;
+}
+
+test.each([
+  ["is renamed", "ALTER TABLE item RENAME TO article", "line"],
+  ["hides rows", "ALTER TABLE item ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY", "line"],
+  ["gains a cascading key", "CREATE TABLE tag (item int REFERENCES item ON DELETE CASCADE)", "line"],
+  ["has its dependent renamed", "ALTER TABLE line RENAME TO entry", "entry"],
+])("a held row keeps its dependent from that one's own policy when its table %s", async (_what, change, name) => {
+  const lapse = await heldParent();
+  await lapse.sql(change);
+  await lapse.policy("lines", tableSpec({ name }));
+  await lapse.sweep();
+  expect(await lapse.ids(name)).toEqual([1]);
+  await lapse.release("case");
+  await lapse.expectLeft([], name);
+});
+
+test("a table that a hold reaches through a policy cannot be taken out of it", async () => {
+  const lapse = await heldParent();
+  await lapse.sql("CREATE TABLE other (at timestamptz, owner text)");
+  for (const name of ["item", "other"])
+    await lapse.expire({ name, subjects: { accounts: ["owner"] } }, "HoldReliesOnTable");
+});
+
+test("a renamed table is held through the columns of a policy that has not been mended yet", async () => {
+  const lapse = await tablesForTest(ITEMS);
+  await lapse.hold("case", ANN);
+  await lapse.expire({ subjects: { accounts: ["owner"] } });
+  await lapse.sql("ALTER TABLE item RENAME TO article");
+  await lapse.policy("articles", tableSpec({ name: "article" }));
+  await lapse.expectLeft([1], "article");
+});
+
+test("an export has a row's dependents from every policy on its table, each once", async () => {
+  const lapse = await heldParent();
+  await lapse.sql("CREATE TABLE tag (item int REFERENCES item); INSERT INTO tag VALUES (1)");
+  await lapse.policy("tagged", tableSpec({ cascade: ["line", "tag"] }));
+  await lapse.cli("hold", "export", "case", "--out", "out");
+  const { dependents } = JSON.parse(readFileSync(join(lapse.folder, "out/records-0001.jsonl"), "utf8"));
+  expect(dependents.map(({ table }) => table)).toEqual(["public.line", "public.tag"]);
 });

@@ -11,7 +11,8 @@ import { asUnfit, Unfit } from "./unfit.ts";
 interface Neighbour {
   policy: Policy;
   spec: TableSpec;
-  oid: number;
+  /** Undefined if its table was renamed or dropped. */
+  oid: number | undefined;
 }
 
 type Tree = Pick<Layout, "table" | "subjects" | "dependents">;
@@ -48,22 +49,25 @@ export class HoldReach {
       sql,
       others.map(({ spec }) => spec.name),
     );
-    const neighbours = others.flatMap((other, index) => {
-      const oid = oids[index];
-      return oid === undefined ? [] : { ...other, oid };
-    });
-    return new HoldReach(sql, rules, neighbours);
+    return new HoldReach(
+      sql,
+      rules,
+      others.map((other, index) => ({ ...other, oid: oids[index] })),
+    );
   }
 
   /** `own`, and then the subject columns of the other policies on the table. */
   subjectsOf(table: Relation, own: readonly SubjectColumn[]): SubjectColumn[] {
     const found = [...own];
-    for (const { policy, spec } of this.#neighbours.filter(({ oid }) => areKin(table, oid))) {
+    for (const { policy, spec, oid } of this.#neighbours) {
+      // A table that has lost its name may be this one.
+      const mayBeThis = oid === undefined && !policy.retired;
+      if (!mayBeThis && !areKin(table, oid)) continue;
       for (const kind of SUBJECT_KINDS) {
         for (const name of spec.subjects[kind]) {
           const column = findColumn(table, name);
           if (column) found.push({ kind, column });
-          else if (this.#rules.holds.holds.some(({ scope }) => scope[kind].length > 0))
+          else if (!mayBeThis && this.#rules.holds.holds.some(({ scope }) => scope[kind].length > 0))
             this.#lose(policy, `It names ${name}, which is not a column of ${table.sql}.`);
         }
       }
@@ -86,22 +90,28 @@ export class HoldReach {
     if (this.#rules.holds.holds.length === 0) return [];
     const owners = ownersIn(tree);
     for (const neighbour of this.#neighbours.filter(({ spec }) => spec.cascade.length > 0)) {
-      const cascade = (await resolveTables(this.#sql, neighbour.spec.cascade)).filter((oid) => oid !== undefined);
-      if (!tablesIn(tree).some((table) => cascade.some((oid) => areKin(table, oid)))) continue;
-      const theirs = await this.#treeOf(neighbour, cascade).catch(asUnfit);
+      const theirs = await this.#treeOf(neighbour, tablesIn(tree)).catch(asUnfit);
       if (theirs instanceof Unfit) this.#lose(neighbour.policy, theirs.message);
-      else owners.push(...ownersIn(theirs));
+      else if (theirs) owners.push(...ownersIn(theirs));
     }
     return owners;
   }
 
-  async #treeOf({ spec, oid }: Neighbour, cascadeOids: readonly number[]): Promise<Tree> {
+  /** Undefined if the neighbour's cascade cannot lead to any of `ours`. */
+  async #treeOf({ spec, oid }: Neighbour, ours: readonly Relation[]): Promise<Tree | undefined> {
+    const listed = await resolveTables(this.#sql, spec.cascade);
+    const listsOurs = ours.some((table) => listed.some((each) => areKin(table, each)));
+    const gone = oid === undefined ? spec.name : spec.cascade[listed.indexOf(undefined)];
+    if (listsOurs && gone !== undefined) throw new Unfit("NoSuchTable", `It names ${gone}, which is not a table.`);
+    if (oid === undefined || (!listsOurs && gone === undefined)) return undefined;
+
     const table = await describeRelation(this.#sql, oid);
-    const cascade: Relation[] = [];
-    for (const listed of cascadeOids) cascade.push(await describeRelation(this.#sql, listed));
-    const closed = [table, ...cascade].find(({ canUseSchema, canSelect }) => !canUseSchema || !canSelect);
-    if (closed) throw new Unfit("MissingGrant", `Lapse may not read ${closed.sql}.`);
-    const dependents = await new ReferenceGraph(this.#sql, table, cascade, () => []).dependentsOf(table, []);
+    // The table that has lost its name may be one of ours.
+    const cascade = listsOurs ? [] : [...ours];
+    for (const each of listed) if (each !== undefined) cascade.push(await describeRelation(this.#sql, each));
+    const closed = [table, ...cascade].find((each) => !each.canUseSchema || !each.canSelect || each.hidesRows);
+    if (closed) throw new Unfit("MissingGrant", `Lapse may not read every row of ${closed.sql}.`);
+    const dependents = await new ReferenceGraph(this.#sql, table, cascade, undefined).dependentsOf(table, []);
     return { table, subjects: this.subjectsOf(table, subjectsOf(table, spec)), dependents };
   }
 

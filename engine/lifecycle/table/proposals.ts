@@ -38,7 +38,30 @@ export async function admitTable(proposal: Proposal): Promise<Objection | undefi
       message: `Deleting would scan a large table. Run these, one at a time: ${missingIndexes.join(" ")}`,
     };
   }
-  return droppedHoldColumn(proposal, layout);
+  return (await droppedHoldColumn(proposal, layout)) ?? droppedHoldTable(proposal, layout);
+}
+
+/** A hold keeps the old version's tables from the namespace's other policies, which it could not once they are forgotten. */
+async function droppedHoldTable({ store, rules, current }: Proposal, layout: Layout): Promise<Objection | undefined> {
+  const before = specOf(current);
+  const hold =
+    before &&
+    rules.holds.holds.find(({ scope }) =>
+      SUBJECT_KINDS.some((kind) => scope[kind].length > 0 && before.subjects[kind].length > 0),
+    );
+  if (!hold) return undefined;
+  // A version that no longer fits its tables has to be mended, whatever that takes.
+  const earlier = await inspect(store.database, current.name, before, rules).catch(asUnfit);
+  const dropped =
+    earlier instanceof Unfit
+      ? undefined
+      : tablesIn(earlier.layout).find(({ oid }) => !tablesIn(layout).some((table) => areKin(table, oid)));
+  return (
+    dropped && {
+      reason: "HoldReliesOnTable",
+      message: `The hold ${hold.name} reaches ${dropped.sql} through this policy. Keep it until the hold is released.`,
+    }
+  );
 }
 
 /** Deleting the policy first does not help: a retired policy's last version counts too. */

@@ -18,13 +18,14 @@ export class ReferenceGraph {
   readonly #sql: Sql;
   readonly #table: Relation;
   readonly #cascade: readonly Relation[];
-  readonly #subjectsOf: (child: Relation) => SubjectColumn[];
+  readonly #subjectsOf: ((child: Relation) => SubjectColumn[]) | undefined;
 
+  /** Without `subjectsOf` it only traces the cascade, for a caller that deletes nothing through it. */
   constructor(
     sql: Sql,
     table: Relation,
     cascade: readonly Relation[],
-    subjectsOf: (child: Relation) => SubjectColumn[],
+    subjectsOf: ((child: Relation) => SubjectColumn[]) | undefined,
   ) {
     this.#sql = sql;
     this.#table = table;
@@ -39,7 +40,7 @@ export class ReferenceGraph {
         (listed) => listed.family.includes(key.referring) && ![...above, parent].some(({ oid }) => oid === listed.oid),
       );
       if (!child) {
-        await this.#addOutsider(key, parent);
+        if (this.#subjectsOf) await this.#addOutsider(key, parent);
         continue;
       }
       // A key on one partition stands for the whole table, or a partition without it would be left with orphans.
@@ -48,7 +49,7 @@ export class ReferenceGraph {
       if (dependents.has(identity)) continue;
       dependents.set(identity, {
         ...reference,
-        subjects: this.#subjectsOf(child),
+        subjects: this.#subjectsOf?.(child) ?? [],
         dependents: await this.dependentsOf(child, [...above, parent]),
       });
     }

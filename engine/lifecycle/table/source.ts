@@ -3,6 +3,7 @@ import type { Scope } from "../../rules/hold.ts";
 import type { Policy } from "../../rules/rules.ts";
 import { PATIENT_LIMITS } from "../../store/database.ts";
 import type { Standing } from "../../store/store.ts";
+import { mergeDependents } from "../../store/table/layout.ts";
 import { rowsWithSubjects, rowsWithValue } from "../../store/table/scans.ts";
 import { wakingTables } from "../../store/table/walks.ts";
 import { policiesOf, type Source } from "../source.ts";
@@ -55,6 +56,7 @@ async function* scanTables(
       `${layout.table.oid} ${layout.subjects.map(({ kind, column }) => kind + column.sql).sort()}`,
   );
   for (const group of sharing.values()) {
+    const dependents = mergeDependents(group.flatMap(({ prepared }) => prepared.layout.dependents));
     for (const [index, { policy, prepared }] of group.entries()) {
       const { subjects } = prepared.layout;
       const wanted = await SubjectMatcher.of(store.database, subjects, scope);
@@ -71,7 +73,7 @@ async function* scanTables(
         isLast: index === group.length - 1,
         whole,
       };
-      for await (const page of rowsWithSubjects(store.database, prepared.layout, scan)) {
+      for await (const page of rowsWithSubjects(store.database, { ...prepared.layout, dependents }, scan)) {
         yield { policy, records: page.map((raw) => toRow(raw, matcher, prepared)) };
       }
     }

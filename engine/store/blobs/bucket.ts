@@ -69,34 +69,44 @@ export async function removeKeys(
 ): Promise<Map<string, string>> {
   const failures = new Map<string, string>();
   if (keys.length === 0) return failures;
+  const left = new Set(keys);
   try {
-    const objects = await objectsOf(bucket, [...new Set(keys)], abortSignal);
-    for (const Objects of chunks(objects, DELETES_PER_REQUEST)) {
-      const command = new DeleteObjectsCommand({ Bucket: bucket.name, Delete: { Objects, Quiet: true } });
-      // The request answers 200 even if every key in it was refused.
-      const { Errors = [] } = await bucket.client.send(command, { abortSignal });
-      for (const { Key, Code } of Errors) {
-        if (Code === "NoSuchKey" || Code === "NoSuchVersion") continue;
-        const named = Objects.filter((object) => object.Key === Key);
-        for (const object of named.length > 0 ? named : Objects) failures.set(object.Key ?? "", `S3 ${Code}`);
-      }
+    const { Status } = await bucket.client.send(new GetBucketVersioningCommand({ Bucket: bucket.name }), {
+      abortSignal,
+    });
+    // A few at a time where each needs a listing, so that an attempt that is cut off has still done some.
+    for (const some of chunks([...left], Status ? LISTINGS_AT_ONCE : DELETES_PER_REQUEST)) {
+      // In a bucket that was ever versioned, a plain delete only adds a marker, so each version must be named.
+      const objects = Status
+        ? (await Promise.all(some.map((key) => versionsOf(bucket, key, abortSignal)))).flat()
+        : some.map((Key) => ({ Key }));
+      for (const [key, cause] of await deleteObjects(bucket, objects, abortSignal)) failures.set(key, cause);
+      for (const key of some) left.delete(key);
     }
   } catch (error) {
     const { code, name } = error as NodeJS.ErrnoException;
-    for (const key of keys) failures.set(key, `S3 ${code ?? name}`);
+    for (const key of left) failures.set(key, `S3 ${code ?? name}`);
   }
   return failures;
 }
 
-/** In a bucket that was ever versioned, a plain delete only adds a marker, so each version must be named. */
-async function objectsOf(bucket: Bucket, keys: string[], abortSignal?: AbortSignal): Promise<ObjectIdentifier[]> {
-  const { Status } = await bucket.client.send(new GetBucketVersioningCommand({ Bucket: bucket.name }), { abortSignal });
-  if (!Status) return keys.map((Key) => ({ Key }));
-  const objects: ObjectIdentifier[] = [];
-  for (const some of chunks(keys, LISTINGS_AT_ONCE)) {
-    objects.push(...(await Promise.all(some.map((key) => versionsOf(bucket, key, abortSignal)))).flat());
+async function deleteObjects(
+  bucket: Bucket,
+  objects: ObjectIdentifier[],
+  abortSignal?: AbortSignal,
+): Promise<Map<string, string>> {
+  const refused = new Map<string, string>();
+  for (const Objects of chunks(objects, DELETES_PER_REQUEST)) {
+    const command = new DeleteObjectsCommand({ Bucket: bucket.name, Delete: { Objects, Quiet: true } });
+    // The request answers 200 even if every key in it was refused.
+    const { Errors = [] } = await bucket.client.send(command, { abortSignal });
+    for (const { Key, Code } of Errors) {
+      if (Code === "NoSuchKey" || Code === "NoSuchVersion") continue;
+      const named = Objects.filter((object) => object.Key === Key);
+      for (const object of named.length > 0 ? named : Objects) refused.set(object.Key ?? "", `S3 ${Code}`);
+    }
   }
-  return objects;
+  return refused;
 }
 
 async function versionsOf(bucket: Bucket, key: string, abortSignal?: AbortSignal): Promise<ObjectIdentifier[]> {

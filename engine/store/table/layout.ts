@@ -59,3 +59,12 @@ export function tablesIn({ table, dependents }: Pick<Layout, "table" | "dependen
   const all = [table, ...dependentPaths(dependents).flatMap((path) => path.slice(-1).map(({ from }) => from))];
   return [...new Map(all.map((relation) => [relation.oid, relation])).values()];
 }
+
+/** The dependents of several policies on one table, each reference once. */
+export function mergeDependents(dependents: readonly Dependent[]): Dependent[] {
+  const alike = Map.groupBy(dependents, ({ from, on, toOnly }) => JSON.stringify([from.oid, on, toOnly]));
+  return [...alike.values()].map((group) => ({
+    ...(group[0] as Dependent),
+    dependents: mergeDependents(group.flatMap((each) => each.dependents)),
+  }));
+}
