@@ -50,7 +50,7 @@ debian-tools:
 test: servers debian-tools build ## Lint, check types, and run the tests on real servers, all but Kubernetes
 	@scripts/run-tests.sh lint main debian
 
-test-cluster: servers build ## Run the tests that start a Kubernetes control plane, and a short round of chaos
+test-cluster: servers build ## Run the tests that start a Kubernetes control plane
 	@scripts/run-tests.sh cluster
 
 test-debian: servers debian-tools build ## Only the tests that need promtool, PgBouncer, Chromium or Postgres 15
@@ -66,7 +66,7 @@ cluster: servers node_modules/.package-lock.json ## Run a local control plane wi
 	@node scripts/cluster.ts
 
 bench: servers build ## Measure expiry beside its baselines, into bench.json. SCALE=10 for ten times the size
-	@node test/bench/main.ts
+	@node test/bench/main.ts $(SUITES)
 
 bench-holds: servers build ## Measure what 1,000 holds and a million held messages cost
 	@node test/bench/main.ts holds
@@ -74,7 +74,7 @@ bench-holds: servers build ## Measure what 1,000 holds and a million held messag
 soak: servers build ## Run for 30 minutes, part of them under a long transaction, and check that nothing keeps growing
 	@node test/bench/soak.ts
 
-chaos: servers build ## Inject faults into a mixed load, and check the five promises. SEED=n picks them
+chaos: servers build ## Inject faults into a mixed load, and check the five promises. SEED=n picks them, KUBERNETES=1 adds a control plane
 	@node test/chaos/main.ts
 
 race: servers node_modules/.package-lock.json ## Place 1,000 holds at random instants of storms, and check that none loses a record
