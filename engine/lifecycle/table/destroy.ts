@@ -91,7 +91,7 @@ async function deleteUnprotected(
   };
 
   const blockHeld = (found: (Place & SubjectValues)[], related: Dependent | Owner, cause: string): void => {
-    const matcher = relatedMatchers.get(related);
+    const matcher = relatedMatchers.get(related.subjects);
     const isHeld = (row: SubjectValues): boolean =>
       !matcher || rules.holds.covering({ ...matcher.subjectsOn(row), acceptedAt: null }).length > 0;
     block(found.filter(isHeld), cause);

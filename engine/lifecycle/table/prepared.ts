@@ -5,7 +5,7 @@ import type { TableSpec } from "../../rules/tablePolicy.ts";
 import type { Sql } from "../../store/database.ts";
 import { shapeStamp } from "../../store/table/catalog.ts";
 import type { Place } from "../../store/table/expressions.ts";
-import { type Dependent, dependentPaths, type Layout, type Owner, tablesIn } from "../../store/table/layout.ts";
+import { dependentPaths, type Layout, type SubjectColumn, tablesIn } from "../../store/table/layout.ts";
 import { lockTables, type RawRow } from "../../store/table/rows.ts";
 import type { WholeRow } from "../../store/table/scans.ts";
 import { inspect } from "./inspect.ts";
@@ -23,7 +23,8 @@ export interface Prepared {
   matcher: SubjectMatcher;
   /** For holds in force alone. */
   heldMatcher: SubjectMatcher;
-  relatedMatchers: Map<Dependent | Owner, SubjectMatcher>;
+  /** The same for each dependent's and owner's subject columns. The owners from one table share theirs. */
+  relatedMatchers: Map<SubjectColumn[], SubjectMatcher>;
   /** For each subject column, the held values met so far. Later batches leave those rows in the database. */
   metHeld: Set<string>[];
   /** The end of the last window that a batch of this process took. The next starts there, and not at the front. */
@@ -72,24 +73,30 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
   if (!spec) throw new Unfit("Unreadable", policy.fault ?? "The policy has no version.");
   const earlier = cache.get(policy);
   cache.delete(policy);
-  const first = await inspect(sql, policy.name, spec, rules);
-  if (first.lostReach) throw first.lostReach;
-  if (locking) await lockTables(sql, first.layout);
+  const look = async (): Promise<Layout> => {
+    const { layout, lostReach } = await inspect(sql, policy.name, spec, rules);
+    if (lostReach) throw lostReach;
+    return layout;
+  };
+  const first = await look();
+  if (locking) await lockTables(sql, first);
   // The stamp is taken before the look that counts, so a change in between shows as a changed stamp later.
-  const stamp = await stampOf(sql, first.layout);
+  const stamp = await stampOf(sql, first);
   if (earlier?.stamp === stamp) {
     earlier.madeAt = performance.now();
     cache.set(policy, earlier);
     return earlier;
   }
-  const { layout, lostReach } = await inspect(sql, policy.name, spec, rules);
-  if (lostReach) throw lostReach;
+  const layout = await look();
   const held = subjectsNamedBy(rules.holds.holds);
-  const relatedMatchers = new Map<Dependent | Owner, SubjectMatcher>();
-  for (const related of [...dependentPaths(layout.dependents).flatMap((path) => path.slice(-1)), ...layout.owners]) {
-    relatedMatchers.set(related, await SubjectMatcher.of(sql, related.subjects, held));
-  }
   const heldMatcher = await SubjectMatcher.of(sql, layout.subjects, held);
+  const relatedMatchers = new Map([[layout.subjects, heldMatcher]]);
+  for (const { subjects } of [
+    ...dependentPaths(layout.dependents).flatMap((path) => path.slice(-1)),
+    ...layout.owners,
+  ]) {
+    if (!relatedMatchers.has(subjects)) relatedMatchers.set(subjects, await SubjectMatcher.of(sql, subjects, held));
+  }
   const matcher =
     rules.released.holds.length === 0
       ? heldMatcher

@@ -23,6 +23,10 @@ function specOf(policy: Policy): TableSpec | undefined {
   return currentVersion(policy)?.spec.table;
 }
 
+function agreeOn(before: TableSpec, after: TableSpec, fields: readonly (keyof TableSpec)[]): boolean {
+  return fields.every((field) => canonicalJson(before[field]) === canonicalJson(after[field]));
+}
+
 export async function admitTable(proposal: Proposal): Promise<Objection | undefined> {
   const inspection = await inspect(
     proposal.store.database,
@@ -42,13 +46,15 @@ export async function admitTable(proposal: Proposal): Promise<Objection | undefi
 }
 
 /** A hold keeps the old version's tables from the namespace's other policies, which it could not once they are forgotten. */
-async function droppedHoldTable({ store, rules, current }: Proposal, layout: Layout): Promise<Objection | undefined> {
+async function droppedHoldTable(
+  { store, rules, current, proposed }: Proposal,
+  layout: Layout,
+): Promise<Objection | undefined> {
   const before = specOf(current);
-  const hold =
-    before &&
-    rules.holds.holds.find(({ scope }) =>
-      SUBJECT_KINDS.some((kind) => scope[kind].length > 0 && before.subjects[kind].length > 0),
-    );
+  if (!before || agreeOn(before, specOf(proposed) as TableSpec, ["name", "cascade"])) return undefined;
+  const hold = rules.holds.holds.find(({ scope }) =>
+    SUBJECT_KINDS.some((kind) => scope[kind].length > 0 && before.subjects[kind].length > 0),
+  );
   if (!hold) return undefined;
   // A version that no longer fits its tables has to be mended, whatever that takes.
   const earlier = await inspect(store.database, current.name, before, rules).catch(asUnfit);
@@ -95,14 +101,15 @@ async function droppedHoldColumn(
 export async function tableImpact({ store, rules, now, current, proposed }: Proposal): Promise<Impact> {
   const { database } = store;
   const [before, after] = [current.retired ? undefined : specOf(current), specOf(proposed) as TableSpec];
-  const same = (fields: (keyof TableSpec)[]): boolean =>
-    fields.every((field) => canonicalJson(before?.[field] ?? null) === canonicalJson(after[field]));
   const counts = { ...NO_IMPACT };
-  if (before && same(["name", "clock", "where", "cascade"]) && after.maxAge >= before.maxAge) return counts;
+  if (before && agreeOn(before, after, ["name", "clock", "where", "cascade"]) && after.maxAge >= before.maxAge)
+    return counts;
 
   const { layout } = await inspect(database, proposed.name, after, rules);
   const earlier =
-    before && same(["cascade"]) ? await inspect(database, current.name, before, rules).catch(asUnfit) : undefined;
+    before && agreeOn(before, after, ["cascade"])
+      ? await inspect(database, current.name, before, rules).catch(asUnfit)
+      : undefined;
   const comparable =
     earlier && !(earlier instanceof Unfit) && earlier.layout.table.oid === layout.table.oid
       ? earlier.layout
