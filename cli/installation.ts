@@ -21,9 +21,13 @@ export interface InstallationOptions {
   databaseUrl?: string;
 }
 
+export function configOption(): Option {
+  return new Option("--config <file>", "the settings file").env("LAPSE_CONFIG");
+}
+
 export function withInstallationOptions(command: Command): Command {
   return command
-    .addOption(new Option("--config <file>", "the settings file").env("LAPSE_CONFIG"))
+    .addOption(configOption())
     .addOption(
       new Option("--database-url <url>", "short for one store named default, with its keys beside it").env(
         "LAPSE_DATABASE_URL",

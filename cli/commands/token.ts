@@ -1,6 +1,6 @@
-import { type Command, Option } from "commander";
+import type { Command } from "commander";
 import { Refusal } from "../../engine/rules/refusal.ts";
-import { loadSettings } from "../installation.ts";
+import { configOption, loadSettings } from "../installation.ts";
 import { namespaceOption } from "../output.ts";
 
 interface TokenOptions {
@@ -16,7 +16,7 @@ export function addToken(program: Command): void {
     .argument("<account>", "whose token it is")
     .addOption(namespaceOption("the account's namespace").makeOptionMandatory())
     .option("--service", "give it a backend's scope")
-    .addOption(new Option("--config <file>", "the settings file").env("LAPSE_CONFIG"))
+    .addOption(configOption())
     .action(async (account: string, { config, namespace, service = false }: TokenOptions) => {
       const secret = process.env.LAPSE_AUTH_SECRET || (config && loadSettings({ config }).auth.secret);
       if (!secret)

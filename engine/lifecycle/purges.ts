@@ -1,17 +1,12 @@
+import { chunks } from "../rules/chunks.ts";
 import type { Facts } from "../rules/facts.ts";
 import { targetsSince } from "../rules/rules.ts";
 import { type Debt, TARGET_DEBT } from "../store/tombstones.ts";
 import type { PurgeItem } from "./purgeTarget.ts";
 import type { Batch, Judged } from "./source.ts";
 
-const ITEMS_PER_PURGE = 500;
-
-/** In pieces small enough that one attempt can finish each. */
-export function inPurges<T>(items: readonly T[]): T[][] {
-  return Array.from({ length: Math.ceil(items.length / ITEMS_PER_PURGE) }, (_, piece) =>
-    items.slice(piece * ITEMS_PER_PURGE, (piece + 1) * ITEMS_PER_PURGE),
-  );
-}
+/** Few enough that one attempt can finish them. */
+export const ITEMS_PER_PURGE = 500;
 
 /** The targets that are owed a record at one stage. One that has left the settings is still owed, and says so. */
 export function targetsAt(
@@ -39,7 +34,7 @@ export function purgesOwed<R extends Facts>(
   }
   const debts: Debt<PurgeItem>[] = [];
   for (const [target, records] of owed) {
-    for (const page of inPurges(records)) {
+    for (const page of chunks(records, ITEMS_PER_PURGE)) {
       debts.push({
         debt: TARGET_DEBT + target,
         stage,

@@ -39,6 +39,16 @@ async function platform(...purge: string[]) {
   };
 }
 
+/** A platform whose id `x` has been sent to this target, which does not answer until it is told to. */
+async function purgeInFlight(target: string) {
+  const t = await platform(target);
+  const answer = Promise.withResolvers<number>();
+  hooks[target].answer(() => answer.promise);
+  await t.api("PUT", "/x", DUE);
+  await eventually(() => hooks[target].calls.length > 0);
+  return { t, answer };
+}
+
 describe.concurrent("content kept elsewhere", () => {
   test("a deadline can be brought forward and never put back, a read timer starts on open, and a cancel purges nothing", async () => {
     const [t, other] = [await platform("steady"), await platform("steady")];
@@ -94,11 +104,7 @@ describe.concurrent("content kept elsewhere", () => {
   });
 
   test("a hold is not Active while a purge is in flight", async () => {
-    const t = await platform("slow");
-    const answer = Promise.withResolvers<number>();
-    hooks.slow.answer(() => answer.promise);
-    await t.api("PUT", "/x", DUE);
-    await eventually(() => hooks.slow.calls.length > 0);
+    const { t, answer } = await purgeInFlight("slow");
     await t.hold("case", BOB, { reason: "PurgesInFlight" });
     answer.resolve(204);
     const { effectiveAt } = await t.hold("case", BOB);
@@ -140,11 +146,7 @@ describe.concurrent("content kept elsewhere", () => {
   });
 
   test("an id cannot be registered again while its purge is in flight, and that purge gets its receipt", async () => {
-    const t = await platform("racing");
-    const answer = Promise.withResolvers<number>();
-    hooks.racing.answer(() => answer.promise);
-    await t.api("PUT", "/x", DUE);
-    await eventually(() => hooks.racing.calls.length > 0);
+    const { t, answer } = await purgeInFlight("racing");
     expect((await t.api("PUT", "/x", {})).status).toBe(503);
     answer.resolve(204);
     await t.left(0);

@@ -20,6 +20,16 @@ async function overduePair(lapse) {
   return { t, held, free };
 }
 
+function operateUntilTestEnds(engine, cluster, stopping: AbortController) {
+  const operator = startOperator(engine, cluster, stopping.signal);
+  onTestFinished(async () => {
+    stopping.abort();
+    await operator.stopped;
+    await engine.close();
+  });
+  return operator;
+}
+
 test("a store restored from before a hold destroys nothing until it has it again, even with the resource gone", async () => {
   const lapse = await lapseForTest({ worker: false });
   const { t, held, free } = await overduePair(lapse);
@@ -62,12 +72,7 @@ test("a promoted standby that missed a hold destroys nothing until it has it", a
   expect(await query(promoted, "SELECT FROM lapse.holds")).toEqual([]);
   expect(await sweepAll()).toMatchObject([{ destroyed: 0, halt: "unconfirmed", errors: [] }]);
 
-  const operator = startOperator(engine, lapse.cluster, stopping.signal);
-  onTestFinished(async () => {
-    stopping.abort();
-    await operator.stopped;
-    await engine.close();
-  });
+  const operator = operateUntilTestEnds(engine, lapse.cluster, stopping);
   await untilReady(operator, stopping.signal);
   expect(await sweepAll()).toMatchObject([{ destroyed: 1 }]);
   expect(await query(promoted, "SELECT id, lane FROM lapse.messages")).toEqual([{ id: held.messageId, lane: "held" }]);
@@ -142,12 +147,6 @@ test("a hold is not Active while a store that may have the namespace's records h
   const { settings, log } = lapse.engine;
   const stores = { ...settings.stores, away: { ...settings.stores.default, ...away } };
   const engine = await openEngine({ ...settings, stores }, { log });
-  const stopping = new AbortController();
-  const operator = startOperator(engine, lapse.cluster, stopping.signal);
-  onTestFinished(async () => {
-    stopping.abort();
-    await operator.stopped;
-    await engine.close();
-  });
+  operateUntilTestEnds(engine, lapse.cluster, new AbortController());
   expect((await t.hold("case", CASE, { reason: "StoreUnavailable" })).message).toContain("Enforced in 1 of 2 stores");
 });

@@ -1,6 +1,7 @@
 import { globSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { parseAllDocuments } from "yaml";
+import { KINDS } from "../../operator/kubernetes/crds.ts";
 import { ROOT } from "./processes.ts";
 
 /** Every policy and hold in the README, docs/ and examples/, read as kubectl reads YAML. */
@@ -10,7 +11,7 @@ export function documentedManifests() {
     const blocks = path.endsWith(".md") ? (text.match(/(?<=```ya?ml\n).*?(?=```)/gs) ?? []) : [text];
     return blocks
       .flatMap((block) => parseAllDocuments(block, { version: "1.1" }))
-      .filter((document) => ["RetentionPolicy", "LegalHold"].includes(document.toJS()?.kind))
+      .filter((document) => KINDS.includes(document.toJS()?.kind))
       .map((document) => ({ path, document }));
   });
 }

@@ -1,6 +1,7 @@
 import { createHash, hash } from "node:crypto";
 import { Readable } from "node:stream";
 import { publicKeyOf, signBytes } from "../../crypto/signatures.ts";
+import { chunks } from "../../rules/chunks.ts";
 import { formatInstant, formatInstantOrNull } from "../../rules/instant.ts";
 import { Refusal } from "../../rules/refusal.ts";
 import { verdict } from "../../rules/verdict.ts";
@@ -139,8 +140,8 @@ class ExportWriter {
   async addRecords(engine: Engine, standing: Standing): Promise<void> {
     const holds = standing.rules.holds.holds.filter((hold) => hold.name === this.#request.name);
     for await (const { policy, source, records } of coveredBy(standing, holds, true)) {
-      for (let from = 0; from < records.length; from += EXHIBITS_AT_ONCE) {
-        const page = records.slice(from, from + EXHIBITS_AT_ONCE).map(({ record }) => record);
+      for (const covered of chunks(records, EXHIBITS_AT_ONCE)) {
+        const page = covered.map(({ record }) => record);
         for (const [index, { fields, mediaIds, missing }] of (
           await source.exhibit(engine, standing, policy, page)
         ).entries()) {

@@ -1,4 +1,5 @@
 import { parseMessageId } from "../../crypto/messageId.ts";
+import { chunks } from "../../rules/chunks.ts";
 import { formatInstant, formatInstantOrNull } from "../../rules/instant.ts";
 import type { Reason } from "../../rules/verdict.ts";
 import { deleteMessages, MESSAGES, readBodies, type StoredMessage } from "../../store/messages/messages.ts";
@@ -6,7 +7,7 @@ import { readViews } from "../../store/messages/views.ts";
 import { findById } from "../../store/schedule/schedule.ts";
 import { News } from "../../store/sync/log.ts";
 import { BLOBS_DEBT, CONCEAL_DEBT, type Debt, KEYS_DEBT, writeTombstone } from "../../store/tombstones.ts";
-import { earliest, inPurges, purgesOwed } from "../purges.ts";
+import { earliest, ITEMS_PER_PURGE, purgesOwed } from "../purges.ts";
 import type { PurgeItem } from "../purgeTarget.ts";
 import { isNewlyHidden, place } from "../schedule/place.ts";
 import { scheduledSource } from "../schedule/source.ts";
@@ -83,9 +84,10 @@ export const messageSource: Source<StoredMessage> = {
     const messages = doomed.map(({ record }) => record);
     await deleteMessages(batch.tx, messages);
     const owed = { stage: "destroy", conditional: false, owedSince: earliest(doomed, "destroyAt") } as const;
+    const blobs = messages.flatMap(({ mediaIds }) => mediaIds);
     const debts: Debt[] = [
       { ...owed, debt: KEYS_DEBT, items: messages.map(({ id }) => id) },
-      ...inPurges(messages.flatMap(({ mediaIds }) => mediaIds)).map((items) => ({ ...owed, debt: BLOBS_DEBT, items })),
+      ...chunks(blobs, ITEMS_PER_PURGE).map((items) => ({ ...owed, debt: BLOBS_DEBT, items })),
       ...purgesOwed(batch, doomed, "destroy", identify),
     ];
     return { gone: doomed, debts };

@@ -6,7 +6,7 @@ import {
   foreignKeysTo,
   type Relation,
 } from "../../store/table/catalog.ts";
-import type { Dependent, Reference, SubjectColumn } from "../../store/table/layout.ts";
+import { type Dependent, type Reference, referenceKey, type SubjectColumn } from "../../store/table/layout.ts";
 import { requireColumn } from "./columns.ts";
 import { indexesFor } from "./needs.ts";
 import { Unfit } from "./unfit.ts";
@@ -45,7 +45,7 @@ export class ReferenceGraph {
       }
       // A key on one partition stands for the whole table, or a partition without it would be left with orphans.
       const reference = await this.#reference(key, child, parent, undefined);
-      const identity = JSON.stringify([child.oid, reference.on, reference.toOnly]);
+      const identity = referenceKey(reference);
       if (dependents.has(identity)) continue;
       dependents.set(identity, {
         ...reference,

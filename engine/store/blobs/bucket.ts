@@ -5,6 +5,7 @@ import {
   type ObjectIdentifier,
   S3Client,
 } from "@aws-sdk/client-s3";
+import { chunks } from "../../rules/chunks.ts";
 import { SECOND } from "../../rules/duration.ts";
 import type { BucketSettings } from "../../runtime/settings.ts";
 
@@ -118,8 +119,4 @@ async function versionsOf(bucket: Bucket, key: string, abortSignal?: AbortSignal
     if (own.length < page.length) break;
   }
   return objects;
-}
-
-function* chunks<T>(items: T[], size: number): Generator<T[]> {
-  for (let start = 0; start < items.length; start += size) yield items.slice(start, start + size);
 }

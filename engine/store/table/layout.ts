@@ -60,9 +60,14 @@ export function tablesIn({ table, dependents }: Pick<Layout, "table" | "dependen
   return [...new Map(all.map((relation) => [relation.oid, relation])).values()];
 }
 
+/** The same for references that join the same rows, whatever their constraints are called. */
+export function referenceKey({ from, on, toOnly }: Reference): string {
+  return JSON.stringify([from.oid, on, toOnly]);
+}
+
 /** The dependents of several policies on one table, each reference once. */
 export function mergeDependents(dependents: readonly Dependent[]): Dependent[] {
-  const alike = Map.groupBy(dependents, ({ from, on, toOnly }) => JSON.stringify([from.oid, on, toOnly]));
+  const alike = Map.groupBy(dependents, referenceKey);
   return [...alike.values()].map((group) => ({
     ...(group[0] as Dependent),
     dependents: mergeDependents(group.flatMap((each) => each.dependents)),
