@@ -8,7 +8,7 @@ import { runRound, seededPlan } from "./round.ts";
 import { sabotageNamed } from "./sabotage.ts";
 import { SETUPS } from "./world.ts";
 
-const FAULT_MILLISECONDS = 20_000;
+const FAULT_MILLISECONDS = 60_000;
 
 const seed = Number(process.env.SEED || 1);
 if (!Number.isSafeInteger(seed)) throw new Error("SEED must be a whole number.");
