@@ -148,10 +148,17 @@ async function surveyStore(
       stored.policyIds.includes(policy.id) && (isOptedIn(policy) || policy.fault !== null);
     const places = [...snapshot.rules.policies.values()].flatMap((policy): Place[] => {
       const gone = erased.find(({ erasureId, policyId }) => erasureId === stored.id && policyId === policy.id);
-      if (!gone && !(isOpen(stored) ? isReached(policy) : stored.policyIds.includes(policy.id))) return [];
+      // A deleted policy's table is no longer Lapse's to change. The copies that it made still are.
+      const own = left.filter(
+        (each) =>
+          each.erasureId === stored.id &&
+          each.policyId === policy.id &&
+          (isReached(policy) || (each.isCopy && policy.deleted)),
+      );
+      const isListed = isOpen(stored) ? isReached(policy) || own.length > 0 : stored.policyIds.includes(policy.id);
+      if (!gone && !isListed) return [];
       const counts: Record<string, number> = policy.fault !== null && isOpen(stored) ? { UnreadablePolicy: 1 } : {};
-      for (const { erasureId, policyId, cause, records } of isReached(policy) ? left : [])
-        if (erasureId === stored.id && policyId === policy.id) counts[cause] = (counts[cause] ?? 0) + records;
+      for (const { cause, records } of own) counts[cause] = (counts[cause] ?? 0) + records;
       const { [OBLIGATION]: kept = 0, [WAITING]: waiting = 0, ...blockedBy } = counts;
       const { table } = currentVersion(policy)?.spec ?? {};
       const lastOwedAt = Math.max(stored.effectiveAt, gone?.lastAt ?? 0);

@@ -80,7 +80,7 @@ export class Reaper {
       const took = performance.now() - reaped.began.elapsed;
       const labels = { store: this.#store.name, source: reaped.policy.source };
       this.#engine.metrics.observe("lapse_batch_seconds", labels, took);
-      this.#sizes.set(run.policyId, nextBatchSize(limit, took, reaped.next !== undefined));
+      this.#sizes.set(run.policyId, nextBatchSize(limit, took - (reaped.overhead ?? 0), reaped.next !== undefined));
       return reaped;
     } catch (error) {
       this.#sizes.set(run.policyId, Math.ceil(limit / 4));

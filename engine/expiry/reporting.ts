@@ -69,6 +69,8 @@ export interface Left {
   /** `OBLIGATION`, `WAITING`, or what blocks them. */
   cause: string;
   records: number;
+  /** Lapse's own copies of rows that have left their table. */
+  isCopy?: boolean;
 }
 
 /** A hold or a minimum. Whoever asked for the erasure is not told which. */

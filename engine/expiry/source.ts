@@ -70,6 +70,8 @@ export interface Candidates<R> {
   wrongDeadlines?: number;
   /** How late the policy has asked to be, at most, by a slower scan. */
   allowance?: number | undefined;
+  /** Milliseconds that a batch of any size would have spent, such as on reading the catalog. They do not steer its size. */
+  overhead?: number;
   /** There may be more, once a rate limit or another batch lets it through. */
   waiting?: boolean;
   /** Runs last in the batch, with the number of records and dependents destroyed. */

@@ -15,6 +15,18 @@ function witnessed(url: string): Promise<Destruction[]> {
   );
 }
 
+/** What `read` finds on the primary, and then what only a former one has. Those must be running. */
+export async function withLost<T extends { id: string; at: number }>(
+  world: World,
+  read: (url: string) => Promise<T[]>,
+) {
+  const kept = await read(world.storeUrl());
+  const known = new Set(kept.map(({ id, at }) => id + at));
+  const former = await Array.fromAsync(world.formerPrimaries, (server) => read(world.storeUrl(server)));
+  const lost = former.flat().filter(({ id, at }) => !known.has(id + at));
+  return [...kept, ...lost.map((change) => ({ ...change, lost: true }))];
+}
+
 export async function listBlobs({ minio }: World) {
   const ids = (await minio.keysIn(minio.settings)).map((key) => key.replace("lapse/", ""));
   return { at: Date.now(), ids };
@@ -39,13 +51,8 @@ export async function gatherEvidence(
 ) {
   const column = async (text: string, url = world.storeUrl()) =>
     (await query(url, text)).map((row) => Object.values(row)[0] as string);
-  const destructions = [...(await witnessed(world.storeUrl())), ...(await witnessed(world.keysUrl)), ...world.purges];
-  const known = new Set(destructions.map(({ id, at }) => id + at));
-  for (const server of world.formerPrimaries) {
-    await server.boot();
-    const left = (await witnessed(world.storeUrl(server))).filter(({ id, at }) => !known.has(id + at));
-    destructions.push(...left.map((destruction) => ({ ...destruction, lost: true })));
-  }
+  for (const server of world.formerPrimaries) await server.boot();
+  const destructions = [...(await withLost(world, witnessed)), ...(await witnessed(world.keysUrl)), ...world.purges];
   const evidence: Evidence = {
     at,
     namespace: NAMESPACE,

@@ -128,6 +128,12 @@ function hang(part: keyof World["proxies"]): Fault {
   };
 }
 
+const EVERYTHING: Fault["takes"] = ["workers", "api", "operator", "store", "keys", "kubernetes"];
+
+/** Of a release that this build does not know. */
+const LATER_MIGRATION = `ALTER TABLE lapse.messages ADD added_later text;
+  INSERT INTO lapse.migrations (name, breaking) VALUES ('999_later', false)`;
+
 export const FAULTS: Record<string, Fault> = {
   "kill-worker": { takes: ["workers", "store"], run: async (scene) => kill(scene, await midBatch(scene)) },
   "freeze-worker": {
@@ -200,8 +206,15 @@ export const FAULTS: Record<string, Fault> = {
   "apiserver-429": misbehave(() => Promise.reject(new ApiError(429, "Too many requests"))),
   "apiserver-500": misbehave(() => Promise.reject(new ApiError(500, "Internal error"))),
   "slow-apiserver": misbehave(() => sleep(1500)),
+  "later-migration": {
+    takes: EVERYTHING,
+    async run({ world }) {
+      await query(world.storeUrl(), LATER_MIGRATION);
+      await roll(world, "this build");
+    },
+  },
   "roll-back": {
-    takes: ["workers", "api", "operator", "store", "keys", "kubernetes"],
+    takes: EVERYTHING,
     async run(scene) {
       await roll(scene.world, "the release");
       await aWhile(scene);
@@ -218,7 +231,7 @@ export function faultNames({ setup, onRealKubernetes }: WorldOptions) {
   return Object.keys(FAULTS).filter(
     (name) =>
       name !== "roll-back" &&
-      !(setup === "run" && FAULTS[name].takes.includes("kubernetes")) &&
+      !(setup === "run" && FAULTS[name].takes.join() === "kubernetes") &&
       !(onRealKubernetes && injected.includes(name)),
   );
 }

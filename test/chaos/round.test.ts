@@ -2,7 +2,12 @@ import { expect, test } from "vitest";
 import { runRound } from "./round.ts";
 
 test("through a killed and a frozen worker, a failover and a key database's crash, every promise is kept", async () => {
-  const plan = [["kill-worker", "kill-api"], ["freeze-worker"], ["fail-over", "crash-keys"], ["skew-clocks"]];
+  const plan = [
+    ["kill-worker", "kill-api"],
+    ["freeze-worker"],
+    ["fail-over", "crash-keys"],
+    ["double-jobs", "skew-clocks"],
+  ];
   const { breaches, destroyed, keptByHolds, met } = await runRound({
     seed: 1,
     setup: "run",

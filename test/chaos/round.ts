@@ -63,6 +63,11 @@ async function windDown(world: World, history: History, load: Load) {
 
 export async function runRound({ seed, plan, withoutLedger, onRecovered, ...options }: Round) {
   const stops: (() => unknown)[] = [];
+  async function stopAll() {
+    for (const stop of stops.splice(0)) await stop();
+  }
+  const interrupt = () => stopAll().finally(() => process.exit(1));
+  process.once("SIGINT", interrupt).once("SIGTERM", interrupt);
   try {
     const world = await startWorld((stop) => stops.unshift(stop), options);
     await install(world);
@@ -102,6 +107,7 @@ export async function runRound({ seed, plan, withoutLedger, onRecovered, ...opti
     const shown = reads.filter(({ onDevice }) => onDevice).length;
     return { ...checked, met: { ...met, "showings on devices": shown }, history, ledger: ledger?.history, evidence };
   } finally {
-    for (const stop of stops) await stop();
+    process.off("SIGINT", interrupt).off("SIGTERM", interrupt);
+    await stopAll();
   }
 }

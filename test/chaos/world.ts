@@ -87,8 +87,6 @@ export async function startWorld(
         content: { webhook: receiver.settings },
         files: { webhook: files.settings, namespaces: [LEDGER] },
       },
-      // A change of rules makes each of its namespace's policies inspect its table again, and here they change every second.
-      worker: { concurrency: 6 },
       api: { port: apiPort },
       health: { port: healthPort },
       operator: { namespace: "default" },

@@ -4,9 +4,9 @@ import { parseAllDocuments } from "yaml";
 import { KINDS } from "../../operator/kubernetes/crds.ts";
 import { ROOT } from "./processes.ts";
 
-/** Every resource in docs/ and examples/, read as kubectl reads YAML. */
+/** Every resource in the README, docs/ and examples/, read as kubectl reads YAML. */
 export function documentedManifests() {
-  return globSync(["docs/**/*.md", "examples/**/*.{md,yaml,yml}"], { cwd: ROOT }).flatMap((path) => {
+  return globSync(["README.md", "docs/**/*.md", "examples/**/*.{md,yaml,yml}"], { cwd: ROOT }).flatMap((path) => {
     const text = readFileSync(join(ROOT, path), "utf8");
     const blocks = path.endsWith(".md") ? (text.match(/(?<=```ya?ml\n).*?(?=```)/gs) ?? []) : [text];
     return blocks

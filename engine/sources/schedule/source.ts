@@ -59,7 +59,7 @@ export function scheduledSource<R extends Accepted>(
     if (!review) return { records: [], next: undefined };
     // The position comes from the page as it was: a row that is locked may come back with a deadline far down the lane.
     const { records, next } = await table.readPage(tx, policy.id, review.lane, { after: review.position, limit });
-    await advanceReview(tx, policy.id, review.lane, next);
+    await advanceReview(tx, policy.id, review, next);
     const ids = records.map(({ id }) => id);
     return { records: await lockIfUnmoved(batch, review.lane, ids), next: next ?? "another review" };
   }

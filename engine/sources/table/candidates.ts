@@ -42,14 +42,16 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
   if (!isErasure && spec && servesErasureAlone(spec)) return progress.rest(HOUR);
   // If the verdict would keep any row at all, none is locked to ask it. A change of rules wakes the scan at once.
   if (!isErasure && judge(batch, [OLDEST_ROW]).doomed.length === 0) return progress.rest(IDLE);
+  const startedAt = performance.now();
   const prepared = await prepare(tx, policy, rules, true).catch(asUnusable);
+  const overhead = performance.now() - startedAt;
   if (prepared instanceof Unusable || prepared.obstacle) return progress.rest(IDLE, isErasure);
 
   const { layout } = prepared;
   const cutoff = now - ageOfScan(layout, prepared.spec.maxAge) - 1;
   const { zoneOffset, laggingReplica, hasBlocked } = await readSurroundings(tx, store, policy.id, layout, cutoff);
   if (laggingReplica !== null) return progress.rest(SECOND, isErasure);
-  if (isErasure) return lockListed(batch, prepared, progress);
+  if (isErasure) return { ...(await lockListed(batch, prepared, progress)), overhead };
 
   const partition = await lockDuePartition(batch, prepared, cutoff);
   if (partition) return { records: [partition], next: scan.position ?? null, finish: () => progress.save(now, 0) };
@@ -59,7 +61,7 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
   const scanning = { batch, scan, prepared, progress, due, zoneOffset };
   const found = await (layout.index.absent ? inPhysicalOrder(scanning) : alongIndex(scanning));
   if (layout.condition) for (const row of found.records) row.failedAt = found.lookedAt;
-  return { ...found, allowance: prepared.spec.scanEvery };
+  return { ...found, overhead, allowance: prepared.spec.scanEvery };
 }
 
 type Found = Candidates<Row> & { lookedAt?: number | undefined };

@@ -94,12 +94,15 @@ export async function readScanMarks(sql: Sql): Promise<Map<number, ScanMarks>> {
   return new Map(rows.map((row) => [row.policy_id, row]));
 }
 
-/** After a change of rules, rows behind the high-water mark may be free. A pass in physical order has no mark, and goes on. */
+/**
+ * After a change of rules, rows behind the high-water mark may be free. A rescan that is under way first goes on to its end,
+ * or rules that kept changing would keep it from ever getting there.
+ */
 export async function rescanNow(tx: Sql, namespace: string): Promise<void> {
   const own = "policy_id IN (SELECT id FROM lapse.policies WHERE source = 'table' AND $1 IN (namespace, '*'))";
   await tx.query(
     `WITH freed AS (UPDATE lapse.blocked_rows SET retry_at = now() WHERE ${own} AND (cause IN ('${HELD_DEPENDENT}', '${HELD_PARENT}') OR cause LIKE '${MINIMUM}%'))
-     UPDATE lapse.table_walks SET back = CASE WHEN front IS NULL THEN back END, back_due_at = '-infinity', wake_at = '-infinity', probe = NULL WHERE ${own}`,
+     UPDATE lapse.table_walks SET back_due_at = '-infinity', wake_at = '-infinity', probe = NULL WHERE ${own}`,
     [namespace],
   );
 }

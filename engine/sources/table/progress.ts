@@ -61,11 +61,12 @@ export class Progress {
     const [state, { now }] = [this.#state, this.#batch];
     const ends = this.#turn === "rescan" && (atEnd || reached > (state.highWaterMark ?? -Infinity));
     if (this.#turn === "rescan") {
+      const isAskedAgain = state.rescan !== null && state.rescanDueAt === -Infinity;
       if (state.rescan === null) Object.assign(state, { rescanBeganAt: now, rescanSpent: 0 });
       state.rescan = ends ? null : reached;
       state.rescanSpent += spent;
       if (ends) state.passedAt = state.rescanBeganAt;
-      state.rescanDueAt = now + Math.max(IDLE / 2, state.rescanSpent / RESCAN_DUTY);
+      if (!isAskedAgain) state.rescanDueAt = now + Math.max(IDLE / 2, state.rescanSpent / RESCAN_DUTY);
     }
     state.highWaterMark = reached;
     // A finished rescan keeps the turn, so that an idle table costs one batch a wake and not two.

@@ -2,6 +2,7 @@
 import { query } from "../../support/postgres.ts";
 import type { Evidence } from "../checker/history.ts";
 import type { Change, LedgerEvidence } from "../checker/ledgerHistory.ts";
+import { withLost } from "../evidence.ts";
 import { LEDGER, type World } from "../world.ts";
 import { TABLES } from "./install.ts";
 import type { Ledger } from "./load.ts";
@@ -20,18 +21,12 @@ export async function gatherLedgerEvidence(
   { hashKey }: Evidence,
 ): Promise<LedgerEvidence> {
   const read = (text: string) => query(world.storeUrl(), text);
-  const changes = await witnessed(world.storeUrl());
-  const known = new Set(changes.map(({ id, at }) => id + at));
-  for (const server of world.formerPrimaries) {
-    const left = (await witnessed(world.storeUrl(server))).filter(({ id, at }) => !known.has(id + at));
-    changes.push(...left.map((change) => ({ ...change, lost: true })));
-  }
   const whole = await read(TABLES.map((table) => `SELECT id FROM ${table} WHERE text <> ''`).join(" UNION ALL "));
   const receipts = await read(
     `SELECT encode(receipts, 'hex') AS hex FROM lapse.audit WHERE kind = 'receipt' AND namespace = '${LEDGER}'`,
   );
   return {
-    changes,
+    changes: await withLost(world, witnessed),
     filePurges: world.filePurges,
     whole: whole.map(({ id }) => id),
     copiesWhileHeld: ledger.copiesWhileHeld(),

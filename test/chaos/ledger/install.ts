@@ -5,8 +5,8 @@ import { resourceOf } from "../resources.ts";
 import { LEDGER, type World } from "../world.ts";
 
 export const UNDO_FOR = 6000;
-const PARTITION = 4000;
-const PARTITIONS = 45;
+const PARTITION = 5000;
+const PARTITIONS = 50;
 
 /** What each table's policy has, besides its age. */
 const FIELDS: Record<Table, object> = {

@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
+import { reportErasures } from "../../../engine/erasures/report.ts";
 import { query } from "../../support/postgres.ts";
 import { eventually } from "../../support/processes.ts";
 import { lapseForFile } from "../../support/sharedLapse.ts";
@@ -126,4 +127,27 @@ test.concurrent("an erasure leaves no undo copy, and removes those that exist", 
   await tenant.expire({ ...table, maxAge: "900d" });
   await tenant.cli("restore", "items");
   expect(await tenant.ids()).toEqual([2, 3]);
+});
+
+test.concurrent("an erasure stays open while a hold keeps an undo copy, though the copy's policy is deleted", async () => {
+  const tenant = await tableTenant(lapse, ITEMS);
+  await tenant.expire({ undoFor: "1h", ...BY_OWNER }, { erasure: true });
+  await tenant.expectLeft([]);
+  await tenant.hold([1]);
+  await tenant.erase([1]);
+  await tenant.erasure("LegalObligation");
+  lapse.cluster.remove("RetentionPolicy", tenant.namespace, "items");
+  await eventually(() =>
+    lapse.count(`lapse.policies WHERE namespace = '${tenant.namespace}' AND retired_at IS NOT NULL`),
+  );
+  const [report] = await reportErasures(
+    lapse.engine,
+    [...lapse.engine.stores.values()],
+    tenant.namespace,
+    ["dsr"],
+    true,
+  );
+  expect(report).toMatchObject({ state: "open", places: [{ policy: "items", kept: 1 }] });
+  await tenant.release();
+  await tenant.erasure("Complete");
 });

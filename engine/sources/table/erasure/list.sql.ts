@@ -161,12 +161,12 @@ export async function leaveErasures(tx: Sql, policyId: number): Promise<void> {
 /** What is left on the lists, and then in undo copies. */
 export function countLeft(sql: Sql, erasureIds: readonly number[]): Promise<Left[]> {
   return sql.query(
-    `SELECT erasure_id AS "erasureId", policy_id AS "policyId", coalesce(cause, '${WAITING}') AS cause, count(*)::float8 AS records
+    `SELECT erasure_id AS "erasureId", policy_id AS "policyId", coalesce(cause, '${WAITING}') AS cause, count(*)::float8 AS records, false AS "isCopy"
        FROM lapse.erasure_rows WHERE erasure_id = ANY($1::int[]) AND cause IS DISTINCT FROM '${NOT_MATCHING}' GROUP BY 1, 2, 3
      UNION ALL
-     SELECT erasure, policy_id, '${OBLIGATION}', count(*) FROM lapse.undo_copies, unnest(kept_from) erasure WHERE erasure = ANY($1::int[]) GROUP BY 1, 2
+     SELECT erasure, policy_id, '${OBLIGATION}', count(*), true FROM lapse.undo_copies, unnest(kept_from) erasure WHERE erasure = ANY($1::int[]) GROUP BY 1, 2
      UNION ALL
-     SELECT e.id, c.policy_id, '${WAITING}', count(*) FROM lapse.undo_copies c JOIN lapse.erasures e ON c.policy_id = ANY(e.policy_ids)
+     SELECT e.id, c.policy_id, '${WAITING}', count(*), true FROM lapse.undo_copies c JOIN lapse.erasures e ON c.policy_id = ANY(e.policy_ids)
       WHERE c.check_at = '-infinity' AND e.id = ANY($1::int[]) AND c.destroyed_at <= e.effective_at AND e.id <> ALL(c.kept_from) GROUP BY 1, 2`,
     [erasureIds],
   );

@@ -52,7 +52,7 @@ export async function surveyListed(snapshot: Snapshot): Promise<Left[]> {
     if (!prepared || prepared instanceof Unusable) continue;
     for await (const page of heldCopiesIn(snapshot, { ...NO_SUBJECTS, accounts }, prepared.layout.table.sql))
       for (const { id } of page.flatMap((copy) => rules.erasures.naming(policy.id, copy.accounts)))
-        left.push({ erasureId: id, policyId: policy.id, cause: OBLIGATION, records: 1 });
+        left.push({ erasureId: id, policyId: policy.id, cause: OBLIGATION, records: 1, isCopy: true });
   }
   return left;
 }

@@ -1,0 +1,55 @@
+import { expect, test } from "vitest";
+import { Reaper } from "../../engine/expiry/reaper.ts";
+import { FIRST_BATCH } from "../../engine/rules/batchSize.ts";
+import { HOUR } from "../../engine/rules/duration.ts";
+import { OLD, tablesForTest } from "../sources/table/tables.ts";
+import { insertMessages } from "../support/bulkMessages.ts";
+import { type Lapse, lapseForTest, NAMESPACE } from "../support/lapse.ts";
+
+const HELD = 2 * FIRST_BATCH + 10;
+const of = (account: string) => ({ subjects: { accounts: [account] } });
+
+/** With no budget, one batch of the first size for each piece of work. */
+async function work({ engine }: Lapse, budget: number) {
+  const reaper = new Reaper(engine, engine.stores.get("default"));
+  for (const found of await reaper.detect()) await reaper.run({ ...found, budget });
+}
+
+/** Bo's records lie more than two batches behind Ann's. His hold ends, and then another does after every batch. */
+async function releaseAmidChanges(lapse: Lapse, table: string) {
+  await work(lapse, 60_000);
+  expect(await lapse.count(table)).toBe(HELD + 5);
+  await lapse.release("bo");
+  for (let change = 0; change < 8 && (await lapse.count(table)) > HELD; change++) {
+    await work(lapse, 0);
+    await lapse.hold(`brief-${change}`, of("cy"));
+    await lapse.release(`brief-${change}`);
+  }
+  expect(await lapse.count(table)).toBe(HELD);
+
+  // Those that the scan has already passed go too.
+  await work(lapse, 0);
+  await work(lapse, 0);
+  await lapse.release("ann");
+  await work(lapse, 60_000);
+  expect(await lapse.count(table)).toBe(0);
+}
+
+test("rules that keep changing do not starve a table's freed rows", async () => {
+  const lapse = await tablesForTest(
+    `CREATE TABLE item (id int, at timestamptz, owner text); CREATE INDEX ON item (at);
+     INSERT INTO item SELECT n, ${OLD} + n * interval '1s', CASE WHEN n <= ${HELD} THEN 'ann' ELSE 'bo' END FROM generate_series(1, ${HELD + 5}) n`,
+    { worker: false },
+  );
+  for (const name of ["ann", "bo"]) await lapse.hold(name, of(name));
+  await lapse.expire({ subjects: { accounts: ["owner"] } });
+  await releaseAmidChanges(lapse, "item");
+});
+
+test("rules that keep changing do not starve freed messages", async () => {
+  const lapse = await lapseForTest({ worker: false, policies: { default: { messages: { maxAge: "1h" } } } });
+  for (const name of ["ann", "bo"]) await lapse.hold(name, of(name));
+  const messages = Array.from({ length: HELD + 5 }, (_, n) => ({ sender: n < HELD ? "ann" : "bo", age: 2 * HOUR - n }));
+  await insertMessages(lapse, NAMESPACE, messages, HOUR);
+  await releaseAmidChanges(lapse, "lapse.messages");
+});
