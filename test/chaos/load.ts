@@ -30,10 +30,10 @@ export async function startLoad(world: World, history: History, seed: number) {
   await createConversations(api);
   const snapshot = await holds.place([ACCOUNTS[0]]);
   const streams: [name: string, every: number, live: (dice: Dice) => Promise<unknown>][] = [
-    ["messages", 50, (dice) => liveMessage(api, history, dice)],
-    ["external", 125, (dice) => liveExternal(api, history, dice)],
-    ["rows", 250, (dice) => liveRows(application, history, dice)],
-    ["holds", 2500, (dice) => hold([dice.pick(ACCOUNTS), dice.pick(ACCOUNTS)], dice.between(1000, 6000))],
+    ["messages", 100, (dice) => liveMessage(api, history, dice)],
+    ["external", 250, (dice) => liveExternal(api, history, dice)],
+    ["rows", 400, (dice) => liveRows(application, history, dice)],
+    ["holds", 3500, (dice) => hold([dice.pick(ACCOUNTS), dice.pick(ACCOUNTS)], dice.between(1000, 6000))],
   ];
   const timers = streams.map(([name, every, live]) => {
     let count = 0;

@@ -137,8 +137,9 @@ test.concurrent("an erasure stays open while a hold keeps an undo copy, though t
   await tenant.erase([1]);
   await tenant.erasure("LegalObligation");
   lapse.cluster.remove("RetentionPolicy", tenant.namespace, "items");
-  await eventually(() =>
-    lapse.count(`lapse.policies WHERE namespace = '${tenant.namespace}' AND retired_at IS NOT NULL`),
+  await eventually(
+    async () =>
+      (await lapse.count(`lapse.policies WHERE namespace = '${tenant.namespace}' AND retired_at IS NOT NULL`)) === 1,
   );
   const [report] = await reportErasures(
     lapse.engine,

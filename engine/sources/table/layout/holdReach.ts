@@ -2,7 +2,7 @@ import type { Sql } from "../../../db/database.ts";
 import { SUBJECT_KINDS } from "../../../rules/hold.ts";
 import { currentVersion, type Policy, policiesOf, type Rules } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { dependentTables } from "../../../rules/tablePolicy.ts";
+import { dependentTables, tablesNamedBy } from "../../../rules/tablePolicy.ts";
 import { areKin, describeRelation, type Relation, resolveTables } from "./catalog.sql.ts";
 import { findColumn } from "./columns.ts";
 import { isTree, type Layout, type Owner, type SubjectColumn, tablesIn } from "./layout.ts";
@@ -51,14 +51,17 @@ export class HoldReach {
   static async around(inspecting: Inspecting, rules: Rules, policyName: string): Promise<HoldReach> {
     const { tx: sql, claims } = inspecting;
     const neighbours: Neighbour[] = [];
-    for (const policy of policiesOf(rules, "table")) {
+    const policies = policiesOf(rules, "table");
+    const written = policies.flatMap((policy) => currentVersion(policy)?.spec.table ?? []).flatMap(tablesNamedBy);
+    const oids = new Map((await resolveTables(sql, written)).map((oid, index) => [written[index], oid]));
+    for (const policy of policies) {
       // Of a policy that a newer release wrote, only its claims are known.
       const spec = currentVersion(policy)?.spec.table;
       const names = spec ? [spec.name, ...dependentTables(spec)] : [];
-      const [oid, ...listed] = await resolveTables(sql, names);
+      const [oid, ...listed] = names.map((name) => oids.get(name));
       const gone = names[[oid, ...listed].indexOf(undefined)];
       const claimed = claims.filter(({ policyId }) => policyId === policy.id);
-      const changed = spec?.setNull.length ? await resolveTables(sql, spec.setNull) : [];
+      const changed = spec?.setNull.map((name) => oids.get(name)) ?? [];
       const dependents = claimed.flatMap(({ subjects, relation }) =>
         subjects || changed.includes(relation) ? [] : relation,
       );

@@ -89,6 +89,9 @@ export function minimumClocksOf(
 // A policy is a new object for each revision of the rules, so a change of holds empties this by itself.
 const cache = new WeakMap<Policy, Prepared>();
 
+/** The relations behind each policy when it was last prepared. A wrong guess costs only a second look. */
+const lastRelations = new Map<string, number[]>();
+
 export function relationsBehind(layout: Layout): number[] {
   const above = layout.owners.flatMap(({ table, preserving }) => [table, ...preserving.map(({ from }) => from)]);
   return [...tablesIn(layout), ...above, ...tablesReadBy(layout)].flatMap(({ family }) => family);
@@ -122,10 +125,13 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
     if (inspection.lostReach) throw inspection.lostReach;
     return inspection;
   };
+  const key = `${rules.namespace}/${policy.id}`;
+  const guess = lastRelations.get(key);
+  const stampBefore = guess && (await shapeStamp(sql, guess));
   const first = await look();
   if (locking) await lockTables(sql, first.layout);
-  // The stamp is taken before the look that counts, so a change in between shows as a changed stamp later.
   const stamp = await stampOf(sql, first.layout);
+  lastRelations.set(key, relationsBehind(first.layout));
   if (
     earlier?.stamp === stamp &&
     shapeOf(earlier.layout, earlier.obstacle) === shapeOf(first.layout, first.lostMinimum ?? first.missingIndex)
@@ -134,7 +140,8 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
     cache.set(policy, earlier);
     return earlier;
   }
-  const { layout, missingIndex, lostMinimum } = await look();
+  // The look that counts comes after a stamp like this one, so that any change since shows as a changed stamp.
+  const { layout, missingIndex, lostMinimum } = stampBefore === stamp ? first : await look();
   const held = subjectsNamedBy(rules.holds.holds);
   const heldMatchers = new Map<Relation, SubjectMatcher>();
   for (const { table, subjects } of [layout, ...layout.cascade, ...layout.owners])
