@@ -61,7 +61,7 @@ function completeness(report: ErasureReport): Omit<Finding, "type"> {
   if (report.state === "withdrawn") return not("Withdrawn", "The request was withdrawn before it was complete.");
   if (report.state === "complete") {
     const unreached =
-      report.notReached.length > 0 ? ` These policies had not opted in: ${report.notReached.join(", ")}.` : "";
+      report.notReached.length > 0 ? ` It did not reach these policies: ${report.notReached.join(", ")}.` : "";
     return { holds: true, reason: "Complete", message: `Nothing that it reaches is left.${unreached}` };
   }
   if (blockedBy) return not("Blocked", "Some records cannot be destroyed. status.blockedBy has the causes.");

@@ -56,7 +56,7 @@ function inWords({
     `The request took effect at ${effectiveAt}. ${ending[state]}.`,
     ...places.map((place) => `  ${place.table ?? `${place.source} under ${place.policy}`}: ${placeInWords(place)}.`),
     ...(notReached.length > 0
-      ? [`It did not reach these policies, which had not opted in: ${notReached.join(", ")}.`]
+      ? [`It did not reach these policies, which had not opted in or were deleted: ${notReached.join(", ")}.`]
       : []),
   ];
 }

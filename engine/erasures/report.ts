@@ -180,12 +180,11 @@ async function surveyStore(
         },
       ];
     });
-    return {
-      store,
-      stored,
-      places,
-      notReached: withAccounts.filter((policy) => !isReached(policy)).map(({ name }) => name),
-    };
+    const leftRows = ({ id, deleted }: Policy): boolean =>
+      deleted && left.some(({ erasureId, policyId, isCopy }) => erasureId === stored.id && policyId === id && !isCopy);
+    const concerned = [...withAccounts, ...[...snapshot.rules.policies.values()].filter(leftRows)];
+    const notReached = concerned.filter((policy) => !isReached(policy)).map(({ name }) => name);
+    return { store, stored, places, notReached };
   });
   return { store, parts, withAccounts: withAccounts.map(({ name }) => name) };
 }

@@ -19,7 +19,7 @@ function cleanRun(table: Table) {
   const evidence: LedgerEvidence = {
     changes: [{ operation: "DELETE", id: "r-1", text: null, at: 6000, lost: false }],
     filePurges: table === "upload" ? [{ id: "r-1", at: 12_000 }] : [],
-    ...{ whole: [], copiesWhileHeld: [], copiesLeft: 0, namespace: "ledger", hashKey },
+    ...{ whole: [], copiesWhileHeld: [], copiesLeft: 0, notReached: [], namespace: "ledger", hashKey },
     receipts: [packReceipts({ hashKey } as never, "ledger", ["r-1"], [0]).toString("hex")],
   };
   return { history, evidence, change: (...args: Parameters<typeof terms>) => history.terms.push(terms(...args)) };

@@ -78,7 +78,9 @@ export async function startWorld(
     const apiPort = await freePort();
     const healthPort = role === "run" ? apiPort : await freePort();
     const settings = {
-      stores: { default: { url: `${onPort(storeUrl, proxies.store.port)}?application_name=${name}` } },
+      stores: {
+        default: { url: `${onPort(storeUrl, proxies.store.port)}?application_name=${name}`, maxReplicaLag: "6s" },
+      },
       keys: { url: onPort(keysUrl, proxies.keys.port) },
       keyring: { file: keyringFile },
       auth: { secret: SECRET },

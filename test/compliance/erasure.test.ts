@@ -174,3 +174,14 @@ test.concurrent("an erasure takes the messages that the account sent, saved ones
     ["alice-file"],
   ]);
 });
+
+test.concurrent("an erasure names a deleted policy under which it leaves rows", async () => {
+  const tenant = await tableTenant(lapse, ITEMS);
+  await tenant.expire(ALONE, { erasure: true });
+  await tenant.hold([1]);
+  await tenant.erase([1]);
+  await tenant.erasure("LegalObligation");
+  lapse.cluster.remove("RetentionPolicy", tenant.namespace, "items");
+  expect(await tenant.erasure("Complete")).toMatchObject({ notReached: ["items"] });
+  expect(await tenant.ids()).toEqual([1, 2, 3]);
+});

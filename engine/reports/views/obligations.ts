@@ -64,7 +64,7 @@ export function erasureView(report: ErasureReport, showSecrets: boolean): Obliga
   const gaps = [
     ...(causes.length > 0 ? [`Some records are blocked: ${causes.join(", ")}.`] : []),
     ...(notReached.length > 0
-      ? [`These policies have accounts, and had not set \`erasure: true\`: ${notReached.join(", ")}.`]
+      ? [`These policies have accounts, and were deleted or had not set \`erasure: true\`: ${notReached.join(", ")}.`]
       : []),
   ];
   return {

@@ -36,7 +36,7 @@ export function checkLedger(history: LedgerHistory, evidence: LedgerEvidence, re
     });
   for (const each of cases) {
     checkEnds(each, history, report);
-    if (surely(each.row.accepted, history.lost)) checkRemains(each, history, report);
+    if (surely(each.row.accepted, history.lost)) checkRemains(each, history, evidence, report);
     if (each.row.table === "upload") checkUndo(each, history, report);
   }
   checkReceipts(cases, evidence, report);
@@ -62,10 +62,13 @@ function erasureOf({ table, owner }: LedgerRow, { erasures }: LedgerHistory) {
   return table === "note" || table === "contact" ? erasures.find((erasure) => erasure.owner === owner) : undefined;
 }
 
-/** An erasure reaches only the policies that exist when it takes effect. */
-function isSurelyErased(row: LedgerRow, history: LedgerHistory) {
+/** An erasure reaches only the policies that exist when it takes effect. It has to own up to one that is deleted later. */
+function isSurelyErased(row: LedgerRow, history: LedgerHistory, { notReached }: LedgerEvidence) {
   const erasure = erasureOf(row, history);
-  return erasure !== undefined && termsDuring(erasure, row, history).every(({ state }) => state !== "deleted");
+  if (!erasure) return false;
+  const wasDeleted = (span: Span) => termsDuring(span, row, history).some(({ state }) => state === "deleted");
+  const ownsUp = notReached[history.erasures.indexOf(erasure)]?.includes(row.table);
+  return !wasDeleted(erasure) && !(ownsUp && wasDeleted({ ...erasure, until: Infinity }));
 }
 
 /** Every state that the row's policy may have been in. */
@@ -94,10 +97,10 @@ function checkEnds(each: Case, history: LedgerHistory, report: Report) {
 }
 
 /** By the end every policy runs at its shortest age, and nothing is held. */
-function checkRemains(each: Case, history: LedgerHistory, report: Report) {
+function checkRemains(each: Case, history: LedgerHistory, evidence: LedgerEvidence, report: Report) {
   const { row, ends, purges, isWhole } = each;
   const isFarOff = row.clock > row.accepted.until;
-  const isDue = isFarOff ? isSurelyErased(row, history) : passesCondition(row);
+  const isDue = isFarOff ? isSurelyErased(row, history, evidence) : passesCondition(row);
   if (isDue && (isWhole || (row.table === "upload" && purges.length === 0))) report("never destroyed", each);
   if (!isWhole && ends.length === 0) report("early", each);
 }

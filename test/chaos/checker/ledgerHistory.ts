@@ -60,4 +60,6 @@ export interface LedgerEvidence extends Pick<Evidence, "receipts" | "namespace" 
   /** The texts in the copies of held rows, just before the last release. */
   copiesWhileHeld: string[];
   copiesLeft: number;
+  /** For each erasure, in the history's order, the tables that its certificate says it did not reach. */
+  notReached: string[][];
 }

@@ -25,7 +25,11 @@ export async function gatherLedgerEvidence(
   const receipts = await read(
     `SELECT encode(receipts, 'hex') AS hex FROM lapse.audit WHERE kind = 'receipt' AND namespace = '${LEDGER}'`,
   );
+  const erasures = await read("SELECT name, not_reached FROM lapse.erasures");
   return {
+    notReached: ledger.history.erasures.map(
+      (_, index) => erasures.find(({ name }) => name === `request-${index}`)?.not_reached ?? [],
+    ),
     changes: await withLost(world, witnessed),
     filePurges: world.filePurges,
     whole: whole.map(({ id }) => id),

@@ -12,8 +12,8 @@ import { application } from "./rows.ts";
 
 const HELD_THROUGHOUT = "litigant";
 
-const OUTSTANDING = `SELECT FROM note WHERE is_done AND (at < now() OR owner LIKE 'leaver%')
-  UNION ALL SELECT FROM contact WHERE text <> '' UNION ALL SELECT FROM upload WHERE at < now()
+const OUTSTANDING = `SELECT FROM note WHERE is_done AND at < now() UNION ALL SELECT FROM lapse.erasure_rows
+  UNION ALL SELECT FROM contact WHERE text <> '' AND at < now() UNION ALL SELECT FROM upload WHERE at < now()
   UNION ALL SELECT FROM metric UNION ALL SELECT FROM lapse.held_copies UNION ALL SELECT FROM lapse.undo_copies
   UNION ALL SELECT FROM lapse.tombstones LIMIT 1`;
 

@@ -57,6 +57,7 @@ test.concurrent("a restore puts rows back exactly, with their dependents and the
   expect((await tenant.cli("restore", "items", "--record", "7")).stdout).toContain("Restored 1 records");
   expect(await tenant.cli("restore", "items", "--since", "1h", "--by", "an engineer")).toMatchObject({ code: 0 });
   expect(dump()).toEqual(before);
+  await endPeriod(tenant);
   await eventually(async () => (await keysOf(tenant)).length + (await lapse.count(copiesOf(tenant))) === 0);
   expect(await lapse.count(`lapse.audit WHERE kind = 'restore' AND detail->>'by' = 'an engineer'`)).toBeGreaterThan(0);
 });
@@ -151,4 +152,21 @@ test.concurrent("an erasure stays open while a hold keeps an undo copy, though t
   expect(report).toMatchObject({ state: "open", places: [{ policy: "items", kept: 1 }] });
   await tenant.release();
   await tenant.erasure("Complete");
+});
+
+test.concurrent("a restore that the store forgets can be run again, and an emptied copy ends with its period", async () => {
+  const tenant = await tableTenant(lapse, ITEMS);
+  await tenant.expire({ undoFor: "1h" });
+  await tenant.expectLeft([]);
+  await tenant.expire({ undoFor: "1h", maxAge: "900d" });
+  const [{ id, sealed }] = await lapse.sql(`SELECT id, sealed FROM ${copiesOf(tenant)}`);
+  expect((await tenant.cli("restore", "items")).stdout).toContain("Restored 3 records");
+
+  await tenant.sql("DELETE FROM item");
+  await lapse.sql("UPDATE lapse.undo_copies SET sealed = $2 WHERE id = $1", [id, sealed]);
+  expect((await tenant.cli("restore", "items")).stdout).toContain("Restored 3 records");
+
+  await endPeriod(tenant);
+  await eventually(async () => (await keysOf(tenant)).length === 0);
+  expect([await lapse.count(copiesOf(tenant)), await tenant.ids()]).toEqual([0, [1, 2, 3]]);
 });

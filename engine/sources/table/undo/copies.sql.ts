@@ -24,6 +24,14 @@ export async function insertCopy(tx: Sql, copy: SealedCopy, fileHashes: readonly
   );
 }
 
+/** It is judged again at once. */
+export async function updateCopy(tx: Sql, copy: SealedCopy, fileHashes: readonly string[]): Promise<void> {
+  await tx.query(
+    `UPDATE lapse.undo_copies SET needed_until = lapse.at($2), check_at = '-infinity', files = nullif($3::text[], '{}'), sealed = $4 WHERE id = $1`,
+    [copy.id, copy.neededUntil, fileHashes, copy.sealed],
+  );
+}
+
 const SELECT = `SELECT id, policy_id AS "policyId", sequence::float8, lapse.ms(destroyed_at) AS "destroyedAt",
   lapse.ms(needed_until) AS "neededUntil", sealed FROM lapse.undo_copies`;
 

@@ -10,7 +10,7 @@ import { insertKeys, readKeys } from "../../keys/keys.sql.ts";
 import type { KeyOwner } from "../../keys/orphans.ts";
 import type { CopyMatcher, StoredSubject, SubjectType } from "../copySubjects.ts";
 import { fileHash } from "../files.ts";
-import { type CopyHead, deleteCopy, existingCopyIds, insertCopy, type SealedCopy } from "./copies.sql.ts";
+import { type CopyHead, deleteCopy, existingCopyIds, insertCopy, type SealedCopy, updateCopy } from "./copies.sql.ts";
 
 export const UNDO_KEYS: KeyOwner = { suffix: "/undo", existing: existingCopyIds };
 /** The tombstone that shreds a copy's key. */
@@ -66,9 +66,24 @@ export async function sealCopy(
       neededUntil,
     },
   ]);
-  const sealed = seal(key, Buffer.from(JSON.stringify(content)), id);
-  const hashes = content.records.flatMap(({ file }) => (file ? fileHash(sealing, file) : []));
-  await insertCopy(tx, { ...head, id, policyId: policy.id, sealed }, hashes);
+  await insertCopy(
+    tx,
+    { ...head, id, policyId: policy.id, sealed: sealWith(key, id, content) },
+    filesOf(sealing, content),
+  );
+}
+
+function sealWith(key: Uint8Array, id: string, content: Content): Buffer {
+  return seal(key, Buffer.from(JSON.stringify(content)), id);
+}
+
+function filesOf(sealing: Sealing, { records }: Content): string[] {
+  return records.flatMap(({ file }) => (file ? fileHash(sealing, file) : []));
+}
+
+async function keyOf(sealing: Omit<Sealing, "policy">, id: string): Promise<Uint8Array | undefined> {
+  const [stored] = await readKeys(keysFor(sealing), [id]);
+  return stored && unwrapKey(keyringFor(sealing.engine, sealing), stored);
 }
 
 /** Undefined if its key is lost. */
@@ -76,9 +91,20 @@ export async function openCopy(
   sealing: Omit<Sealing, "policy">,
   { id, sealed }: SealedCopy,
 ): Promise<Content | undefined> {
-  const [stored] = await readKeys(keysFor(sealing), [id]);
-  const key = stored && unwrapKey(keyringFor(sealing.engine, sealing), stored);
+  const key = await keyOf(sealing, id);
   return key && JSON.parse(unseal(key, sealed, id).toString());
+}
+
+/**
+ * Leaves only `left` in a copy, after a restore. The key stays, even if nothing is left: a failover may forget the restore,
+ * and the copy is then all that there is of those rows.
+ */
+export async function trimCopy(sealing: Sealing, copy: SealedCopy, left: Content): Promise<void> {
+  const key = await keyOf(sealing, copy.id);
+  if (!key) throw new Error("The key of an open copy is gone.");
+  const replicatedAt = sealing.now + sealing.store.settings.maxReplicaLag;
+  const neededUntil = left.records.length > 0 ? copy.neededUntil : Math.max(copy.neededUntil, replicatedAt);
+  await updateCopy(sealing.tx, { ...copy, neededUntil, sealed: sealWith(key, copy.id, left) }, filesOf(sealing, left));
 }
 
 /** Seals what is left of a copy under a new key, and returns the shredding of the old one. */

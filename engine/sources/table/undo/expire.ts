@@ -6,7 +6,7 @@ import { type Doomed, judge, recordsOf } from "../../../expiry/judge.ts";
 import { earliest } from "../../../expiry/purges.ts";
 import type { Copy } from "../../../expiry/reporting.ts";
 import type { Batch, Destruction } from "../../../expiry/source.ts";
-import type { Cleanup } from "../../../expiry/tombstones.sql.ts";
+import { type Cleanup, writeTombstone } from "../../../expiry/tombstones.sql.ts";
 import { subjectsNamedBy } from "../../../rules/coverage.ts";
 import type { OrphanFacts } from "../../../rules/facts.ts";
 import type { Subjects } from "../../../rules/hold.ts";
@@ -35,6 +35,12 @@ export function judgeCopy(engine: Engine, store: Store, namespace: string, id: s
     if (!copy || !policy) return false;
     const batch = { ...fenced, engine, policy };
     const content = await openCopy(batch, copy);
+    if (content?.records.length === 0) {
+      // All of it has been restored, so there is nothing to judge.
+      if (copy.neededUntil > fenced.now) await postponeCheck(fenced.tx, id, copy.neededUntil, []);
+      else await writeTombstone(fenced.tx, policy.id, await replaceCopy(batch, copy, undefined), fenced.now);
+      return true;
+    }
     const matcher = new CopyMatcher(fenced.tx, subjectsThatMatter(fenced.rules, policy.id));
     const lost: OrphanFacts = { source: "orphan", id, neededUntil: copy.neededUntil, isKeptElsewhere: false };
     const { doomed, spared } = judge<RecordFacts | OrphanFacts>(

@@ -3,7 +3,6 @@ import { PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
 import type { Snapshot } from "../../../db/store.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
 import type { Engine } from "../../../expiry/engine.ts";
-import { writeTombstone } from "../../../expiry/tombstones.sql.ts";
 import { type Policy, policiesOf } from "../../../rules/rules.ts";
 import { verdict } from "../../../rules/verdict.ts";
 import { CopyMatcher } from "../copySubjects.ts";
@@ -14,7 +13,7 @@ import { type RowKey, rowKey, rowsIn } from "../locations.sql.ts";
 import { prepareToRead } from "../lookups.ts";
 import { rowsAt } from "../reports.sql.ts";
 import { copyBefore } from "./copies.sql.ts";
-import { factsOf, openCopy, replaceCopy, withOnly } from "./copy.ts";
+import { factsOf, openCopy, trimCopy, withOnly } from "./copy.ts";
 import { subjectsThatMatter } from "./expire.ts";
 import { type DueCheck, putBack } from "./putBack.ts";
 
@@ -103,15 +102,8 @@ async function restoreCopy(restoring: Restoring, tx: Sql, before: number): Promi
     }
   }
   if (back.size > 0 && !request.dryRun) {
-    const shred = await replaceCopy(
-      sealing,
-      copy,
-      withOnly(
-        content,
-        all.filter((record) => !back.has(record)),
-      ),
-    );
-    await writeTombstone(tx, policy.id, shred, current.now);
+    const left = all.filter((record) => !back.has(record));
+    await trimCopy(sealing, copy, withOnly(content, left));
     const detail = { policy: policy.name, event: "restored", restored: back.size, by: request.by };
     await appendEntry(tx, { at: current.now, namespace: policy.namespace, kind: "restore", detail });
   }
