@@ -4,9 +4,10 @@ import { type Left, OBLIGATION, WAITING } from "../expiry/reporting.ts";
 import { summariseCleanups } from "../expiry/tombstones.sql.ts";
 import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
 import type { SourceName } from "../rules/policy.ts";
+import { isOptedIn } from "../rules/reach.ts";
 import { currentVersion, type Policy } from "../rules/rules.ts";
 import { erasedBy, erasuresNamed, erasuresSince, type StoredErasure } from "./erasures.sql.ts";
-import { endErasure, isOptedIn } from "./write.ts";
+import { endErasure } from "./write.ts";
 
 /** What an erasure has done under one policy, in one store. */
 export interface Place {

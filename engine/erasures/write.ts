@@ -5,7 +5,7 @@ import type { Snapshot, Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { reconsider } from "../expiry/source.ts";
 import { brokenLimit } from "../rules/guard.ts";
-import { mayMissHolds } from "../rules/reach.ts";
+import { isOptedIn } from "../rules/reach.ts";
 import { Refusal } from "../rules/refusal.ts";
 import { currentVersion, type Policy } from "../rules/rules.ts";
 import { beginErasure, markEnded, markInEffect, type StoredErasure } from "./erasures.sql.ts";
@@ -26,12 +26,6 @@ export function accountHashes(engine: Engine, namespace: string, accounts: reado
   const hash = (account: string): string =>
     keyedHash(engine.keyring(), "erased account", namespace, account).toString("hex", 0, 16);
   return [...new Set(accounts)].map(hash).sort();
-}
-
-/** A deleted policy's messages and external ids are still Lapse's to destroy. Its table is not. */
-export function isOptedIn(policy: Policy): boolean {
-  const governs = !policy.deleted || !mayMissHolds({ ...policy, deleted: false });
-  return governs && policy.fault === null && currentVersion(policy)?.spec.erasure === true;
 }
 
 export function optedIn({ rules }: Snapshot): Policy[] {

@@ -1,6 +1,6 @@
 import { approvalDigest } from "../crypto/hashes.ts";
 import { policiesWithAccounts } from "../erasures/report.ts";
-import { assessErasure, type ErasureAssessment, isOptedIn } from "../erasures/write.ts";
+import { assessErasure, type ErasureAssessment } from "../erasures/write.ts";
 import { type Engine, storesConcerned } from "../expiry/engine.ts";
 import type { Objection } from "../expiry/reporting.ts";
 import { coveredBy, Matches } from "../holds/survey.ts";
@@ -12,7 +12,7 @@ import { scopeOf } from "../rules/hold.ts";
 import type { Manifest } from "../rules/manifest.ts";
 import { minimumInWords, sourceKeptBy } from "../rules/minimum.ts";
 import { agesInWords } from "../rules/policy.ts";
-import { type TableReach, tableReach } from "../rules/reach.ts";
+import { isOptedIn, type TableReach, tableReach } from "../rules/reach.ts";
 import { isApproved } from "../rules/resource.ts";
 import { verdict } from "../rules/verdict.ts";
 

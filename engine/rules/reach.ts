@@ -25,3 +25,9 @@ export function tableReach(snapshots: readonly { rules: Rules }[], scope: Scope)
 export function mayMissHolds({ source, deleted }: Pick<Policy, "source" | "deleted">): boolean {
   return source === "table" && !deleted;
 }
+
+/** Whether erasures reach a policy. A deleted policy's messages and external ids are still Lapse's to destroy. Its table is not. */
+export function isOptedIn(policy: Policy): boolean {
+  const governs = !policy.deleted || !mayMissHolds({ ...policy, deleted: false });
+  return governs && policy.fault === null && currentVersion(policy)?.spec.erasure === true;
+}

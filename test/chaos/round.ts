@@ -46,7 +46,7 @@ async function catchUp(world: World) {
     LIMIT 1`;
   const now = new Date();
   const isClear = async () => (await query(world.storeUrl(), backlog, [now])).length === 0;
-  await eventually(isClear, RECOVERY_ALLOWED + 5000).catch(() => undefined);
+  await eventually(isClear, RECOVERY_ALLOWED + 5000, 400).catch(() => undefined);
 }
 
 /** Lets the load end, releases its last hold, and waits for what is then due. */

@@ -1,8 +1,11 @@
 import { expect, test } from "vitest";
+import { reportErasures } from "../../engine/erasures/report.ts";
 import { Reaper } from "../../engine/expiry/reaper.ts";
+import { policyHeads } from "../../engine/policies/policies.sql.ts";
+import { writePolicy } from "../../engine/policies/write.ts";
 import { FIRST_BATCH } from "../../engine/rules/batchSize.ts";
 import { HOUR } from "../../engine/rules/duration.ts";
-import { OLD, tablesForTest } from "../sources/table/tables.ts";
+import { OLD, tableSpec, tablesForTest, UNGUARDED } from "../sources/table/tables.ts";
 import { insertMessages } from "../support/bulkMessages.ts";
 import { type Lapse, lapseForTest, NAMESPACE } from "../support/lapse.ts";
 
@@ -52,4 +55,24 @@ test("rules that keep changing do not starve freed messages", async () => {
   const messages = Array.from({ length: HELD + 5 }, (_, n) => ({ sender: n < HELD ? "ann" : "bo", age: 2 * HOUR - n }));
   await insertMessages(lapse, NAMESPACE, messages, HOUR);
   await releaseAmidChanges(lapse, "lapse.messages");
+});
+
+test("a batch that runs after its policy was deleted does not hide the rows that an erasure leaves", async () => {
+  const lapse = await tablesForTest(
+    "CREATE TABLE item (id int PRIMARY KEY, at timestamptz, owner text); INSERT INTO item VALUES (1, now(), 'ann')",
+    { worker: false },
+  );
+  await lapse.policy("items", tableSpec({ subjects: { accounts: ["owner"] } }, { guard: UNGUARDED, erasure: true }));
+  await lapse.erase("dsr", ["ann"]);
+  const store = lapse.engine.stores.get("default");
+  const reaper = new Reaper(lapse.engine, store);
+  const queued = await reaper.detect();
+  await lapse.stopOperator();
+  const name = { namespace: NAMESPACE, name: "items" };
+  const seen = await policyHeads(store.database, name);
+  await writePolicy(lapse.engine, store, { ...name, seen, change: "delete", suspended: false });
+  for (const found of queued) await reaper.run({ ...found, budget: 60_000 });
+  expect(await reportErasures(lapse.engine, [store], NAMESPACE, ["dsr"], true)).toMatchObject([
+    { state: "complete", notReached: ["items"] },
+  ]);
 });

@@ -101,7 +101,8 @@ function checkRemains(each: Case, history: LedgerHistory, evidence: LedgerEviden
   const { row, ends, purges, isWhole } = each;
   const isFarOff = row.clock > row.accepted.until;
   const isDue = isFarOff ? isSurelyErased(row, history, evidence) : passesCondition(row);
-  if (isDue && (isWhole || (row.table === "upload" && purges.length === 0))) report("never destroyed", each);
+  if (isDue && (isWhole || (row.table === "upload" && purges.length === 0)))
+    report("never destroyed", { ...each, notReached: evidence.notReached });
   if (!isWhole && ends.length === 0) report("early", each);
 }
 

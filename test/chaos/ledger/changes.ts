@@ -14,9 +14,9 @@ export const CUSTOMERS = Array.from({ length: 8 }, (_, index) => `customer-${ind
 export const SHORTEST_AGE = 2000;
 const MINIMUM_AGE = 15_000;
 
-const aWhile = (dice: Dice) => sleep(dice.between(3000, 9000));
-
-export function ruleChanges(world: World, history: LedgerHistory, app: Application) {
+export function ruleChanges(world: World, history: LedgerHistory, app: Application, signal: AbortSignal) {
+  const aWhile = (dice: Dice, least = 3000) =>
+    sleep(dice.between(least, 9000), null, { signal }).catch(() => undefined);
   const holds = compliance(world, LEDGER, history.holds);
 
   async function setPolicy(table: Table, age: number, state: Terms["state"] = "running") {
@@ -78,7 +78,7 @@ export function ruleChanges(world: World, history: LedgerHistory, app: Applicati
       if (hold) await holds.release(hold);
     },
     async undo(dice: Dice) {
-      await sleep(dice.between(5000, 9000));
+      await aWhile(dice, 5000);
       const suspension = await setPolicy("upload", SHORTEST_AGE, "suspended");
       const { code } = await world.command("restore", "upload", "--since", "1h");
       if (code === 0) history.restores.push({ from: suspension.until, until: Date.now() });

@@ -12,7 +12,7 @@ import { application } from "./rows.ts";
 
 const HELD_THROUGHOUT = "litigant";
 
-const OUTSTANDING = `SELECT FROM note WHERE is_done AND at < now() UNION ALL SELECT FROM lapse.erasure_rows
+const OUTSTANDING = `SELECT FROM note WHERE is_done AND at < now() UNION ALL SELECT FROM lapse.erasures WHERE effective_at IS NOT NULL AND completed_at IS NULL
   UNION ALL SELECT FROM contact WHERE text <> '' AND at < now() UNION ALL SELECT FROM upload WHERE at < now()
   UNION ALL SELECT FROM metric UNION ALL SELECT FROM lapse.held_copies UNION ALL SELECT FROM lapse.undo_copies
   UNION ALL SELECT FROM lapse.tombstones LIMIT 1`;
@@ -31,7 +31,8 @@ export async function startLedger(world: World, pool: pg.Pool, seed: number) {
     lost: world.lost,
   };
   const app = application(pool, history, await createTables(world));
-  const changes = ruleChanges(world, history, app);
+  const ending = new AbortController();
+  const changes = ruleChanges(world, history, app, ending.signal);
   await Promise.all(TABLES.map((table) => changes.setPolicy(table, table === "profile" ? HOUR : SHORTEST_AGE)));
   const protection = await world.command("protect", "profile");
   if (protection.code !== 0) throw new Error(protection.output);
@@ -52,10 +53,9 @@ export async function startLedger(world: World, pool: pg.Pool, seed: number) {
     erasures: changes.erase,
     restores: changes.undo,
   };
-  let isEnding = false;
   const running = Promise.allSettled(
     Object.entries(streams).map(async ([name, live]) => {
-      for (let count = 0; !isEnding; count++) await live(dice(seed, `ledger ${name} ${count}`));
+      for (let count = 0; !ending.signal.aborted; count++) await live(dice(seed, `ledger ${name} ${count}`));
     }),
   );
   let copiesWhileHeld: LedgerEvidence["copiesWhileHeld"];
@@ -63,12 +63,10 @@ export async function startLedger(world: World, pool: pg.Pool, seed: number) {
   return {
     history,
     copiesWhileHeld: () => copiesWhileHeld,
-    abandon() {
-      isEnding = true;
-    },
+    abandon: () => ending.abort(),
     /** Ends every rule that keeps a row, and gives the workers time for what that leaves. */
     async finish(patience: number) {
-      isEnding = true;
+      ending.abort();
       for (const result of await running) if (result.status === "rejected") throw result.reason;
       const copies = await query(world.storeUrl(), "SELECT content->>'text' AS text FROM lapse.held_copies");
       copiesWhileHeld = copies.map(({ text }) => text);
@@ -78,7 +76,7 @@ export async function startLedger(world: World, pool: pg.Pool, seed: number) {
         changes.setPolicy("contact", SHORTEST_AGE),
       ]);
       const isClear = async () => (await query(world.storeUrl(), OUTSTANDING)).length === 0;
-      await eventually(isClear, patience + UNDO_FOR, 250).catch(() => undefined);
+      await eventually(isClear, patience + UNDO_FOR, 400).catch(() => undefined);
     },
   };
 }

@@ -1,6 +1,7 @@
 import { judge } from "../../../expiry/judge.ts";
 import { OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
 import type { Batch, Candidates } from "../../../expiry/source.ts";
+import { isOptedIn } from "../../../rules/reach.ts";
 import { isUnderObligation } from "../../../rules/verdict.ts";
 import { type Prepared, type Row, toRow } from "../layout/prepared.ts";
 import { type RowKey, rowKey } from "../locations.sql.ts";
@@ -48,9 +49,11 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
     const outcomes = new Map<RowKey, Omit<Attempt, "id">>(
       locked.map((row) => [rowKey(row), { cause: WAITING, freeAt: now }]),
     );
+    // A policy that is deleted or has opted out says nothing of whether its rows match.
+    const unreached = isOptedIn(policy) ? NOT_MATCHING : WAITING;
     for (const { record, verdict } of judge(batch, records).judged) {
       const stays = isUnderObligation(verdict) ? OBLIGATION : (record.blockedBy ?? WAITING);
-      const cause = record.isGone ? null : verdict.erasures.length > 0 ? stays : (record.blockedBy ?? NOT_MATCHING);
+      const cause = record.isGone ? null : verdict.erasures.length > 0 ? stays : (record.blockedBy ?? unreached);
       outcomes.set(rowKey(record), {
         cause,
         freeAt: verdict.destroyAt > now && verdict.destroyAt < Infinity ? verdict.destroyAt : null,
