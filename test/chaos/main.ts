@@ -30,8 +30,10 @@ const { breaches, slowestRecovery, destroyed, keptByHolds, met, history, ledger,
   ...options,
   plan: plan(),
   sabotage: process.env.WITHOUT ? sabotageNamed(process.env.WITHOUT) : undefined,
-  onRecovered: (struck, lasted, caughtUpIn) =>
-    console.log(`${struck.join(" + ").padEnd(40)} for ${seconds(lasted)}, caught up in ${seconds(caughtUpIn)}`),
+  onRecovered: (struck, lasted, caughtUpIn, last) =>
+    console.log(
+      `${struck.join(" + ").padEnd(40)} for ${seconds(lasted)}, caught up in ${seconds(caughtUpIn)} (${last} last)`,
+    ),
 });
 
 const gone = Object.entries(destroyed).map(([source, cases]) => `${cases.length} ${source}`);

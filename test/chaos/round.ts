@@ -21,7 +21,7 @@ export interface Round extends WorldOptions {
   plan: Iterable<string[]>;
   /** Leaves out the tenant whose rules change, which doubles the load. */
   withoutLedger?: boolean;
-  onRecovered?(faults: string[], lasted: number, caughtUpIn: number): void;
+  onRecovered?(faults: string[], lasted: number, caughtUpIn: number, last: string): void;
 }
 
 /** The faults in the seed's order, two at a time where they can be, for about this long. */
@@ -35,18 +35,24 @@ export function* seededPlan(seed: number, faults: string[], milliseconds: number
   }
 }
 
-/** Waits until nothing that is due by now is left. It only paces the run: the checker judges lateness by itself. */
-async function catchUp(world: World) {
-  const backlog = `SELECT FROM lapse.messages WHERE lane <> 'held' AND due_at <= $1
-    UNION ALL SELECT FROM lapse.externals WHERE lane <> 'held' AND due_at <= $1
-    UNION ALL SELECT FROM lapse.tombstones WHERE owed_since <= $1
-    UNION ALL SELECT FROM lapse.reviews
-    UNION ALL SELECT FROM event WHERE at < $1::timestamptz - interval '${ROW_AGE} ms'
-      AND NOT EXISTS (SELECT FROM lapse.holds WHERE released_at IS NULL AND scope->'accounts' ? owner)
+/** Waits until nothing that is due by now is left, and returns what was last. It only paces the run: the checker judges lateness by itself. */
+async function catchUp(world: World, isAtEnd = false) {
+  const backlog = `SELECT 'messages' AS what FROM lapse.messages WHERE lane <> 'held' AND due_at <= $1
+    UNION ALL SELECT 'external ids' FROM lapse.externals WHERE lane <> 'held' AND due_at <= $1
+    UNION ALL SELECT debt FROM lapse.tombstones WHERE owed_since <= $1
+    UNION ALL SELECT 'a review' FROM lapse.reviews WHERE ${isAtEnd} OR advanced_at <= $1
+    UNION ALL SELECT 'rows' FROM event WHERE at < $1::timestamptz - interval '${ROW_AGE} ms'
+      AND NOT EXISTS (SELECT FROM lapse.holds WHERE coalesce(released_at > $1, true) AND scope->'accounts' ? owner)
     LIMIT 1`;
   const now = new Date();
-  const isClear = async () => (await query(world.storeUrl(), backlog, [now])).length === 0;
+  let last = "nothing";
+  async function isClear() {
+    const [left] = await query(world.storeUrl(), backlog, [now]);
+    last = left?.what ?? last;
+    return !left;
+  }
   await eventually(isClear, RECOVERY_ALLOWED + 5000, 400).catch(() => undefined);
+  return last;
 }
 
 /** Lets the load end, releases its last hold, and waits for what is then due. */
@@ -57,7 +63,7 @@ async function windDown(world: World, history: History, load: Load) {
   const deadlines = history.records.map((record) => boundsOf(record, history.lost).latest);
   await sleepUntil(Math.max(...deadlines.filter((deadline) => deadline < Date.now() + 2 * ROW_AGE)) + 10);
   const at = Date.now();
-  await catchUp(world);
+  await catchUp(world, true);
   return { at, blobsWhileHeld };
 }
 
@@ -88,8 +94,8 @@ export async function runRound({ seed, plan, withoutLedger, onRecovered, ...opti
       await Promise.all(names.map((name) => FAULTS[name].run({ world, load, dice: stream(name) })));
       const until = Date.now();
       history.faults.push({ name: names.join(" + "), from, until });
-      await catchUp(world);
-      onRecovered?.(names, until - from, Date.now() - until);
+      const last = await catchUp(world);
+      onRecovered?.(names, until - from, Date.now() - until, last);
     }
     const [{ at, blobsWhileHeld }] = await Promise.all([
       windDown(world, history, load),

@@ -96,7 +96,6 @@ export async function startWorld(
     writeFileSync(join(folder, name), JSON.stringify(settings));
     const env = {
       AWS_EC2_METADATA_DISABLED: "true",
-      NODE_COMPILE_CACHE: process.env.NODE_COMPILE_CACHE ?? join(folder, "compile-cache"),
       ...control.env,
       CLOCK_OFFSET: String((everyProcess.length % 2 ? 3 : -5) * HOUR),
       EDIT: JSON.stringify(sabotage ?? null),

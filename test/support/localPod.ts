@@ -1,5 +1,5 @@
 import { mkdirSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { CoreV1Api, V1Pod } from "@kubernetes/client-node";
 import type { ControlPlane } from "./controlPlane.ts";
@@ -98,7 +98,6 @@ export class LocalPod {
       PATH: process.env.PATH,
       HOME: this.#folder,
       AWS_EC2_METADATA_DISABLED: "true",
-      NODE_COMPILE_CACHE: process.env.NODE_COMPILE_CACHE ?? join(dirname(this.#folder), "compile-cache"),
     };
     return true;
   }

@@ -61,6 +61,9 @@ process.on("exit", () => {
   for (const child of running) child.kill("SIGKILL");
 });
 
+// Most of a short command's time goes to stripping types and compiling. Processes write here as they exit, so it is no scratch folder.
+process.env.NODE_COMPILE_CACHE ??= join(ROOT, "node_modules/.cache/compiled");
+
 /** Starts a program that ends, at the latest, with this process. */
 export function start(program: string, args: string[], options: SpawnOptions = {}): Started {
   const env = options.env && { NODE_COMPILE_CACHE: process.env.NODE_COMPILE_CACHE, ...options.env };

@@ -1,5 +1,4 @@
 import { chmodSync, rmSync } from "node:fs";
-import { join } from "node:path";
 import { scratchFolder } from "./processes.ts";
 
 /** Gives the run a temporary folder of its own, so that nothing outlives it, even from a test that failed. */
@@ -8,7 +7,5 @@ export default function setup() {
   // Under root, Postgres runs as another user.
   chmodSync(folder, 0o1777);
   process.env.TMPDIR = folder;
-  // Most of a short command's time goes to stripping types and compiling.
-  process.env.NODE_COMPILE_CACHE = join(folder, "compile-cache");
   return () => rmSync(folder, { recursive: true, force: true });
 }

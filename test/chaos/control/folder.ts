@@ -8,9 +8,9 @@ const IS_STORED = {
     WHERE namespace = $1 AND name = $2 AND retired_at IS NULL AND suspended = coalesce(($3::jsonb->'suspend')::boolean, false)
       AND (SELECT spec FROM lapse.policy_versions WHERE policy_id = p.id ORDER BY version DESC LIMIT 1) @> ($3::jsonb - 'suspend')`,
   LegalHold: `SELECT FROM lapse.holds WHERE namespace = $1 AND name = $2 AND effective_at IS NOT NULL
-    AND scope->'accounts' @> ($3::jsonb->'subjects'->'accounts') AND (released_at IS NOT NULL) = ($3::jsonb ? 'release')`,
+    AND scope->'accounts' @> ($3::jsonb->'subjects'->'accounts') AND released_at IS NULL`,
   RetentionMinimum: `SELECT FROM lapse.minimums WHERE namespace = $1 AND name = $2 AND effective_at IS NOT NULL
-    AND (released_at IS NOT NULL) = ($3::jsonb ? 'release')`,
+    AND released_at IS NULL AND $3::jsonb IS NOT NULL`,
   ErasureRequest: `SELECT FROM lapse.erasures WHERE namespace = $1 AND name = $2 AND effective_at IS NOT NULL
     AND reference = $3::jsonb->>'reference'`,
 };
@@ -31,7 +31,9 @@ export function folderControl(folder: string, storeUrl: () => string): Control {
     remove: async (resource) => rmSync(fileOf(resource), { force: true }),
     async effectiveAt({ kind, metadata, spec }) {
       const found = await query(storeUrl(), IS_STORED[kind], [metadata.namespace, metadata.name, JSON.stringify(spec)]);
-      if (found.length === 0) throw new Error("The store does not have it.");
+      // A failover can forget a hold, and one that is released by then is not written again.
+      const isInForce = found.length > 0;
+      if (isInForce === "release" in spec) throw new Error("The store is not as declared.");
       return Date.now();
     },
     mountKeyring: async (file) => statSync(file),
