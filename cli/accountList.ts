@@ -7,6 +7,8 @@ const ACCOUNT_HEADING =
   /^((account|customer|client|user|member|custodian)s?(id|ids|no|nr|number|name)?|ids?|e?mails?(address)?)$/;
 /** What an id looks like, and a title does not. */
 const ID_SHAPE = /^\S*[\d@]\S*$/;
+/** A spreadsheet's note of its separator, and the fence around a list that was pasted from a chat or a ticket. */
+const NOT_DATA = /^(sep=.?|```+\w*)$/i;
 
 interface Line {
   number: number;
@@ -70,7 +72,7 @@ function linesOf(bytes: Buffer, delimiter: string): Line[][] {
     };
     const records = parse(bytes, options) as unknown as { record: string[]; info: { lines: number } }[];
     const lines = records.map(({ record, info }) => ({ number: info.lines, cells: record.map((cell) => cell.trim()) }));
-    return [lines.filter(({ cells }) => cells.some(Boolean) && !/^sep=.?$/i.test(cells[0] ?? ""))];
+    return [lines.filter(({ cells }) => cells.some(Boolean) && !NOT_DATA.test(cells[0] ?? ""))];
   } catch {
     return [];
   }

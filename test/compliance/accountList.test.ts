@@ -13,6 +13,7 @@ test.for<[string | Buffer, string?]>([
   ["007\n4711\n"],
   ["\ufeff007\r\n\r\n 4711 \r\n007"],
   ["007, 4711"],
+  ["```csv\naccount\n007\n4711\n```\n"],
   ["Custodians in the matter, second list\n\nAccount ID\n007\n4711"],
   ["Custodians;\n\nName;Customer ID\nA;007\nB;4711"],
   ["Accounts\nAccount ID\n007\n4711"],

@@ -45,6 +45,8 @@ test("rules that keep changing do not starve a table's freed rows", async () => 
     { worker: false },
   );
   for (const name of ["ann", "bo"]) await lapse.hold(name, of(name));
+  // With this many held accounts, a batch has to meet Ann's rows before the next can step over them.
+  await lapse.hold("many", { subjects: { accounts: Array.from({ length: 1001 }, (_, n) => `other-${n}`) } });
   await lapse.expire({ subjects: { accounts: ["owner"] } });
   await releaseAmidChanges(lapse, "item");
 });

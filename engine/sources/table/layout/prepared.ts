@@ -16,6 +16,8 @@ import { Unusable } from "./unusable.ts";
 
 /** Sizes, role attributes and other namespaces' policies change without changing the stamp. */
 const FRESH_MILLISECONDS = 30_000;
+/** So many values cost a statement little, and spare the batch that would meet them after each change of rules. */
+const FEW_HELD = 1000;
 
 /** A table policy made ready for one revision of its namespace's rules. */
 export interface Prepared {
@@ -31,7 +33,7 @@ export interface Prepared {
   obstacle: Unusable | undefined;
   /** When each partition that could not be dropped is next tried. */
   dropRetries: Map<number, number>;
-  /** For each subject column, the held values met so far. Later batches leave those rows in the database. */
+  /** For each subject column, the held values met so far, or all if they are few. Batches leave those rows in the database. */
   metHeld: Set<string>[];
   /** The end of the last window that a batch of this process took. The next starts there, and not at the high-water mark. */
   claimedTo: number;
@@ -159,7 +161,9 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
     heldMatchers,
     obstacle: lostMinimum ?? missingIndex,
     dropRetries: new Map(),
-    metHeld: layout.subjects.map(() => new Set<string>()),
+    metHeld: heldMatcher
+      .values()
+      .map((values, index) => new Set(values.length > FEW_HELD || layout.subjects[index]?.via ? [] : values)),
     claimedTo: -Infinity,
     stamp,
     madeAt: performance.now(),
