@@ -66,16 +66,27 @@ export class FolderCopy {
   async run(stopping: AbortSignal): Promise<void> {
     const failed = new AbortController();
     const signal = AbortSignal.any([stopping, failed.signal]);
-    const loop = (name: string, every: number, step: () => Promise<void>, duty?: number): Promise<void> => {
+    const loop = (
+      name: string,
+      every: number,
+      step: () => Promise<void>,
+      duty?: number,
+      end = signal,
+    ): Promise<void> => {
       const runOnce = (): Promise<void> =>
         step().catch((error) =>
           error instanceof OtherGovernor || error instanceof LostKeyring ? failed.abort(error) : Promise.reject(error),
         );
-      return runLoop({ name, every, duty, runOnce }, this.#engine, signal);
+      return runLoop({ name, every, duty, runOnce }, this.#engine, end);
     };
-    try {
+    const started = new AbortController();
+    const start = async (): Promise<void> => {
       for (const store of this.#stores) await this.#check(store);
       await this.#follow();
+      started.abort();
+    };
+    try {
+      await loop("start", 0, start, undefined, AbortSignal.any([signal, started.signal]));
       await Promise.all([
         loop("manifests", 150, () => this.#follow()),
         loop("leader", 1000, () => this.#campaign(signal)),

@@ -27,8 +27,10 @@ export async function install(world: World) {
   await witnessDeletes(world.keysUrl, { keys: "lapse_keys.keys" }, LINGER_SECONDS);
   const policies = Object.entries(POLICIES).map(([name, spec]) => resourceOf(NAMESPACE, "RetentionPolicy", name, spec));
   for (const policy of policies) await declare(world, policy);
-  await Promise.all([control.role, control.role].map(world.join));
+  await Promise.all([control.role, control.role].map((role) => world.join(role)));
   await eventually(() => control.mountKeyring(world.keyringFile).then(() => true));
-  await Promise.all([...(control.role === "run" ? [] : ["worker", "worker"]), "api", "api"].map(world.join));
+  await Promise.all(
+    [...(control.role === "run" ? [] : ["worker", "worker"]), "api", "api"].map((role) => world.join(role)),
+  );
   for (const policy of policies) await enforce(world, policy);
 }

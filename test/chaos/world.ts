@@ -135,12 +135,17 @@ export async function startWorld(
     inRole: (role: Role) => [...world.members].filter((member) => plays(member, role)),
 
     /** Starts a process, and takes it into service once it is ready. */
-    async join(role: string) {
+    async join(role: string, tries = 10): Promise<void> {
       const member = await launch(role);
       const answers = async (port: number, path: string) => (await fetch(`http://127.0.0.1:${port}${path}`)).ok;
-      await eventually(() => answers(member.healthPort, "/readyz"), 60_000).catch(() => {
+      // `lapse run` does not start while a database is away, and leaves it to its supervisor to try again.
+      const foundNoDatabase = () =>
+        role === "run" && member.child.exitCode !== null && !member.output().includes("started");
+      await eventually(() => foundNoDatabase() || answers(member.healthPort, "/readyz"), 60_000).catch(() => {
         throw new Error(`A ${role} did not become ready:\n${member.output().slice(-2000)}`);
       });
+      if (foundNoDatabase() && tries > 1) return world.join(role, tries - 1);
+      if (foundNoDatabase()) throw new Error(member.output());
       if (role === "api") await eventually(() => answers(member.apiPort, "/openapi.json"));
       world.members.add(member);
     },
