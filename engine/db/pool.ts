@@ -5,6 +5,7 @@ import { sqlState } from "./database.ts";
 import { lacksTls, tlsPolicyOf } from "./tlsPolicy.ts";
 
 const REFUSED_BY_PG_HBA = "28000";
+const GOODBYE_MILLISECONDS = 2000;
 
 type Connected = ((error: Error) => void) | ((error: null, client: pg.Client) => void);
 
@@ -47,6 +48,14 @@ export function openPool(settings: ConnectionSettings, config: pg.PoolConfig): P
         },
       );
       return undefined;
+    }
+
+    // pg waits for the server to hang up. On a connection that has gone silent, that would leak it and hold up a shutdown.
+    override end(): Promise<void>;
+    override end(callback: (error: Error) => void): void;
+    override end(callback?: (error: Error) => void): Promise<void> | void {
+      setTimeout(() => this.connection.stream.destroy(), GOODBYE_MILLISECONDS).unref();
+      return callback ? super.end(callback) : super.end();
     }
   }
 
