@@ -1,9 +1,8 @@
 // Each fault does its harm, and resolves once it has been undone.
 import { setTimeout as sleep } from "node:timers/promises";
-import pg from "pg";
 import { ApiError } from "../kubernetes/server/status.ts";
 import type { Dice } from "../support/dice.ts";
-import { query } from "../support/postgres.ts";
+import { connect, query } from "../support/postgres.ts";
 import { eventually } from "../support/processes.ts";
 import { ACCOUNTS } from "./client.ts";
 import type { Load } from "./load.ts";
@@ -25,7 +24,7 @@ const aWhile = ({ dice }: Scene) => sleep(dice.between(2000, 6000));
 
 /** Resolves while a worker has deleted messages or rows and not yet committed, with that worker. */
 async function midBatch({ world }: Scene) {
-  const client = await new pg.Client(world.primary.url).connect();
+  const client = await connect(world.primary.url);
   try {
     for (const deadline = Date.now() + 45_000; Date.now() < deadline; await sleep(5)) {
       const { rows } = await client.query("SELECT application_name FROM pg_stat_activity WHERE wait_event = 'PgSleep'");
@@ -111,7 +110,7 @@ const DOUBLE_JOBS = `INSERT INTO lapse_jobs.job (name, data, priority, policy, s
   SELECT name, data, priority, policy, gen_random_uuid() FROM lapse_jobs.job LIMIT 4`;
 
 async function meddleWithJobs({ world }: Scene, statement: string) {
-  const client = await new pg.Client(world.storeUrl()).connect();
+  const client = await connect(world.storeUrl());
   for (const deadline = Date.now() + 3000; Date.now() < deadline; await sleep(20)) await client.query(statement);
   await client.end();
 }

@@ -28,13 +28,17 @@ export interface PostgresOptions {
 }
 
 export async function query(url: string, text: string, values?: unknown[]) {
-  const client = new pg.Client(url);
-  await client.connect();
+  const client = await connect(url);
   try {
     return (await client.query(text, values)).rows;
   } finally {
     await client.end();
   }
+}
+
+/** If the server goes away between statements, the next one fails, and not the whole process. */
+export function connect(url: string) {
+  return new pg.Client(url).on("error", () => undefined).connect();
 }
 
 export function startPostgres(options: PostgresOptions = {}): Promise<PostgresServer> {
