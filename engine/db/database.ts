@@ -39,3 +39,8 @@ export function sqlState(error: unknown): string | undefined {
 export function plainArray(values: readonly string[]): string {
   return values.length === 0 ? "{}" : `{"${values.join('","')}"}`;
 }
+
+/** The server, which has a shorter limit of its own, said nothing at all. pg gives this error no code. */
+export function isHung(error: unknown): boolean {
+  return error instanceof Error && error.message === "Query read timeout";
+}

@@ -1,7 +1,7 @@
 import type pg from "pg";
 import { causeOf } from "../runtime/log.ts";
 import type { ConnectionSettings } from "../runtime/settings.ts";
-import { type Database, type Limits, type Sql, USUAL_LIMITS } from "./database.ts";
+import { type Database, isHung, type Limits, type Sql, USUAL_LIMITS } from "./database.ts";
 import { openPool } from "./pool.ts";
 import { preamble } from "./transactions.sql.ts";
 
@@ -71,8 +71,14 @@ export function openPostgres(settings: ConnectionSettings, label = "the database
       client.release();
       return result;
     } catch (error) {
-      const [rollback] = await Promise.allSettled([withinLimits(client, { statement: 0, lock: 0 }).query("ROLLBACK")]);
-      client.release(rollback.status === "rejected");
+      const rollBack = (): Promise<boolean> =>
+        withinLimits(client, { statement: 0, lock: 0 })
+          .query("ROLLBACK")
+          .then(
+            () => true,
+            () => false,
+          );
+      client.release(isHung(error) || !(await rollBack()));
       throw error;
     }
   }

@@ -1,3 +1,4 @@
+import { isHung } from "../db/database.ts";
 import type { Store } from "../db/store.ts";
 import { FIRST_BATCH, nextBatchSize } from "../rules/batchSize.ts";
 import { type Reaped, reapBatch } from "./batch.ts";
@@ -83,7 +84,7 @@ export class Reaper {
       this.#sizes.set(run.policyId, nextBatchSize(limit, took - (reaped.overhead ?? 0), reaped.next !== undefined));
       return reaped;
     } catch (error) {
-      this.#sizes.set(run.policyId, Math.ceil(limit / 4));
+      if (!isHung(error)) this.#sizes.set(run.policyId, Math.ceil(limit / 4));
       if (!(error instanceof PastHourlyLimit)) throw error;
       // Smaller batches use up the limit, so that a resume always gets further.
       if (limit > 1) return this.#batch(run, position);

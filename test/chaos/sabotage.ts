@@ -35,7 +35,7 @@ const SABOTAGES: Record<string, Sabotage> = {
     from: "const stop = stopOf(record, policy, rules)",
     to: "const stop = erasures.length > 0 ? null : stopOf(record, policy, rules)",
   },
-  "undo-period": { file: "dist/engine/sources/table/undo/keep.js", from: "now + (undoFor ?? 0)", to: "now" },
+  "undo-period": { file: "dist/engine/sources/table/undo/keep.js", from: "+ (undoFor ?? 0)", to: "" },
   "partition-holds": { file: "dist/engine/sources/table/partitions.js", from: "...held,", to: "" },
 };
 

@@ -170,3 +170,17 @@ test.concurrent("a restore that the store forgets can be run again, and an empti
   await eventually(async () => (await keysOf(tenant)).length === 0);
   expect([await lapse.count(copiesOf(tenant)), await tenant.ids()]).toEqual([0, [1, 2, 3]]);
 });
+
+test.concurrent("the period counts from the delete, however long the batch took to get there", async () => {
+  const tenant = await tableTenant(
+    lapse,
+    `${ITEMS} CREATE TABLE deleted (at timestamptz);
+     CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(0.2); INSERT INTO ~.deleted VALUES (clock_timestamp()); RETURN NULL; END $$;
+     CREATE TRIGGER stall AFTER DELETE ON item EXECUTE FUNCTION stall()`,
+  );
+  await tenant.expire({ undoFor: "1h" });
+  await tenant.expectLeft([]);
+  const [{ at }] = await tenant.sql("SELECT min(at) + interval '1 hour' AS at FROM deleted");
+  const [{ needed_until }] = await lapse.sql(`SELECT needed_until FROM ${copiesOf(tenant)}`);
+  expect(needed_until.getTime()).toBeGreaterThanOrEqual(at.getTime());
+});

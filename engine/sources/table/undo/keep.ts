@@ -1,3 +1,4 @@
+import { clockOf } from "../../../db/transactions.sql.ts";
 import { type Doomed, type Judged, only, recordsOf } from "../../../expiry/judge.ts";
 import type { Batch } from "../../../expiry/source.ts";
 import { currentVersion } from "../../../rules/rules.ts";
@@ -51,8 +52,11 @@ export async function beginCopy(batch: Batch, layout: Layout, all: Doomed<Row>):
       subjects: subjects.map(subjectTypeOf),
     }));
     const purge = layout.purgeId && { targets, column: layout.purgeId.name };
-    const head = { sequence: null, destroyedAt: now, neededUntil: now + (undoFor ?? 0) };
-    if (copied.length > 0) await sealCopy(batch, head, { format: 1, tables, purge, records: copied });
+    if (copied.length > 0) {
+      // From after the delete, so that a batch that stalled does not shorten the period.
+      const head = { sequence: null, destroyedAt: now, neededUntil: (await clockOf(tx)) + (undoFor ?? 0) };
+      await sealCopy(batch, head, { format: 1, tables, purge, records: copied });
+    }
     return only(gone, isErased);
   }
   return { doomed: leftOut.size > 0 ? only(all, (row) => !leftOut.has(row)) : all, keep };
