@@ -65,7 +65,11 @@ async function namespaceOf(engine: Engine, name: string): Promise<string> {
     await Promise.all([...engine.stores.values()].map((store) => holdNamesInForce(store.database)))
   ).flat();
   const [namespace, ...others] = new Set(holds.filter((hold) => hold.name === name).map((hold) => hold.namespace));
-  if (namespace === undefined) throw new Refusal("notFound", `No hold named ${name} is in force.`);
+  if (namespace === undefined)
+    throw new Refusal(
+      "notFound",
+      `No hold named ${name} is in force. Check the name, and that it has not been released.`,
+    );
   if (others.length > 0)
     throw new Refusal(
       "invalid",

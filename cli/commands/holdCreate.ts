@@ -45,6 +45,6 @@ export function addHoldCreate(hold: Command): void {
       if (problems) throw new Refusal("invalid", inOneLine(problems));
       print(options, manifest, asManifestText);
       const title = skipped.length > 0 ? ` These lines were taken for a title or header: ${skipped.join(" / ")}` : "";
-      console.error(printable(`${count(accounts.length)} accounts.${title}`));
+      console.error(printable(`${count(accounts.length)} ${accounts.length === 1 ? "account" : "accounts"}.${title}`));
     });
 }

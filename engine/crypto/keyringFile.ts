@@ -11,7 +11,7 @@ export function followKeyringFile(path: string): () => Keyring {
     if (!existsSync(path)) {
       last = undefined;
       throw new Error(
-        `There is no keyring at ${path}. The operator makes it; after \`lapse dev\`, run this from the same folder.`,
+        `There is no keyring at ${path}. Run this from the folder in which \`lapse run\` or \`lapse dev\` made it. In a cluster, the operator makes it.`,
       );
     }
     const text = readFileSync(path, "utf8");

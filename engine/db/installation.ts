@@ -44,7 +44,10 @@ export function keyringFor(own: Installation, { store, keyringId }: Pick<Snapsho
     throw new Refusal("unavailable", `Store ${store.name} is new, and waits for the operator to confirm its rules.`);
   const keyring = own.keyring();
   if (keyring.id === keyringId) return keyring;
-  throw new Refusal("unavailable", `The keyring is not the one that store ${store.name} uses. Restore the right one.`);
+  throw new Refusal(
+    "unavailable",
+    `The keyring is not the one that store ${store.name} uses. Check that the folder and the database go together, or restore the right keyring.`,
+  );
 }
 
 export function keyDatabase({ keys }: Installation): Database {

@@ -65,7 +65,10 @@ export async function exportHold(
   const lacking = snapshots.filter(({ rules }) => !rules.holds.holds.some((hold) => hold.name === name));
   const [first] = snapshots;
   if (!first || lacking.length === snapshots.length)
-    throw new Refusal("notFound", `No hold named ${name} is in force in namespace ${namespace}.`);
+    throw new Refusal(
+      "notFound",
+      `No hold named ${name} is in force in namespace ${namespace}. Check the name, and that it has not been released.`,
+    );
   if (lacking[0])
     throw new Refusal(
       "unavailable",
