@@ -44,7 +44,7 @@ export function loadSettings({ config, databaseUrl }: InstallationOptions): Sett
   if (!shorthand)
     throw new Refusal(
       "invalid",
-      "Say which installation: pass --config FILE or --database-url URL, or set LAPSE_DATABASE_URL.",
+      "Lapse needs a database. Set LAPSE_DATABASE_URL, or pass --database-url URL or --config FILE.",
     );
   const { value, problems } = check(settingsSchema, {
     ...shorthand,

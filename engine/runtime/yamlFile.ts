@@ -1,5 +1,15 @@
 import { readFileSync, statSync } from "node:fs";
-import { type Document, isMap, isNode, isScalar, Lexer, LineCounter, parseAllDocuments, visit } from "yaml";
+import {
+  type Document,
+  isMap,
+  isNode,
+  isScalar,
+  Lexer,
+  LineCounter,
+  parseAllDocuments,
+  visit,
+  type YAMLError,
+} from "yaml";
 import type { FieldProblem } from "../rules/problems.ts";
 
 const MAX_BYTES = 4 * 1024 * 1024;
@@ -60,7 +70,7 @@ export function readYamlFile(file: string, piped?: Uint8Array): { documents: Yam
     prettyErrors: false,
   })) {
     const slip = pastingSlip(file, lines, at(document.range[0], "").line, at(document.range[2], "").line);
-    const found = document.errors.slice(0, 3).map((error) => at(error.pos[0], `${error.message}.`));
+    const found = document.errors.slice(0, 3).map((error) => at(error.pos[0], describeError(document, error)));
     // The parser's own words for it would only mislead.
     if (slip && (found.length > 0 || hasSpacedKey(document))) found.splice(0, 3, slip);
     const locate = ({ path, message }: FieldProblem): FileProblem =>
@@ -75,6 +85,19 @@ export function readYamlFile(file: string, piped?: Uint8Array): { documents: Yam
     problems.push(...found);
   }
   return { documents, problems };
+}
+
+function describeError({ contents }: Document, { code, message, pos }: YAMLError): string {
+  let repeated: string | undefined;
+  if (code === "DUPLICATE_KEY")
+    visit(contents, {
+      Pair(_, { key }) {
+        if (isScalar(key) && key.range?.[0] === pos[0]) repeated = key.source;
+      },
+    });
+  if (repeated === undefined) return `${message}.`;
+  const advice = ["apiVersion", "kind"].includes(repeated) ? "Put a line of --- between resources." : "Keep one.";
+  return `${JSON.stringify(repeated)} is given twice. ${advice}`;
 }
 
 /** What pasting from a page or a chat leaves behind, and the parser reports as something else. */

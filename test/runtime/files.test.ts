@@ -52,10 +52,11 @@ test.each([
   ["a bare number, with CRLF", `\uFEFF---\n${policy("maxAge: 30")}`.replaceAll("\n", "\r\n"), 8, /maxAge .*no unit/],
   ["a misspelt field", policy("maxAge: 1d\n    Saving: true"), 8, /spec.messages.Saving is not a known field/],
   ["a missing field", policy("saving: true"), 6, /spec.messages.maxAge is required/],
-  ["a repeated field", policy("maxAge: 1d\n    maxAge: 1s"), 8, /unique/],
+  ["a repeated field", policy("maxAge: 1d\n    maxAge: 1s"), 8, /^"maxAge" is given twice. Keep one/],
   ["a timer above the age", policy("maxAge: 1m\n    timer: { min: 1h }"), 8, /spec.messages.timer has a min of 1 hour/],
   ["a misspelt kind", policy().replace("RetentionPolicy", "Retentionpolicy"), 2, /^kind/],
   ["a resource defined twice", `${policy()}---\n${policy()}`, 9, /already defined/],
+  ["a repeated field in braces", "kind: LegalHold\nmetadata: { name: a, 'name': b }", 2, /^"name" is given twice/],
   ["a hold on nothing", hold("[]"), 7, /spec.subjects needs/],
   ["a blank subject", hold('[" "]'), 8, /accounts\[0\] is blank/],
   ["a subject with leading zeros", hold("[007]"), 8, /quotes/],
@@ -149,4 +150,9 @@ test.each([
 ])("bad settings are refused by line and field, quoting no password: %#", (text, environment, message) => {
   expect(() => readSettingsFile(saved(text), environment)).toThrow(message);
   expect(() => readSettingsFile(saved(text), environment)).not.toThrow("hunter2");
+});
+
+test("two resources with no line between them are refused, with the cause", async () => {
+  const { problems } = await read(policy() + hold("[a]"));
+  expect(problems[0]).toMatchObject({ message: '"apiVersion" is given twice. Put a line of --- between resources.' });
 });
