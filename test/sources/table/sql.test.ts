@@ -259,6 +259,8 @@ test("offline, a refusal names its position, and the limits are refused before a
     (await checkSql({ name: "item", condition } as never, "rows"))[0]?.message;
   expect(await problem("s = 'é' AND pg_sleep(1) IS NULL")).toMatch(/pg_sleep .*at character 13/);
   expect(await problem("'é' = s s")).toMatch(/syntax error .*at character 9/);
+  expect(await problem("a = 1 AND\u00a0s IS NULL")).toContain("no-break space");
+  expect(await problem("s = 'a\u00a0b'")).toBeUndefined();
   expect(await problem("i.a = 1")).toContain("The policy's own is item");
   expect(await problem("NOT EXISTS (SELECT FROM item c WHERE c.a = item.id)")).toContain(
     "reads the policy's own table",

@@ -74,7 +74,8 @@ export async function parseStatements(text: string): Promise<Node[]> {
   } catch (error) {
     const cursor = hasSqlDetails(error) ? error.sqlDetails?.cursorPosition : undefined;
     const location = cursor === undefined ? -1 : Buffer.byteLength([...text].slice(0, cursor).join(""));
-    throw new SqlProblem(`It cannot be parsed: ${(error as Error).message}.`, { location });
+    const slip = text.includes("\u00a0") ? " It has a no-break space, which SQL takes for a letter." : "";
+    throw new SqlProblem(`It cannot be parsed: ${(error as Error).message}.${slip}`, { location });
   }
 }
 
