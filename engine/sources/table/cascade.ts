@@ -1,6 +1,7 @@
 import type { Holdable } from "../../rules/coverage.ts";
 import type { Key } from "./layout/layout.ts";
 import type { RowKey } from "./locations.sql.ts";
+import { append, type Edges, Removal, type RowGraph, reversed } from "./removal.ts";
 
 /** Subjects that holds name, found on or above a row that a delete would touch, or its clocks under minimums. */
 export interface Link extends Holdable {
@@ -21,19 +22,20 @@ export interface Change {
   columns: readonly string[];
 }
 
-type Edges = Map<RowKey, RowKey[]>;
-
 /** The locked rows that deleting a batch's candidates would touch, and how each leads to the next. */
 export class Cascade {
   /** How many times a row was found referring to another. */
   links = 0;
-  readonly #deletes: Edges = new Map();
+  readonly #graph: RowGraph = {
+    deletes: new Map(),
+    claims: new Map(),
+    owners: new Map(),
+    cascades: new Map(),
+    needs: new Map(),
+    obstacles: new Map(),
+  };
   readonly #changes: Edges = new Map();
-  readonly #changedColumns = new Map<RowKey, Change[]>();
-  /** From a row to the candidates that refer to it, and have to go in the same statement. */
-  readonly #needs: Edges = new Map();
-  readonly #causeOfNeed = new Map<RowKey, string>();
-  readonly #obstacles = new Map<RowKey, string>();
+  readonly #changedColumns: Edges<Change> = new Map();
   readonly #subjects = new Map<RowKey, Link>();
   readonly #candidates: readonly RowKey[];
   readonly #reached: Set<RowKey>;
@@ -50,24 +52,41 @@ export class Cascade {
     return cascade;
   }
 
-  link(parent: RowKey, { effect, columns }: Key, rows: readonly RowKey[]): void {
+  link(parent: RowKey, key: Key, rows: readonly RowKey[]): void {
     this.links += rows.length;
     for (const row of rows) {
-      if (effect === "change") append(this.#changedColumns, parent, { row, columns });
-      append(effect === "delete" ? this.#deletes : this.#changes, parent, row);
-      if (effect !== "delete" || this.#reached.has(row)) continue;
-      this.#reached.add(row);
-      this.#unexplored.push(row);
+      if (key.isCascade) append(this.#graph.cascades, parent, row);
+      if (key.effect === "change") {
+        append(this.#changedColumns, parent, { row, columns: key.columns });
+        append(this.#changes, parent, row);
+      } else if (key.ownership) {
+        append(this.#graph.claims, parent, row);
+        this.need(parent, row, `ForeignKey ${key.name}`);
+      } else {
+        append(this.#graph.deletes, parent, row);
+        this.#reach(row);
+      }
     }
   }
 
-  need(row: RowKey, candidate: RowKey, cause: string): void {
-    append(this.#needs, row, candidate);
-    this.#causeOfNeed.set(row, cause);
+  need(parent: RowKey, row: RowKey, cause: string): void {
+    append(this.#graph.needs, parent, { row, cause });
   }
 
   block(row: RowKey, cause: string): void {
-    if (!this.#obstacles.has(row)) this.#obstacles.set(row, cause);
+    if (!this.#graph.obstacles.has(row)) this.#graph.obstacles.set(row, cause);
+  }
+
+  /** The claimed rows whose owners have to be looked up. An owner that was not locked at the last look may have moved since. */
+  undecided(): RowKey[] {
+    const claimed = new Set([...this.#graph.claims.values()].flat());
+    return [...claimed].filter((row) => !this.#graph.owners.has(row) || !this.#reached.has(row));
+  }
+
+  /** Notes what claimed rows belong to, and so which of them would be deleted. */
+  decide(owners: Edges): void {
+    for (const [row, own] of owners) this.#graph.owners.set(row, own);
+    for (const row of this.removal().takenBy(this.#candidates).keys()) this.#reach(row);
   }
 
   noteSubjects(rows: readonly RowKey[], link: Link): void {
@@ -94,28 +113,10 @@ export class Cascade {
       const link = this.#subjects.get(rows.find((row) => this.#subjects.has(row)) ?? "");
       if (link && !linked.has(parent)) linked.set(parent, link);
     }
-    const parents = reversed(this.#deletes);
+    const parents = reversed(this.#graph.deletes, this.#graph.claims);
     for (const [row, link] of linked)
       for (const parent of parents.get(row) ?? []) if (!linked.has(parent)) linked.set(parent, link);
     return linked;
-  }
-
-  /** The rows that cannot be deleted when only the `doomed` candidates may be, each with its cause. */
-  obstacles(doomed: ReadonlySet<RowKey>): Map<RowKey, string> {
-    const stuck = new Map(this.#obstacles);
-    const neededBy = reversed(this.#needs);
-    const stick = (row: RowKey, cause: string): unknown => stuck.has(row) || stuck.set(row, cause);
-    const stays = (candidate: RowKey): void => {
-      for (const row of neededBy.get(candidate) ?? []) stick(row, this.#causeOfNeed.get(row) as string);
-    };
-    for (const candidate of this.#candidates) if (!doomed.has(candidate)) stays(candidate);
-    if (stuck.size === 0) return stuck;
-    const parents = reversed(this.#deletes);
-    for (const [row, cause] of stuck) {
-      stays(row);
-      for (const parent of parents.get(row) ?? []) stick(parent, cause);
-    }
-    return stuck;
   }
 
   /** The columns that deleting a row changes in others. */
@@ -123,24 +124,20 @@ export class Cascade {
     return this.#changedColumns.get(row) ?? [];
   }
 
-  /** What goes and what changes with these candidates, now that the rows in `gone` have been deleted. */
-  effectsOf(candidates: readonly RowKey[], gone: ReadonlySet<RowKey>): Effects {
-    const deleted = new Set(candidates.filter((row) => !gone.has(row)));
-    for (const row of deleted) {
-      for (const edges of [this.#deletes, this.#needs])
-        for (const next of edges.get(row) ?? []) if (!gone.has(next)) deleted.add(next);
-    }
+  removal(): Removal {
+    return new Removal(this.#graph);
+  }
+
+  /** What deleting these rows comes to, now that the rows in `gone` have been deleted. */
+  effectsOf(rows: Iterable<RowKey>, gone: ReadonlySet<RowKey>): Effects {
+    const deleted = new Set(rows);
     const changed = this.#changes.size > 0 ? [...deleted].flatMap((parent) => this.#changes.get(parent) ?? []) : [];
     return { deleted, changed: changed.filter((row) => !deleted.has(row) && !gone.has(row)) };
   }
-}
 
-function append<To>(edges: Map<RowKey, To[]>, from: RowKey, to: To): void {
-  if (edges.get(from)?.push(to) === undefined) edges.set(from, [to]);
-}
-
-function reversed(edges: Edges): Edges {
-  const back: Edges = new Map();
-  for (const [from, rows] of edges) for (const to of rows) append(back, to, from);
-  return back;
+  #reach(row: RowKey): void {
+    if (this.#reached.has(row)) return;
+    this.#reached.add(row);
+    this.#unexplored.push(row);
+  }
 }

@@ -60,12 +60,14 @@ async function destroyByHalves(tx: Sql, layout: Layout, doomed: Doomed<Row>): Pr
   const destroy = layout.clear.length > 0 ? clearExactly : deleteExactly;
   const keys = doomed.map(({ record }) => rowKey(record));
   const cascade = doomed[0]?.record.cascade ?? new Cascade(keys);
-  const [causes, deleted] = [cascade.obstacles(new Set(keys)), new Set<RowKey>()];
+  const removal = cascade.removal();
+  const [causes, deleted] = [removal.obstacles(new Set(keys)), new Set<RowKey>()];
+  const free = keys.filter((row) => !causes.has(row));
   const deadline = performance.now() + HALVING_MILLISECONDS;
   let [rows, settled] = [0, false];
-  const pending = [keys.filter((row) => !causes.has(row))];
+  const pending = [free];
   for (let part = pending.pop(); part && !(settled && performance.now() > deadline); part = pending.pop()) {
-    const effects = cascade.effectsOf(part, deleted);
+    const effects = cascade.effectsOf(removal.takenWith(part, free, deleted).keys(), deleted);
     if (effects.deleted.size === 0) continue;
     try {
       rows += await withSavepoint(tx, () => destroy(tx, layout, doomed, effects));

@@ -14,10 +14,15 @@ function isReached(alias: string, relations: readonly number[]): string {
 }
 
 /** Defines `reached (origin, relation, place)`: the rows in `start`, and all that the keys lead to from each. */
-function withReached(start: string, keys: readonly Key[], direction: Direction): string {
+function withReached(
+  start: string,
+  keys: readonly Key[],
+  direction: Direction,
+  follows = (_key: Key): string => "true",
+): string {
   const steps = keys.map((key) => {
     const [near, far] = direction === "down" ? [isReached("p", key.toOids), "r"] : [isReached("r", key.fromOids), "p"];
-    return `(SELECT ${far}.tableoid, ${far}.ctid FROM ${rowsOf(key.to)} p, ${rowsOf(key.from)} r WHERE ${near} AND ${refersTo(key, direction)} OFFSET 0)`;
+    return `(SELECT ${far}.tableoid, ${far}.ctid FROM ${rowsOf(key.to)} p, ${rowsOf(key.from)} r WHERE ${near} AND ${refersTo(key, direction)} AND ${follows(key)} OFFSET 0)`;
   });
   return `WITH RECURSIVE reached (origin, relation, place) AS (
     ${start} UNION SELECT origin, step.* FROM reached, LATERAL (${steps.join(" UNION ALL ")}) step)`;
@@ -33,7 +38,18 @@ export function countedDependents({ table, keys }: Layout): string {
   const result = isTree(table, deleting)
     ? `json_object_agg(relation, rows) FROM (SELECT relation, count(*) AS rows FROM ${BELOW_ROW} GROUP BY 1) counted`
     : `coalesce(json_agg(relation::text || place::text), '[]') FROM ${BELOW_ROW}`;
-  return `(${withReached(FROM_ROW, deleting, "down")} SELECT ${result})`;
+  return `(${withReached(FROM_ROW, deleting, "down", (key) => isCountedBy(key, table))} SELECT ${result})`;
+}
+
+/** A row that a higher key ties to its owner is counted with that, so a count does not run on into live rows' dependents. */
+function isCountedBy({ ownership, isCascade, from, to }: Key, table: Relation): string {
+  if (!ownership || isCascade) return "true";
+  if (from === table) return "false";
+  const isAbove = ownership.above.some((key) => key.to === to);
+  const tests = ownership.above
+    .filter((key) => key.effect === "delete" && (key.to === table || !isAbove))
+    .map((key) => `NOT EXISTS (SELECT FROM ${rowsOf(key.to)} p WHERE ${refersTo(key, "up")})`);
+  return tests.join(" AND ") || "true";
 }
 
 /** Every column as text, which keeps a bigint or a numeric exact. */

@@ -2,7 +2,7 @@ import type { Sql } from "../../db/database.ts";
 import { Parameters } from "./expressions.sql.ts";
 import { rowsOf } from "./layout/catalog.sql.ts";
 import { refersTo } from "./layout/foreignKeys.sql.ts";
-import type { Key, SubjectColumn } from "./layout/layout.ts";
+import type { Key, Ownership, SubjectColumn } from "./layout/layout.ts";
 import { isAt, type RowKey, rowKeyOf, rowsIn, unnested } from "./locations.sql.ts";
 import { type SubjectValues, subjectColumns } from "./rows.sql.ts";
 
@@ -55,4 +55,18 @@ export function findReferrers(
     `UNION ALL SELECT ${rowKeyOf("p")}, ${rowKeyOf("r")} FROM ${rowsOf(key.to)} p, ${rowsOf(key.from)} r
       WHERE ${isParent} AND ${isAt(key.from, "r", own, parameters)} AND ${refers}`;
   return tx.query(`${byOthers} ${byOwn || ""}`, parameters.values);
+}
+
+/** The rows that these locked rows of one table refer to, other than themselves. */
+export function findReferred(
+  tx: Sql,
+  { above, others }: Ownership,
+  rows: readonly RowKey[],
+): Promise<{ row: RowKey; referred: RowKey; isAbove: boolean }[]> {
+  const parameters = new Parameters();
+  const selects = [...above, ...others].map(
+    (key) => `SELECT ${rowKeyOf("r")} AS row, ${rowKeyOf("p")} AS referred, ${above.includes(key)} AS "isAbove"
+      FROM ${rowsOf(key.to)} p, ${rowsOf(key.from)} r WHERE ${isAt(key.from, "r", rows, parameters)} AND ${refersTo(key, "up")}`,
+  );
+  return tx.query(`SELECT * FROM (${selects.join(" UNION ALL ")}) found WHERE referred <> row`, parameters.values);
 }

@@ -11,7 +11,7 @@ import { NO_SUBJECTS } from "./layout/subjects.ts";
 import { type RowKey, rowKey, rowsIn } from "./locations.sql.ts";
 import { HELD_DEPENDENT, HELD_PARENT, MINIMUM } from "./progress.sql.ts";
 import { subjectsAbove } from "./reachable.sql.ts";
-import { findReferrers, lockReferrers } from "./referrers.sql.ts";
+import { findReferred, findReferrers, lockReferrers } from "./referrers.sql.ts";
 import type { SubjectValues } from "./rows.sql.ts";
 import { readMinimumClocks } from "./rows.sql.ts";
 
@@ -58,7 +58,7 @@ async function trace(
   budget: number,
 ): Promise<Cascade | undefined> {
   const cascade = new Cascade(candidates);
-  for (let level = candidates, depth = 0; level.length > 0; level = cascade.takeUnexplored(), depth++) {
+  for (let level = candidates, depth = 0; level.length > 0; level = await nextLevel(tx, prepared, cascade), depth++) {
     if (depth > MOST_LEVELS) return undefined;
     for (const key of prepared.layout.keys) {
       const parents = rowsIn(level, key.toOids);
@@ -69,6 +69,31 @@ async function trace(
   }
   await noteOwners(tx, prepared, cascade);
   return cascade;
+}
+
+/** Once all that certainly goes is locked, it is time to ask which claimed rows go with it. */
+async function nextLevel(tx: Sql, { layout }: Prepared, cascade: Cascade): Promise<RowKey[]> {
+  const level = cascade.takeUnexplored();
+  const undecided = level.length > 0 ? [] : cascade.undecided();
+  if (undecided.length === 0) return level;
+  // A row of the policy's own table belongs to no dependent.
+  const own = new Set(rowsIn(undecided, layout.table.family));
+  const dependents = undecided.filter((row) => !own.has(row));
+  const owners = new Map<RowKey, RowKey[]>();
+  const byTable = new Map(layout.keys.flatMap(({ from, ownership }) => (ownership ? [[from, ownership]] : [])));
+  for (const [{ family }, ownership] of byTable) {
+    const rows = rowsIn(dependents, family);
+    const found = rows.length > 0 ? await findReferred(tx, ownership, rows) : [];
+    for (const [row, all] of Map.groupBy(found, (each) => each.row)) {
+      const above = all.filter(({ isAbove }) => isAbove);
+      owners.set(
+        row,
+        (above.length > 0 ? above : all).map(({ referred }) => referred),
+      );
+    }
+  }
+  cascade.decide(owners);
+  return cascade.takeUnexplored();
 }
 
 async function noteBlocks(

@@ -34,6 +34,18 @@ export interface Key {
   effect: "delete" | "change" | "block";
   /** It is from `children`, and nothing makes its parent's columns unique. */
   mayShare?: boolean;
+  /** It is ON DELETE CASCADE. Set only where some key has an `ownership`. */
+  isCascade?: boolean;
+  /** Set on a key to a dependent, where the referring row may belong to a row that stays. */
+  ownership?: Ownership;
+}
+
+/** The keys of one table, by which its rows belong to others. */
+export interface Ownership {
+  /** Those that lead towards the policy's table. A row belongs to all that it refers to through them. */
+  above: Key[];
+  /** Those to its own table, or to one below it. They count only for a row that refers to nothing above. */
+  others: Key[];
 }
 
 /** A governed table whose held rows preserve all that refers to them through these keys, whoever else would delete it. */
@@ -131,8 +143,8 @@ export function isTree({ family }: Relation, keys: readonly Key[]): boolean {
 
 /** Keys that differ only in their names and referring partitions, as one. */
 export function mergeKeys(keys: readonly Key[]): Key[] {
-  const alike = Map.groupBy(keys, ({ from, toOids, comparisons, effect }) =>
-    JSON.stringify([from.oid, toOids, comparisons, effect]),
+  const alike = Map.groupBy(keys, ({ from, toOids, comparisons, effect, isCascade }) =>
+    JSON.stringify([from.oid, toOids, comparisons, effect, isCascade]),
   );
   return [...alike.values()].map((group) => ({
     ...(group[0] as Key),

@@ -7,6 +7,7 @@ import { type ForeignKey, foreignKeysTo } from "./foreignKeys.sql.ts";
 import { keyIndexesFor } from "./indexes.ts";
 import { type Key, mergeKeys } from "./layout.ts";
 import { requireSchemas } from "./needs.ts";
+import { withOwnership } from "./ownership.ts";
 import { Unusable } from "./unusable.ts";
 
 /** The other tables that a policy names. */
@@ -60,7 +61,7 @@ export class ReferenceGraph {
 
   /** The keys that a delete meets, exactly as Postgres applies them. Throws if one would write to a table that is not listed. */
   async deletingKeys(role: string): Promise<{ keys: Key[]; missingIndexes: string[] }> {
-    const [acting, blocking, missingIndexes]: [Key[], Key[], string[]] = [[], [], []];
+    const [acting, blocking, periods, missingIndexes]: [Key[], Key[], Key[], string[]] = [[], [], [], []];
     const deletedFrom = new Set([this.#table]);
     for (const parent of deletedFrom) {
       for (const foreignKey of this.#keysTo.get(parent) ?? []) {
@@ -76,11 +77,11 @@ export class ReferenceGraph {
         if (key.effect === "delete") deletedFrom.add(from);
         // Where Lapse cannot look for referring rows, the constraint's own error tells it the same, more slowly.
         const canLook = from.canUseSchema && from.canSelect && foreignKey.closedSchemas.length === 0;
-        if (key.effect !== "block") acting.push(key);
-        else if (canLook && !foreignKey.hasPeriod) blocking.push(key);
+        if (key.effect !== "block") acting.push({ ...key, isCascade: foreignKey.onDelete === "delete" });
+        else if (canLook) (foreignKey.hasPeriod ? periods : blocking).push(key);
       }
     }
-    return { keys: [...blocking, ...mergeKeys(acting)], missingIndexes };
+    return { keys: [...blocking, ...withOwnership(this.#table, acting, [...blocking, ...periods])], missingIndexes };
   }
 
   /** The first listed table that no chain of keys leads to. */

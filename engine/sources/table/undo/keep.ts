@@ -29,22 +29,26 @@ export async function beginCopy(batch: Batch, layout: Layout, all: Doomed<Row>):
     row.listedBy !== undefined || rules.erasures.naming(policy.id, row.accounts).length > 0;
 
   await printExactly(tx);
-  const wanted = recordsOf(all).filter((row) => !isErased(row));
+  const { erased = [], wanted = [] } = Object.groupBy(recordsOf(all), (row) => (isErased(row) ? "erased" : "wanted"));
   let rows = wanted;
-  let texts = await readTouched(batch, layout, rows);
+  let texts = await readTouched(batch, layout, rows, erased);
   while (!texts) {
     if (rows.length === 1) (rows[0] as Row).blockedBy = "TooLargeToCopy";
     rows = rows.slice(0, rows.length === 1 ? 0 : Math.ceil(rows.length / 4));
-    texts = await readTouched(batch, layout, rows);
+    texts = await readTouched(batch, layout, rows, erased);
   }
   const [read, leftOut] = [texts, new Set(wanted.slice(rows.length))];
 
   async function keep(gone: Doomed<Row>, files: ReadonlyMap<RowKey, string>): Promise<readonly Judged<Row>[]> {
     const records = recordsOf(gone).filter((row) => !isErased(row));
-    const taken = new Set(recordsOf(gone).map(rowKey));
-    const copied = records.map(
-      (row): CopiedRecord => ({ id: row.id, rows: rowsOf(row, layout, read, taken), file: files.get(rowKey(row)) }),
-    );
+    // Erased rows come first, so that what they share with others is in no copy.
+    const order = [...recordsOf(only(gone, isErased)), ...records].map(rowKey);
+    const shares = records[0]?.cascade?.removal().shares(order);
+    const deleted = new Set([...(shares?.values() ?? [])].flat());
+    const copied = records.map((row): CopiedRecord => {
+      const share = shares?.get(rowKey(row)) ?? [rowKey(row)];
+      return { id: row.id, rows: rowsOf(row, share, layout, read, deleted), file: files.get(rowKey(row)) };
+    });
     const tables = [layout, ...layout.cascade].map(({ table, subjects }) => ({
       name: table.sql,
       columns: table.columns.map(({ name }) => name),
@@ -67,9 +71,18 @@ async function readTouched(
   { tx }: Batch,
   layout: Layout,
   rows: readonly Row[],
+  erased: readonly Row[],
 ): Promise<Map<RowKey, CopiedRow> | undefined> {
   const keys = rows.map(rowKey);
-  const effects = rows[0]?.cascade?.effectsOf(keys, new Set());
+  const cascade = rows[0]?.cascade;
+  // Some rows go only because an erased row does too.
+  const effects = cascade?.effectsOf(
+    cascade
+      .removal()
+      .takenBy([...keys, ...erased.map(rowKey)])
+      .keys(),
+    new Set(),
+  );
   let unread = effects ? [...new Set([...effects.deleted, ...effects.changed])] : keys;
   const found = new Map<RowKey, CopiedRow>();
   let room = COPY_BYTES;
@@ -85,22 +98,23 @@ async function readTouched(
   return found;
 }
 
-/** The row, and then what went or changed with it. A dependent that two rows share is in the copy of the first. */
-function rowsOf(row: Row, { clear }: Layout, texts: ReadonlyMap<RowKey, CopiedRow>, taken: Set<RowKey>): CopiedRow[] {
-  const [key, { cascade }] = [rowKey(row), row];
+/** The row, the rest of its `share` of what was `deleted`, and then what changed with those. */
+function rowsOf(
+  { cascade }: Row,
+  share: readonly RowKey[],
+  { clear }: Layout,
+  texts: ReadonlyMap<RowKey, CopiedRow>,
+  deleted: ReadonlySet<RowKey>,
+): CopiedRow[] {
   const changed = (at: RowKey, left: Record<string, string | null>): CopiedRow[] => {
     const [table, values, subjects] = texts.get(at) ?? [];
     return table === undefined || !values || !subjects ? [] : [[table, values, subjects, left]];
   };
-  if (clear.length > 0) return changed(key, Object.fromEntries(clear.map(({ column, value }) => [column.name, value])));
-  if (!cascade) return [texts.get(key) as CopiedRow];
-
-  taken.delete(key);
-  const { deleted } = cascade.effectsOf([key], taken);
-  for (const each of deleted) taken.add(each);
-  const changes = [...deleted].flatMap((each) => cascade.changesBy(each)).filter((change) => !taken.has(change.row));
+  const cleared = Object.fromEntries(clear.map(({ column, value }) => [column.name, value]));
+  if (clear.length > 0) return share.flatMap((key) => changed(key, cleared));
+  const changes = share.flatMap((each) => cascade?.changesBy(each) ?? []).filter((change) => !deleted.has(change.row));
   return [
-    ...[...deleted].map((each) => texts.get(each) as CopiedRow),
+    ...share.map((each) => texts.get(each) as CopiedRow),
     ...changes.flatMap((change) => changed(change.row, Object.fromEntries(change.columns.map((name) => [name, null])))),
   ];
 }

@@ -6,11 +6,10 @@ import { policyHeads } from "../../../../engine/policies/policies.sql.ts";
 import { writePolicy } from "../../../../engine/policies/write.ts";
 import { policySpec } from "../../../../engine/rules/policy.ts";
 import { startLapse } from "../../../support/lapse.ts";
+import { cascadedBy, type Reference, removedWith } from "./rule.ts";
 import { generateSchema, type Schema, SHARED_TYPES } from "./schemas.ts";
 
 const MOST_PASSES = 20;
-/** One DELETE can trip over its own half-done work: a row that it updates twice has all its keys checked at once. */
-const CHECK_LAST = "SET CONSTRAINTS ALL DEFERRED";
 
 /** Every row of every table, by its id. */
 type State = Record<number, Record<string, unknown>>;
@@ -26,23 +25,56 @@ export async function openOracle(serverUrl?: string) {
   const { engine } = lapse;
   const store = engine.stores.get("default");
   const rows = async (text: string) => (await client.query(text)).rows;
-  const tally = { schemas: 0, deleted: 0, changed: 0, blocked: {} as Record<string, number> };
+  const tally = { schemas: 0, deleted: 0, changed: 0, ofLiveRows: 0, blocked: {} as Record<string, number> };
 
   async function stateOf({ tables }: Schema, schema: string): Promise<State> {
     const all = tables.map((table) => `SELECT id, to_jsonb(t) - 'at' AS row FROM ${schema}.${table} t`);
     return Object.fromEntries((await rows(all.join(" UNION ALL "))).map(({ id, row }) => [id, row]));
   }
 
-  /** What a plain DELETE leaves in the twin, which is then put back. Undefined if Postgres refuses it. */
-  async function afterDelete(schema: Schema, ids: number[], checks = ""): Promise<State | undefined> {
+  async function referencesIn({ keys }: Schema): Promise<Reference[]> {
+    const found = await rows(
+      keys.map(({ pairs }, key) => `SELECT ${key} AS key, * FROM (${pairs}) pairs`).join(" UNION ALL "),
+    );
+    return found.map((each) => ({ ...each, key: keys[each.key] }));
+  }
+
+  /**
+   * What plain DELETEs of each step's rows leave in the twin, which is then put back. Undefined if Postgres refuses one.
+   * A DELETE can trip over its own half-done work, since a row that it updates twice has all its keys checked at once.
+   * So the first step's keys are checked last, and of later steps, only those that the oracle itself follows.
+   */
+  async function afterDelete(schema: Schema, ...steps: number[][]): Promise<State | undefined> {
+    const followed = schema.keys.filter(
+      ({ isListed, to, action }) => isListed && to !== "t0" && !action.startsWith("SET"),
+    );
     try {
-      await rows(`BEGIN; ${checks}; DELETE FROM twin.t0 WHERE id = ANY('{${ids}}'); SET CONSTRAINTS ALL IMMEDIATE`);
+      await rows("BEGIN");
+      for (const ids of steps) {
+        const deferred = ids === steps[0] ? ["ALL"] : followed.map(({ name }) => `twin.${name}`);
+        for (const name of deferred) await rows(`SET CONSTRAINTS ${name} DEFERRED`);
+        const removed = [...removedWith(ids, schema, await referencesIn(schema))];
+        const rest = schema.tables.map((table) => `DELETE FROM twin.${table} WHERE id = ANY('{${removed}}')`);
+        await rows(`DELETE FROM twin.t0 WHERE id = ANY('{${ids}}'); ${rest.join("; ")};
+          SET CONSTRAINTS ALL IMMEDIATE`);
+      }
       return await stateOf(schema, "twin");
     } catch (error) {
       if (!/^(23|P0)/.test(error.code)) throw error;
       return undefined;
     } finally {
       await rows("ROLLBACK");
+    }
+  }
+
+  /** This owes nothing to the rule that the twin follows. */
+  function checkLiveRowsKeepTheirs(references: Reference[], gone: number[], end: State) {
+    const plain = cascadedBy(gone, references);
+    const toPolicyTable = references.filter(({ key }) => key.to === "t0");
+    for (const [row, own] of Map.groupBy(toPolicyTable, (each) => each.row)) {
+      if (!own.every(({ referred }) => end[referred])) continue;
+      if (references.some((each) => each.row === row && !end[each.referred])) tally.ofLiveRows++;
+      assert(end[row] || plain.has(row), `Row ${row} is of a row that stays, and a plain DELETE would leave it.`);
     }
   }
 
@@ -88,17 +120,14 @@ export async function openOracle(serverUrl?: string) {
     const start = await stateOf(schema, "app");
     const due = (await rows(`SELECT id FROM app.t0 WHERE ${schema.due}`)).map((row) => row.id);
     const { policyId, impact } = await putInForce(schema, id);
-    const unhindered = await afterDelete(schema, due, CHECK_LAST);
+    const unhindered = await afterDelete(schema, due);
     if (unhindered) assert.equal(impact.withinHour, goneFrom(unhindered), "The guard counts what a DELETE removes.");
 
     const counted = await expire(schema, { policyId, namespace: id.namespace, slices: 1 });
     const end = await stateOf(schema, "app");
     const gone = due.filter((each) => !end[each]);
-    assert.deepEqual(
-      end,
-      await afterDelete(schema, gone, CHECK_LAST),
-      "Lapse does what a DELETE of the same rows does.",
-    );
+    checkLiveRowsKeepTheirs(await referencesIn(schema), gone, end);
+    assert.deepEqual(end, await afterDelete(schema, gone), "Lapse does what a DELETE of the same rows does.");
     assert.deepEqual(keptIn(end), keptIn(start), "No held row is deleted or changed.");
     assert.equal(counted, goneFrom(end), "Receipts count every row.");
 
@@ -112,7 +141,7 @@ export async function openOracle(serverUrl?: string) {
     const ids = left.map((row) => row.id);
     const pairs = ids.flatMap((first, index) => ids.slice(index).map((second) => [first, second]));
     for (const more of ids.length > 2 ? [...pairs, ids] : pairs) {
-      const state = await afterDelete(schema, [...gone, ...more]);
+      const state = await afterDelete(schema, gone, more);
       if (state)
         assert.notDeepEqual(keptIn(state), keptIn(start), `Rows ${more} could have gone: ${JSON.stringify(left)}`);
     }

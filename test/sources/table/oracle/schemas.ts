@@ -141,7 +141,7 @@ function createTable(table: Table): string {
 
 function addKey({ from, to, fromPart, toPart, column, deferred }: Key, action: string, otherwise: string): string {
   const [referring, referred] = isComposite(to) ? [`${column}_part, ${column}`, "part, key"] : [column, "key"];
-  return `ALTER TABLE ${partOf(from, fromPart)} ADD FOREIGN KEY (${referring}) REFERENCES ${partOf(to, toPart)} (${referred})
+  return `ALTER TABLE ${partOf(from, fromPart)} ADD CONSTRAINT ${from.name}_${column} FOREIGN KEY (${referring}) REFERENCES ${partOf(to, toPart)} (${referred})
     ON DELETE ${action} ${deferred ? "DEFERRABLE INITIALLY DEFERRED" : otherwise}`;
 }
 
@@ -176,6 +176,21 @@ function protectedIds(tables: Table[], keys: Key[]): number[] {
   return [...kept, ...tables.flatMap(({ rows }) => rows.filter(({ isHeld }) => isHeld))].map(({ id }) => id);
 }
 
+/** A key as plain SQL sees it. `pairs` lists each row that refers through it, with the row that it refers to. */
+function described({ from, to, fromPart, toPart, column, action }: Key) {
+  const rowsOf = (table: Table, part: number | undefined) =>
+    `${table.shape === "inherited" ? "ONLY " : ""}twin.${partOf(table, part)}`;
+  const cast = to.keyType[0].startsWith("char")
+    ? "::char(6)"
+    : to.keyType[0].includes("COLLATE")
+      ? ` ${to.keyType[0].slice(5)}`
+      : "";
+  const key = to.keyType[0] === "extra.mail" ? "p.key::extra.citext" : "p.key";
+  const pairs = `SELECT r.id AS row, p.id AS referred FROM ${rowsOf(from, fromPart)} r, ${rowsOf(to, toPart)} p
+    WHERE ${key} = r.${column}${cast} ${isComposite(to) ? `AND p.part = r.${column}_part` : ""}`;
+  return { name: `${from.name}_${column}`, from: from.name, to: to.name, isListed: from.isListed, action, pairs };
+}
+
 /** A schema with its rows, a policy on its table `t0`, and a twin in which a plain DELETE does what that policy should. */
 export function generateSchema(seed: number) {
   const roll = dice(seed, "schema");
@@ -205,9 +220,11 @@ export function generateSchema(seed: number) {
     tables: tables.map(({ name }) => name),
     listed: tables.filter(({ isListed }) => isListed).map(({ name }) => name),
     ddl: ddl(({ action }) => action),
-    // A listed table's keys cascade. The policy's own table, unless it is listed, loses no row that is not due.
+    keys: keys.map(described),
+    // Only a listed table's keys to the policy's table cascade. The oracle itself deletes what goes through the others.
     twinDdl: ddl(
-      ({ from, action }) => (action.startsWith("SET") ? action : from.isListed ? "CASCADE" : "NO ACTION"),
+      ({ from, to, action }) =>
+        action.startsWith("SET") ? action : from.isListed && to === own ? "CASCADE" : "NO ACTION",
       "DEFERRABLE",
     ),
     where: operator ? [{ column: "state", operator, values: ["k1"] }] : [],
