@@ -64,7 +64,10 @@ export function openingAt(hours: Hours, instant: number): Opening {
   const [from, until] = [sinceMidnight(hours.from), sinceMidnight(hours.until)];
   for (let day = (Math.floor(instant / DAY) - 2) * DAY; ; day += DAY) {
     if (hours.days && !hours.days.includes(WEEKDAYS[new Date(day).getUTCDay()] as string)) continue;
-    const opening = { from: instantOf(day + from), until: instantOf(day + until + (until > from ? 0 : DAY)) };
+    const [start, end] = [day + from, day + until + (until > from ? 0 : DAY)];
+    const opening = { from: instantOf(start), until: instantOf(end) };
+    // Hours that begin in the time that the clocks skip begin that much later, and are as long as ever.
+    if (opening.from + offsetAt(opening.from) !== start) opening.until = opening.from + end - start;
     if (opening.until <= Math.max(instant, opening.from)) continue;
     lastFound.set(hours, { ...opening, askedAt: instant });
     return opening;

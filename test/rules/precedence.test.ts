@@ -119,6 +119,16 @@ test.for([
 });
 
 test.for([
+  ["02:00", "03:00", "07:00", "08:00"],
+  ["02:30", "03:15", "07:30", "08:15"],
+  ["01:00", "04:00", "06:00", "08:00"],
+])("hours from %s until %s open on the night that New York's clocks skip an hour", ([from, until, opens, closes]) => {
+  const hours = hoursSpec.parse({ from, until, days: ["Sun"], timeZone: "America/New_York" });
+  const night = (time: string) => Date.parse(`2027-03-14T${time}Z`);
+  expect(openingAt(hours, night("00:00"))).toEqual({ from: night(opens), until: night(closes) });
+});
+
+test.for([
   [{ clear: { ip: null }, cascade: ["line"] }, "cascade cannot go with clear"],
   [{ dropPartitions: true, undoFor: "1d" }, "undoFor cannot go with dropPartitions"],
   [{ stamp: ["at"] }, "clear is required with stamp"],
