@@ -19,6 +19,9 @@ export interface StoreState {
   replicaLag: number | null;
 }
 
+/** Neon's own storage shows as a standby that is minutes behind, and no reader depends on it. */
+export const NO_STANDBY = "walproposer";
+
 export function storeState(sql: Sql, ignoredReplicas: readonly string[] = []): Promise<StoreState> {
   return one(
     sql,
@@ -30,7 +33,7 @@ export function storeState(sql: Sql, ignoredReplicas: readonly string[] = []): P
             (SELECT date_part('epoch', max(replay_lag)) * 1000 FROM pg_stat_replication
               WHERE replay_lsn IS NOT NULL AND application_name <> ALL($1::text[])) AS "replicaLag"
        FROM lapse.identity i, lapse.confirmation c`,
-    [ignoredReplicas],
+    [[...ignoredReplicas, NO_STANDBY]],
   );
 }
 

@@ -1,4 +1,5 @@
 import { one, plainArray, type Sql } from "../../db/database.ts";
+import { NO_STANDBY } from "../../db/state.sql.ts";
 import type { Store } from "../../db/store.ts";
 import type { Work } from "../../expiry/source.ts";
 import type { Layout } from "./layout/layout.ts";
@@ -180,6 +181,12 @@ export function readSurroundings(
             (SELECT name FROM pg_stat_get_wal_senders() sender, LATERAL (SELECT application_name AS name FROM pg_stat_get_activity(sender.pid)) session
               WHERE replay_lsn IS NOT NULL AND date_part('epoch', replay_lag) * 1000 > $5 AND name <> ALL($4::text[]) LIMIT 1) AS "laggingReplica",
             EXISTS (SELECT FROM lapse.blocked_rows WHERE policy_id = $1) AS "hasBlocked"`,
-    [policyId, clock.timeZone ?? "UTC", Math.max(0, instant), settings.ignoreReplicas, settings.maxReplicaLag],
+    [
+      policyId,
+      clock.timeZone ?? "UTC",
+      Math.max(0, instant),
+      [...settings.ignoreReplicas, NO_STANDBY],
+      settings.maxReplicaLag,
+    ],
   );
 }
