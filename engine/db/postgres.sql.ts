@@ -3,13 +3,11 @@ import { causeOf } from "../runtime/log.ts";
 import type { ConnectionSettings } from "../runtime/settings.ts";
 import { type Database, isHung, type Limits, type Sql, USUAL_LIMITS } from "./database.ts";
 import { openPool } from "./pool.ts";
+import { pinning } from "./session.sql.ts";
 import { preamble } from "./transactions.sql.ts";
 
 // The client waits a little longer than the server, and then takes the connection for hung.
 const MARGIN_MILLISECONDS = 3000;
-
-/** The planner overrates recursive and catalog queries, and would spend a second compiling one that takes a millisecond. */
-const OVERRATED = /\bRECURSIVE\b|\b(FROM|JOIN) pg_/;
 
 function withinLimits(connection: pg.PoolClient, limits: Limits): Sql {
   return {
@@ -21,12 +19,12 @@ function withinLimits(connection: pg.PoolClient, limits: Limits): Sql {
 }
 
 /**
- * Turns JIT off for the session, and says whether it did. A pooler shares its sessions with other clients, so there it
+ * Pins the session's settings, and says whether it did. A pooler shares its sessions with other clients, so there it
  * must not. A pooler shows by greeting with a process id of its own invention.
  */
-async function disableJitIfDirect(client: pg.ClientBase): Promise<boolean> {
+async function pinIfDirect(client: pg.ClientBase): Promise<boolean> {
   const { processID } = client as pg.ClientBase & { processID: number | null };
-  const text = "SELECT set_config('jit', 'off', false) WHERE pg_backend_pid() = $1::int8";
+  const text = `SELECT ${pinning("session")} WHERE pg_catalog.pg_backend_pid() OPERATOR(pg_catalog.=) $1::pg_catalog.int8`;
   return (await client.query(text, [processID])).rowCount === 1;
 }
 
@@ -39,7 +37,7 @@ export function openPostgres(settings: ConnectionSettings, label = "the database
     query_timeout: USUAL_LIMITS.statement + MARGIN_MILLISECONDS,
     keepAlive: true,
     async onConnect(client): Promise<void> {
-      isDirect = await disableJitIfDirect(client);
+      isDirect = await pinIfDirect(client);
     },
   });
 
@@ -85,8 +83,8 @@ export function openPostgres(settings: ConnectionSettings, label = "the database
 
   return {
     async query<Row>(text: string, values?: unknown[]): Promise<Row[]> {
-      if (isDirect || !OVERRATED.test(text)) return (await runAlone(text, values)).rows;
-      return runAfter("BEGIN; SET LOCAL jit = off", (tx) => tx.query<Row>(text, values), USUAL_LIMITS);
+      if (isDirect) return (await runAlone(text, values)).rows;
+      return runAfter(`BEGIN; SELECT ${pinning("transaction")}`, (tx) => tx.query<Row>(text, values), USUAL_LIMITS);
     },
     transaction: (work, limits = USUAL_LIMITS) => runAfter(preamble(limits), work, limits),
     jobOptions: { db: { executeSql: runAlone } },

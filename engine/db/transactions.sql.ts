@@ -1,4 +1,5 @@
 import { type Limits, one, type Sql } from "./database.ts";
+import { pinning } from "./session.sql.ts";
 
 const IDLE_MILLISECONDS = 8000;
 
@@ -9,13 +10,11 @@ export function preamble({ statement, lock, byIndex }: Limits): string {
     lock_timeout: lock,
     idle_in_transaction_session_timeout: IDLE_MILLISECONDS,
     tcp_user_timeout: IDLE_MILLISECONDS,
-    jit: "off",
     // Statistics cannot foresee a storm. Without this, a page of it may be planned as a sort of all of it.
     enable_sort: "off",
     enable_seqscan: byIndex ? "off" : "on",
   };
-  const calls = Object.entries(settings).map(([name, value]) => `set_config('${name}', '${value}', true)`);
-  return `BEGIN ISOLATION LEVEL READ COMMITTED; SELECT ${calls.join(", ")}`;
+  return `BEGIN ISOLATION LEVEL READ COMMITTED; SELECT ${pinning("transaction", settings)}`;
 }
 
 /** Runs `work` so that its failure undoes only itself. With "undo", so does its success. */

@@ -30,6 +30,9 @@ function folded(text: string, { ignoresCase }: SubjectType): string {
   return ignoresCase ? text.trim().normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase() : text.trim();
 }
 
+/** Types that the session which made a copy may have printed in another zone or style. */
+const PRINTED_BY_SETTINGS = /^(date|timestamp(tz)?|interval|bytea|float[48])$/;
+
 /** Finds which of some named subjects a copy has. */
 export class CopyMatcher {
   readonly #sql: Sql;
@@ -46,8 +49,10 @@ export class CopyMatcher {
     for (const subject of stored) {
       if (this.#named[subject.kind].length === 0) continue;
       const written = await this.#spellings(subject);
-      for (const value of [subject.value ?? []].flat())
-        found[subject.kind].push(...(written.get(folded(value ?? "", subject)) ?? []));
+      const texts = [subject.value ?? []].flat().map((value) => value ?? "");
+      const values = PRINTED_BY_SETTINGS.test(subject.type) ? await canonicalValues(this.#sql, subject, texts) : texts;
+      for (const [index, value] of values.entries())
+        found[subject.kind].push(...(written.get(folded(value ?? texts[index] ?? "", subject)) ?? []));
     }
     return found;
   }
