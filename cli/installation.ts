@@ -39,7 +39,13 @@ export function withInstallationOptions(command: Command): Command {
 }
 
 export function loadSettings({ config, databaseUrl }: InstallationOptions): Settings {
-  const shorthand = databaseUrl ? { stores: { default: { url: databaseUrl } }, keys: { colocate: true } } : undefined;
+  const { LAPSE_BACKUP_ROLE: backupRole, LAPSE_ACCEPT_PUBLICATIONS: publications } = process.env;
+  const store = {
+    url: databaseUrl,
+    ...(backupRole && { backupRole }),
+    ...(publications && { acceptPublications: publications.split(",").flatMap((name) => name.trim() || []) }),
+  };
+  const shorthand = databaseUrl ? { stores: { default: store }, keys: { colocate: true } } : undefined;
   if (config) return readSettingsFile(config, process.env, shorthand);
   if (!shorthand)
     throw new Refusal(

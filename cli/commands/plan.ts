@@ -10,6 +10,7 @@ import {
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { APPROVE_ANNOTATION } from "../../engine/rules/resource.ts";
 import { formatProblem } from "../../engine/runtime/yamlFile.ts";
+import { warnOfHosts } from "../hostWarnings.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { readManifests } from "../manifests.ts";
 import { count, namespaceOption, type OutputOptions, print, withOutputOption } from "../output.ts";
@@ -39,7 +40,7 @@ export function addPlan(program: Command): void {
             ...linesOf(one).map((line) => `  ${line}`),
           ]),
         );
-        if (plans.some(({ outcome }) => outcome === "refused")) process.exitCode = 1;
+        if ((await warnOfHosts(engine)) || plans.some(({ outcome }) => outcome === "refused")) process.exitCode = 1;
       });
     });
 }

@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { type HostProblem, hostProblems } from "../../engine/db/guest.ts";
 import { keyringFor } from "../../engine/db/installation.ts";
 import { pausesIn } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
@@ -22,6 +23,8 @@ import { namespaceOption, type OutputOptions, print, table, withOutputOption } f
 
 interface Status {
   stores: { name: string; state: string; error?: string }[];
+  /** What Lapse's own tables break in the databases that they are in. */
+  problems: (HostProblem & { database: string })[];
   pauses: { store: string; namespace: string; since: string; by: string; reason: string | null }[];
   policies: {
     namespace: string;
@@ -100,6 +103,7 @@ async function readStatus(engine: Engine, wanted: (namespace: string) => boolean
   };
   return {
     stores,
+    problems: await hostProblems(engine),
     pauses,
     policies: policyRows(reports),
     notInForce: (await readWithheld(reports.map(({ store }) => store))).filter(({ namespace }) => wanted(namespace)),
@@ -207,7 +211,17 @@ async function complianceRows(
   return { minimums: [...minimums.values()], erasures };
 }
 
-function asText({ stores, pauses, policies, notInForce, holds, minimums, erasures, forecast }: Status): string[] {
+function asText({
+  stores,
+  problems,
+  pauses,
+  policies,
+  notInForce,
+  holds,
+  minimums,
+  erasures,
+  forecast,
+}: Status): string[] {
   const section = (header: string[], rows: (string | number)[][], none: string): string[] => [
     ...(rows.length > 0 ? table([header, ...rows]) : [none]),
     "",
@@ -218,6 +232,7 @@ function asText({ stores, pauses, policies, notInForce, holds, minimums, erasure
       stores.map(({ name, state, error }) => [name, error ? `${state}: ${error}` : state]),
       "",
     ),
+    ...problems.flatMap(({ database, message }) => [`Problem in ${database}: ${message}`, ""]),
     ...(pauses.length > 0
       ? section(
           ["STORE", "PAUSED", "SINCE", "BY", "REASON"],

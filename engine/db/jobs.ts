@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { type ConstructorOptions, PgBoss } from "pg-boss";
 import type { Database } from "./database.ts";
-import { createSchema, JOB_SCHEMA } from "./migrate.sql.ts";
+import { createJobTables } from "./jobs.sql.ts";
+import { changeSchema, JOB_SCHEMA } from "./migrate.sql.ts";
 
 export const REAP_QUEUE = "reap";
 
@@ -28,19 +28,15 @@ function newBoss(database: Database, options: ConstructorOptions, onError: (erro
   return boss;
 }
 
-export async function migrateJobs(database: Database): Promise<void> {
-  await database.transaction((tx) => createSchema(tx, JOB_SCHEMA));
+export async function migrateJobs(database: Database, backupRole?: string): Promise<void> {
+  await changeSchema(database, JOB_SCHEMA, backupRole, createJobTables);
   let failure: Error | undefined;
-  const boss = newBoss(database, { migrate: true }, (error) => {
+  const boss = newBoss(database, {}, (error) => {
     failure = error;
   });
   try {
     await boss.start();
     await ensureReapQueue(boss);
-    // pg-boss builds a migration's indexes in the background, and only while an instance like this one runs.
-    const building = async (): Promise<boolean> =>
-      (await boss.getBamStatus()).some(({ status }) => status === "pending" || status === "in_progress");
-    while (!failure && (await building())) await sleep(500);
   } finally {
     await boss.stop({ close: false, graceful: false });
   }

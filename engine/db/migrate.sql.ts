@@ -1,9 +1,11 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Refusal } from "../rules/refusal.ts";
-import { type Database, one, type Sql } from "./database.ts";
+import { type Database, one, type Sql, sqlState } from "./database.ts";
+import { letRead } from "./guest.sql.ts";
 
-const SCHEMAS = { store: "lapse", keys: "lapse_keys" } as const;
+export const SCHEMAS = { store: "lapse", keys: "lapse_keys" } as const;
 export type SchemaKind = keyof typeof SCHEMAS;
 
 /** Not pg-boss's default, which an application in the same database may be using at another version. */
@@ -12,6 +14,8 @@ export const JOB_SCHEMA = "lapse_jobs";
 /** A migration that older releases cannot run on starts with this line. */
 const BREAKING = "-- breaking";
 const MIGRATION_LOCK = 1279348821;
+const LOCK_NOT_AVAILABLE = "55P03";
+const ATTEMPTS = 20;
 
 interface Migration {
   name: string;
@@ -34,23 +38,56 @@ async function appliedTo(sql: Sql, kind: SchemaKind): Promise<Migration[]> {
   return present ? sql.query<Migration>(`SELECT name, breaking FROM ${ledger}`) : [];
 }
 
+export async function lockMigrations(tx: Sql): Promise<void> {
+  await tx.query(`SELECT pg_advisory_xact_lock(${MIGRATION_LOCK}, 0)`);
+}
+
+/** Runs a change of schema, one at a time. What it makes is open to the backup role from the moment that it exists. */
+export async function changeSchema<T>(
+  database: Database,
+  schema: string,
+  backupRole: string | undefined,
+  change: (tx: Sql) => Promise<T | undefined>,
+): Promise<T | undefined> {
+  const work = async (tx: Sql): Promise<T | undefined> => {
+    await lockMigrations(tx);
+    // Sends, and the application's writes to a protected table, queue behind a wait. So it is short, and is tried again.
+    await tx.query("SET LOCAL lock_timeout = 500");
+    const result = await change(tx);
+    if (result !== undefined && backupRole) await letRead(tx, schema, backupRole);
+    return result;
+  };
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return await database.transaction(work, { statement: 3_600_000, lock: 3_600_000 });
+    } catch (error) {
+      if (sqlState(error) !== LOCK_NOT_AVAILABLE) throw error;
+      if (attempt === ATTEMPTS)
+        throw new Refusal(
+          "unavailable",
+          "A long transaction, such as pg_dump's, is using Lapse's tables. Try again when it ends.",
+        );
+      await sleep(500);
+    }
+  }
+}
+
 /** Applies what is missing, each migration in a transaction of its own, and returns their names. Safe beside another run. */
-export async function migrate(database: Database, kind: SchemaKind): Promise<string[]> {
+export async function migrate(database: Database, kind: SchemaKind, backupRole?: string): Promise<string[]> {
   const schema = SCHEMAS[kind];
   const done: string[] = [];
+  const known = await appliedTo(database, kind);
   for (const { name, breaking, text } of migrationsOf(kind)) {
-    const apply = async (tx: Sql): Promise<void> => {
-      await tx.query(`SELECT pg_advisory_xact_lock(${MIGRATION_LOCK}, 0)`);
+    const isIn = (applied: Migration[]): boolean => applied.some((migration) => migration.name === name);
+    const apply = async (tx: Sql): Promise<string | undefined> => {
       const applied = await appliedTo(tx, kind);
-      if (applied.some((migration) => migration.name === name)) return;
-      // From here a wait would queue every send behind it, so it is short and the run is tried again.
-      await tx.query("SET LOCAL lock_timeout = '5s'");
+      if (isIn(applied)) return undefined;
       if (applied.length === 0) await createLedger(tx, schema);
       await tx.query(text);
       await tx.query(`INSERT INTO ${schema}.migrations (name, breaking) VALUES ($1, $2)`, [name, breaking]);
-      done.push(name);
+      return name;
     };
-    await database.transaction(apply, { statement: 3_600_000, lock: 3_600_000 });
+    if (!isIn(known) && (await changeSchema(database, schema, backupRole, apply))) done.push(name);
   }
   return done;
 }
@@ -63,7 +100,6 @@ async function createLedger(tx: Sql, schema: string): Promise<void> {
 
 /** `IF NOT EXISTS` would still need CREATE on the database, which a role given ready schemas does not have. */
 export async function createSchema(tx: Sql, schema: string): Promise<void> {
-  await tx.query(`SELECT pg_advisory_xact_lock(${MIGRATION_LOCK}, 0)`);
   const found = await tx.query("SELECT FROM pg_namespace WHERE nspname = $1", [schema]);
   if (found.length > 0) return;
   const { role, mayCreate } = await one<{ role: string; mayCreate: boolean }>(

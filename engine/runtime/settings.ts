@@ -31,6 +31,18 @@ const connection = {
     .min(1)
     .describe("A file with the password, read for each new connection. It replaces the URL's.")
     .optional(),
+  backupRole: z
+    .string()
+    .trim()
+    .min(1)
+    .describe(
+      "The role that runs pg_dump, or none. Lapse lets it read its schemas, holds included. Needed unless the database's owner can read them anyway.",
+    )
+    .optional(),
+  acceptPublications: z
+    .array(z.string().min(1))
+    .describe("Publications that may carry Lapse's own tables, holds included. Their subscribers need those tables.")
+    .optional(),
   poolSize: z.int().min(2).max(200).describe("Connections for each process.").default(10),
 };
 
@@ -229,6 +241,7 @@ export const settingsSchema = z.strictObject({
 export type Settings = z.output<typeof settingsSchema>;
 export type StoreSettings = z.output<typeof store>;
 export type ConnectionSettings = Pick<StoreSettings, "url" | "caFile" | "libpqSslMode" | "passwordFile" | "poolSize">;
+export type GuestSettings = Pick<StoreSettings, "backupRole" | "acceptPublications">;
 export type BucketSettings = z.output<typeof bucket>;
 export type WebhookSettings = z.output<typeof webhook>;
 export type PurgeTargetSettings = z.output<typeof purgeTarget>;

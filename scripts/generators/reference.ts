@@ -105,7 +105,7 @@ const settings = () =>
     "Settings",
     // biome-ignore lint/suspicious/noTemplateCurlyInString: it describes the settings' own variables.
     "One YAML file, given by `--config` or `LAPSE_CONFIG`. The chart writes it from its values. `${NAME}` in a text value is replaced from the environment, an unset variable is an error, and `$${` is a literal.",
-    "`--database-url` or `LAPSE_DATABASE_URL` is short for one store named `default` with `keys.colocate`. With no file, `LAPSE_AUTH_SECRET` sets `auth.secret`.",
+    "`--database-url` or `LAPSE_DATABASE_URL` is short for one store named `default` with `keys.colocate`. `LAPSE_BACKUP_ROLE` is that store's `backupRole`, and `LAPSE_ACCEPT_PUBLICATIONS` its `acceptPublications`, separated by commas. With no file, `LAPSE_AUTH_SECRET` sets `auth.secret`.",
     "A settings file or a manifest is UTF-8, of at most 4 MiB, 500,000 tokens and 64 levels.",
     fields(settingsSchema, ""),
   );
