@@ -14,6 +14,7 @@ interface RestoreOptions extends InstallationOptions, OutputOptions {
   since?: number;
   record?: string;
   dryRun?: boolean;
+  allowWritesTo?: string[];
   by: string;
 }
 
@@ -35,13 +36,14 @@ export function addRestore(program: Command): void {
     .option("--since <time>", "only rows destroyed since then: 2h, or 2026-01-31T09:00:00Z", sinceArgument)
     .option("--record <id>", "only this row, with its dependents")
     .option("--dry-run", "try it, say what would happen, and roll it back")
+    .option("--allow-writes-to <table...>", "tables that triggers may change meanwhile, such as an audit log")
     .addOption(actorOption())
     .action((name: string, options: RestoreOptions) =>
       withEngine(options, async (engine) => {
-        const { since = 0, record, dryRun = false, by } = options;
+        const { since = 0, record, dryRun = false, allowWritesTo = [], by } = options;
         const total: Restored = { records: 0, rowsByTable: {}, notRestored: [], referencesLeft: 0 };
         for (const { snapshot, policy } of await findPolicy(engine, name, options.namespace))
-          await restore(engine, snapshot, policy, { since, record: record?.trim(), dryRun, by }, total);
+          await restore(engine, snapshot, policy, { since, record: record?.trim(), dryRun, allowWritesTo, by }, total);
         print(options, { dryRun, ...total }, () => asText(total, dryRun));
         if (total.notRestored.length > 0 || total.records === 0) process.exitCode = 1;
       }),
@@ -55,7 +57,9 @@ function asText({ records, rowsByTable, notRestored, referencesLeft }: Restored,
   return [
     `${dryRun ? "Would restore" : "Restored"} ${count(records)} records${tables.length > 0 ? `, with these rows: ${tables.join(", ")}` : ""}.`,
     ...(referencesLeft > 0
-      ? [`${count(referencesLeft)} rows that lost their reference to one of them keep the value that they now have.`]
+      ? [
+          `${count(referencesLeft)} rows that lost their reference to one of them keep the value that they now have: they were written since, or a trigger or a constraint is in the way.`,
+        ]
       : []),
     ...notRestored.flatMap(({ cause, records: left, ids }) => [
       `${dryRun ? "Would not restore" : "Did not restore"} ${count(left)}: ${cause}`,

@@ -184,7 +184,13 @@ class Run {
     const policy = [...snapshot.rules.policies.values()].find(({ name }) => name === kind);
     if (!policy) return;
     const report = { records: 0, rowsByTable: {}, notRestored: [], referencesLeft: 0 };
-    await restore(engine, snapshot, policy, { since: 0, record: undefined, dryRun: false, by: "a model" }, report);
+    await restore(
+      engine,
+      snapshot,
+      policy,
+      { since: 0, record: undefined, dryRun: false, allowWritesTo: [], by: "a model" },
+      report,
+    );
     const { live, copies } = await this.#look();
     const wanted = model.restorable(kind);
     for (const copy of model.entries("copy", kind)) {

@@ -40,8 +40,8 @@ async function admit(tx: Sql, proposal: Proposal): Promise<Admission> {
   const refuse = ({ reason, message }: Unusable): Admission => ({ objection: { reason, message } });
   const inspection = await inspect(tx, proposed.name, specOf(proposed) as TableSpec, rules).catch(asUnusable);
   if (inspection instanceof Unusable) return refuse(inspection);
-  const { layout, missingIndex } = inspection;
-  if (missingIndex) return refuse(missingIndex);
+  const { layout, unfit } = inspection;
+  if (unfit) return refuse(unfit);
   const objection = (await droppedHoldColumn(tx, proposal, layout)) ?? (await droppedHoldTable(tx, proposal, layout));
   const spec = specOf(proposed) as TableSpec;
   const overrules = ({ name, minAge }: Minimum): boolean =>
@@ -52,7 +52,10 @@ async function admit(tx: Sql, proposal: Proposal): Promise<Admission> {
     );
   return {
     objection,
-    warnings: [...rules.minimums.filter(overrules).map(overruledBy), ...(await warningsFor(tx, layout, spec))],
+    warnings: [
+      ...rules.minimums.filter(overrules).map(overruledBy),
+      ...(await warningsFor(tx, layout, proposed.name, spec)),
+    ],
   };
 }
 

@@ -90,7 +90,8 @@ async function alongIndex({ batch, prepared, progress, due, zoneOffset }: Scanni
     async finish(destroyed: number): Promise<void> {
       if (rescanEnded !== undefined && due.blockedFor) await dropStaleBlocked(tx, policy.id, rescanEnded);
       if (hasMore) return progress.save(now, destroyed);
-      const mayIdle = records.length === 0 && !due.blockedFor;
+      const awaitsDrop = layout.partitions.some(({ lastClock }) => lastClock <= due.cutoff);
+      const mayIdle = records.length === 0 && !due.blockedFor && !awaitsDrop;
       const probe = mayIdle ? await probeFor(tx, prepared, now - due.cutoff, zoneOffset, 2 * IDLE) : undefined;
       if (probe) return progress.save(now + IDLE, 0, probe);
       const soon = await nextClock(tx, layout, end, positionAt(layout, due.cutoff + IDLE, zoneOffset) + 1);

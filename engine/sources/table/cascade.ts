@@ -1,6 +1,6 @@
 import type { Holdable } from "../../rules/coverage.ts";
 import type { Key } from "./layout/layout.ts";
-import type { RowKey } from "./locations.sql.ts";
+import { type RowKey, type RowLocation, rowKey } from "./locations.sql.ts";
 import { append, type Edges, Removal, type RowGraph, reversed } from "./removal.ts";
 
 /** Subjects that holds name, found on or above a row that a delete would touch, or its clocks under minimums. */
@@ -140,4 +140,10 @@ export class Cascade {
     this.#reached.add(row);
     this.#unexplored.push(row);
   }
+}
+
+/** These rows of one batch, and all that would be deleted with them. */
+export function takenWith(rows: readonly (RowLocation & { cascade?: Cascade })[]): RowKey[] {
+  const keys = rows.map(rowKey);
+  return [...(rows[0]?.cascade?.removal().takenBy(keys).keys() ?? keys)];
 }

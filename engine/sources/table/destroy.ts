@@ -1,12 +1,12 @@
 import { type Sql, sqlState } from "../../db/database.ts";
 import { withSavepoint } from "../../db/transactions.sql.ts";
 import { type Doomed, type Judged, only, recordsOf } from "../../expiry/judge.ts";
+import { earliest } from "../../expiry/purges.ts";
 import type { Batch, Destruction } from "../../expiry/source.ts";
-import { Cascade, type Effects } from "./cascade.ts";
+import { Cascade, type Effects, takenWith } from "./cascade.ts";
 import { deleteExactly, RowsMissed, UnseenChange } from "./deleteExactly.ts";
 import { checkDeferred, clearRows, deleteRows } from "./deletes.sql.ts";
-import { readFiles } from "./files.sql.ts";
-import { purgesFor } from "./files.ts";
+import { filesOf, purgesOf } from "./files.ts";
 import { type Layout, tablesIn } from "./layout/layout.ts";
 import type { Row } from "./layout/prepared.ts";
 import { type RowKey, rowKey } from "./locations.sql.ts";
@@ -25,7 +25,7 @@ export async function destroyRows(batch: Batch, all: Doomed<Row>): Promise<Destr
   if (partition) return dropWhole(batch, all);
   const { layout } = prepared;
   const { doomed, keep } = await beginCopy(batch, layout, all);
-  const files = await readFiles(tx, layout, recordsOf(doomed));
+  const files = await filesOf(tx, layout, layout.files.length > 0 ? takenWith(recordsOf(doomed)) : []);
   const isPlain = layout.clear.length + layout.keys.length === 0 && !tablesIn(layout).some((each) => each.hasTriggers);
   const { gone, dependents } =
     doomed.length === 0
@@ -39,7 +39,7 @@ export async function destroyRows(batch: Batch, all: Doomed<Row>): Promise<Destr
   await recordBlocked(tx, policy.id, blocked);
   if (!isPlain) await clearBlocked(tx, policy.id, recordsOf(gone));
   const uncopied = await keep(gone, files);
-  return { gone, dependents, cleanups: await purgesFor(batch, layout, uncopied, files) };
+  return { gone, dependents, cleanups: await purgesOf(batch, layout.files, uncopied, earliest(gone, "destroyAt")) };
 }
 
 async function deleteAll(tx: Sql, { table }: Layout, doomed: Doomed<Row>): Promise<Destruction<Row>> {

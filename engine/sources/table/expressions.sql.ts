@@ -67,7 +67,7 @@ export function clockBetween(layout: Clocked, from: number, to: number): string 
 }
 
 /** The rule's `where`, for rows that are not cleared yet. Postgres reads each list as values of its column's type. */
-export function passesWhere({ where, clear }: Selection, parameters: Parameters): string {
+export function passesWhere({ where, clear }: Pick<Selection, "where" | "clear">, parameters: Parameters): string {
   const tests = where.map(({ column, operator, values }) => {
     if (operator === "IsNull" || operator === "IsNotNull")
       return `t.${column.sql} ${operator === "IsNull" ? "IS NULL" : "IS NOT NULL"}`;
@@ -141,10 +141,18 @@ function canonical(column: Column, value: string): string {
   return `btrim(${column.ignoresCase ? `lower((${text}) COLLATE "default")` : text}, E' \\t\\r\\n') COLLATE "C"`;
 }
 
+/** An escaped backslash or a surrogate pair, to keep, or else an escape that json takes and jsonb does not. */
+const ESCAPES = String.raw`(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u(?:0000|[dD][89a-fA-F]..)`;
+
+function asJsonb({ type }: Column, value: string): string {
+  if (type === "jsonb") return `to_jsonb(${value})`;
+  return `regexp_replace(to_json(${value})::text, ${pg.escapeLiteral(ESCAPES)}, E'\\\\1', 'g')::jsonb`;
+}
+
 /** The rows of an array's elements, or of every string and number in JSON. Undefined for a column with one value. */
 function elementsOf(column: Column, value: string): string | undefined {
   if (column.type.startsWith("json"))
-    return `jsonb_path_query(to_jsonb(${value}), 'strict $.** ? (@.type() == "string" || @.type() == "number")') element`;
+    return `jsonb_path_query(${asJsonb(column, value)}, 'strict $.** ? (@.type() == "string" || @.type() == "number")') element`;
   return column.isArray ? `unnest(${value}) element` : undefined;
 }
 
@@ -188,7 +196,8 @@ export function fitsInteger({ type }: Pick<Column, "type">, value: bigint): bool
 
 /** Whether a column has one of these canonical values. Null where the column is. */
 export function hasValue(column: Column, values: readonly string[], parameters: Parameters, alias = "t"): string {
-  const direct = comparesDirectly(column);
+  // An instant prints by the session's zone, and the application's session runs this too.
+  const direct = comparesDirectly(column) || column.type === "timestamptz";
   // Postgres hashes a list only if it has the column's own type. Otherwise each row is compared with every value.
   const list = `${parameters.add(values)}::${direct ? column.type : "text"}[]`;
   const test = (value: string): string =>

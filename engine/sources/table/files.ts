@@ -1,15 +1,16 @@
 import { keyedHash } from "../../crypto/hashes.ts";
+import type { Sql } from "../../db/database.ts";
 import { keyringFor } from "../../db/installation.ts";
 import type { Engine } from "../../expiry/engine.ts";
-import type { Judged } from "../../expiry/judge.ts";
-import { earliest, ITEMS_PER_PURGE } from "../../expiry/purges.ts";
+import { ITEMS_PER_PURGE } from "../../expiry/purges.ts";
 import type { Objection } from "../../expiry/reporting.ts";
 import type { Batch } from "../../expiry/source.ts";
 import { type Cleanup, PURGE } from "../../expiry/tombstones.sql.ts";
 import { chunks } from "../../rules/chunks.ts";
-import { currentVersion } from "../../rules/rules.ts";
-import { type Filed, unusedFiles } from "./files.sql.ts";
-import { type RowKey, type RowLocation, rowKey } from "./locations.sql.ts";
+import { type Filed, readFiles, unusedFiles } from "./files.sql.ts";
+import type { Layout } from "./layout/layout.ts";
+import { type RowKey, rowsIn } from "./locations.sql.ts";
+import { append, type Edges } from "./removal.ts";
 
 /** A namespace's name ends at a character that none has, and comes before anything that the namespace chooses. */
 const OWN_PREFIX = /^[^{]*\{namespace\}[^a-z0-9{-]/;
@@ -18,35 +19,44 @@ export function fileHash(batch: Pick<Batch, "engine" | "store" | "keyringId" | "
   return keyedHash(keyringFor(batch.engine, batch), "file", batch.policy.namespace, file).toString("base64", 0, 12);
 }
 
-/** What the policy's targets are owed, now that these rows have gone. */
-export function purgesFor(
-  batch: Batch,
-  layout: Filed,
-  gone: readonly Judged<RowLocation>[],
-  files: ReadonlyMap<RowKey, string>,
-): Promise<Cleanup[]> {
-  const owed = files.size > 0 ? gone.flatMap(({ record }) => files.get(rowKey(record)) ?? []) : [];
-  return purgesOf(batch, layout, owed, currentVersion(batch.policy)?.spec.purge ?? [], earliest(gone, "destroyAt"));
+/** A file, after the place of its column in a list of those. */
+export type File = [column: number, id: string];
+
+/** The files of these locked rows. */
+export async function filesOf(tx: Sql, { files }: Layout, rows: readonly RowKey[]): Promise<Edges<File>> {
+  const found: Edges<File> = new Map();
+  for (const [index, column] of files.entries()) {
+    const own = rowsIn(rowsIn(rows, column.table.family), column.through.family);
+    for (const { key, file } of own.length > 0 ? await readFiles(tx, column, own) : [])
+      append(found, key, [index, file]);
+  }
+  return found;
 }
 
+/** What the targets are owed, now that the rows with these files have gone. */
 export async function purgesOf(
   batch: Batch,
-  layout: Filed,
-  files: readonly string[],
-  targets: readonly string[],
+  columns: readonly (Filed | undefined)[],
+  files: readonly File[],
   owedSince: number,
 ): Promise<Cleanup[]> {
-  const distinct = [...new Set(files)];
-  if (distinct.length === 0) return [];
-  const unused = await unusedFiles(
-    batch.tx,
-    layout,
-    distinct,
-    distinct.map((file) => fileHash(batch, file)),
-  );
-  return chunks(unused, ITEMS_PER_PURGE).flatMap((page) =>
-    targets.map(
-      (target): Cleanup => ({
+  const owed = new Map<string, Set<string>>();
+  for (const [index, column] of columns.entries()) {
+    const distinct = [...new Set(files.flatMap(([at, id]) => (at === index ? id : [])))];
+    if (!column || distinct.length === 0) continue;
+    const unused = new Set(
+      await unusedFiles(
+        batch.tx,
+        column,
+        distinct,
+        distinct.map((file) => fileHash(batch, file)),
+      ),
+    );
+    for (const target of column.targets) owed.set(target, unused.union(owed.get(target) ?? new Set()));
+  }
+  return [...owed].flatMap(([target, ids]) =>
+    chunks([...ids], ITEMS_PER_PURGE).map(
+      (page): Cleanup => ({
         kind: PURGE + target,
         stage: "destroy",
         conditional: false,

@@ -28,6 +28,9 @@ export function rowsIn(rows: readonly RowKey[], relations: readonly number[]): R
   return rows.filter((row) => wanted.has(relationOf(row)));
 }
 
+/** Writes relations as an array of oids. */
+export type OidList = (relations: readonly number[]) => string;
+
 export function oidList(relations: readonly number[]): string {
   return `'{${relations.join()}}'::oid[]`;
 }

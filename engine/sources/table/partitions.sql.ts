@@ -1,13 +1,26 @@
-import { one, type Sql } from "../../db/database.ts";
+import { one, type Sql, USUAL_LIMITS } from "../../db/database.ts";
 import type { Doomed } from "../../expiry/judge.ts";
 import { clockCompared, firstPosition, hasSubject, minimumClock, Parameters } from "./expressions.sql.ts";
 import type { Relation } from "./layout/catalog.sql.ts";
 import type { Layout, Partition } from "./layout/layout.ts";
 import { type SubjectValues, subjectColumns } from "./rows.sql.ts";
 
-/** Stops writes to the partition until the batch ends. Reads, and the other partitions, go on. */
-export async function lockAgainstWrites(tx: Sql, partition: Relation): Promise<void> {
-  await tx.query(`LOCK TABLE ${partition.sql} IN SHARE MODE`);
+/** Whether another transaction has any lock on the table. */
+export async function isInUse(sql: Sql, { oid }: Relation): Promise<boolean> {
+  const text = `SELECT FROM pg_locks WHERE relation = $1 AND pid IS DISTINCT FROM pg_backend_pid()
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) LIMIT 1`;
+  return (await sql.query(text, [oid])).length > 0;
+}
+
+/**
+ * Stops writes to the partition until the batch ends. Reads, and the other partitions, go on. A write may be waiting
+ * from here on, so `work` has only about as long as a batch.
+ */
+export async function lockedAgainstWrites<T>(tx: Sql, partition: Relation, work: () => Promise<T>): Promise<T> {
+  await tx.query(`LOCK TABLE ${partition.sql} IN SHARE MODE NOWAIT; SET LOCAL statement_timeout = 750`);
+  const result = await work();
+  await tx.query(`SET LOCAL statement_timeout = ${USUAL_LIMITS.statement}`);
+  return result;
 }
 
 export interface PartitionFacts {
@@ -35,6 +48,14 @@ export function readPartitionFacts(
   return one(tx, text, parameters.values);
 }
 
-export async function dropPartition(tx: Sql, doomed: Doomed<{ partition?: { table: Relation } }>): Promise<void> {
-  for (const { record } of doomed) await tx.query(`DROP TABLE ${record.partition?.table.sql}`);
+/** Whoever waits for a strong lock has every later statement wait behind it, so this fails at once instead. */
+export async function dropPartition(
+  tx: Sql,
+  parent: Relation,
+  doomed: Doomed<{ partition?: { table: Relation } }>,
+): Promise<void> {
+  const names = doomed.map(({ record }) => record.partition?.table.sql).join(", ");
+  // The drop also locks the default partition, and the tables that the partition refers to.
+  await tx.query(`LOCK TABLE ONLY ${parent.sql}, ${names} IN ACCESS EXCLUSIVE MODE NOWAIT;
+    SET LOCAL lock_timeout = 1; DROP TABLE ${names}; SET LOCAL lock_timeout = 500`);
 }

@@ -70,6 +70,23 @@ test("missing grants, row security and a missing replica identity each name a fi
   expect(unnamed).toEqual([]);
 });
 
+test("a publication refuses a policy for just the writes that it carries, its keys' included", async () => {
+  const lapse =
+    await tablesForTest(`${ITEM} CREATE PUBLICATION changes FOR TABLE item WITH (publish = 'insert, update');
+    CREATE TABLE shelf (id int PRIMARY KEY, at timestamptz, note text); INSERT INTO shelf VALUES (1, ${OLD});
+    ALTER TABLE item ADD shelf_id int DEFAULT 1 REFERENCES shelf ON DELETE SET NULL`);
+  const shelves = { name: "shelf", setNull: ["item"] };
+  await lapse.expire(shelves, "NoReplicaIdentity");
+  const { message } = await lapse.expire({ clear: { note: "gone" } }, "NoReplicaIdentity");
+  await lapse.expire({ maxAge: "900d" });
+  for (const statement of statementsIn(message)) await lapse.sql(statement);
+  await lapse.expire({ clear: { note: "gone" } });
+  await lapse.expectLeft([1], "item WHERE note = 'gone'");
+
+  await lapse.sql("CREATE PUBLICATION filtered FOR TABLE shelf WHERE (note <> 'private')");
+  expect((await lapse.expire(shelves, "NoReplicaIdentity")).message).toContain("publication WHERE expression");
+});
+
 test("a column that is renamed later stops that policy, says so, and stops no other", async () => {
   const lapse = await tablesForTest(`${ITEM} CREATE TABLE other (id int, at timestamptz)`);
   await lapse.expire({ subjects: { accounts: ["note"] } });
@@ -128,20 +145,28 @@ test("deletes wait while a replica lags", async () => {
   await lapse.expectLeft([]);
 });
 
-test("a WAL archiver and a standby in ignoreReplicas hold nothing back", async () => {
+test("a WAL archiver, Neon's storage and a standby in ignoreReplicas hold nothing back", async () => {
   const primary = await startPostgres();
-  const standby = await primary.standby();
+  const standbys = [await primary.standby(), await primary.standby()];
   const archiver = start("pg_receivewal", ["-d", primary.url, "-D", scratchFolder("wal"), "--synchronous"]);
-  onTestFinished(() => archiver.stop().then(() => Promise.all([primary.stop(), standby.stop()]).then()));
+  onTestFinished(() =>
+    archiver.stop().then(() => Promise.all([primary, ...standbys].map(({ stop }) => stop())).then()),
+  );
   const lapse = await tablesForTest(ITEM, {
     serverUrl: primary.url,
     stores: { default: { maxReplicaLag: "1s", ignoreReplicas: ["walreceiver"] } },
   });
   await query(primary.url, `GRANT pg_monitor TO ${new URL(lapse.storeUrl()).username}`);
-  await query(standby.url, "SELECT pg_wal_replay_pause()");
+  await query(standbys[1].url, `ALTER SYSTEM SET primary_conninfo = '${primary.url}?application_name=walproposer'`);
+  await query(standbys[1].url, "SELECT pg_reload_conf()");
+  await eventually(
+    async () =>
+      (await lapse.count("pg_stat_replication WHERE application_name = 'walproposer' AND state = 'streaming'")) === 1,
+  );
+  for (const { url } of standbys) await query(url, "SELECT pg_wal_replay_pause()");
   await eventually(async () => {
     await lapse.sql("UPDATE item SET note = 'writing'");
-    return (await lapse.count("pg_stat_replication WHERE replay_lag > interval '1.5 seconds'")) === 2;
+    return (await lapse.count("pg_stat_replication WHERE replay_lag > interval '1.5 seconds'")) === 3;
   });
   await lapse.expire();
   await lapse.expectLeft([]);
@@ -189,21 +214,15 @@ test("plan works before Lapse is installed, and it and status count by table and
   writeFileSync(file, JSON.stringify({ items: manifests }));
   const { code, output } = await runLapse(["plan", "-f", file, "--database-url", url]);
   expect(code, output).toBe(0);
-  for (const words of ["1 in public.item, 2 in public.line", "public.item.scan", "vacuumlo", "keep_history"])
-    expect(output).toContain(words);
+  for (const words of ["1 in public.item, 2 in public.line", "keep_history"]) expect(output).toContain(words);
   expect(await query(url, "SELECT FROM pg_namespace WHERE nspname LIKE 'lapse%'")).toEqual([]);
 
   const lapse = await tablesForTest("SELECT 1", { stores: { default: { url } } });
   expect(await lapse.policy("items", tableSpec(table, { dryRun: true }), { reason: "DryRun" })).toMatchObject({
     wouldDestroyByTable: { "public.item": 1, "public.line": 2 },
-    warnings: [expect.stringContaining("vacuumlo"), expect.stringContaining("keep_history")],
+    warnings: [expect.stringContaining("keep_history")],
   });
   await eventually(async () => /chat +items +DryRun +3 /.test((await lapse.cli("status")).stdout));
-  await query(
-    asSuperuser(url),
-    "CREATE EXTENSION lo; CREATE TRIGGER unlink BEFORE DELETE ON item FOR EACH ROW EXECUTE FUNCTION lo_manage(scan)",
-  );
-  expect((await lapse.expire(table)).warnings).toEqual([expect.stringContaining("keep_history")]);
 });
 
 test("what suggest prints is enough: its grants and indexes run, and its policies are dry runs that count", async () => {
@@ -238,7 +257,7 @@ test("what suggest prints is enough: its grants and indexes run, and its policie
   for (const statement of statementsIn(stdout)) await query(owner, statement);
 
   const lapse = await lapseForTest({
-    stores: { default: { url: owner.replace(/\/\/[^@]+@/, `//${role}@`), sources: ["table"] } },
+    stores: { default: { url: owner.replace(/\/\/[^@]+@/, `//${role}@`), sources: ["table"], backupRole: "none" } },
     settings: { keys: undefined },
   });
   writeFileSync(join(lapse.folder, "suggested.yaml"), stdout);

@@ -74,7 +74,7 @@ test.concurrent("a restore overwrites nothing, and lists what it leaves", async 
   expect(records).toBe(1);
   expect(notRestored.map(({ ids, cause }) => `${ids} ${cause.slice(0, 15)}`).sort()).toEqual([
     "1 Another row has",
-    "2 A trigger or a ",
+    "2 One of these tr",
   ]);
   expect(await tenant.sql("SELECT note FROM item ORDER BY id")).toEqual([{ note: "newer" }, { note: "plain words 3" }]);
 });
@@ -183,4 +183,79 @@ test.concurrent("the period counts from the delete, however long the batch took 
   const [{ at }] = await tenant.sql("SELECT min(at) + interval '1 hour' AS at FROM deleted");
   const [{ needed_until }] = await lapse.sql(`SELECT needed_until FROM ${copiesOf(tenant)}`);
   expect(needed_until.getTime()).toBeGreaterThanOrEqual(at.getTime());
+});
+
+/** A tenant whose rows have all gone into undo copies, under a policy that has since been corrected. */
+async function destroyed(schema: string, table: object = {}, left = "item") {
+  const tenant = await tableTenant(lapse, schema);
+  await tenant.expire({ undoFor: "1h", ...table });
+  await tenant.expectLeft([], left);
+  await tenant.expire({ undoFor: "1h", ...table }, { suspend: true });
+  return tenant;
+}
+
+test.concurrent("during a pause, a restore still refuses rows that the policy would destroy again", async () => {
+  const tenant = await tableTenant(lapse, ITEMS);
+  await tenant.expire({ undoFor: "1h" });
+  await tenant.expectLeft([]);
+  await tenant.cli("pause");
+  expect(await tenant.cli("restore", "items")).toMatchObject({
+    code: 1,
+    stdout: expect.stringContaining("would destroy it again"),
+  });
+  expect(await tenant.ids()).toEqual([]);
+});
+
+test.concurrent("a restore follows renames and wider types, and leaves out a value that would be rounded or cut", async () => {
+  const tenant = await destroyed(
+    `CREATE TABLE item (id int PRIMARY KEY, at timestamptz, price numeric(8, 2), rate numeric, a text, b text, code varchar(9), doc json, seen timestamptz);
+     INSERT INTO item SELECT n, ${OLD}, 1.5, 0.25, 'a', 'b', 'abc', '{"b": 1,  "a": 2}', current_date FROM generate_series(1, 4) n;
+     UPDATE item SET rate = 0.125 WHERE id = 2; UPDATE item SET code = 'abcd' WHERE id = 3; UPDATE item SET seen = seen + '1 hour' WHERE id = 4`,
+  );
+  await tenant.sql(`ALTER TABLE item ALTER id TYPE int8, ALTER price TYPE numeric(12, 4), ALTER rate TYPE numeric(4, 2), ALTER code TYPE varchar(3),
+      ALTER doc TYPE jsonb, ALTER seen TYPE date;
+    ALTER TABLE item RENAME a TO c; ALTER TABLE item RENAME b TO a; ALTER TABLE item RENAME TO article`);
+  const { notRestored } = JSON.parse((await tenant.cli("restore", "items", "-o", "json")).stdout);
+  expect(notRestored.map(({ ids, cause }) => `${ids} ${/article\.(\w+)/.exec(cause)?.[1]}`).sort()).toEqual([
+    "2 rate",
+    "3 code",
+    "4 seen",
+  ]);
+  expect(await tenant.sql("SELECT id, price, c, a, doc FROM article")).toEqual([
+    { id: "1", price: "1.5000", c: "a", a: "b", doc: { a: 2, b: 1 } },
+  ]);
+});
+
+test.concurrent.each([
+  ["adds a row", "AFTER INSERT ON item", "INSERT INTO ~.credit VALUES (9, NEW.id)", "credit"],
+  [
+    "changes another table, at the commit",
+    "AFTER INSERT ON item DEFERRABLE INITIALLY DEFERRED",
+    "UPDATE ~.total SET id = id + 1",
+    "total",
+  ],
+  ["empties another table", "AFTER INSERT ON credit", "TRUNCATE ~.total", "total"],
+])("a restore names a trigger that %s, and goes on only if told to", async (_what, event, write, table) => {
+  const tenant = await destroyed(
+    `${ITEMS} CREATE TABLE credit (id int, item_id int REFERENCES item); INSERT INTO credit SELECT id, id FROM item; CREATE TABLE total AS SELECT 0 AS id;
+     CREATE FUNCTION welcome() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN ${write}; RETURN NULL; END $$;
+     CREATE CONSTRAINT TRIGGER welcome ${event} FOR EACH ROW EXECUTE FUNCTION welcome()`,
+    { cascade: ["~.credit"] },
+  );
+  const { code, stdout } = await tenant.cli("restore", "items");
+  expect([code, stdout]).toEqual([1, expect.stringMatching(new RegExp(`change \\w+.${table}: welcome on`))]);
+  expect([await tenant.ids(), await tenant.ids("credit"), await tenant.ids("total")]).toEqual([[], [], [0]]);
+  expect(
+    (await tenant.cli("restore", "items", ...(/--allow-writes-to \S+/.exec(stdout)?.[0].split(" ") ?? []))).code,
+  ).toBe(0);
+  expect(await tenant.ids()).toEqual([1, 2, 3]);
+});
+
+test.concurrent("a cleared value that a trigger would alter is not called restored", async () => {
+  const tenant = await destroyed(ITEMS, { clear: { note: null } }, "item WHERE note IS NOT NULL");
+  await tenant.sql(`ALTER TABLE item RENAME note TO remark;
+    CREATE FUNCTION shout() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN IF NEW.id = 2 THEN NEW.remark := upper(NEW.remark); END IF; RETURN NEW; END $$;
+    CREATE TRIGGER shout BEFORE UPDATE ON item FOR EACH ROW EXECUTE FUNCTION shout()`);
+  expect((await tenant.cli("restore", "items")).stdout).toContain("would alter its row: shout on");
+  expect(await tenant.ids("item WHERE remark IS NOT NULL")).toEqual([1, 3]);
 });

@@ -1,11 +1,13 @@
 // What each of a policy's ways to destroy needs of its tables.
+import type { Sql } from "../../../db/database.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import type { Column, Relation } from "./catalog.sql.ts";
-import { findColumn, requireColumn } from "./columns.ts";
+import type { Relation } from "./catalog.sql.ts";
+import { findColumn } from "./columns.ts";
 import { foreignKeysTo } from "./foreignKeys.sql.ts";
 import { type Layout, type Partition, type Selection, tablesIn } from "./layout.ts";
 import { grantsOf, requireUsable, type Use } from "./needs.ts";
 import { boundedPartitions, isRangePartitionedByClock } from "./partitions.sql.ts";
+import { requireReplicable } from "./replication.sql.ts";
 import type { Inspecting } from "./selection.ts";
 import { Unusable } from "./unusable.ts";
 
@@ -50,20 +52,18 @@ export function requireRights(layout: Acting, spec: TableSpec, role: string): vo
   if (first) throw first.error;
 }
 
+/** Throws if a publication forbids one of the writes that the policy makes, itself or through a key. */
+export async function requireWritable(tx: Sql, layout: Acting): Promise<void> {
+  await requireReplicable(tx, layout.table, layout.clear.length > 0 ? "update" : "delete");
+  for (const { from, effect } of layout.keys)
+    if (effect !== "block") await requireReplicable(tx, from, effect === "change" ? "update" : "delete");
+}
+
 function requireRestorable(table: Relation, spec: TableSpec): void {
   if (table.kind === "r" && table.family.length > 1)
     throw new Unusable("NoUndo", `undoFor cannot put rows back into the tables that inherit from ${table.sql}.`);
   if (spec.clear && table.primaryKey.length === 0)
     throw new Unusable("NoUndo", `With clear, undoFor needs a primary key on ${table.sql}, to find each row again.`);
-}
-
-export function purgeIdOf(table: Relation, name: string): Column {
-  const column = requireColumn(table, name, "purgeId");
-  if (!column.isArray && /^(text|varchar|citext|uuid|int[248])$/.test(column.type)) return column;
-  throw new Unusable(
-    "UnusableColumn",
-    `purgeId needs text, a uuid or an integer, and ${column.sql} is ${column.declaredSql}.`,
-  );
 }
 
 /** None while a foreign key refers to the table: Postgres would refuse the drop. */

@@ -5,6 +5,8 @@ export const PROTECTED_SCHEMA = /^(pg_.*|information_schema|lapse|lapse_keys|lap
 
 export interface Column {
   name: string;
+  /** It stays the same when the column is renamed. */
+  number: number;
   /** Quoted where SQL needs it. */
   sql: string;
   /** Its type, or its elements', with any domain looked through. */
@@ -38,7 +40,8 @@ export interface Leaf {
   indexed: string[];
   /** The same for hash indexes, which serve a key and not a clock. */
   hashed: string[];
-  /** Published for deletes with no way to name the row, so Postgres refuses them. */
+  /** The kinds of write that a publication carries. Postgres refuses those unless it can name the row. */
+  published: ("update" | "delete")[];
   lacksIdentity: boolean;
 }
 
@@ -106,17 +109,17 @@ const FIRST_COLUMNS = (method: string): string =>
 const LEAVES = `
   SELECT m.oid::int8, format('%I.%I', mn.nspname, m.relname) AS sql, m.relkind AS kind, pg_relation_size(m.oid) AS bytes,
          ${FIRST_COLUMNS("btree")} AS indexed, ${FIRST_COLUMNS("hash")} AS hashed,
-         m.relreplident <> 'f' AND m.relpersistence = 'p'
-           AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = m.oid AND CASE m.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)
-           AND EXISTS (
-             SELECT FROM pg_publication p JOIN pg_publication_tables pt USING (pubname)
-               JOIN pg_class pc ON pc.relname = pt.tablename JOIN pg_namespace pn ON pn.oid = pc.relnamespace AND pn.nspname = pt.schemaname
-              WHERE pubdelete AND (pc.oid = m.oid OR pc.oid IN (SELECT relid FROM pg_partition_ancestors(m.oid)))) AS "lacksIdentity"
+         m.relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = m.oid AND indimmediate
+           AND CASE m.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END) AS "lacksIdentity",
+         ARRAY(SELECT DISTINCT write FROM pg_publication p JOIN pg_publication_tables pt USING (pubname)
+                 JOIN pg_class pc ON pc.relname = pt.tablename JOIN pg_namespace pn ON pn.oid = pc.relnamespace AND pn.nspname = pt.schemaname,
+                 LATERAL (SELECT 'update' WHERE pubupdate UNION ALL SELECT 'delete' WHERE pubdelete) carried (write)
+                WHERE m.relpersistence = 'p' AND (pc.oid = m.oid OR pc.oid IN (SELECT relid FROM pg_partition_ancestors(m.oid)))) AS published
     FROM family f JOIN pg_class m ON m.oid = f.oid JOIN pg_namespace mn ON mn.oid = m.relnamespace
    WHERE m.relkind <> 'p' ORDER BY 2`;
 
 const COLUMNS = `
-  SELECT attname AS name, quote_ident(attname) AS sql, base.typname AS type, base.oid::int8 AS "typeOid", base.is_array AS "isArray",
+  SELECT attname AS name, attnum AS number, quote_ident(attname) AS sql, base.typname AS type, base.oid::int8 AS "typeOid", base.is_array AS "isArray",
          format_type(base.oid, -1) AS "typeSql", base.typname = 'citext' OR collated AS "ignoresCase", collated AS "isCollated",
          format_type(atttypid, atttypmod) AS "declaredSql", base.oid < 16384 OR base.typcategory = 'E' AS "isBuiltIn", attnotnull AS "isNotNull",
          attgenerated <> '' AS "isGenerated", has_column_privilege(attrelid, attnum, 'UPDATE') AS "canUpdate",

@@ -16,7 +16,7 @@ export interface Claim {
 const CLAIM_LOCK = 1279348823;
 
 /** A restore from a dump gives every table a new oid, and this a new value. */
-const OID_EPOCH = "(SELECT concat_ws(' ', tableoid, xmin) FROM lapse.identity)";
+export const OID_EPOCH = "(SELECT concat_ws(' ', tableoid, xmin) FROM lapse.identity)";
 const HAS_HOLD = "EXISTS (SELECT FROM lapse.holds WHERE namespace = p.namespace AND released_at IS NULL)";
 
 const CLAIMS = `

@@ -1,5 +1,5 @@
 import type { Sql } from "../../../db/database.ts";
-import { oidList } from "../locations.sql.ts";
+import { type OidList, oidList } from "../locations.sql.ts";
 import { NAMES_OF, type Relation } from "./catalog.sql.ts";
 import type { Key } from "./layout.ts";
 
@@ -81,13 +81,17 @@ export function foreignKeysTo(sql: Sql, { family }: Relation): Promise<ForeignKe
 }
 
 /** Whether the row `r` refers to the row `p` through the key. */
-export function refersTo({ from, fromOids, to, toOids, comparisons }: Key, direction: Direction): string {
+export function refersTo(
+  { from, fromOids, to, toOids, comparisons }: Key,
+  direction: Direction,
+  list: OidList = oidList,
+): string {
   return [
     ...comparisons.map(
       ({ referred, operator, referring, collate }) => `p.${referred}${collate[direction]} ${operator} r.${referring}`,
     ),
-    ...(from.family.length > 1 ? [`r.tableoid = ANY(${oidList(fromOids)})`] : []),
-    ...(to.family.length > 1 ? [`p.tableoid = ANY(${oidList(toOids)})`] : []),
+    ...(from.family.length > 1 ? [`r.tableoid = ANY(${list(fromOids)})`] : []),
+    ...(to.family.length > 1 ? [`p.tableoid = ANY(${list(toOids)})`] : []),
   ].join(" AND ");
 }
 

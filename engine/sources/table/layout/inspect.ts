@@ -1,15 +1,17 @@
 import type { Sql } from "../../../db/database.ts";
-import type { Rules } from "../../../rules/rules.ts";
+import { currentVersion, policiesOf, type Rules } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { dependentTables, servesErasureAlone, tablesNamedBy } from "../../../rules/tablePolicy.ts";
 import { writesOf } from "../sql/expression.ts";
-import { partitionsOf, purgeIdOf, requireRights } from "./actions.ts";
+import { partitionsOf, requireRights, requireWritable } from "./actions.ts";
 import { describeRelation, type Relation, resolveTables } from "./catalog.sql.ts";
 import { requireOwnNamespace } from "./claims.ts";
 import { clearingOf } from "./clearing.ts";
 import { requireColumn } from "./columns.ts";
+import { fileColumnsOf } from "./fileColumns.ts";
 import { HoldReach } from "./holdReach.ts";
 import { findClockIndex, isSmall, keyIndexesFor, PLAIN_INDEX } from "./indexes.ts";
+import { checkLargeObjects } from "./largeObjects.ts";
 import type { Layout } from "./layout.ts";
 import { minimumsOn } from "./minimums.ts";
 import { requireOrdinary } from "./needs.ts";
@@ -20,12 +22,12 @@ import { Unusable } from "./unusable.ts";
 
 export interface Inspection {
   layout: Layout;
-  /** Set if deleting would scan a large table. It stops the deleting, and not an export. */
-  missingIndex: Unusable | undefined;
+  /** Set if deleting would scan a large table, or leave large objects behind. It stops the deleting, and not an export. */
+  unfit: Unusable | undefined;
   /** Stops the deleting, and is no objection to the spec: two policies could otherwise each wait for the other. */
   lostReach: Unusable | undefined;
-  /** The same for a minimum that no longer fits its table. It stops no export. */
-  lostMinimum: Unusable | undefined;
+  /** The same for a minimum, or another policy's `purgeId`, that no longer fits its table. It stops no export. */
+  lostRule: Unusable | undefined;
 }
 
 /** Resolves a spec against the catalog, in a transaction. Throws `Unusable` if deleting under it would be unsafe or impossible. */
@@ -50,16 +52,21 @@ export async function inspect(tx: Sql, policyName: string, spec: TableSpec, rule
     keepsRows: setNull.includes(child),
   }));
   requireRights({ table, cascade, keys, clear, stamp }, spec, inspecting.role);
+  await requireWritable(tx, { table, cascade, keys, clear, stamp });
 
   const selection = await selectionOf({ ...inspecting, table, writes: writesOf(spec) }, spec);
   const tree = { table, subjects, preserving: graph.preservingKeys(), cascade };
   const { minimums, lost } = await minimumsOn(inspecting, rules, tables);
+  const emptied = [...new Set([table, ...keys.flatMap(({ from, effect }) => (effect === "delete" ? from : []))])];
+  const current = policiesOf(rules, "table").find(({ name }) => name === policyName);
+  const filing = { name: policyName, spec, purge: (current && currentVersion(current)?.spec.purge) ?? [] };
+  const { files, lost: lostFiles } = await fileColumnsOf(inspecting, rules, filing, emptied, clear);
+  const { hasLargeObjects, obstacle } = await checkLargeObjects(tx, spec, emptied, clear);
   const record = own.find(({ kind, column, via }) => kind === "records" && !column.isArray && !via)?.column;
   const layout: Layout = {
-    ...{ ...tree, ...selection, clear, stamp, keys, minimums, index: PLAIN_INDEX },
+    ...{ ...tree, ...selection, clear, stamp, keys, minimums, files, hasLargeObjects, index: PLAIN_INDEX },
     accounts: own.filter(({ kind }) => kind === "accounts"),
     identity: record ? [record] : table.primaryKey.map((name) => requireColumn(table, name, "The primary key")),
-    purgeId: spec.purgeId === undefined ? undefined : purgeIdOf(table, spec.purgeId),
     partitions: spec.dropPartitions ? await partitionsOf(inspecting, selection) : [],
     owners: await reach.ownersOf(tree),
   };
@@ -68,13 +75,13 @@ export async function inspect(tx: Sql, policyName: string, spec: TableSpec, rule
   const forLookups = [
     ...missingIndexes,
     ...own.flatMap(({ via }) => via?.missingIndexes ?? []),
-    ...(layout.purgeId ? keyIndexesFor(table, [layout.purgeId.name]) : []),
+    ...files.flatMap((file) => keyIndexesFor(file.table, [file.column.name])),
   ];
   return {
     layout: { ...layout, index },
-    missingIndex: missingIndex(spec, isUnserved ? missing : undefined, forLookups),
+    unfit: missingIndex(spec, isUnserved ? missing : undefined, forLookups) ?? obstacle,
     lostReach: reach.lost,
-    lostMinimum: lost,
+    lostRule: lost ?? lostFiles,
   };
 }
 

@@ -109,12 +109,26 @@ export interface Partition {
   reachesBefore1971: boolean;
 }
 
+/** A policy's `purgeId`, as it bears on the rows that this or another policy destroys. */
+export interface FileColumn extends Pick<Selection, "table" | "where" | "clear"> {
+  policy: string;
+  column: Column;
+  targets: string[];
+  /** The one of our tables through which its rows are read. */
+  through: Relation;
+  /** The `where` of the table's other policies. A row that only those select has no file here. */
+  rivals: Selection["where"][];
+}
+
 /** A table policy resolved against the catalog: all that its statements are built from. */
 export interface Layout extends Owner, Selection {
   /** The policy's own account columns, by which an erasure finds rows. */
   accounts: SubjectColumn[];
   stamp: Column[];
-  purgeId: Column | undefined;
+  /** From every policy on one of its tables, in the order in which their tables are locked. */
+  files: FileColumn[];
+  /** Some table has a column that names large objects. */
+  hasLargeObjects: boolean;
   /** Those that may be dropped whole, oldest first. */
   partitions: Partition[];
   minimums: MinimumOn[];
@@ -164,6 +178,7 @@ export function expressionsOf({ clock, condition }: Selection): Expression[] {
 /** The other tables that its statements read. */
 export function tablesReadBy(layout: Layout): Relation[] {
   return [
+    ...layout.files.map(({ table }) => table),
     ...[layout, ...layout.minimums].flatMap(expressionsOf).flatMap(({ reads }) => reads),
     ...[layout, ...layout.cascade, ...layout.owners].flatMap(({ subjects }) =>
       subjects.flatMap(({ via }) => via?.table ?? []),

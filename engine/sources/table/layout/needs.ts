@@ -89,13 +89,4 @@ export function requireUsable(table: Relation, use: Use, role: string): void {
       "DeleteRule",
       `A rule rewrites ${use.deletes ? "deletes" : "updates"} on ${table.sql}, so Lapse cannot tell what one would do. Use a trigger in its place.`,
     );
-  const unnamed = table.leaves
-    .filter(({ lacksIdentity }) => lacksIdentity)
-    .map(({ sql }) => `ALTER TABLE ${sql} REPLICA IDENTITY FULL;`);
-  if (unnamed.length > 0) {
-    throw new Unusable(
-      "NoReplicaIdentity",
-      `${table.sql} is published for replication and has no replica identity. Add a primary key, or run: ${unnamed.join(" ")}`,
-    );
-  }
 }

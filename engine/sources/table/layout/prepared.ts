@@ -33,6 +33,8 @@ export interface Prepared {
   obstacle: Unusable | undefined;
   /** When each partition that could not be dropped is next tried. */
   dropRetries: Map<number, number>;
+  /** The table was too busy for a drop, so none is tried until then. */
+  busyUntil: number;
   /** For each subject column, the held values met so far, or all if they are few. Batches leave those rows in the database. */
   metHeld: Set<string>[];
   /** The end of the last window that a batch of this process took. The next starts there, and not at the high-water mark. */
@@ -111,6 +113,8 @@ function shapeOf(layout: Layout, obstacle: Unusable | undefined): string {
   ]);
   return JSON.stringify([
     layout.index,
+    layout.hasLargeObjects,
+    layout.files.map(({ policy, table }) => [policy, table.oid]),
     obstacle?.message,
     reach,
     layout.minimums.map(({ name, table }) => [name, table.oid]),
@@ -136,14 +140,14 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
   lastRelations.set(key, relationsBehind(first.layout));
   if (
     earlier?.stamp === stamp &&
-    shapeOf(earlier.layout, earlier.obstacle) === shapeOf(first.layout, first.lostMinimum ?? first.missingIndex)
+    shapeOf(earlier.layout, earlier.obstacle) === shapeOf(first.layout, first.lostRule ?? first.unfit)
   ) {
     earlier.madeAt = performance.now();
     cache.set(policy, earlier);
     return earlier;
   }
   // The look that counts comes after a stamp like this one, so that any change since shows as a changed stamp.
-  const { layout, missingIndex, lostMinimum } = stampBefore === stamp ? first : await look();
+  const { layout, unfit, lostRule } = stampBefore === stamp ? first : await look();
   const held = subjectsNamedBy(rules.holds.holds);
   const heldMatchers = new Map<Relation, SubjectMatcher>();
   for (const { table, subjects } of [layout, ...layout.cascade, ...layout.owners])
@@ -159,8 +163,9 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
     matcher,
     heldMatcher,
     heldMatchers,
-    obstacle: lostMinimum ?? missingIndex,
+    obstacle: lostRule ?? unfit,
     dropRetries: new Map(),
+    busyUntil: 0,
     metHeld: heldMatcher
       .values()
       .map((values, index) => new Set(values.length > FEW_HELD || layout.subjects[index]?.via ? [] : values)),

@@ -1,18 +1,26 @@
 import type { Sql } from "../../../db/database.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import type { Relation } from "./catalog.sql.ts";
 import { foreignKeysTo } from "./foreignKeys.sql.ts";
 import type { Layout } from "./layout.ts";
 import { type Trigger, triggersOn } from "./triggers.sql.ts";
 
 /** What a policy does, or leaves behind, that its author may not expect. None of it stops the policy. */
-export async function warningsFor(sql: Sql, layout: Layout, spec: TableSpec): Promise<string[]> {
+export async function warningsFor(sql: Sql, layout: Layout, name: string, spec: TableSpec): Promise<string[]> {
+  const warnings = layout.files
+    .filter(({ policy }) => policy !== name)
+    .map(
+      ({ policy, through, column, targets }) =>
+        `The files in ${through.sql}.${column.sql} go too, from ${targets.join(", ")}: policy ${policy} names them in purgeId.`,
+    );
   if (spec.clear)
-    return triggerWarnings(await triggersOn(sql, layout.table, "update"), `clearing in ${layout.table.sql}`);
+    return [
+      ...warnings,
+      ...triggerWarnings(await triggersOn(sql, layout.table, "update"), `clearing in ${layout.table.sql}`),
+    ];
   const deleting = layout.keys.filter(({ effect }) => effect === "delete");
   const deletedFrom = new Set([layout.table, ...deleting.map(({ from }) => from)]);
-  const warnings: string[] = [];
-  for (const table of deletedFrom) warnings.push(...(await copiesLeftBy(sql, table)));
+  for (const table of deletedFrom)
+    warnings.push(...triggerWarnings(await triggersOn(sql, table, "delete"), `delete from ${table.sql}`));
   for (const { table } of layout.cascade.filter(({ keepsRows }) => !keepsRows)) {
     const bound = new Set(deleting.flatMap(({ from, fromOids }) => (from === table ? fromOids : [])));
     const keyless = table.leaves.filter(({ oid }) => !bound.has(oid)).map((leaf) => leaf.sql);
@@ -32,22 +40,8 @@ export async function warningsFor(sql: Sql, layout: Layout, spec: TableSpec): Pr
   return warnings;
 }
 
-async function copiesLeftBy(sql: Sql, table: Relation): Promise<string[]> {
-  const triggers = await triggersOn(sql, table, "delete");
-  const largeObjects = table.columns.filter(
-    ({ type, name }) => type === "oid" && !triggers.some(({ unlinks }) => unlinks === name),
-  );
-  return [
-    ...largeObjects.map(
-      (column) =>
-        `If ${table.sql}.${column.sql} names a large object, its content outlives the row. Run vacuumlo regularly, or add the lo extension's lo_manage trigger for that column.`,
-    ),
-    ...triggerWarnings(triggers, `delete from ${table.sql}`),
-  ];
-}
-
 function triggerWarnings(triggers: readonly Trigger[], write: string): string[] {
-  const names = triggers.filter(({ unlinks }) => unlinks === null).map(({ name }) => name);
+  const names = triggers.filter(({ unlinking }) => unlinking === null).map(({ name }) => name);
   return names.length > 0
     ? [`Each ${write} runs these triggers, and Lapse cannot see what they copy or change: ${names.join(", ")}.`]
     : [];

@@ -8,39 +8,14 @@ import type { Cleanup } from "../../../expiry/tombstones.sql.ts";
 import type { CopyFacts } from "../../../rules/facts.ts";
 import { insertKeys, readKeys } from "../../keys/keys.sql.ts";
 import type { KeyOwner } from "../../keys/orphans.ts";
-import type { CopyMatcher, StoredSubject, SubjectType } from "../copySubjects.ts";
+import type { CopyMatcher, StoredSubject } from "../copySubjects.ts";
 import { fileHash } from "../files.ts";
 import { type CopyHead, deleteCopy, existingCopyIds, insertCopy, type SealedCopy, updateCopy } from "./copies.sql.ts";
+import { type Content, type CopiedRecord, type CopiedRow, upgraded } from "./format.ts";
 
 export const UNDO_KEYS: KeyOwner = { suffix: "/undo", existing: existingCopyIds };
 /** The tombstone that shreds a copy's key. */
 export const SHRED_COPY = "undoKeys";
-
-export type Texts = (string | null)[];
-
-/** Each column as text. A row that stayed has the columns that were changed, and what was left in them. */
-export type CopiedRow = [
-  table: number,
-  values: Texts,
-  subjects: StoredSubject["value"][],
-  left?: Record<string, string | null>,
-];
-
-/** One destroyed row, and after it all that went or changed with it. */
-export interface CopiedRecord {
-  id: string;
-  rows: CopiedRow[];
-  file?: string | undefined;
-}
-
-/** What one batch destroyed. This is a stored format. */
-export interface Content {
-  format: 1;
-  tables: { name: string; columns: string[]; stamps: string[]; subjects: SubjectType[] }[];
-  /** What is owed for the records' files once the copy ends. */
-  purge?: { targets: string[]; column: string } | undefined;
-  records: CopiedRecord[];
-}
 
 type Sealing = Pick<Batch, "engine" | "store" | "keyringId" | "now" | "tx" | "policy">;
 
@@ -78,7 +53,7 @@ function sealWith(key: Uint8Array, id: string, content: Content): Buffer {
 }
 
 function filesOf(sealing: Sealing, { records }: Content): string[] {
-  return records.flatMap(({ file }) => (file ? fileHash(sealing, file) : []));
+  return records.flatMap(({ files = [] }) => files.map(([, id]) => fileHash(sealing, id)));
 }
 
 async function keyOf(sealing: Omit<Sealing, "policy">, id: string): Promise<Uint8Array | undefined> {
@@ -92,7 +67,7 @@ export async function openCopy(
   { id, sealed }: SealedCopy,
 ): Promise<Content | undefined> {
   const key = await keyOf(sealing, id);
-  return key && JSON.parse(unseal(key, sealed, id).toString());
+  return key && upgraded(JSON.parse(unseal(key, sealed, id).toString()));
 }
 
 /**
@@ -128,8 +103,4 @@ export function factsOf(
     const all = record.rows.length > 1 ? await matcher.subjectsOn(record.rows.flatMap(stored)) : own;
     return { ...record, ...all, subjects: own, source: "copy", acceptedAt: null, neededUntil };
   });
-}
-
-export function withOnly(content: Content, records: readonly CopiedRecord[]): Content {
-  return { ...content, records: records.map(({ id, rows, file }) => ({ id, rows, file })) };
 }

@@ -16,7 +16,8 @@ import { CopyMatcher } from "../copySubjects.ts";
 import { purgesOf } from "../files.ts";
 import { describeRelation, resolveTables } from "../layout/catalog.sql.ts";
 import { copyBefore, lockDueCopy, postponeCheck } from "./copies.sql.ts";
-import { type Content, type CopiedRow, factsOf, openCopy, type RecordFacts, replaceCopy, withOnly } from "./copy.ts";
+import { factsOf, openCopy, type RecordFacts, replaceCopy } from "./copy.ts";
+import { type Content, type CopiedRow, withOnly } from "./format.ts";
 
 /** What the receipts of a copy's end name as their target. */
 const UNDO = "undo";
@@ -67,24 +68,28 @@ export function judgeCopy(engine: Engine, store: Store, namespace: string, id: s
 
 async function purgesWaiting(
   batch: Batch,
-  { purge, tables, records }: Content,
+  { purges }: Content,
   gone: Doomed<RecordFacts | OrphanFacts>,
 ): Promise<Cleanup[]> {
-  const files = recordsOf(gone).flatMap((record) => ("file" in record && record.file) || []);
-  if (!purge || files.length === 0) return [];
-  const [oid] = await resolveTables(batch.tx, [tables[0]?.name ?? ""]);
-  const table = oid === undefined ? undefined : await describeRelation(batch.tx, oid);
-  const purgeId = table?.columns.find(({ name }) => name === purge.column);
-  if (!table?.canSelect || !purgeId) {
-    const about = { tenant: batch.policy.namespace, policy: batch.policy.name, files: files.length };
-    batch.engine.log.warn(about, "files were not purged: their table can no longer say whether other rows have them");
-    return [];
-  }
-  const left = records[0]?.rows[0]?.[3] ?? {};
-  const clear = table.columns
-    .filter(({ name }) => name in left)
-    .map((column) => ({ column, value: left[column.name] ?? null }));
-  return purgesOf(batch, { table, purgeId, clear }, files, purge.targets, earliest(gone, "destroyAt"));
+  const files = recordsOf(gone).flatMap((record) => ("files" in record && record.files) || []);
+  if (files.length === 0) return [];
+  const columns = await Array.fromAsync(purges, async ({ table: name, column: written, targets, cleared }) => {
+    const [oid] = await resolveTables(batch.tx, [name]);
+    const table = oid === undefined ? undefined : await describeRelation(batch.tx, oid);
+    const column = table?.columns.find((each) => each.name === written);
+    if (!table?.canSelect || !column) {
+      const about = { tenant: batch.policy.namespace, policy: batch.policy.name };
+      return void batch.engine.log.warn(
+        about,
+        "files were not purged: their table can no longer say whether other rows have them",
+      );
+    }
+    const clear = table.columns.flatMap((each) =>
+      each.name in cleared ? { column: each, value: cleared[each.name] ?? null } : [],
+    );
+    return { table, column, clear, targets };
+  });
+  return purgesOf(batch, columns, files, earliest(gone, "destroyAt"));
 }
 
 /** Every record in the namespace's undo copies, for an export. */

@@ -1,13 +1,17 @@
 import { clockOf } from "../../../db/transactions.sql.ts";
-import { type Doomed, type Judged, only, recordsOf } from "../../../expiry/judge.ts";
+import { type Doomed, only, recordsOf } from "../../../expiry/judge.ts";
 import type { Batch } from "../../../expiry/source.ts";
 import { currentVersion } from "../../../rules/rules.ts";
+import { takenWith } from "../cascade.ts";
 import { subjectTypeOf } from "../copySubjects.ts";
+import type { File } from "../files.ts";
 import type { Layout } from "../layout/layout.ts";
 import type { Row } from "../layout/prepared.ts";
 import { type RowKey, rowKey, rowsIn } from "../locations.sql.ts";
-import { type CopiedRecord, type CopiedRow, sealCopy } from "./copy.ts";
-import { printExactly, readTexts } from "./rows.sql.ts";
+import type { Edges } from "../removal.ts";
+import { sealCopy } from "./copy.ts";
+import type { Content, CopiedRecord, CopiedRow } from "./format.ts";
+import { readSession, readTexts } from "./rows.sql.ts";
 
 /** The most that one batch copies. A row that has more, with its dependents, is blocked. */
 const COPY_BYTES = 32 * 1024 * 1024;
@@ -15,20 +19,22 @@ const COPY_BYTES = 32 * 1024 * 1024;
 export interface Copying {
   /** As many of the rows as one copy can hold. */
   doomed: Doomed<Row>;
-  /** Seals those that went, and returns those of which it keeps no copy. */
-  keep(gone: Doomed<Row>, files: ReadonlyMap<RowKey, string>): Promise<readonly Judged<Row>[]>;
+  /** Seals those that went, and returns the files of the rows of which it keeps no copy. */
+  keep(gone: Doomed<Row>, files: Edges<File>): Promise<File[]>;
 }
 
 /** For a policy with `undoFor`: reads the rows that are about to go, and all that will go or change with them. */
 export async function beginCopy(batch: Batch, layout: Layout, all: Doomed<Row>): Promise<Copying> {
   const { tx, policy, rules, now } = batch;
-  const { table: spec, purge: targets = [] } = currentVersion(policy)?.spec ?? {};
-  const undoFor = spec?.undoFor;
-  if (undoFor === undefined) return { doomed: all, keep: async (gone) => gone };
+  const undoFor = currentVersion(policy)?.spec.table?.undoFor;
+  if (undoFor === undefined)
+    return {
+      doomed: all,
+      keep: async (gone, files) => (files.size > 0 ? filesAt(takenWith(recordsOf(gone)), files) : []),
+    };
   const isErased = (row: Row): boolean =>
     row.listedBy !== undefined || rules.erasures.naming(policy.id, row.accounts).length > 0;
 
-  await printExactly(tx);
   const { erased = [], wanted = [] } = Object.groupBy(recordsOf(all), (row) => (isErased(row) ? "erased" : "wanted"));
   let rows = wanted;
   let texts = await readTouched(batch, layout, rows, erased);
@@ -39,31 +45,51 @@ export async function beginCopy(batch: Batch, layout: Layout, all: Doomed<Row>):
   }
   const [read, leftOut] = [texts, new Set(wanted.slice(rows.length))];
 
-  async function keep(gone: Doomed<Row>, files: ReadonlyMap<RowKey, string>): Promise<readonly Judged<Row>[]> {
-    const records = recordsOf(gone).filter((row) => !isErased(row));
+  async function keep(gone: Doomed<Row>, files: Edges<File>): Promise<File[]> {
+    const [uncopied, records] = [recordsOf(only(gone, isErased)), recordsOf(only(gone, (row) => !isErased(row)))];
     // Erased rows come first, so that what they share with others is in no copy.
-    const order = [...recordsOf(only(gone, isErased)), ...records].map(rowKey);
-    const shares = records[0]?.cascade?.removal().shares(order);
+    const shares = gone[0]?.record.cascade?.removal().shares([...uncopied, ...records].map(rowKey));
+    const shareOf = (row: Row): RowKey[] => shares?.get(rowKey(row)) ?? [rowKey(row)];
     const deleted = new Set([...(shares?.values() ?? [])].flat());
-    const copied = records.map((row): CopiedRecord => {
-      const share = shares?.get(rowKey(row)) ?? [rowKey(row)];
-      return { id: row.id, rows: rowsOf(row, share, layout, read, deleted), file: files.get(rowKey(row)) };
-    });
-    const tables = [layout, ...layout.cascade].map(({ table, subjects }) => ({
-      name: table.sql,
-      columns: table.columns.map(({ name }) => name),
-      stamps: layout.stamp.map(({ name }) => name),
-      subjects: subjects.map(subjectTypeOf),
-    }));
-    const purge = layout.purgeId && { targets, column: layout.purgeId.name };
+    const copied = records.map(
+      (row): CopiedRecord => ({
+        id: row.id,
+        rows: rowsOf(row, shareOf(row), layout, read, deleted),
+        files: files.size > 0 ? filesAt(shareOf(row), files) : undefined,
+      }),
+    );
     if (copied.length > 0) {
       // From after the delete, so that a batch that stalled does not shorten the period.
       const head = { sequence: null, destroyedAt: now, neededUntil: (await clockOf(tx)) + (undoFor ?? 0) };
-      await sealCopy(batch, head, { format: 1, tables, purge, records: copied });
+      await sealCopy(batch, head, { format: 2, session: await readSession(tx), ...described(layout), records: copied });
     }
-    return only(gone, isErased);
+    return filesAt(uncopied.flatMap(shareOf), files);
   }
   return { doomed: leftOut.size > 0 ? only(all, (row) => !leftOut.has(row)) : all, keep };
+}
+
+function filesAt(rows: readonly RowKey[], files: Edges<File>): File[] {
+  return rows.flatMap((row) => files.get(row) ?? []);
+}
+
+function described(layout: Layout): Pick<Content, "tables" | "purges"> {
+  return {
+    tables: [layout, ...layout.cascade].map(({ table: { sql, oid, columns }, subjects }) => ({
+      name: sql,
+      columns: columns.map(({ name }) => name),
+      stamps: layout.stamp.map(({ name }) => name),
+      subjects: subjects.map(subjectTypeOf),
+      catalog: {
+        oid,
+        numbers: columns.map(({ number }) => number),
+        types: columns.map(({ declaredSql }) => declaredSql),
+      },
+    })),
+    purges: layout.files.map(({ table, column, targets, clear }) => ({
+      ...{ table: table.sql, column: column.name, targets },
+      cleared: Object.fromEntries(clear.map((each) => [each.column.name, each.value])),
+    })),
+  };
 }
 
 /** Undefined if they are too large. */
@@ -73,17 +99,9 @@ async function readTouched(
   rows: readonly Row[],
   erased: readonly Row[],
 ): Promise<Map<RowKey, CopiedRow> | undefined> {
-  const keys = rows.map(rowKey);
-  const cascade = rows[0]?.cascade;
   // Some rows go only because an erased row does too.
-  const effects = cascade?.effectsOf(
-    cascade
-      .removal()
-      .takenBy([...keys, ...erased.map(rowKey)])
-      .keys(),
-    new Set(),
-  );
-  let unread = effects ? [...new Set([...effects.deleted, ...effects.changed])] : keys;
+  const deleted = rows.length > 0 ? takenWith([...rows, ...erased]) : [];
+  let unread = [...new Set([...deleted, ...(rows[0]?.cascade?.effectsOf(deleted, new Set()).changed ?? [])])];
   const found = new Map<RowKey, CopiedRow>();
   let room = COPY_BYTES;
   for (const [index, { table, subjects }] of [layout, ...layout.cascade].entries()) {

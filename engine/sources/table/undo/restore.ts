@@ -3,19 +3,22 @@ import { PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
 import type { Snapshot } from "../../../db/store.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
 import type { Engine } from "../../../expiry/engine.ts";
+import { Refusal } from "../../../rules/refusal.ts";
 import { type Policy, policiesOf } from "../../../rules/rules.ts";
 import { verdict } from "../../../rules/verdict.ts";
 import { CopyMatcher } from "../copySubjects.ts";
 import { despiteFailures } from "../failures.sql.ts";
+import { describeRelation, resolveTables } from "../layout/catalog.sql.ts";
 import { toRow } from "../layout/prepared.ts";
 import { Unusable } from "../layout/unusable.ts";
 import { type RowKey, rowKey, rowsIn } from "../locations.sql.ts";
 import { prepareToRead } from "../lookups.ts";
 import { rowsAt } from "../reports.sql.ts";
 import { copyBefore } from "./copies.sql.ts";
-import { factsOf, openCopy, trimCopy, withOnly } from "./copy.ts";
+import { factsOf, openCopy, trimCopy } from "./copy.ts";
 import { subjectsThatMatter } from "./expire.ts";
-import { type DueCheck, putBack } from "./putBack.ts";
+import { withOnly } from "./format.ts";
+import { type Checks, type DueCheck, putBack } from "./putBack.ts";
 
 /** Ids that a report lists for each cause. It counts them all. */
 const IDS_LISTED = 1000;
@@ -24,6 +27,8 @@ export interface RestoreRequest {
   since: number;
   record: string | undefined;
   dryRun: boolean;
+  /** The tables to which triggers may write meanwhile. */
+  allowWritesTo: readonly string[];
   by: string;
 }
 
@@ -44,9 +49,9 @@ export async function restore(
   report: Restored,
 ): Promise<void> {
   const { database } = snapshot.store;
-  const findDue = await dueCheck(snapshot);
+  const checks = { findDue: await dueCheck(snapshot), allowed: await tablesNamed(database, request.allowWritesTo) };
   const step = (tx: Sql, before: number): Promise<number | undefined> =>
-    restoreCopy({ engine, snapshot, policy, request, findDue, report }, tx, before);
+    restoreCopy({ engine, snapshot, policy, request, checks, report }, tx, before);
   let before: number | undefined = Number.MAX_SAFE_INTEGER;
   if (request.dryRun) {
     // In one transaction, so that each copy finds what the ones before it would have put back.
@@ -63,13 +68,13 @@ interface Restoring {
   snapshot: Snapshot;
   policy: Policy;
   request: RestoreRequest;
-  findDue: DueCheck;
+  checks: Checks;
   report: Restored;
 }
 
 /** Restores the copy before a place in the order, and returns its own place. */
 async function restoreCopy(restoring: Restoring, tx: Sql, before: number): Promise<number | undefined> {
-  const { engine, policy, request, findDue, report } = restoring;
+  const { engine, policy, request, checks, report } = restoring;
   const copy = await copyBefore(tx, policy.id, before, request.since, !request.dryRun);
   if (!copy) return undefined;
   const { rules, ...current } = await restoring.snapshot.store.snapshotIn(tx, policy.namespace);
@@ -88,7 +93,7 @@ async function restoreCopy(restoring: Restoring, tx: Sql, before: number): Promi
     verdict(record, rules.policies.get(policy.id) ?? policy, rules).erasures.length > 0 ? "erased" : "wanted",
   );
   if (asked.length === 0) return copy.sequence ?? 0;
-  const { refused, referencesLeft } = await putBack(tx, content, wanted, findDue);
+  const { refused, referencesLeft } = await putBack(tx, content, wanted, checks);
   for (const record of erased) refused.set(record, "An erasure request names its account.");
   for (const [{ id }, cause] of refused) refuse(report, cause, id);
 
@@ -119,8 +124,19 @@ function refuse({ notRestored }: Restored, cause: string, id: string): void {
   if (++group.records <= IDS_LISTED) group.ids.push(id);
 }
 
+async function tablesNamed(sql: Sql, names: readonly string[]): Promise<number[]> {
+  const tables = await Array.fromAsync((await resolveTables(sql, names)).entries(), ([index, oid]) => {
+    if (oid === undefined)
+      throw new Refusal("invalid", `--allow-writes-to names ${names[index]}, which is not a table.`);
+    return describeRelation(sql, oid);
+  });
+  return tables.flatMap(({ family }) => family);
+}
+
 async function dueCheck(snapshot: Snapshot): Promise<DueCheck> {
-  const { rules, now } = snapshot;
+  const { now } = snapshot;
+  // A pause, a restart and a tripped breaker all end with no change to the policy.
+  const rules = { ...snapshot.rules, stoppedBy: null };
   const live = policiesOf(rules, "table").filter(({ deleted }) => !deleted);
   const running = await Array.fromAsync(live, async (policy) => ({
     policy,
@@ -132,7 +148,12 @@ async function dueCheck(snapshot: Snapshot): Promise<DueCheck> {
       const own = prepared instanceof Unusable ? [] : rowsIn(rows, prepared.layout.table.family);
       if (prepared instanceof Unusable || own.length === 0) continue;
       for (const raw of await despiteFailures(tx, prepared.layout, (layout) => rowsAt(tx, layout, own), true)) {
-        const { keptBy, dueAt } = verdict(toRow(raw, prepared.matcher, prepared), policy, rules, now);
+        const { keptBy, dueAt } = verdict(
+          toRow(raw, prepared.matcher, prepared),
+          { ...policy, tripped: false },
+          rules,
+          now,
+        );
         if (keptBy === null && dueAt <= now) due.set(rowKey(raw), policy.name);
       }
     }
