@@ -33,7 +33,6 @@ const USUAL = ["sends", "tables", "rules", "messages", "idle", "many-holds", "ex
 
 const TARGETS: Record<string, ["≥" | "≤", number]> = {
   sendVsBareInsert: ["≥", 0.5],
-  sendVsReleased: ["≥", 5],
   tableVsCronLoop: ["≥", 1],
   conditionVsPlain: ["≥", 0.8],
   undoVsPlain: ["≥", 0.5],

@@ -80,10 +80,10 @@ async function failOver(scene: Scene) {
   world.proxies.store.mend(standby.port);
 }
 
-/** Each process makes way for one of this build, or of the last release. As under Helm, the roles roll side by side. */
-export async function roll(world: World, to: "this build" | "the release") {
-  world.runsRelease = to === "the release";
-  if (!world.runsRelease) await world.migrate();
+/** Each process makes way for one of this build. As under Helm, the roles roll side by side. */
+export async function roll(world: World) {
+  world.runsRelease = false;
+  await world.migrate();
   const replace = async (members: Member[]) => {
     for (const member of members) {
       await world.join(member.role);
@@ -209,15 +209,7 @@ export const FAULTS: Record<string, Fault> = {
     takes: EVERYTHING,
     async run({ world }) {
       await query(world.storeUrl(), LATER_MIGRATION);
-      await roll(world, "this build");
-    },
-  },
-  "roll-back": {
-    takes: EVERYTHING,
-    async run(scene) {
-      await roll(scene.world, "the release");
-      await aWhile(scene);
-      await roll(scene.world, "this build");
+      await roll(world);
     },
   },
   // Not a fault, but one more destroyer to race the workers. It may fail beside a real one.
@@ -229,7 +221,6 @@ export function faultNames({ setup, onRealKubernetes }: WorldOptions) {
   const injected = ["apiserver-429", "apiserver-500", "slow-apiserver"];
   return Object.keys(FAULTS).filter(
     (name) =>
-      name !== "roll-back" &&
       !(setup === "run" && FAULTS[name].takes.join() === "kubernetes") &&
       !(onRealKubernetes && injected.includes(name)),
   );

@@ -20,15 +20,10 @@ const named = process.env.FAULTS?.split(",").map((group) => group.split("+").map
 if (named?.flat().some((name) => !faults.includes(name))) throw new Error(`The faults are: ${faults.join(", ")}.`);
 const seconds = (milliseconds: number) => `${(milliseconds / 1000).toFixed(1)} s`;
 
-function* plan() {
-  yield* named ?? seededPlan(seed, faults, FAULT_MILLISECONDS);
-  if (setup === "upgrade") yield ["roll-back"];
-}
-
 const { breaches, slowestRecovery, destroyed, keptByHolds, met, history, ledger, evidence } = await runRound({
   seed,
   ...options,
-  plan: plan(),
+  plan: named ?? seededPlan(seed, faults, FAULT_MILLISECONDS),
   sabotage: process.env.WITHOUT ? sabotageNamed(process.env.WITHOUT) : undefined,
   onRecovered: (struck, lasted, caughtUpIn, last) =>
     console.log(

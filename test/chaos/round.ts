@@ -82,7 +82,7 @@ export async function runRound({ seed, plan, withoutLedger, onRecovered, ...opti
     stops.unshift(load.abandon, () => void load.application.end());
     if (world.runsRelease) {
       const from = await sleep(3000).then(Date.now);
-      await roll(world, "this build");
+      await roll(world);
       history.faults.push({ name: "upgrade", from, until: Date.now() });
     }
     const ledger = withoutLedger ? undefined : await startLedger(world, load.application, seed);

@@ -3,7 +3,7 @@ import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { ROOT, scratchFolder } from "./processes.ts";
 
-const LAST_RELEASE = "2fe3bd8";
+const LAST_RELEASE = "0fcda3f";
 
 /** Takes the last release out of git, and returns the path of its `lapse`. The caller removes `folder`. */
 export function checkOutRelease() {

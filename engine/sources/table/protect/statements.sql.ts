@@ -4,6 +4,7 @@ import { subjectTypeOf } from "../copySubjects.ts";
 import { hasSubject, Literals, rowIdentity, subjectValue } from "../expressions.sql.ts";
 import type { Relation } from "../layout/catalog.sql.ts";
 import type { Layout, Owner, SubjectColumn } from "../layout/layout.ts";
+import type { OidList } from "../locations.sql.ts";
 import { aboveRow, asTexts, wholeDependents } from "../reachable.sql.ts";
 
 /** Subject columns, with the values that holds name in each. */
@@ -22,7 +23,7 @@ function storedSubjects(subjects: readonly SubjectColumn[]): string {
   return `to_jsonb(ARRAY[${stored.join(", ")}]::jsonb[])`;
 }
 
-/** Stores how lapse.keep_held_row copies a table's rows. It passes the relation, the row's place or NULL for all, and the operation. */
+/** Stores how lapse.keep_held_row copies a table's rows. It passes the relation, the row's place or NULL for all, the operation, and `relations`. */
 export async function writeCopying(
   tx: Sql,
   namespace: string,
@@ -31,24 +32,26 @@ export async function writeCopying(
   holdsThrough: string,
 ): Promise<void> {
   const { table, subjects, owners, preserving } = reached;
+  // A restore from a dump gives every table another oid, so the text has none.
+  const relations: number[] = [];
+  const list: OidList = (oids) => `$4[${relations.length + 1}:${relations.push(...oids)}]`;
   const above = owners.map(
     (owner) =>
-      ` || (SELECT coalesce(jsonb_agg(subject), '[]') FROM (${aboveRow(owner, `${storedSubjects(owner.subjects)} AS subjects`)}) o, jsonb_array_elements(subjects) subject)`,
+      ` || (SELECT coalesce(jsonb_agg(subject), '[]') FROM (${aboveRow(owner, `${storedSubjects(owner.subjects)} AS subjects`, list)}) o, jsonb_array_elements(subjects) subject)`,
   );
   // By the time a key's cascade reaches a dependent, nothing says whose it was. So it is copied with its parent.
-  const statement = `INSERT INTO lapse.held_copies (namespace, operation, table_name, record, subjects, content, dependents)
-    SELECT ${pg.escapeLiteral(namespace)}, $3, ${pg.escapeLiteral(table.sql)}, ${rowIdentity(reached)}, ${storedSubjects(subjects)}${above.join("")},
-           ${asTexts("t")}, CASE WHEN $3 = 'delete' THEN ${wholeDependents(preserving)} ELSE '[]' END
+  const selection = `SELECT ${pg.escapeLiteral(namespace)}, $3, ${pg.escapeLiteral(table.sql)}, ${rowIdentity(reached)}, ${storedSubjects(subjects)}${above.join("")},
+           ${asTexts("t")}, CASE WHEN $3 = 'delete' THEN ${wholeDependents(preserving, list)} ELSE '[]' END
       FROM ${table.sql} t WHERE t.tableoid = $1 AND ($2 IS NULL OR t.ctid = $2)`;
   const isHeld = (each: Held<Owner>): string => hasSubject(each, each.values, new Literals());
   const tests = [
     isHeld(reached),
-    ...owners.map((owner) => `EXISTS (${aboveRow(owner, `${isHeld(owner)} AS held`)} WHERE held)`),
+    ...owners.map((owner) => `EXISTS (${aboveRow(owner, `${isHeld(owner)} AS held`, list)} WHERE held)`),
   ];
   await tx.query(
-    `INSERT INTO lapse.protected_tables AS old SELECT relation, $2, $3, $4, $5 FROM unnest($1::oid[]) relation
-     ON CONFLICT (relation) DO UPDATE SET namespace = $2, statement = $3, filter = $4, holds_through = $5 WHERE old <> excluded`,
-    [table.family, namespace, statement, holdsAll ? "true" : `(${tests.join(" OR ")})`, holdsThrough],
+    `INSERT INTO lapse.protected_tables AS old SELECT relation, $2, $3, $4, $5, $6::oid[]::regclass[] FROM unnest($1::oid[]) relation
+     ON CONFLICT (relation) DO UPDATE SET namespace = $2, selection = $3, filter = $4, holds_through = $5, relations = excluded.relations WHERE old <> excluded`,
+    [table.family, namespace, selection, holdsAll ? "true" : `(${tests.join(" OR ")})`, holdsThrough, relations],
   );
 }
 
