@@ -27,6 +27,7 @@ const COMMANDS: Record<string, Record<string, Loader>> = {
     devices: async () => (await import("./commands/devices.ts")).addDevices,
     keyring: async () => (await import("./commands/keyring.ts")).addKeyring,
     handover: async () => (await import("./commands/handover.ts")).addHandover,
+    uninstall: async () => (await import("./commands/uninstall.ts")).addUninstall,
   },
   "What the chart runs:": {
     operator: async () => (await import("./commands/operator.ts")).addOperator,
