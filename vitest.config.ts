@@ -1,7 +1,33 @@
 import { defineConfig } from "vitest/config";
+import { POSTGRES_15 } from "./test/support/postgres.ts";
 
 const shared = { testTimeout: 90_000, hookTimeout: 120_000, setupFiles: ["test/support/seed.ts"] };
 const withPostgres = { ...shared, globalSetup: ["test/support/sharedPostgres.ts"] };
+
+const ODD_SETTINGS = {
+  DateStyle: "SQL, DMY",
+  IntervalStyle: "sql_standard",
+  TimeZone: "Asia/Shanghai",
+  search_path: "public, trap, pg_catalog",
+  bytea_output: "escape",
+  extra_float_digits: "-3",
+};
+
+/** The tests of tables again, on a server whose settings are all odd. The tests' own sessions step around the trap, and print times as the driver reads them. */
+function underOddSettings(name: string, programs?: string) {
+  return {
+    test: {
+      ...withPostgres,
+      name,
+      include: ["test/sources/table/**/*.test.ts", "test/compliance/protect*.test.ts"],
+      provide: { postgresOptions: { programs, settings: ODD_SETTINGS } },
+      env: {
+        TEST_SESSION_OPTIONS: "-c search_path=public -c DateStyle=ISO",
+        PATH: [programs ?? [], process.env.PATH].flat().join(":"),
+      },
+    },
+  };
+}
 
 export default defineConfig({
   test: {
@@ -20,6 +46,8 @@ export default defineConfig({
       },
       // These need programs that only Debian packages: promtool, PgBouncer, Chromium and Postgres 15.
       { test: { ...withPostgres, name: "debian", include: ["test/debian/**/*.test.ts"] } },
+      underOddSettings("odd-15", POSTGRES_15),
+      underOddSettings("odd-18"),
       // It measures lateness under faults, so it runs with nothing beside it.
       { test: { ...shared, name: "faults", include: ["test/chaos/round.test.ts"] } },
       // test/kubernetes/ again, on a real control plane, which runs with nothing beside it.

@@ -11,6 +11,7 @@ import { benchHolds } from "./holds.ts";
 import { benchIdle } from "./idle.ts";
 import { benchManyHolds } from "./manyHolds.ts";
 import { benchMessages } from "./messages.ts";
+import { benchProtect } from "./protect.ts";
 import { type Figures, median, type Rig, ROUNDS, SCALE, startRig } from "./rig.ts";
 import { benchSends } from "./sends.ts";
 import { benchStorm } from "./storm.ts";
@@ -21,6 +22,7 @@ const SUITES = {
   sends: benchSends,
   tables: benchTables,
   rules: benchTableRules,
+  protect: benchProtect,
   messages: benchMessages,
   storm: benchStorm,
   idle: benchIdle,
@@ -29,7 +31,7 @@ const SUITES = {
   holds: benchHolds,
   console: benchConsole,
 };
-const USUAL = ["sends", "tables", "rules", "messages", "idle", "many-holds", "explain", "storm"];
+const USUAL = ["sends", "tables", "rules", "protect", "messages", "idle", "many-holds", "explain", "storm"];
 
 const TARGETS: Record<string, ["≥" | "≤", number]> = {
   sendVsBareInsert: ["≥", 0.5],
@@ -39,6 +41,7 @@ const TARGETS: Record<string, ["≥" | "≤", number]> = {
   scanMemoryTenTimesRatio: ["≤", 1.2],
   protectedUpdateRatio: ["≤", 1.15],
   protectedDeleteRatio: ["≤", 1.15],
+  heldBulkUpdateSubtransactions: ["≤", 1],
   messagesVsJobPerMessage: ["≥", 35],
   messagesVsBareSql: ["≥", 0.2],
   reapVsSend: ["≥", 5],

@@ -1,11 +1,10 @@
-import { byKey, median, type Rig, rounds, SCALE, seconds, until } from "./rig.ts";
+import { byKey, type Rig, rounds, SCALE, until } from "./rig.ts";
 import { CREATE_EVENT, EVENTS, expireAll, refill } from "./tables.ts";
 
 const ROWS = 200_000 * SCALE;
-const WRITES = 2000;
 const guard = { maxRecords: 1e9, maxPercent: 100 };
 
-/** What a condition, an undo copy and a scan cost, each beside a plain policy, and what `lapse protect` costs the application. */
+/** What a condition, an undo copy and a scan cost, each beside a plain policy. */
 export async function benchTableRules(rig: Rig) {
   const { lapse, store, admin } = rig;
   await store.query(CREATE_EVENT);
@@ -45,29 +44,5 @@ export async function benchTableRules(rig: Rig) {
       undoVsPlain: (await rateWith({ undoFor: "7d" })) / plain,
     };
   });
-  return { ...scans, ...byKey(rules), ...(await protectCost(rig)) };
-}
-
-/** Single-row statements, each its own transaction, in turn on a protected table and on its twin. */
-async function protectCost(rig: Rig) {
-  const { lapse, store } = rig;
-  await refill(rig, ROWS);
-  await store.query("CREATE TABLE twin (LIKE event INCLUDING ALL); INSERT INTO twin TABLE event");
-  await store.query((await lapse.cli("protect", "event")).stdout);
-  await store.query("VACUUM ANALYZE twin");
-  const client = await store.connect();
-  let id = 0;
-  const ratio = async (statement: string) => {
-    const times = { event: [], twin: [] };
-    for (const end = id + WRITES; id++ < end; )
-      for (const table of id % 2 ? ["event", "twin"] : ["twin", "event"])
-        times[table].push(await seconds(() => client.query(statement.replace("TABLE", table), [id])));
-    return median(times.event) / median(times.twin);
-  };
-  const costs = await rounds(async () => ({
-    protectedUpdateRatio: await ratio("UPDATE TABLE SET payload = 'changed' WHERE id = $1"),
-    protectedDeleteRatio: await ratio("DELETE FROM TABLE WHERE id = $1"),
-  }));
-  client.release();
-  return byKey(costs);
+  return { ...scans, ...byKey(rules) };
 }

@@ -1,9 +1,9 @@
 import { chownSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, inject, onTestFinished, test, vi } from "vitest";
+import { expect, inject, onTestFinished, test } from "vitest";
 import { openPostgres } from "../../engine/db/postgres.sql.ts";
 import { type LapseOptions, lapseForTest } from "../support/lapse.ts";
-import { createDatabase, query, startPostgres, UNPRIVILEGED } from "../support/postgres.ts";
+import { createDatabase, POSTGRES_15, query, startPostgres, UNPRIVILEGED } from "../support/postgres.ts";
 import { eventually, freePort, scratchFolder, start } from "../support/processes.ts";
 
 /** Messages, sync, a table with a dependent and a blocked row, a hold and its release, the sweep and the audit log. */
@@ -81,16 +81,16 @@ test("everything works through PgBouncer in transaction mode", async () => {
   await expectEverythingToWork({ stores: { default: { url: await behindPgBouncer(4) } } });
 });
 
-test("catalog queries run without JIT, and PgBouncer's other clients keep theirs", async () => {
+test("behind PgBouncer every statement has Lapse's settings, and its other clients keep theirs", async () => {
   const url = await behindPgBouncer(1);
-  await query(url, "ALTER ROLE CURRENT_USER SET jit = on");
+  // The pool has one session, which every client shares.
+  await query(url, "SET jit = on; SET bytea_output = escape");
   const database = openPostgres({ url, poolSize: 2 });
   onTestFinished(database.close);
-  const jit = "SELECT current_setting('jit') AS jit";
-  await database.query(jit);
-  expect(await database.query(`${jit} FROM pg_class LIMIT 1`)).toEqual([{ jit: "off" }]);
-  expect(await database.transaction((tx) => tx.query(jit))).toEqual([{ jit: "off" }]);
-  expect(await query(url, jit)).toEqual([{ jit: "on" }]);
+  const settings = "SELECT current_setting('jit') AS jit, 'a'::bytea::text AS bytes";
+  expect(await database.query(settings)).toEqual([{ jit: "off", bytes: "\\x61" }]);
+  expect(await database.transaction((tx) => tx.query(settings))).toEqual([{ jit: "off", bytes: "\\x61" }]);
+  expect(await query(url, settings)).toEqual([{ jit: "on", bytes: "a" }]);
 });
 
 test("on a direct connection no statement is compiled", async () => {
@@ -102,8 +102,7 @@ test("on a direct connection no statement is compiled", async () => {
 });
 
 test("everything works on Postgres 15", async () => {
-  vi.stubEnv("PATH", `/usr/lib/postgresql/15/bin:${process.env.PATH}`);
-  const server = await startPostgres().finally(() => vi.unstubAllEnvs());
+  const server = await startPostgres({ programs: POSTGRES_15 });
   onTestFinished(server.stop);
   expect((await query(server.url, "SHOW server_version"))[0].server_version).toMatch(/^15\./);
   await expectEverythingToWork({ serverUrl: server.url });

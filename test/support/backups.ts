@@ -4,8 +4,9 @@ import { query } from "./postgres.ts";
 
 const run = promisify(execFile);
 
+/** The schema `trap` is in every database of a server with odd settings. */
 export async function dump(url: string) {
-  return (await run("pg_dump", ["--no-owner", url], { maxBuffer: 1 << 28 })).stdout;
+  return (await run("pg_dump", ["--no-owner", "--exclude-schema=trap", url], { maxBuffer: 1 << 28 })).stdout;
 }
 
 /** Replaces Lapse's schemas with those of a dump. */

@@ -8,6 +8,8 @@ import { eventually, freePort, type Started, scratchFolder, start } from "./proc
 // Postgres refuses to run as root.
 export const UNPRIVILEGED = process.getuid?.() === 0 ? { uid: 65_534, gid: 65_534 } : {};
 
+export const POSTGRES_15 = "/usr/lib/postgresql/15/bin";
+
 export interface PostgresServer {
   /** As the superuser. */
   url: string;
@@ -25,6 +27,8 @@ export interface PostgresOptions {
   /** Default: fsync is off, which is safe against everything but a crash of the machine. */
   durable?: boolean;
   settings?: Record<string, string>;
+  /** The folder with the server's programs. Default: those on PATH. */
+  programs?: string;
 }
 
 export async function query(url: string, text: string, values?: unknown[]) {
@@ -38,7 +42,9 @@ export async function query(url: string, text: string, values?: unknown[]) {
 
 /** If the server goes away between statements, the next one fails, and not the whole process. */
 export function connect(url: string) {
-  return new pg.Client(url).on("error", () => undefined).connect();
+  return new pg.Client({ connectionString: url, options: process.env.TEST_SESSION_OPTIONS })
+    .on("error", () => undefined)
+    .connect();
 }
 
 export function startPostgres(options: PostgresOptions = {}): Promise<PostgresServer> {
@@ -62,7 +68,7 @@ async function serve(options: PostgresOptions, create: (data: string) => string[
   if (UNPRIVILEGED.uid) chownSync(folder, UNPRIVILEGED.uid, UNPRIVILEGED.gid);
   const data = join(folder, "data");
   const [program, ...args] = create(data);
-  execFileSync(program, args, { ...UNPRIVILEGED, cwd: folder, stdio: "pipe" });
+  execFileSync(join(options.programs ?? "", program), args, { ...UNPRIVILEGED, cwd: folder, stdio: "pipe" });
   const port = await freePort();
   const url = `postgres://postgres@127.0.0.1:${port}/postgres`;
   const settings = {
@@ -79,7 +85,10 @@ async function serve(options: PostgresOptions, create: (data: string) => string[
     port,
     async boot() {
       const flags = Object.entries(settings).flatMap(([name, value]) => ["-c", `${name}=${value}`]);
-      process = start("postgres", ["-D", data, ...flags], { ...UNPRIVILEGED, cwd: folder });
+      process = start(join(options.programs ?? "", "postgres"), ["-D", data, ...flags], {
+        ...UNPRIVILEGED,
+        cwd: folder,
+      });
       await eventually(() => query(url, "SELECT 1"), 60_000).catch(() => {
         throw new Error(`Postgres did not start:\n${process.output()}`);
       });

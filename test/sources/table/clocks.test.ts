@@ -1,5 +1,5 @@
-import pg from "pg";
 import { expect, test } from "vitest";
+import { connect } from "../../support/postgres.ts";
 import { eventually } from "../../support/processes.ts";
 import { OLD, tablesForTest } from "./tables.ts";
 
@@ -59,8 +59,7 @@ test("a row whose clock or subject changes while a batch runs is judged as it th
   const lapse = await tablesForTest(`CREATE TABLE item (id int, at timestamptz, owner text);
     INSERT INTO item SELECT n, ${OLD}, 'free' FROM generate_series(1, 4) n`);
   await lapse.hold("case", { subjects: { accounts: ["held"] } });
-  const application = new pg.Client(lapse.storeUrl());
-  await application.connect();
+  const application = await connect(lapse.storeUrl());
   await application.query(
     "BEGIN; UPDATE item SET at = now() WHERE id = 1; UPDATE item SET owner = 'held' WHERE id = 2; UPDATE item SET id = 3 WHERE id = 3",
   );

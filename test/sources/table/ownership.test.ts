@@ -56,7 +56,7 @@ test("a renamed table is still its namespace's after a restore from a dump, whic
   await first.expire({ ...BY_OWNER, maxAge: "91d" }, "NoSuchTable");
   const url = await createDatabase(inject("postgresUrl"));
   execFileSync("psql", ["--quiet", "--set=ON_ERROR_STOP=1", url], {
-    input: execFileSync("pg_dump", ["--no-owner", first.storeUrl()]),
+    input: execFileSync("pg_dump", ["--no-owner", "--exclude-schema=trap", first.storeUrl()]),
   });
   await first.stopOperator();
   const restored = await tablesForTest("SELECT 1", {

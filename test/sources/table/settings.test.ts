@@ -16,7 +16,7 @@ async function tenantWith(settings: Record<string, string>, schema: string) {
 }
 
 test("a partition is not dropped early where the zone's abbreviation is also another's", async () => {
-  // India's is read as Israel's, and China's as that of the central United States, which is later still.
+  // Before version 18, Postgres reads Ireland's IST as Israel's, which is an hour earlier.
   const tenant = await tenantWith(
     { datestyle: "SQL, DMY", timezone: "Europe/Dublin" },
     `CREATE TABLE item (id int, at timestamptz) PARTITION BY RANGE (at);

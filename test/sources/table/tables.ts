@@ -39,7 +39,7 @@ export const statementsIn = (message: string) => message.match(/\b(CREATE|GRANT|
 export async function tableTenant(lapse: Lapse, schema: string) {
   const namespace = `t${randomBytes(4).toString("hex")}`;
   const own = <T>(value: T): T => JSON.parse(JSON.stringify(value).replaceAll("~.", `${namespace}.`));
-  const url = `${lapse.storeUrl()}?options=-csearch_path%3D${namespace}`;
+  const url = `${lapse.storeUrl()}?options=-csearch_path%3D${namespace}%20-cDateStyle%3DISO`;
   const sql = (text: string, values?: unknown[]) => query(url, own(text), values);
   await sql(`CREATE SCHEMA ${namespace}; ${schema}`);
   const ids = async (table = "item") => (await sql(`SELECT id FROM ${table} ORDER BY id`)).map(({ id }) => id);

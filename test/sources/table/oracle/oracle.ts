@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
-import pg from "pg";
 import { reapBatch } from "../../../../engine/expiry/batch.ts";
 import { assess, propose } from "../../../../engine/policies/admission.ts";
 import { policyHeads } from "../../../../engine/policies/policies.sql.ts";
 import { writePolicy } from "../../../../engine/policies/write.ts";
 import { policySpec } from "../../../../engine/rules/policy.ts";
 import { startLapse } from "../../../support/lapse.ts";
+import { connect } from "../../../support/postgres.ts";
 import { cascadedBy, type Reference, removedWith } from "./rule.ts";
 import { generateSchema, type Schema, SHARED_TYPES } from "./schemas.ts";
 
@@ -20,8 +20,7 @@ export async function openOracle(serverUrl?: string) {
   await lapse.hold("case", { subjects: { accounts: ["held"] } }, { namespace: "holding" });
   await lapse.stopOperator();
   await lapse.sql(SHARED_TYPES);
-  const client = new pg.Client(lapse.storeUrl());
-  await client.connect();
+  const client = await connect(lapse.storeUrl());
   const { engine } = lapse;
   const store = engine.stores.get("default");
   const rows = async (text: string) => (await client.query(text)).rows;
