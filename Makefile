@@ -100,8 +100,8 @@ model: servers node_modules/.package-lock.json ## Check random sequences of rule
 race: servers node_modules/.package-lock.json ## Place 1,000 holds at random instants of storms, and check that none loses a record
 	@node test/holds/longRace.ts
 
-oracle: servers node_modules/.package-lock.json ## Check table policies against a plain DELETE, on 2,000 generated schemas. SEED=n checks one
-	@node test/sources/table/oracle/main.ts $(if $(SEED),$(SEED) 1)
+oracle: servers node_modules/.package-lock.json ## Check table policies against a plain DELETE, on 2,000 generated schemas in runs of 200. SEED=n checks one
+	@$(if $(SEED),node test/sources/table/oracle/main.ts $(SEED) 1,for first in $$(seq 1 200 2000); do node test/sources/table/oracle/main.ts $$first; done)
 
 replay: servers node_modules/.package-lock.json ## Play TRACE=FILE (sender recipient unixtime) through the API, and check every message
 	@node test/replay/main.ts "$$TRACE" $(PLAY_SECONDS)

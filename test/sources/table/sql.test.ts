@@ -203,7 +203,9 @@ test("no function on the list, and no built-in operator, is volatile", async () 
     [names],
   );
   expect(found.filter(({ provolatile }) => provolatile === "v")).toEqual([]);
-  expect(found.map(({ proname }) => proname)).toEqual(expect.arrayContaining(names));
+  const missing = names.filter((name) => !found.some(({ proname }) => proname === name));
+  const isOld = (await lapse.count("pg_settings WHERE name = 'server_version_num' AND setting < '170000'")) === 1;
+  expect(missing).toEqual(isOld ? ["uuid_extract_timestamp"] : []);
 });
 
 test("a user's operator that IN would call unasked stops every expression", async ({ onTestFinished }) => {

@@ -1,7 +1,7 @@
 import { startPostgres } from "../../../support/postgres.ts";
 import { openOracle } from "./oracle.ts";
 
-const [first = 1, count = 2000] = process.argv.slice(2).map(Number);
+const [first = 1, count = 200] = process.argv.slice(2).map(Number);
 const server = await startPostgres();
 const oracle = await openOracle(server.url);
 const disagreed: number[] = [];
