@@ -1,10 +1,10 @@
 import type { Sql } from "../../db/database.ts";
 import { bytesOf } from "./counts.sql.ts";
 import { INTEGER_TYPES } from "./expressions.sql.ts";
+import { rowSecurityNeeds, surroundingsOf } from "./fromSql/surroundings.ts";
 import { type Column, describeRelation, largestTables, type Relation, shardedKind } from "./layout/catalog.sql.ts";
-import { foreignKeysTo } from "./layout/foreignKeys.sql.ts";
-import { keyIndexesFor, plainIndexesFor } from "./layout/indexes.ts";
-import { grantsFor, grantsOf, schemaGrants } from "./layout/needs.ts";
+import { plainIndexesFor } from "./layout/indexes.ts";
+import { grantsFor } from "./layout/needs.ts";
 import { sampleValue } from "./reports.sql.ts";
 
 const TABLES_CONSIDERED = 200;
@@ -64,6 +64,7 @@ async function suggestFor(sql: Sql, table: Relation, clock: Column, role: string
   }
 
   const around = await surroundingsOf(sql, table, role);
+  const security = await rowSecurityNeeds(sql, [table, ...around.keys.map(({ from }) => from)], role);
   return {
     table: table.sql,
     rows: table.estimatedRows,
@@ -75,8 +76,8 @@ async function suggestFor(sql: Sql, table: Relation, clock: Column, role: string
       subjects: likelySubjects(table),
       ...around.fields,
     },
-    notes: [...new Set([...notes, ...around.notes])],
-    statements: [...new Set([...statements, ...around.statements])],
+    notes: [...new Set([...notes, ...around.notes, ...security.notes])],
+    statements: [...new Set([...statements, ...around.statements, ...security.statements])],
   };
 }
 
@@ -89,40 +90,4 @@ export function likelySubjects(table: Relation): Record<string, string[]> {
     records: table.primaryKey.length === 1 ? table.primaryKey : [],
   };
   return Object.fromEntries(Object.entries(subjects).filter(([, columns]) => columns.length > 0));
-}
-
-/** What a plain DELETE from the table would do through foreign keys, as a policy's fields, and what those need. */
-export async function surroundingsOf(
-  sql: Sql,
-  table: Relation,
-  role: string,
-): Promise<{ fields: { cascade?: string[]; setNull?: string[] }; notes: string[]; statements: string[] }> {
-  const [notes, statements, changed]: [string[], string[], Set<string>] = [[], [], new Set()];
-  const deletedFrom = new Map([[table.oid, table]]);
-  for (const parent of deletedFrom.values()) {
-    for (const { onDelete, ...key } of await foreignKeysTo(sql, parent)) {
-      const root = await describeRelation(sql, key.referringRoot);
-      const indexed = onDelete === "block" ? await describeRelation(sql, key.referring) : root;
-      statements.push(...keyIndexesFor(indexed, key.referringColumns), ...schemaGrants(key.closedSchemas, role));
-      if (root.oid === table.oid) continue;
-      if (onDelete === "block") {
-        statements.push(...schemaGrants([root.schemaSql], role), `GRANT SELECT ON ${root.sql} TO ${role};`);
-        notes.push(`Rows that ${root.sql} refers to stay blocked, unless it is in cascade.`);
-        continue;
-      }
-      const deletes = onDelete === "delete";
-      if (deletes) deletedFrom.set(root.oid, root);
-      else changed.add(root.sql);
-      const lockColumn = deletes ? undefined : root.columns.find(({ name }) => key.referringColumns.includes(name));
-      statements.push(...grantsOf(root, { deletes, inserts: false, updates: [], lockColumn }, role));
-      notes.push(`Rows of ${root.sql} would ${deletes ? "be deleted with" : "lose their reference to"} their parent.`);
-    }
-  }
-  const cascade = [...deletedFrom.values()].slice(1).map((relation) => relation.sql);
-  const setNull = [...changed].filter((name) => !cascade.includes(name));
-  return {
-    fields: { ...(cascade.length > 0 && { cascade }), ...(setNull.length > 0 && { setNull }) },
-    notes,
-    statements,
-  };
 }

@@ -14,11 +14,12 @@ import { selectionOf } from "../layout/selection.ts";
 import { type Compiling, compileTree } from "../sql/compile.ts";
 import { checkSql, writesOf } from "../sql/expression.ts";
 import { type Node, parseStatements, SqlProblem } from "../sql/tree.ts";
-import { likelySubjects, surroundingsOf } from "../suggest.ts";
+import { likelySubjects } from "../suggest.ts";
 import { beginReadingOnly, type Comparison, compareRows } from "./compare.sql.ts";
 import { type ClockFacts, type Draft, Drafter } from "./draft.ts";
 import { columnOf } from "./parts.ts";
 import { allOf, type Cleanup, cleanupsIn } from "./statements.ts";
+import { surroundingsOf } from "./surroundings.ts";
 
 export const LONGEST_SCRIPT = 65_536;
 
