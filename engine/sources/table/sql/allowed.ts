@@ -66,6 +66,7 @@ const NODES: Partial<Record<NodeKind, ReadonlySet<string>>> = {
 };
 
 const IN_WORDS: Record<string, string> = {
+  CurrentOfExpr: "WHERE CURRENT OF",
   ParamRef: "A parameter",
   RangeTableSample: "TABLESAMPLE",
   bsval: "A bit string",

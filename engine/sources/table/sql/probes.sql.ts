@@ -8,21 +8,24 @@ export async function typeOfExpression(sql: Sql, table: Relation, expression: st
   return (await one<{ type: string }>(sql, text)).type;
 }
 
+/** Whether a value in an allowed expression can have this type. */
+export function isUsableType(type: string): string {
+  return `EXISTS (SELECT FROM pg_type y LEFT JOIN pg_type element ON element.oid = y.typelem
+                   WHERE y.oid = ${type} AND (y.oid < 16384 OR coalesce(element.typtype, y.typtype) IN ('e', 'd')))`;
+}
+
 /**
  * A user's operator or cast that Postgres could choose unasked, between types that an expression may have.
  * IN, BETWEEN, CASE and USING give no way to name an operator's schema, and no cast has one.
  */
 export async function findOverride(sql: Sql): Promise<string | undefined> {
-  const isUsable = (type: string): string =>
-    `EXISTS (SELECT FROM pg_type y LEFT JOIN pg_type element ON element.oid = y.typelem
-              WHERE y.oid = ${type} AND (y.oid < 16384 OR coalesce(element.typtype, y.typtype) IN ('e', 'd')))`;
   const [found] = await sql.query<{ name: string }>(
     `SELECT 'operator ' || o.oid::regoperator AS name FROM pg_operator o
       WHERE o.oid >= 16384 AND oprname IN ('=', '<>', '<', '<=', '>', '>=') AND pg_operator_is_visible(o.oid)
-        AND ${isUsable("oprleft")} AND ${isUsable("oprright")}
+        AND ${isUsableType("oprleft")} AND ${isUsableType("oprright")}
      UNION ALL
      SELECT format('cast from %s to %s', castsource::regtype, casttarget::regtype) FROM pg_cast
-      WHERE oid >= 16384 AND castfunc >= 16384 AND ${isUsable("castsource")} AND ${isUsable("casttarget")} LIMIT 1`,
+      WHERE oid >= 16384 AND castfunc >= 16384 AND ${isUsableType("castsource")} AND ${isUsableType("casttarget")} LIMIT 1`,
   );
   return found?.name;
 }

@@ -30,6 +30,11 @@ export class SelfReading {
     if (unsafe) throw new SqlProblem(`This reads the policy's own table. ${WAY_OUT}`, unsafe);
   }
 
+  /** Whether a row that passes the test goes on passing it, whichever rows are deleted. */
+  staysTrue(test: Node): boolean {
+    return this.#never(false, test);
+  }
+
   /** Whether deleting rows can never make the test become `value`. */
   #never(value: boolean, test: Node | undefined): boolean {
     if (!this.reads(test)) return true;
