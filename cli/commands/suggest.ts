@@ -3,12 +3,15 @@ import { type Command, InvalidArgumentError } from "commander";
 import pg from "pg";
 import { API_VERSION } from "../../engine/rules/resource.ts";
 import { readPiped } from "../../engine/runtime/yamlFile.ts";
-import { LONGEST_SCRIPT, type Translation, translateSql } from "../../engine/sources/table/fromSql/fromSql.ts";
+import type { Comparison, Counts } from "../../engine/sources/table/fromSql/compare.ts";
+import { LONGEST_SCRIPT, translateSql } from "../../engine/sources/table/fromSql/fromSql.ts";
+import type { Refused } from "../../engine/sources/table/fromSql/refusals.ts";
+import type { Translation } from "../../engine/sources/table/fromSql/translate.ts";
 import { currentRole } from "../../engine/sources/table/layout/catalog.sql.ts";
 import { type Suggestion, suggest } from "../../engine/sources/table/suggest.ts";
 import { chooseStores, type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { asManifestText } from "../manifests.ts";
-import { count, namespaceOption, type OutputOptions, print, withOutputOption } from "../output.ts";
+import { count, namespaceOption, type OutputOptions, print, printable, withOutputOption } from "../output.ts";
 
 interface SuggestOptions extends InstallationOptions, OutputOptions {
   namespace: string;
@@ -47,6 +50,8 @@ export function addSuggest(program: Command): void {
             ? suggest(database, role, options.limit)
             : translateSql(script, { database, role }));
           show({ ...options, store: name }, found);
+          if (script !== undefined && !found.every((each) => "counts" in each && each.counts?.agree))
+            process.exitCode = 1;
         }
       });
     });
@@ -59,7 +64,9 @@ async function readScript(given: string): Promise<string> {
   return new TextDecoder().decode(await readPiped(input, 4 * LONGEST_SCRIPT));
 }
 
-function show(options: SuggestOptions, found: readonly (Suggestion | Translation)[]): void {
+function show(options: SuggestOptions, results: readonly (Suggestion | Translation | Refused)[]): void {
+  const refusals = results.flatMap((each) => ("refusal" in each ? `Not drafted: ${each.refusal}` : []));
+  const found = results.flatMap((each) => ("refusal" in each ? [] : each));
   const names = new Set<string>();
   const all = found.map(({ spec, ...suggestion }) => ({
     ...suggestion,
@@ -70,8 +77,11 @@ function show(options: SuggestOptions, found: readonly (Suggestion | Translation
       spec: { dryRun: true, table: { ...(options.store !== "default" && { store: options.store }), ...spec } },
     },
   }));
-  print(options, all, () => (all.length > 0 ? all.flatMap(asYaml) : ["# No table has a plausible clock."]));
-  if (found.some((each) => "counts" in each && !each.counts?.agree)) process.exitCode = 1;
+  const lines = all.length > 0 ? all.flatMap(asYaml) : ["# No table has a plausible clock."];
+  // The refusals also go into the file, where whoever applies it will read them.
+  print(options, all, () => [...refusals.map((line) => `# ${line}`), ...lines]);
+  if (options.output === "json" || !process.stdout.isTTY) for (const line of refusals) console.error(printable(line));
+  if (refusals.length > 0) process.exitCode = 1;
 }
 
 function resourceName(table: string, taken: Set<string>): string {
@@ -87,24 +97,29 @@ function resourceName(table: string, taken: Set<string>): string {
 }
 
 function asYaml(
-  found: Omit<Suggestion & Translation, "spec" | "rows" | "bytes"> & {
+  found: Omit<Suggestion & Translation, "spec" | "number" | "rows" | "bytes"> & {
     rows?: number;
     bytes?: number;
     manifest: object;
   },
 ): string[] {
   const { table, rows = 0, bytes, counts, notes, statements, manifest } = found;
-  const verdict = counts?.agree ? "They agree." : `They do NOT agree: ${count(counts?.differing ?? 0)} rows differ.`;
   const comments = [
     ...(bytes === undefined ? [] : [`${table}: about ${count(rows)} rows, ${(bytes / 2 ** 20).toFixed(1)} MiB.`]),
-    ...(counts
-      ? [
-          `${table}: the statement would take ${count(counts.statement)} rows now, and this policy ${count(counts.policy)}. ${verdict}`,
-        ]
-      : []),
+    ...(counts ? countLines(table, counts) : []),
     ...notes,
     ...(statements.length > 0 ? ["As the table's owner, run:"] : []),
     ...statements.map((statement) => `  ${statement}`),
   ];
   return ["---", ...comments.map((line) => `# ${line}`), ...asManifestText(manifest)];
+}
+
+function countLines(table: string, counts: Counts): string[] {
+  const all = [...(counts.children ?? []), { ...counts, table }];
+  const differing = all.reduce((sum, each) => sum + each.differing, 0);
+  const cause = differing > 0 ? `${count(differing)} rows differ` : "the job would fail";
+  const verdict = counts.agree ? "They agree." : `They do NOT agree: ${cause}.`;
+  const line = (each: Comparison & { table: string }): string =>
+    `${each.table}: the statement would take ${count(each.statement)} rows now, and this policy ${count(each.policy)}.`;
+  return all.map((each) => (each === all.at(-1) ? `${line(each)} ${verdict}` : line(each)));
 }

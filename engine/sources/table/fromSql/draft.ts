@@ -1,17 +1,22 @@
 import pg from "pg";
 import { DAY, formatDuration } from "../../../rules/duration.ts";
+import { check, inOneLine } from "../../../rules/problems.ts";
+import { Refusal } from "../../../rules/refusal.ts";
+import { type TableSpec, tableSpec } from "../../../rules/tablePolicy.ts";
+import { checkSql, writesOf } from "../sql/expression.ts";
 import { loadParser } from "../sql/parser.ts";
 import { Printer } from "../sql/printer.ts";
-import { type Fields, fieldsOf, joinedBy, type Node, SqlProblem } from "../sql/tree.ts";
-import { type Constant, clockIn, columnOf, columnTestIn, constantOf, isNow } from "./parts.ts";
-import { allOf, type Cleanup } from "./statements.ts";
+import type { Fields, Node } from "../sql/tree.ts";
+import { clearingIn } from "./assignments.ts";
+import type { Cleanup } from "./cleanup.ts";
+import { allOf, type Constant, clockIn, columnOf, columnTestIn } from "./parts.ts";
 
 /** A policy's `spec.table`, as it would be written. */
 export interface Draft {
   name: string;
   clock?: { column?: string; expression?: string; timeZone?: string };
   maxAge?: string;
-  where?: object[];
+  where?: { column: string; operator: string; values?: Constant[] }[];
   condition?: string;
   clear?: Record<string, Constant | object>;
   stamp?: string[];
@@ -42,38 +47,12 @@ export class Drafter {
     return `${this.#quoted(schemaname)}.${this.#quoted(relname)}`;
   }
 
-  /** Takes in a DELETE of rows that refer to exactly those of a later one, and returns the rest with their children. */
-  withChildren(cleanups: readonly Cleanup[]): (Cleanup & Pick<Draft, "children">)[] {
-    const all = cleanups.map((cleanup): Cleanup & Pick<Draft, "children"> => ({ ...cleanup }));
-    return all.filter((child, index) => {
-      const link = child.tests.length === 1 && !child.settings ? fieldsOf(child.tests[0], "SubLink") : undefined;
-      const { fromClause = [], whereClause, targetList = [], ...rest } = fieldsOf(link?.subselect, "SelectStmt") ?? {};
-      const table =
-        fromClause.length === 1 && Object.keys(rest).length === 2 ? fieldsOf(fromClause[0], "RangeVar") : undefined;
-      const [own, theirs] = [columnOf(link?.testexpr), columnOf(fieldsOf(targetList[0], "ResTarget")?.val)];
-      if (!table || !own || !theirs || !whereClause || link?.subLinkType !== "ANY_SUBLINK" || link.operName)
-        return true;
-      const named = { table, alias: table.alias?.aliasname ?? table.relname ?? "" };
-      const parent = all
-        .slice(index + 1)
-        .find(
-          (each) =>
-            !each.settings &&
-            this.nameOf(each.table) === this.nameOf(table) &&
-            this.#print(each, allOf(each.tests)) === this.#print(named, allOf(joinedBy("AND", whereClause))),
-        );
-      if (parent)
-        parent.children = [...(parent.children ?? []), { table: this.nameOf(child.table), on: { [own]: theirs } }];
-      return !parent;
-    });
-  }
-
   /** `factsOf` is undefined without a database, where a clock is taken to have a zone. */
-  async draft(
-    cleanup: Cleanup & Pick<Draft, "children">,
-    factsOf?: (clock: Node) => Promise<ClockFacts>,
-  ): Promise<Draft> {
-    const { table, tests, settings, children } = cleanup;
+  async draft(cleanup: Cleanup, factsOf?: (clock: Node) => Promise<ClockFacts>): Promise<Draft> {
+    const { write, tests } = cleanup;
+    // A test that becomes a field is not printed below, and has to pass the allow-list too.
+    this.#print(cleanup, allOf(tests));
+    const children = cleanup.children.map((child) => ({ table: this.nameOf(child.cleanup.write.table), on: child.on }));
     const clocks = await Array.fromAsync(
       tests.flatMap((test) => {
         const found = clockIn(test);
@@ -97,7 +76,7 @@ export class Drafter {
     );
     const isLocal = chosen?.facts && chosen.facts.type !== "timestamptz";
     return {
-      name: this.nameOf(table),
+      name: this.nameOf(write.table),
       ...(chosen && {
         clock: {
           ...(column ? { column } : { expression: this.#print(cleanup, chosen.clock) }),
@@ -107,8 +86,8 @@ export class Drafter {
       }),
       ...(where.length > 0 && { where }),
       ...(rest && { condition: this.#print(cleanup, rest) }),
-      ...(settings && clearingOf(settings)),
-      ...(children && { children }),
+      ...(write.assignments && clearingIn(write.assignments)),
+      ...(children.length > 0 && { children }),
     };
   }
 
@@ -116,7 +95,7 @@ export class Drafter {
     return this.#needsQuotes(name) ? pg.escapeIdentifier(name) : name;
   }
 
-  #print({ table, alias }: Pick<Cleanup, "table" | "alias">, tree: Node | undefined): string {
+  #print({ write: { table }, alias }: Cleanup, tree: Node | undefined): string {
     return new Printer({
       row: { name: alias, alias: this.#quoted(table.relname ?? ""), columns: undefined, role: "row" },
       tableOf: () => ({ relation: undefined, isOwn: false }),
@@ -125,21 +104,13 @@ export class Drafter {
   }
 }
 
-function clearingOf(settings: NonNullable<Cleanup["settings"]>): Pick<Draft, "clear" | "stamp"> {
-  const [clear, stamp]: [NonNullable<Draft["clear"]>, string[]] = [{}, []];
-  for (const setting of settings) {
-    const { name = "", val, indirection } = setting;
-    const value = constantOf(val);
-    if (isNow(val) && !indirection) stamp.push(name);
-    else if (value === undefined || indirection)
-      throw new SqlProblem(`A policy can set ${name} only to a constant or to now().`, setting);
-    // `kubectl apply` can drop a null.
-    else clear[name] = value ?? {};
-  }
-  if (Object.keys(clear).length === 0)
-    throw new SqlProblem(
-      "A policy has to set some column to a constant, by which it knows that a row is done.",
-      settings,
+export async function validated(draft: Draft): Promise<TableSpec> {
+  const { value, problems } = check(tableSpec, { ...draft, subjects: {} }, ["spec", "table"]);
+  const refused = value ? await checkSql(value, writesOf(value)) : problems;
+  if (!value || refused.length > 0)
+    throw new Refusal(
+      "invalid",
+      `No policy can say this. ${inOneLine(refused)}${draft.condition ? ` The condition would be: ${draft.condition}` : ""}`,
     );
-  return { clear, ...(stamp.length > 0 && { stamp }) };
+  return value;
 }

@@ -1,4 +1,4 @@
-import type { Node } from "libpg-query";
+import type { Node, RawStmt } from "libpg-query";
 import { LONGEST_SQL } from "../../../rules/tablePolicy.ts";
 import { loadParser } from "./parser.ts";
 
@@ -61,7 +61,8 @@ export function joinedBy(word: "AND" | "OR", node: Node | undefined): Node[] {
   return node ? [node] : [];
 }
 
-export async function parseStatements(text: string): Promise<Node[]> {
+/** Each statement's tree, and where its text lies in bytes. */
+export async function parseStatements(text: string): Promise<RawStmt[]> {
   let depth = 0;
   for (const bracket of text.match(/[()]/g) ?? []) {
     depth += bracket === "(" ? 1 : -1;
@@ -70,7 +71,7 @@ export async function parseStatements(text: string): Promise<Node[]> {
   if (text.includes("\0")) throw new SqlProblem("It has a NUL character.");
   const { parse, hasSqlDetails } = await loadParser();
   try {
-    return ((await parse(text)).stmts ?? []).flatMap(({ stmt }) => stmt ?? []);
+    return (await parse(text)).stmts ?? [];
   } catch (error) {
     const cursor = hasSqlDetails(error) ? error.sqlDetails?.cursorPosition : undefined;
     const location = cursor === undefined ? -1 : Buffer.byteLength([...text].slice(0, cursor).join(""));
@@ -81,7 +82,7 @@ export async function parseStatements(text: string): Promise<Node[]> {
 
 export async function parseExpression(text: string): Promise<Node> {
   if (text.length > LONGEST_SQL) throw new SqlProblem(`It is longer than the limit of ${LONGEST_SQL} characters.`);
-  const [first, second] = await parseStatements(LEAD + text);
+  const [first, second] = (await parseStatements(LEAD + text)).map(({ stmt }) => stmt);
   if (second) throw new SqlProblem("It has a second statement.", second);
   const { whereClause, limitOption: _limit, op: _op, ...rest } = fieldsOf(first, "SelectStmt") ?? {};
   if (whereClause && Object.keys(rest).length === 0) return whereClause;
