@@ -39,7 +39,10 @@ export function generateJob(seed: number, schema: string): Job {
     [[...before, "BEGIN", ...work, "ROLLBACK"], false],
   ]);
   const isPlain = isPlainFrame && writer.isPlain && work.length === 1 && !frame.join().includes("Tokyo");
-  return { ...tables, statements: frame, isPlain, isBatched: writer.isBatched };
+  // A policy keeps a row whose clock is before 1971, and the draft has to say so.
+  const ancient = "UPDATE parent SET at = '1960-01-01', local = '1960-01-01', day = '1960-01-01' WHERE id > 9;";
+  const rows = tables.rows + (isPlain && roll.chance(0.2) ? ancient : "");
+  return { ...tables, rows, statements: frame, isPlain, isBatched: writer.isBatched };
 }
 
 function generateTables(roll: Dice) {
