@@ -16,8 +16,8 @@ export interface KeyValueStore {
 
 /** Where resources come from and where status goes. Kubernetes and a folder of manifests both provide it. */
 export interface Cluster {
-  /** Every resource of a kind, read now and never from a cache. Throws rather than answer in part. */
-  list<K extends Kind>(kind: K): Promise<Resource<K>[]>;
+  /** Every resource of a kind, in one namespace or in all, read now and never from a cache. Throws rather than answer in part. */
+  list<K extends Kind>(kind: K, namespace?: string): Promise<Resource<K>[]>;
   /** One resource, read now. */
   get<K extends Kind>(kind: K, namespace: string, name: string): Promise<Resource<K> | undefined>;
   /** Reports changes until `signal` aborts. Only a hint to act sooner: it may miss some, and the next list catches up. */

@@ -5,9 +5,11 @@ import { confirmRules } from "../engine/policies/stops.ts";
 import { Refusal } from "../engine/rules/refusal.ts";
 import type { Kind } from "../engine/rules/resource.ts";
 import { Wakeup } from "../engine/runtime/loop.ts";
+import type { Cluster } from "./cluster.ts";
 import type { Context } from "./context.ts";
 import { ownerOfCopy } from "./copyKeys.ts";
 import { compareHolds } from "./holdCopy.ts";
+import { KEEPING_KINDS } from "./placing/inForce.ts";
 import { keyOf, splitKey } from "./statusBoard.ts";
 import type { WorkQueue } from "./workQueue.ts";
 
@@ -27,38 +29,37 @@ export class Confirmer {
   readonly #context: Context;
   readonly #store: Store;
   readonly #queues: Record<Kind, WorkQueue>;
+  readonly #list: Cluster["list"];
   /** The holds that the store is not known to have, and those that it has. */
   #holds: Promise<{ doubtful: KeysByNamespace; enforced: string[] }> | undefined;
 
-  constructor(context: Context, store: Store, queues: Record<Kind, WorkQueue>) {
+  constructor(context: Context, store: Store, queues: Record<Kind, WorkQueue>, list: Cluster["list"]) {
     this.#context = context;
     this.#store = store;
     this.#queues = queues;
+    this.#list = list;
   }
 
   /** Gives the store any of the namespace's holds and minimums that it lacks. False if it did not take them all. */
   async giveHolds(namespace: string): Promise<boolean> {
     const { doubtful } = await this.#comparison();
-    const owners = Map.groupBy((doubtful.get(namespace) ?? []).map(ownerOfCopy), ({ kind }) => kind);
-    for (const kind of ["LegalHold", "RetentionMinimum"] as const)
-      if (
-        !(await this.#reconcile(
-          kind,
-          owners.get(kind)?.map(({ key }) => key),
-        ))
-      )
-        return false;
+    const unplaced = byNamespace(this.#context.unplaced.keys());
+    const owners = [doubtful, unplaced].flatMap((keys) => keys.get(namespace) ?? []).map(ownerOfCopy);
+    for (const kind of KEEPING_KINDS) {
+      const keys = new Set(owners.flatMap((owner) => (owner.kind === kind ? owner.key : [])));
+      if (!(await this.#reconcile(kind, [...keys]))) return false;
+    }
     doubtful.delete(namespace);
     return true;
   }
 
   /** One round, against a fresh list and the operator's copies. `putPausesBack` runs if the store may have lost writes. */
   async confirm(putPausesBack: () => Promise<void>): Promise<void> {
-    const { cluster, engine, health, leading } = this.#context;
+    const { cluster, engine, health, leading, unplaced } = this.#context;
     const store = this.#store;
     const state = await beginConfirmation(store.database);
     if (!state.confirmed) await putPausesBack();
-    const retrying = state.confirmed ? this.unfinished : undefined;
+    const retrying = state.confirmed ? this.unfinished?.union(new Set(state.waitingNamespaces)) : undefined;
     this.#holds = undefined;
     const { doubtful, enforced } = await this.#comparison();
     const policies = byNamespace([
@@ -66,7 +67,10 @@ export class Confirmer {
       ...(await policyHeads(store.database)).filter(({ deleted }) => !deleted).map(keyOf),
     ]);
     const pending = new Set(
-      retrying ?? [...doubtful.keys(), ...policies.keys()].filter((each) => health.storesOf(each).includes(store)),
+      retrying ??
+        [...doubtful.keys(), ...byNamespace(unplaced.keys()).keys(), ...policies.keys()].filter((each) =>
+          health.storesOf(each).includes(store),
+        ),
     );
     let running = pending.size;
     const done = new Wakeup();
@@ -77,13 +81,14 @@ export class Confirmer {
     };
     for (const namespace of [...pending]) void give(namespace);
 
-    let written = retrying && state.waitingNamespaces.join();
+    let written = retrying && state.waitingNamespaces.toSorted().join();
     for (let isLast = false; !isLast; ) {
       if (running > 0) await done.wait(PATIENCE, leading);
       leading.throwIfAborted();
       isLast = running === 0;
       // A namespace that was confirmed in this incarnation has lost nothing, and is not stopped for being slow.
-      const waiting = [...pending].filter((each) => !state.confirmed || state.waitingNamespaces.includes(each)).sort();
+      const unconfirmed = [...pending].filter((each) => !state.confirmed || state.waitingNamespaces.includes(each));
+      const waiting = [...new Set([...unconfirmed, ...unplaced.namespacesIn(store, "waiting")])].sort();
       if (waiting.join() === written) continue;
       if (!(await confirmRules(engine, store, state.incarnation, engine.keyring().id, waiting)))
         throw new Refusal(
@@ -107,9 +112,12 @@ export class Confirmer {
 
   #comparison(): Promise<{ doubtful: KeysByNamespace; enforced: string[] }> {
     const { cluster, health } = this.#context;
-    this.#holds ??= compareHolds(cluster, this.#store).then(
+    // A flag with a uid is for a rule that only another copy of `lapse run` has seen, and that copy lifts it.
+    const flagged = (): string[] =>
+      health.stateOf(this.#store)?.unreadableHolds.filter((key) => !key.includes("@")) ?? [];
+    this.#holds ??= compareHolds({ list: this.#list, holdCopies: cluster.holdCopies }, this.#store).then(
       ({ doubtful, enforced }) => ({
-        doubtful: byNamespace([...doubtful, ...(health.stateOf(this.#store)?.unreadableHolds ?? [])]),
+        doubtful: byNamespace([...doubtful, ...flagged()]),
         enforced,
       }),
       (error) => {

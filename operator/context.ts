@@ -1,6 +1,7 @@
 import type { Engine } from "../engine/expiry/engine.ts";
 import type { Wakeup } from "../engine/runtime/loop.ts";
 import type { Cluster } from "./cluster.ts";
+import type { UnplacedRules } from "./placing/unplaced.ts";
 import type { StatusBoard } from "./statusBoard.ts";
 import type { StoreHealth } from "./storeHealth.ts";
 
@@ -9,6 +10,7 @@ export interface Context {
   engine: Engine;
   cluster: Cluster;
   health: StoreHealth;
+  unplaced: UnplacedRules;
   policies: StatusBoard<"RetentionPolicy">;
   holds: StatusBoard<"LegalHold">;
   minimums: StatusBoard<"RetentionMinimum">;

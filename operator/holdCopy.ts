@@ -1,19 +1,23 @@
 import { z } from "zod";
 import type { Store } from "../engine/db/store.ts";
 import { holdSpec, type Scope, scopeOf, storedScope, widen } from "../engine/rules/hold.ts";
+import { Refusal } from "../engine/rules/refusal.ts";
+import { causeOf } from "../engine/runtime/log.ts";
 import type { Cluster } from "./cluster.ts";
 import { copyKey, parseCopy } from "./copyKeys.ts";
 import { keyOf, splitKey } from "./statusBoard.ts";
 
 /** The operator's own copy of an unreleased hold: the union of all that its resources ever said. */
-const holdCopy = z.object({
+export const holdCopy = z.object({
   uid: z.string(),
   scope: storedScope,
   reason: z.string(),
   requestedBy: z.string().nullable(),
 });
 
-export function readCopy(text: string): z.output<typeof holdCopy> | undefined {
+export type HoldCopy = z.output<typeof holdCopy>;
+
+export function readCopy(text: string): HoldCopy | undefined {
   return parseCopy(holdCopy, text);
 }
 
@@ -23,7 +27,7 @@ export function mergeCopies(first: string, second: string): string {
   return older && newer ? JSON.stringify({ ...newer, scope: widen(older.scope, newer.scope) }) : "";
 }
 
-function covers(wide: Scope, narrow: Scope): boolean {
+export function covers(wide: Scope, narrow: Scope): boolean {
   return JSON.stringify(widen(wide, narrow)) === JSON.stringify(widen(wide, wide));
 }
 
@@ -32,11 +36,13 @@ function covers(wide: Scope, narrow: Scope): boolean {
  * already holds in full. Every other, whatever the reason, is `doubtful` and must be reconciled, as are all minimums.
  */
 export async function compareHolds(
-  cluster: Cluster,
+  cluster: Pick<Cluster, "list" | "holdCopies">,
   store: Store,
 ): Promise<{ enforced: string[]; doubtful: string[] }> {
   const resources = new Map((await cluster.list("LegalHold")).map((resource) => [keyOf(resource.metadata), resource]));
-  const copies = await cluster.holdCopies.list();
+  const copies = await cluster.holdCopies.list().catch((error) => {
+    throw new Refusal("unavailable", `The copies of holds cannot be listed: ${causeOf(error)}`);
+  });
   const minimums = (await cluster.list("RetentionMinimum")).map(({ metadata }) =>
     copyKey("RetentionMinimum", keyOf(metadata)),
   );

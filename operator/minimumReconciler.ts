@@ -1,8 +1,8 @@
 import { z } from "zod";
 import type { Store } from "../engine/db/store.ts";
 import { minimumsNamed, type StoredMinimum } from "../engine/minimums/minimums.sql.ts";
-import { placeMinimum, releaseMinimum, storesToKeep } from "../engine/minimums/write.ts";
-import { formatInstant, formatInstantOrNull } from "../engine/rules/instant.ts";
+import { placeMinimum, releaseMinimum, stopsNamespace, storesToKeep } from "../engine/minimums/write.ts";
+import { formatInstant } from "../engine/rules/instant.ts";
 import {
   extendMinimum,
   isMoved,
@@ -12,13 +12,13 @@ import {
   sourceKeptBy,
   type WrittenMinimum,
 } from "../engine/rules/minimum.ts";
-import { check, inOneLine } from "../engine/rules/problems.ts";
-import type { Resource } from "../engine/rules/resource.ts";
 import type { MinimumStatus } from "../engine/rules/status.ts";
-import { type Context, RESYNC } from "./context.ts";
+import { causeOf } from "../engine/runtime/log.ts";
+import type { Context } from "./context.ts";
 import { copyKey, parseCopy } from "./copyKeys.ts";
-import { flagUnreadable } from "./holdReconciler.ts";
-import { type Finding, splitKey } from "./statusBoard.ts";
+import { reconcileRule, type Written } from "./placing/reconcile.ts";
+import { copyFailed, inactive, purgesInFlight, type Result, stopped } from "./placing/result.ts";
+import { splitKey } from "./statusBoard.ts";
 import { type Attempts, describeFailures } from "./storeHealth.ts";
 import type { Outcome } from "./workQueue.ts";
 
@@ -32,87 +32,64 @@ const minimumCopy = z.object({
 });
 type MinimumCopy = z.output<typeof minimumCopy>;
 
-interface Result {
-  active: Omit<Finding, "type">;
-  status?: MinimumStatus;
-  again?: number;
-}
+type Enforced = Result<"RetentionMinimum">;
 
-function inactive(reason: string, message: string, again?: number): Result {
-  return { active: { holds: false, reason, message }, again };
-}
-
-/** Brings every store in line with one RetentionMinimum. If the resource is gone, the operator's own copy stands in for it. */
-export async function reconcileMinimum(context: Context, key: string, onChange: () => void): Promise<Outcome> {
-  const { cluster, health, minimums } = context;
-  const { namespace, name } = splitKey(key);
-  const seen = await health.inEach(await health.storesToHold(namespace), (store) =>
-    minimumsNamed(store.database, namespace, name),
+/** Brings every store in line with one RetentionMinimum. */
+export function reconcileMinimum(context: Context, key: string, onChange: () => void): Promise<Outcome> {
+  return reconcileRule<"RetentionMinimum", MinimumSpec, StoredMinimum>(
+    context,
+    {
+      kind: "RetentionMinimum",
+      schema: minimumSpec,
+      board: context.minimums,
+      named: minimumsNamed,
+      async enforce(_context, _key, written, seen): Promise<Enforced> {
+        const result = await enforce(context, key, written, seen);
+        return { ...result, again: result.again ?? (written?.spec.table && RECHECK) };
+      },
+      releaseIn: releaseMinimum,
+      released: { kept: 0 },
+      onReport(before, after): void {
+        if (before.effectiveAt === after.effectiveAt && before.releasedAt === after.releasedAt) return;
+        onChange();
+        context.surveyWakeup.notify();
+      },
+    },
+    key,
   );
-  const resource = await cluster.get("RetentionMinimum", namespace, name);
-  context.leading.throwIfAborted();
-  const { value: spec, problems } = resource ? check(minimumSpec, resource.spec, ["spec"]) : {};
-  let result = await (resource && spec?.release
-    ? release(context, key, resource, spec.release, seen)
-    : enforce(context, key, spec && resource, seen));
-
-  const unreadable = problems !== undefined || result.active.reason === "UnreadableCopy";
-  const toFlag = [...seen.results.keys()].filter((store) => unreadable || !seen.failures.has(store.name));
-  await health.inEach(
-    toFlag,
-    (store) => flagUnreadable(context, store, copyKey("RetentionMinimum", key), unreadable),
-    seen.failures,
-  );
-  if (problems)
-    result = inactive("Invalid", `${inOneLine(problems)} Until this is mended, the namespace destroys nothing.`);
-
-  const outcome = {
-    failedStores: new Set(seen.failures.keys()),
-    again: result.again ?? (spec?.table && !spec.release ? RECHECK : RESYNC),
-  };
-  if (!resource) {
-    minimums.forget(key);
-    return result.active.reason === "Gone" ? { ...outcome, again: Infinity } : outcome;
-  }
-  const { active, status } = result;
-  const before = minimums.statusOf(resource);
-  const isWritten = await minimums.report(resource, { effectiveAt: undefined, ...status }, [
-    { type: "Active", ...active },
-    { type: "Ready", ...active, holds: active.holds || (active.reason === "Released" && spec?.release !== undefined) },
-  ]);
-  if (before.keeps !== status?.keeps || before.releasedAt !== status?.releasedAt) {
-    onChange();
-    context.surveyWakeup.notify();
-  }
-  return isWritten ? outcome : { ...outcome, again: 2000 };
 }
 
 async function enforce(
   context: Context,
   key: string,
-  resource: Resource | undefined,
+  asked: Written<"RetentionMinimum", MinimumSpec> | undefined,
   seen: Attempts<StoredMinimum[]>,
-): Promise<Result> {
+): Promise<Enforced> {
+  const resource = asked?.resource;
   const { engine, cluster, health } = context;
   const known = [...seen.results.values()].flat();
   if (known.some(({ uid, releasedAt }) => uid === resource?.metadata.uid && releasedAt !== null))
     return inactive("Released", "This minimum was released, and a release is final. Create another.");
 
   const ownKey = copyKey("RetentionMinimum", key);
-  const text = await cluster.holdCopies.update(ownKey, (current) => current);
+  let trouble: Result | undefined;
+  const noteFailure = (error: unknown): undefined => {
+    trouble = copyFailed(causeOf(error));
+  };
+  const text = await cluster.holdCopies.update(ownKey, (current) => current).catch(noteFailure);
   const copy = text === undefined ? undefined : parseCopy(minimumCopy, text);
-  if (text !== undefined && !copy)
-    return inactive(
-      "UnreadableCopy",
-      "The operator's copy of this minimum cannot be read, so the namespace destroys nothing. Create another, and release this one.",
-    );
+  if (text !== undefined && !copy) {
+    const message =
+      "The operator's copy of this minimum cannot be read, so the namespace destroys nothing. Create another, and release this one.";
+    return { ...inactive("UnreadableCopy", message), stops: true };
+  }
   const isEnded = known.some(({ uid, releasedAt }) => uid === copy?.uid && releasedAt !== null);
   const stored = minimumCopy.safeParse(
     known.find(({ releasedAt, effectiveAt }) => releasedAt === null && effectiveAt !== null),
   ).data;
   const written = resource && { uid: resource.metadata.uid, spec: resource.spec as WrittenMinimum };
   const told = [isEnded ? undefined : copy, stored, written].filter((each) => each !== undefined);
-  if (told.length === 0) return inactive("Gone", "");
+  if (told.length === 0) return trouble ?? inactive("Gone", "");
   const order = told.reduce(
     (earlier, later): MinimumCopy => ({ uid: later.uid, spec: extendMinimum(earlier.spec, later.spec) }),
   );
@@ -137,74 +114,46 @@ async function enforce(
     seen.failures,
   );
   const { results, failures } = await health.inEach(concerned, place, seen.failures);
+  if (trouble) return trouble;
 
   const missed = [...failures].filter(([store]) => !spec.table || store === spec.table.store);
   if (missed.length > 0)
     return inactive("StoreUnavailable", `Not known to be enforced everywhere. ${describeFailures(missed)}`);
   if (results.size === 0)
-    return inactive(
+    return stopped(
       "NoStore",
       `No store${spec.table ? ` named ${spec.table.store}` : ""} has ${sourceKeptBy(spec)} for namespace ${namespace}.`,
     );
   const placed = [...results.values()];
   const objection = placed.find((each) => each.objection)?.objection;
+  if (objection && stopsNamespace(objection)) return stopped(objection.reason, objection.message);
   if (objection)
     return inactive(
       objection.reason,
       `${objection.message}${placed[0]?.stored ? " Until then, policies whose rows it may cover delete nothing." : ""}`,
     );
-  if (placed.some((each) => !each.stored?.isEffective))
-    return inactive(
-      "PurgesInFlight",
-      "Nothing new is condemned. Purges that had already been sent are still ending.",
-      500,
-    );
+  if (placed.some((each) => !each.stored?.isEffective)) return purgesInFlight();
 
-  await cluster.holdCopies.update(ownKey, () => JSON.stringify(order));
+  await cluster.holdCopies.update(ownKey, () => JSON.stringify(order)).catch(noteFailure);
+  if (trouble) return trouble;
   const status = {
     keeps: minimumInWords(spec),
     effectiveAt: formatInstant(Math.max(...placed.map((each) => each.stored?.effectiveAt ?? 0))),
   };
-  return { status, active: activeAs(spec, written && minimumSpec.parse(written.spec), status) };
+  return { ...activeAs(spec, asked?.spec, status), status };
 }
 
 function activeAs(
   inForce: MinimumSpec,
   written: MinimumSpec | undefined,
   { keeps, effectiveAt }: MinimumStatus,
-): Result["active"] {
+): Result {
   if (written && isMoved(inForce, written))
-    return {
-      holds: false,
-      reason: "Moved",
-      message: `A minimum is never moved, so this one still keeps ${keeps}. Create another, and release this one.`,
-    };
+    return stopped(
+      "Moved",
+      `A minimum is never moved, so this one still keeps ${keeps}. Create another, and release this one.`,
+    );
   const longer =
     written && written.minAge < inForce.minAge ? " A minimum is never shortened, so its earlier age stays." : "";
-  return { holds: true, reason: "Active", message: `It keeps ${keeps}, since ${effectiveAt}.${longer}` };
-}
-
-async function release(
-  context: Context,
-  key: string,
-  resource: Resource<"RetentionMinimum">,
-  request: NonNullable<MinimumSpec["release"]>,
-  seen: Attempts<StoredMinimum[]>,
-): Promise<Result> {
-  const releaseIn = (store: Store): Promise<number | null> =>
-    releaseMinimum(context.engine, store, seen.results.get(store) ?? [], resource.metadata.uid, request);
-  const { results, failures } = await context.health.inEach(seen.results.keys(), releaseIn, seen.failures);
-  const { effectiveAt, keeps } = context.minimums.statusOf(resource);
-  if (failures.size > 0)
-    return {
-      ...inactive("Releasing", `Still in force in some stores. ${describeFailures(failures)}`),
-      status: { effectiveAt, keeps },
-    };
-  await context.cluster.holdCopies.update(copyKey("RetentionMinimum", key), () => undefined);
-  const releasedAt =
-    formatInstantOrNull(Math.max(...[...results.values()].map((time) => time ?? -Infinity))) ?? undefined;
-  return {
-    ...inactive("Released", `Released: ${request.reason}`),
-    status: { effectiveAt, keeps, releasedAt, kept: 0 },
-  };
+  return { active: { holds: true, reason: "Active", message: `It keeps ${keeps}, since ${effectiveAt}.${longer}` } };
 }

@@ -18,6 +18,7 @@ import { surveyActiveHolds } from "./holdSurvey.ts";
 import { KeyringKeeper } from "./keyringKeeper.ts";
 import { surveyMinimums } from "./minimumSurvey.ts";
 import { PauseKeeper } from "./pauses.ts";
+import { UnplacedRules } from "./placing/unplaced.ts";
 import { publishMeasures, withheldSpecs } from "./policyStatus.ts";
 import { ProtectionKeeper } from "./protection.ts";
 import { Resources } from "./resources.ts";
@@ -66,6 +67,7 @@ export function startOperator(
     engine,
     cluster,
     health,
+    unplaced: new UnplacedRules(),
     ...boards,
     missingCrdFields: [],
     idlePolicies: new Set(),
@@ -97,7 +99,8 @@ export function startOperator(
     if (health.isDown(store)) confirmer.unfinished = undefined;
     const state = await health.probe(store);
     if (!crdsChecked || (state.confirmed && confirmer.unfinished)) await pauses.note(context, store, state);
-    if (!crdsChecked || (state.confirmed && confirmer.unfinished?.size === 0)) return;
+    const isConfirmed = state.confirmed && state.waitingNamespaces.length === 0;
+    if (!crdsChecked || (isConfirmed && confirmer.unfinished?.size === 0)) return;
     if (state.keyringId === null) keyringWakeup.notify();
     await confirmer.confirm(() => pauses.putBack(context, store));
     await health.probe(store);
@@ -162,6 +165,7 @@ export function startOperator(
     },
     ...stores.flatMap((store): Loop[] => [
       { name: "confirm", every: 700, runOnce: () => tend(store) },
+      { name: "guard", every: 250, runOnce: () => context.unplaced.guard(context, store) },
       { name: "measure", every: MEASURE_EVERY, duty: MEASURING_DUTY, runOnce: () => measure(store) },
       { name: "withheld", every: 500, runOnce: () => noteWithheldIn(store) },
       {

@@ -104,8 +104,9 @@ async function putInForce(context: PolicyContext, policy: PolicyState, spec: Pol
   const added = { namespace, name, source: sourceOf(spec), version, digest, written: policy.resource.spec, spec };
   const write = async (store: Store): Promise<Objection | undefined> => {
     const change = !concerned.includes(store) ? "delete" : isCurrent(store, version) ? undefined : added;
-    // A store that has only now been opened to the namespace is confirmed already, and would destroy at once.
-    if (change === added && !(await context.giveHolds(store, namespace)))
+    const beginsToAct = !spec.suspend && (change === added || (!change && liveHead(policy, store)?.suspended));
+    // The store is confirmed already, and would destroy at once what a hold on its way is meant to keep.
+    if (beginsToAct && !(await context.giveHolds(store, namespace)))
       throw new Refusal("unavailable", "It has not taken the namespace's other rules yet.");
     const seen = heads.results.get(store) ?? [];
     return writePolicy(engine, store, { namespace, name, seen, change, suspended: spec.suspend });

@@ -91,7 +91,7 @@ function timeliness(
     if (stoppedBy === "unreadableHold")
       return late(
         "UnreadableHold",
-        "A hold in this namespace cannot be read, so nothing is destroyed. Its status says why.",
+        "A hold or a minimum in this namespace cannot be read or placed, so nothing is destroyed. Its status says why.",
       );
     if (policy.fault !== null) return late("Unreadable", `${store}: ${policy.fault}`);
     if (policy.suspended)

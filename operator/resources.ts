@@ -9,6 +9,7 @@ import { reconcileHold } from "./holdReconciler.ts";
 import { isActive } from "./holdSurvey.ts";
 import { ImpactCounts } from "./impactCounts.ts";
 import { reconcileMinimum } from "./minimumReconciler.ts";
+import { isKeeping, KEEPING_KINDS } from "./placing/inForce.ts";
 import { type PolicyContext, reconcilePolicy } from "./policyReconciler.ts";
 import { loggable } from "./secrecy.ts";
 import { keyOf, splitKey } from "./statusBoard.ts";
@@ -50,7 +51,11 @@ export class Resources {
     // The operator's loops go on writing to the context, so it is extended and not copied.
     const forPolicies: PolicyContext = Object.assign(context, {
       counts: this.#counts,
-      giveHolds: (store: Store, namespace: string) => this.confirmerOf(store).giveHolds(namespace),
+      giveHolds: async (store: Store, namespace: string) => {
+        // Each kind has a watch of its own, so a policy can be heard of before the hold that was applied with it.
+        await Promise.all(KEEPING_KINDS.map((kind) => this.#list(kind, namespace)));
+        return this.confirmerOf(store).giveHolds(namespace);
+      },
     });
     const queue = (kind: Kind, reconcile: (key: string) => Promise<Outcome>): WorkQueue =>
       new WorkQueue(reconcile, CONCURRENCY, leading, (key, error) =>
@@ -65,7 +70,7 @@ export class Resources {
       ErasureRequest: queue("ErasureRequest", (key) => reconcileErasure(context, key)),
     };
     for (const store of engine.stores.values())
-      this.#confirmers.set(store, new Confirmer(context, store, this.#queues));
+      this.#confirmers.set(store, new Confirmer(context, store, this.#queues, (kind) => this.#list(kind)));
   }
 
   confirmerOf(store: Store): Confirmer {
@@ -79,15 +84,14 @@ export class Resources {
 
   /** Lists afresh, which catches whatever a watch has missed. */
   async relist(): Promise<void> {
-    const { cluster, health, engine } = this.#context;
+    const { health, engine } = this.#context;
     // One that a watch reports while the list is being read is absent from the list, and has not gone.
     const before = byKind((kind) => [...this.#seen[kind].keys()]);
     const listed = byKind((): Resource[] => []);
-    for (const kind of KINDS) listed[kind] = await cluster.list(kind);
+    for (const kind of KINDS) listed[kind] = await this.#list(kind);
     this.listedAt = performance.now();
     for (const kind of KINDS) {
       const present = new Set(listed[kind].map(({ metadata }) => keyOf(metadata)));
-      for (const resource of listed[kind]) this.#notice(kind, resource);
       for (const key of before[kind]) {
         if (!present.has(key) && this.#seen[kind].delete(key)) this.#queues[kind].addFirst(key);
       }
@@ -115,8 +119,19 @@ export class Resources {
     );
   }
 
+  isFailing({ kind, metadata }: Resource): boolean {
+    return this.#queues[kind].isFailing(keyOf(metadata));
+  }
+
   async drained(): Promise<void> {
     await Promise.all([this.#counts, ...Object.values(this.#queues)].map((each) => each.drained()));
+  }
+
+  /** What a list shows is acted on at once, even if the next list fails. */
+  async #list<K extends Kind>(kind: K, namespace?: string): Promise<Resource<K>[]> {
+    const listed = await this.#context.cluster.list(kind, namespace);
+    for (const resource of listed) this.#notice(kind, resource);
+    return listed;
   }
 
   async #reconcileHold(key: string): Promise<Outcome> {
@@ -138,6 +153,7 @@ export class Resources {
     const key = keyOf(resource.metadata);
     if (this.#seen[kind].get(key) === fingerprint(resource)) return;
     this.#seen[kind].set(key, fingerprint(resource));
+    if (isKeeping(kind) && !resource.metadata.deletionTimestamp) this.#context.unplaced.note({ ...resource, kind });
     this.#queues[kind].addFirst(key);
   }
 }

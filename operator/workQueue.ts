@@ -3,6 +3,8 @@ const LONGEST_BACKOFF = 30_000;
 export interface Outcome {
   /** Stores that may not have what the resource says. */
   failedStores: ReadonlySet<string>;
+  /** It is tried again soon, though every store is safe meanwhile. */
+  isFailed?: boolean;
   /** Milliseconds until the resource should be looked at again, changed or not. */
   again: number;
   /** True while there is no need for that. It is asked again after the same time. */
@@ -49,6 +51,11 @@ export class WorkQueue {
     return this.add(key);
   }
 
+  /** Whether the last run for this key failed. */
+  isFailing(key: string): boolean {
+    return this.#failures.has(key);
+  }
+
   get hasWaiting(): boolean {
     return this.#waiting.size > 0;
   }
@@ -83,7 +90,7 @@ export class WorkQueue {
   }
 
   #schedule(key: string, outcome: Outcome | undefined): void {
-    const failures = outcome?.failedStores.size === 0 ? 0 : (this.#failures.get(key) ?? 0) + 1;
+    const failures = outcome?.failedStores.size === 0 && !outcome.isFailed ? 0 : (this.#failures.get(key) ?? 0) + 1;
     if (failures > 0) this.#failures.set(key, failures);
     else this.#failures.delete(key);
     const delay = Math.min(

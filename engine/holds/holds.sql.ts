@@ -117,3 +117,16 @@ export async function hasTransactionsBefore(sql: Sql, mark: string): Promise<boo
   );
   return rows.length > 0;
 }
+
+/** The flags that stop a namespace: one for each hold or minimum that cannot be read, or is not in place. */
+export async function flagsOf(sql: Sql, namespace: string): Promise<string[]> {
+  const text = "SELECT unreadable_holds AS flags FROM lapse.namespaces WHERE name = $1";
+  return (await sql.query<{ flags: string[] }>(text, [namespace]))[0]?.flags ?? [];
+}
+
+export async function addWaitingNamespace(sql: Sql, namespace: string): Promise<void> {
+  await sql.query(
+    "UPDATE lapse.confirmation SET waiting_namespaces = waiting_namespaces || $1::text WHERE $1 <> ALL(waiting_namespaces)",
+    [namespace],
+  );
+}

@@ -8,6 +8,8 @@ import { reconsider } from "../expiry/source.ts";
 import { type HoldSpec, SUBJECT_KINDS, storedScope, widen } from "../rules/hold.ts";
 import { Refusal } from "../rules/refusal.ts";
 import {
+  addWaitingNamespace,
+  flagsOf,
   type HoldOrder,
   holdsNamed,
   markEffective,
@@ -18,6 +20,9 @@ import {
 } from "./holds.sql.ts";
 
 export class UnreadableHold extends Error {}
+
+/** Short, so that a stop that cannot be written one way is soon tried the other. */
+const STOP_LIMITS = { statement: 2000, lock: 1000 };
 
 /** The entry has the digest of the subjects, which are kept beside it: the audit log itself names nobody who is held. */
 async function audit(tx: Sql, hold: StoredHold, now: number, detail: Record<string, unknown>): Promise<void> {
@@ -96,16 +101,31 @@ export async function releaseHold(
   });
 }
 
-/** A hold that the operator cannot read might cover anything, so it stops its whole namespace until it is mended. */
-export function markUnreadable(
+/**
+ * Stops a namespace for a hold or a minimum that cannot be read or placed. It does not wait for the fence, which may be
+ * what keeps the rule out: every batch that begins later sees the flag.
+ */
+export async function stopNamespace({ database }: Store, namespace: string, flag: string): Promise<void> {
+  if ((await flagsOf(database, namespace)).includes(flag)) return;
+  await database.transaction((tx) => setHoldUnreadable(tx, namespace, flag, true), STOP_LIMITS);
+}
+
+/** The other way to stop a namespace, for a store that takes no flag. It lasts until its rules are confirmed again. */
+export function withdrawConfirmation({ database }: Store, namespace: string): Promise<void> {
+  return database.transaction((tx) => addWaitingNamespace(tx, namespace), STOP_LIMITS);
+}
+
+/** Removes the flags that `isLifted` picks. The namespace goes on when its last is gone. */
+export async function liftStop(
   engine: Engine,
   store: Store,
   namespace: string,
-  name: string,
-  unreadable: boolean,
+  isLifted: (flag: string) => boolean,
 ): Promise<void> {
-  return store.changingRules(namespace, async (tx) => {
-    await setHoldUnreadable(tx, namespace, name, unreadable);
-    if (!unreadable) await reconsider(engine, tx, namespace, { kind: "resume" });
+  const flags = (await flagsOf(store.database, namespace)).filter(isLifted);
+  if (flags.length === 0) return;
+  await store.changingRules(namespace, async (tx) => {
+    for (const flag of flags) await setHoldUnreadable(tx, namespace, flag, false);
+    if ((await flagsOf(tx, namespace)).length === 0) await reconsider(engine, tx, namespace, { kind: "resume" });
   });
 }

@@ -57,6 +57,14 @@ export interface Placed {
   objection?: Objection | undefined;
 }
 
+/** Lapse cannot see into what such a minimum names, so it cannot tell which policies delete the rows that it means. */
+const BLIND = ["NotATable", "UnsupportedTable", "ProtectedTable", "MissingGrant", "RowSecurity", "OtherNamespace"];
+
+/** Whether a refusal must stop the whole namespace. After any other, the table policies that it may cover stop by themselves. */
+export function stopsNamespace(objection: Objection | undefined): boolean {
+  return objection !== undefined && BLIND.includes(objection.reason);
+}
+
 /** Puts a minimum in force in one store. It takes the fence only if there is something to write. */
 export async function placeMinimum(engine: Engine, store: Store, order: MinimumOrder): Promise<Placed> {
   const { namespace, name } = order;

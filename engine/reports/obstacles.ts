@@ -12,7 +12,8 @@ const STOPS: Record<StopReason, Objection> = {
   paused: { reason: "Paused", message: "A pause is on, so nothing is destroyed. Run `lapse resume`." },
   unreadableHold: {
     reason: "UnreadableHold",
-    message: "A hold in its namespace cannot be read, so nothing is destroyed there. The hold's status says why.",
+    message:
+      "A hold or a minimum in its namespace cannot be read or placed, so nothing is destroyed there. That rule's status says why.",
   },
 };
 

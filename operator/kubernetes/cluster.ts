@@ -17,14 +17,18 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
   const objects = new CustomObjectsApi(connection);
   const extensions = new ApiextensionsV1Api(connection);
 
-  const list = <K extends Kind>(kind: K): Promise<Listing<Resource<K>>> =>
-    listAll((page) => objects.listClusterCustomObject({ ...collectionOf(kind), ...page }));
+  const list = <K extends Kind>(kind: K, namespace?: string): Promise<Listing<Resource<K>>> =>
+    listAll((page) =>
+      namespace === undefined
+        ? objects.listClusterCustomObject({ ...collectionOf(kind), ...page })
+        : objects.listNamespacedCustomObject({ ...collectionOf(kind), namespace, ...page }),
+    );
 
   const get: Cluster["get"] = (kind, namespace, name) =>
     unlessMissing(objects.getNamespacedCustomObject({ ...collectionOf(kind), namespace, name }));
 
   return {
-    list: async (kind) => (await list(kind)).items,
+    list: async (kind, namespace) => (await list(kind, namespace)).items,
     get,
     watch(kind, onChange, signal): void {
       const target = { path: `/apis/${API_VERSION}/${pluralOf(kind)}`, list: () => list(kind), onChange };

@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { KEYRING_ENTRY } from "../../engine/crypto/keyring.ts";
 import type { Installation } from "../../engine/db/installation.ts";
 import { storeState } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
+import { Refusal } from "../../engine/rules/refusal.ts";
 import type { KeyValueStore } from "../cluster.ts";
 import type { KeyValueStores } from "./localCluster.ts";
 
@@ -37,8 +38,29 @@ export function memoryStore(): KeyValueStore {
   };
 }
 
+/** Only what is known to be absent counts as absent: a folder that cannot be entered may have a hold or a pause. */
+export function unlessAbsent<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "ENOENT") return undefined;
+    throw error;
+  }
+}
+
+/** The system's own message quotes the file, which is named after a hold. */
+function inFolder<T>(folder: string, work: () => T): T {
+  try {
+    return work();
+  } catch (error) {
+    const { code, syscall } = error as NodeJS.ErrnoException;
+    if (!syscall) throw error;
+    throw new Refusal("unavailable", `${code} in ${folder}. Make it a folder of files that Lapse can read and write.`);
+  }
+}
+
 function updateFile(path: string, change: (current: string | undefined) => string | undefined): string | undefined {
-  const current = existsSync(path) ? readFileSync(path, "utf8") : undefined;
+  const current = unlessAbsent(() => readFileSync(path, "utf8"));
   const next = change(current);
   if (next === undefined) rmSync(path, { force: true });
   else if (next !== current) {
@@ -53,19 +75,31 @@ function updateFile(path: string, change: (current: string | undefined) => strin
 
 /** A store with a file for each entry. */
 export function folderStore(folder: string): KeyValueStore {
+  /** One that cannot be read is listed as empty, so that it troubles its own reader and hides no other. */
+  function entryIn(file: string): [string, string][] {
+    try {
+      const text = unlessAbsent(() => readFileSync(join(folder, file), "utf8"));
+      return text === undefined ? [] : [[decodeURIComponent(file), text]];
+    } catch {
+      return [[decodeURIComponent(file), ""]];
+    }
+  }
   return {
     async list(): Promise<Map<string, string>> {
-      const files = existsSync(folder) ? readdirSync(folder).filter((file) => !file.endsWith("~")) : [];
-      return new Map(files.map((file) => [decodeURIComponent(file), readFileSync(join(folder, file), "utf8")]));
+      const files = inFolder(folder, () => unlessAbsent(() => readdirSync(folder))) ?? [];
+      return new Map(files.filter((file) => !file.endsWith("~")).flatMap(entryIn));
     },
-    update: async (name, change) => updateFile(join(folder, encodeURIComponent(name)), change),
+    update: async (name, change) => inFolder(folder, () => updateFile(join(folder, encodeURIComponent(name)), change)),
   };
 }
 
 /** A store with one entry, in a file of any name. */
 export function fileStore(path: string, entry: string): KeyValueStore {
   return {
-    list: async () => new Map(existsSync(path) ? [[entry, readFileSync(path, "utf8")]] : []),
+    async list(): Promise<Map<string, string>> {
+      const text = unlessAbsent(() => readFileSync(path, "utf8"));
+      return new Map(text === undefined ? [] : [[entry, text]]);
+    },
     update: async (_name, change) => updateFile(path, change),
   };
 }

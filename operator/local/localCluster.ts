@@ -59,8 +59,10 @@ export class LocalCluster implements Cluster {
     return [...this.#resources.values()];
   }
 
-  async list<K extends Kind>(kind: K): Promise<Resource<K>[]> {
-    return this.all().filter((resource) => resource.kind === kind) as Resource<K>[];
+  async list<K extends Kind>(kind: K, namespace?: string): Promise<Resource<K>[]> {
+    return this.all().filter(
+      (resource) => resource.kind === kind && (namespace === undefined || resource.metadata.namespace === namespace),
+    ) as Resource<K>[];
   }
 
   async get<K extends Kind>(kind: K, namespace: string, name: string): Promise<Resource<K> | undefined> {
