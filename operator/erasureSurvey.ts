@@ -6,7 +6,7 @@ import { copyKey } from "./copyKeys.ts";
 import { type Finding, keyOf } from "./statusBoard.ts";
 
 /** Follows every open erasure, whether or not its resource is still there, and completes those that have left nothing. */
-export async function surveyErasures({ engine, cluster, health, erasures }: Context): Promise<void> {
+export async function surveyErasures({ engine, cluster, health, erasures, leading }: Context): Promise<void> {
   const { results } = await health.inEach(engine.stores.values(), ({ database }) => erasuresSince(database));
   const resources = new Map(erasures.all().map((resource) => [keyOf(resource.metadata), resource]));
   const unreported = [...resources.values()].filter(
@@ -17,6 +17,7 @@ export async function surveyErasures({ engine, cluster, health, erasures }: Cont
   const wanted = [...[...results.values()].flat(), ...unreported.map(({ metadata }) => metadata)];
   const failures: unknown[] = [];
   for (const [namespace, group] of Map.groupBy(wanted, (each) => each.namespace)) {
+    leading.throwIfAborted();
     const stores = health.storesOf(namespace);
     if (stores.some((store) => health.isDown(store))) continue;
     try {

@@ -26,12 +26,13 @@ export function isActive({ status }: Resource): boolean {
 }
 
 /** Counts what each active hold preserves, and names the subjects that match nothing. */
-export async function surveyActiveHolds({ engine, health, holds }: Context): Promise<void> {
+export async function surveyActiveHolds({ engine, health, holds, leading }: Context): Promise<void> {
   const failures: unknown[] = [];
   for (const [namespace, resources] of Map.groupBy(
     holds.all().filter(isActive),
     ({ metadata }) => metadata.namespace,
   )) {
+    leading.throwIfAborted();
     try {
       const stores = health.storesOf(namespace);
       if (stores.some((store) => health.isDown(store))) continue;

@@ -2,8 +2,9 @@ import { sourceKeptBy } from "../engine/rules/minimum.ts";
 import type { Context } from "./context.ts";
 
 /** Counts what each active minimum keeps. */
-export async function surveyMinimums({ engine, health, minimums }: Context): Promise<void> {
+export async function surveyMinimums({ engine, health, minimums, leading }: Context): Promise<void> {
   for (const resource of minimums.all().filter((each) => minimums.findingOn(each, "Active")?.status === "True")) {
+    leading.throwIfAborted();
     const { namespace, name } = resource.metadata;
     const { results, failures } = await health.inEach(health.storesOf(namespace), async (store) => {
       const snapshot = await store.snapshot(namespace);

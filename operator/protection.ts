@@ -10,9 +10,10 @@ export class ProtectionKeeper {
   /** For a hold that waits: the mark in each store that older transactions have to pass, by its uid and generation. */
   readonly #marks = new Map<string, Map<Store, string>>();
 
-  async runOnce({ engine, health, holds }: Context, heldNamespaces: ReadonlySet<string>): Promise<void> {
+  async runOnce({ engine, health, holds, leading }: Context, heldNamespaces: ReadonlySet<string>): Promise<void> {
     const waiting = new Set<string>();
     for (const namespace of heldNamespaces) {
+      leading.throwIfAborted();
       // Only those that were Active before the filters are written can be said to be in them.
       const active = holds
         .all()

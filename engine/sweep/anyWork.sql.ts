@@ -13,3 +13,9 @@ export async function hasAnyWork({ sources }: Engine, sql: Sql): Promise<boolean
   ];
   return (await one<{ found: boolean }>(sql, `SELECT (${tests.join(" OR ")}) IS TRUE AS found`)).found;
 }
+
+/** The same for records and their copies alone. */
+export async function hasSourceWork({ sources }: Engine, sql: Sql): Promise<boolean> {
+  const tests = Object.values(sources).map(({ hasWork }) => hasWork);
+  return (await one<{ found: boolean }>(sql, `SELECT (${tests.join(" OR ")}) IS TRUE AS found`)).found;
+}

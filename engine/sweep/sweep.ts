@@ -96,6 +96,8 @@ export class StoreSweep {
 
   /** Follows one scan to its end, and says whether it got there. */
   async #follow(run: Omit<Run, "budget">, share: number): Promise<boolean> {
+    // With many small scans, each would otherwise get its first stride after time is up.
+    if (!this.#within(1)) return false;
     let { position } = run;
     const onBatch = (reaped: Reaped): Promise<void> | void => {
       const late = reaped.began.now - this.#engine.settings.lagObjective - (reaped.allowance ?? 0);
