@@ -81,13 +81,18 @@ export async function reconcileErasure(context: Context, key: string): Promise<O
 }
 
 async function withdraw({ health, cluster }: Context, key: string, reason: string, seen: Seen): Promise<Result> {
-  await cluster.holdCopies.update(copyKey("ErasureRequest", key), () => undefined);
   const end = async (store: Store): Promise<void> => {
     const stored = seen.results.get(store);
     if (stored && stored.completedAt === null && stored.withdrawnAt === null)
       await endErasure(store, stored, { event: "withdrawn", reason });
   };
-  const { failures } = await health.inEach(seen.results.keys(), end, seen.failures);
+  try {
+    await cluster.holdCopies.update(copyKey("ErasureRequest", key), () => undefined);
+  } finally {
+    // The erasing stops even if its copy cannot be removed.
+    await health.inEach(seen.results.keys(), end, seen.failures);
+  }
+  const { failures } = seen;
   if (failures.size > 0)
     return notReady("StoreUnavailable", `It may still be in effect. ${describeFailures(failures)}`);
   return { ready: { holds: true, reason: "Withdrawn", message: `Withdrawn: ${reason}` }, again: RESYNC };
