@@ -41,9 +41,9 @@ export class Confirmer {
   }
 
   /** Gives the store any of the namespace's holds and minimums that it lacks. False if it did not take them all. */
-  async giveHolds(namespace: string): Promise<boolean> {
+  async giveHolds(namespace: string, enforced: ReadonlySet<string> = new Set()): Promise<boolean> {
     const { doubtful } = await this.#comparison();
-    const unplaced = byNamespace(this.#context.unplaced.keys());
+    const unplaced = byNamespace(this.#context.unplaced.keys().filter((key) => !enforced.has(key)));
     const owners = [doubtful, unplaced].flatMap((keys) => keys.get(namespace) ?? []).map(ownerOfCopy);
     for (const kind of KEEPING_KINDS) {
       const keys = new Set(owners.flatMap((owner) => (owner.kind === kind ? owner.key : [])));
@@ -53,12 +53,12 @@ export class Confirmer {
     return true;
   }
 
-  /** One round, against a fresh list and the operator's copies. `putPausesBack` runs if the store may have lost writes. */
-  async confirm(putPausesBack: () => Promise<void>): Promise<void> {
+  /** One round, against a fresh list and the operator's copies. `putPausesBack` runs if the store may have lost or missed writes. */
+  async confirm(putPausesBack: (isConfirmed: boolean) => Promise<void>): Promise<void> {
     const { cluster, engine, health, leading, unplaced } = this.#context;
     const store = this.#store;
     const state = await beginConfirmation(store.database);
-    if (!state.confirmed) await putPausesBack();
+    if (!state.confirmed || !this.unfinished) await putPausesBack(state.confirmed);
     const retrying = state.confirmed ? this.unfinished?.union(new Set(state.waitingNamespaces)) : undefined;
     this.#holds = undefined;
     const { doubtful, enforced } = await this.#comparison();
@@ -74,8 +74,10 @@ export class Confirmer {
     );
     let running = pending.size;
     const done = new Wakeup();
+    // At the start of a term every hold is unplaced, and one at a time a thousand would take long.
+    const justCompared = new Set(enforced);
     const give = async (namespace: string): Promise<void> => {
-      const hasHolds = await this.giveHolds(namespace).catch(() => false);
+      const hasHolds = await this.giveHolds(namespace, justCompared).catch(() => false);
       if (hasHolds && (await this.#reconcile("RetentionPolicy", policies.get(namespace)))) pending.delete(namespace);
       if (--running === 0) done.notify();
     };

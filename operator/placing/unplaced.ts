@@ -29,6 +29,9 @@ export class UnplacedRules {
 
   note(resource: Resource): void {
     const rule = asWritten(resource);
+    const known = this.#rules.get(ruleKey(rule))?.resource?.metadata;
+    // A slow list can end after the watch has shown a later version.
+    if (known?.uid === resource.metadata.uid && known.generation > resource.metadata.generation) return;
     if (specOf(rule)?.release) this.#rules.delete(ruleKey(rule));
     else this.#rules.set(ruleKey(rule), { resource, seenAt: performance.now(), stores: new Map() });
   }
