@@ -32,6 +32,6 @@ export interface Cluster {
   keyring: KeyValueStore;
   /** The operator's own copy of every unreleased hold, under `namespace/name`, and of minimums and open erasures. Entries may be megabytes. */
   holdCopies: KeyValueStore;
-  /** The latest signed audit checkpoint of each store, under the store's name, and its pauses under `name.paused`. */
+  /** The latest signed audit checkpoint of each store, under the store's name, and the note of its pauses. */
   checkpoints: KeyValueStore;
 }

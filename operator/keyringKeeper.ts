@@ -23,9 +23,15 @@ const SETTLING = 10 * MINUTE;
 
 /** Keeps the keyring ahead of need, destroys ended epochs, and never replaces what has been lost. */
 export class KeyringKeeper {
+  readonly #waitsForEveryStore: boolean;
   #keyring: Keyring | undefined;
   /** Why the keyring cannot be relied on. Undefined while all is well, or not yet known. */
   trouble: string | undefined;
+
+  /** A store that does not answer might be the one that uses a lost keyring, so a first one may have to wait for it. */
+  constructor(waitsForEveryStore: boolean) {
+    this.#waitsForEveryStore = waitsForEveryStore;
+  }
 
   current(): Keyring {
     if (!this.#keyring) throw new Refusal("unavailable", this.trouble ?? "The keyring has not been read yet.");
@@ -43,8 +49,8 @@ export class KeyringKeeper {
 
     const text = await cluster.keyring.update(KEYRING_ENTRY, (stored) => {
       const inUse = known.some(({ keyringId }) => keyringId !== null) || (used?.length ?? 0) > 0;
-      // A store that does not answer might be the one that uses a lost keyring.
-      if (stored === undefined && (inUse || known.length < states.length)) return undefined;
+      if (stored === undefined && (inUse || (this.#waitsForEveryStore && known.length < states.length)))
+        return undefined;
       const keyring = stored === undefined ? { ...mintKeyring(), abandonedThrough } : parseKeyring(stored);
       const isOurs = known.every(({ keyringId }) => keyringId === null || keyringId === keyring.id);
       if (!isOurs || !used || !engine.keys) return stored ?? JSON.stringify(keyring);

@@ -6,7 +6,7 @@ import { reportOn, type StoreReport } from "../engine/reports/status.ts";
 import { noteWithheld } from "../engine/reports/withheld.ts";
 import type { StoreLoad } from "../engine/rules/forecast.ts";
 import { SAMPLE_WIDTH } from "../engine/rules/forecast.ts";
-import { Refusal } from "../engine/rules/refusal.ts";
+import type { Resource } from "../engine/rules/resource.ts";
 import { type Loop, runLoop, Wakeup } from "../engine/runtime/loop.ts";
 import { type Reading, reading } from "../engine/runtime/metrics.ts";
 import { keepCheckpoint } from "./checkpoints.ts";
@@ -17,13 +17,13 @@ import { healthGauges, reportGauges, resourceGauges } from "./gauges.ts";
 import { surveyActiveHolds } from "./holdSurvey.ts";
 import { KeyringKeeper } from "./keyringKeeper.ts";
 import { surveyMinimums } from "./minimumSurvey.ts";
-import { PauseKeeper } from "./pauses.ts";
 import { UnplacedRules } from "./placing/unplaced.ts";
 import { publishMeasures, withheldSpecs } from "./policyStatus.ts";
 import { ProtectionKeeper } from "./protection.ts";
 import { Resources } from "./resources.ts";
 import { StatusBoard } from "./statusBoard.ts";
 import { StoreHealth } from "./storeHealth.ts";
+import { StoreTender } from "./storeTender.ts";
 
 const LIST_EVERY = 10_000;
 const MEASURE_EVERY = 2000;
@@ -36,6 +36,12 @@ export interface OperatorOptions {
   checkpointEvery?: number;
   /** A store that the other kind of governor has is passed over, as if it were down. */
   governor?: Governor;
+  /** So is one for which this gives a reason. */
+  whyNotLed?(store: Store): string | undefined;
+  /** Those that an earlier term in this process could not place. */
+  unplaced?: UnplacedRules;
+  /** Whether a first keyring may be made while a store does not answer. */
+  isNew?: boolean;
 }
 
 export interface Operator {
@@ -43,6 +49,11 @@ export interface Operator {
   stopped: Promise<void>;
   /** Why the rules are not yet in force in every store, during start-up. */
   notReady(): string | undefined;
+  /** Whether the store has been given its rules in this term, and since it was last away. */
+  hasConfirmed(store: Store): boolean;
+  /** Why the store may destroy under rules that are out of date. A namespace that is stopped is no such trouble. */
+  troubleIn(store: Store): string | undefined;
+  isFailing(resource: Resource): boolean;
   keyringTrouble(): string | undefined;
 }
 
@@ -53,10 +64,10 @@ export function startOperator(
   leading: AbortSignal,
   options: OperatorOptions = {},
 ): Operator {
-  const keeper = new KeyringKeeper();
+  const keeper = new KeyringKeeper(!options.isNew);
   // The operator reads the keyring where it keeps it, not from a mounted copy that lags behind.
   const engine: Engine = { ...installation, keyring: () => keeper.current() };
-  const health = new StoreHealth(engine, options.governor);
+  const health = new StoreHealth(engine, options.governor, options.whyNotLed);
   const boards = {
     policies: new StatusBoard<"RetentionPolicy">(cluster, engine.log),
     holds: new StatusBoard<"LegalHold">(cluster, engine.log),
@@ -67,7 +78,7 @@ export function startOperator(
     engine,
     cluster,
     health,
-    unplaced: new UnplacedRules(),
+    unplaced: options.unplaced ?? new UnplacedRules(),
     ...boards,
     missingCrdFields: [],
     idlePolicies: new Set(),
@@ -81,9 +92,9 @@ export function startOperator(
   const reports = new Map<Store, StoreReport>();
   /** The namespaces whose rules a store has not taken. Undefined unless it has been confirmed this term, and answered since. */
   const unfinishedIn = (store: Store): ReadonlySet<string> | undefined => resources.confirmerOf(store).unfinished;
-  const pauses = new PauseKeeper();
   const protection = new ProtectionKeeper();
   const keyringWakeup = new Wakeup();
+  const tender = new StoreTender(context, resources, keyringWakeup);
   let crdsChecked = false;
 
   async function checkCrds(): Promise<void> {
@@ -92,21 +103,6 @@ export function startOperator(
       engine.log.warn({ fields: context.missingCrdFields }, "the installed CRDs are older than this operator");
     if (!crdsChecked) resources.watch();
     crdsChecked = true;
-  }
-
-  async function tend(store: Store): Promise<void> {
-    const confirmer = resources.confirmerOf(store);
-    if (health.isDown(store)) confirmer.unfinished = undefined;
-    const state = await health.probe(store);
-    if (!crdsChecked || (state.confirmed && confirmer.unfinished)) await pauses.note(context, store, state);
-    const isConfirmed = state.confirmed && state.waitingNamespaces.length === 0;
-    if (!crdsChecked || (isConfirmed && confirmer.unfinished?.size === 0)) return;
-    if (state.keyringId === null) keyringWakeup.notify();
-    await confirmer.confirm(() => pauses.putBack(context, store));
-    await health.probe(store);
-    const left = [...(confirmer.unfinished ?? [])];
-    if (left.length > 0)
-      throw new Refusal("unavailable", `Store ${store.name} did not take every rule of: ${left.join(", ")}.`);
   }
 
   async function measure(store: Store): Promise<void> {
@@ -164,7 +160,7 @@ export function startOperator(
       runOnce: async () => options.onLoads?.(new Map(stores.map((store) => [store.name, readable().get(store)?.load]))),
     },
     ...stores.flatMap((store): Loop[] => [
-      { name: "confirm", every: 700, runOnce: () => tend(store) },
+      { name: "confirm", every: 700, runOnce: () => (crdsChecked ? tender.tend(store) : health.probe(store)) },
       { name: "guard", every: 250, runOnce: () => context.unplaced.guard(context, store) },
       { name: "measure", every: MEASURE_EVERY, duty: MEASURING_DUTY, runOnce: () => measure(store) },
       { name: "withheld", every: 500, runOnce: () => noteWithheldIn(store) },
@@ -201,6 +197,9 @@ export function startOperator(
       stores.every((store) => unfinishedIn(store)?.size === 0)
         ? undefined
         : (keeper.trouble ?? "the manifests are not yet in force in every store"),
+    hasConfirmed: (store) => unfinishedIn(store) !== undefined && !health.isDown(store),
+    troubleIn: (store) => tender.troubleIn(store),
+    isFailing: (resource) => resources.isFailing(resource),
     keyringTrouble: () => keeper.trouble,
   };
 }

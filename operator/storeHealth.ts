@@ -2,6 +2,7 @@ import { claimStore, type Governor } from "../engine/db/governor.sql.ts";
 import { type StoreState, storeState } from "../engine/db/state.sql.ts";
 import type { Store } from "../engine/db/store.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
+import { Refusal } from "../engine/rules/refusal.ts";
 import { causeOf } from "../engine/runtime/log.ts";
 import { isOpenTo } from "../engine/runtime/settings.ts";
 
@@ -26,14 +27,18 @@ export class StoreHealth {
   readonly #down = new Map<Store, string>();
   readonly #namespaces = new Map<Store, string[]>();
   readonly #governor: Governor | undefined;
+  readonly #whyNotLed: ((store: Store) => string | undefined) | undefined;
 
-  constructor(engine: Engine, governor?: Governor) {
+  constructor(engine: Engine, governor?: Governor, whyNotLed?: (store: Store) => string | undefined) {
+    this.#whyNotLed = whyNotLed;
     this.#engine = engine;
     this.#governor = governor;
   }
 
   async probe(store: Store): Promise<StoreState> {
     try {
+      const refusal = this.#whyNotLed?.(store);
+      if (refusal) throw new Refusal("unavailable", refusal);
       await store.requireSchema();
       const state = await inTime(storeState(store.database, store.settings.ignoreReplicas));
       this.#namespaces.set(store, state.namespaces);
@@ -51,6 +56,10 @@ export class StoreHealth {
   /** Undefined while the store is down, or has not been asked yet. */
   stateOf(store: Store): (StoreState & { skew: number }) | undefined {
     return this.#states.get(store);
+  }
+
+  causeOfOutage(store: Store): string | undefined {
+    return this.#down.get(store);
   }
 
   isDown(store: Store): boolean {
@@ -85,7 +94,7 @@ export class StoreHealth {
       if (cause !== undefined) return void failures.set(store.name, cause);
       try {
         // Nothing is written before it is known who governs the store.
-        if (this.#governor && !this.#states.has(store)) await this.probe(store);
+        if ((this.#governor && !this.#states.has(store)) || this.#whyNotLed?.(store)) await this.probe(store);
         results.set(store, await work(store));
       } catch (error) {
         failures.set(store.name, causeOf(error));

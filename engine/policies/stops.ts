@@ -1,8 +1,13 @@
 import { appendEntry } from "../audit/entries.sql.ts";
+import type { Sql } from "../db/database.ts";
 import { markConfirmed, setPaused } from "../db/state.sql.ts";
 import { EVERY_NAMESPACE, type Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { reconsider } from "../expiry/source.ts";
+import { type PauseStates, readPauseStates, stampPause } from "./pauses.sql.ts";
+
+type PauseState = PauseStates[string];
+type Detail = { by: string; reason?: string };
 
 /** Lets a store destroy again, in all but the `waiting` namespaces, if it is still the incarnation whose rules were just checked. */
 export function confirmRules(
@@ -25,12 +30,51 @@ export function setPause(
   store: Store,
   namespace: string,
   paused: boolean,
-  detail: { by: string; reason?: string },
+  detail: Detail,
 ): Promise<boolean> {
-  return store.changingRules(namespace, async (tx, now) => {
-    if (!(await setPaused(tx, namespace, paused, now, detail))) return false;
-    await appendEntry(tx, { at: now, namespace, kind: paused ? "pause" : "resume", detail });
-    if (!paused) await reconsider(engine, tx, namespace, { kind: "resume" });
-    return true;
-  });
+  return store.changingRules(namespace, (tx, now) =>
+    writePause(engine, tx, namespace, { paused, at: now }, now, detail),
+  );
+}
+
+/** Repeats a pause or a resume that the store has lost. It does nothing if the store has had a later one. */
+export async function putPauseBack(engine: Engine, store: Store, namespace: string, noted: PauseState): Promise<void> {
+  const isLost = async (sql: Sql): Promise<boolean> => isLater(noted, (await readPauseStates(sql))[namespace]);
+  if (!(await isLost(store.database))) return;
+  const detail = {
+    by: "operator",
+    reason: `It was ${noted.paused ? "paused" : "resumed"} before a restart or restore.`,
+  };
+  await store.changingRules(
+    namespace,
+    async (tx, now) => (await isLost(tx)) && writePause(engine, tx, namespace, noted, now, detail),
+  );
+}
+
+/** For each namespace, the later of the two. */
+export function latestOf(first: PauseStates, second: PauseStates): PauseStates {
+  const later = Object.entries(second).filter(([namespace, state]) => isLater(state, first[namespace]));
+  return { ...first, ...Object.fromEntries(later) };
+}
+
+/** At the same instant, a pause is. */
+function isLater(state: PauseState, other: PauseState | undefined): boolean {
+  return !other || state.at > other.at || (state.at === other.at && state.paused && !other.paused);
+}
+
+async function writePause(
+  engine: Engine,
+  tx: Sql,
+  namespace: string,
+  { paused, at }: PauseState,
+  now: number,
+  detail: Detail,
+): Promise<boolean> {
+  const isChanged = await setPaused(tx, namespace, paused, now, detail);
+  // Also if it was so already: a restored store's old pause, once repeated, must not give way to a noted resume.
+  await stampPause(tx, namespace, at);
+  if (!isChanged) return false;
+  await appendEntry(tx, { at: now, namespace, kind: paused ? "pause" : "resume", detail });
+  if (!paused) await reconsider(engine, tx, namespace, { kind: "resume" });
+  return true;
 }
