@@ -1,29 +1,29 @@
-import type { ErasureReport, Place } from "../../engine/erasures/report.ts";
+import { sealAudit } from "../../engine/audit/seal.ts";
+import type { Store } from "../../engine/db/store.ts";
+import type { ErasureReport } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { reportAllErasures } from "../../engine/reports/erasures.ts";
 import { followProgress, type PolicyProgress } from "../../engine/reports/progress.ts";
 import { SECOND } from "../../engine/rules/duration.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
+import { causeOf } from "../../engine/runtime/log.ts";
 import { delay } from "../../engine/runtime/loop.ts";
-import { keepUp } from "../../engine/sweep/upkeep.ts";
 import { keepCheckpoint } from "../../operator/checkpoints.ts";
 import type { FolderCopy } from "../../operator/local/folderCopy.ts";
 import type { LocalCluster } from "../../operator/local/localCluster.ts";
-import { runWorker } from "../../workers/worker.ts";
 import { count, print } from "../output.ts";
+import { finishStore } from "./finishStore.ts";
 import type { RunOptions } from "./run.ts";
-import { summarise, summaryAsText } from "./summary.ts";
-import { sweepIfDue } from "./sweeps.ts";
+import { type StoreOutcome, summarise, summaryAsText } from "./summary.ts";
+import { whileAllowed } from "./whileAllowed.ts";
 
-const APPLY_WITHIN = 600 * SECOND;
-/** With nothing destroyed for this long, what is left is locked by the application, or fails every time. */
-const STALLED_AFTER = 60 * SECOND;
-/** A pass through a table with no index may go a long way without finding anything. */
-const SCAN_STALLED_AFTER = 3600 * SECOND;
-/** Long enough for blocked rows to be tried again: another policy may just have deleted what referred to them. */
-const RETRY_WAIT = 7 * SECOND;
+/** A store that fails for this long is left to the next run. A run that waited would keep the locks from every later one. */
+const TROUBLE_PATIENCE = 3 * SECOND;
+const TURNS = 5;
+const ANOTHER_COPY = "Another copy of `lapse run` is applying its rules to this store. Wait for it to end, or stop it.";
+const WORK_LEFT = "The run ended with copies still to judge, or records still to destroy. The next run goes on.";
 
-/** Waits for the rules, destroys what is due, and prints what each policy did. */
+/** Waits for the rules, destroys what is due, and prints what each policy did. One store's trouble holds up no other. */
 export async function runOnce(
   engine: Engine,
   copy: FolderCopy,
@@ -31,95 +31,95 @@ export async function runOnce(
   options: RunOptions,
   stopping: AbortSignal,
 ): Promise<void> {
-  const { maxDuration } = options;
-  const timeLimit = maxDuration === undefined ? [] : [AbortSignal.timeout(Math.min(maxDuration, 2 ** 31 - 1))];
-  const signal = AbortSignal.any([stopping, ...timeLimit]);
+  const timeUp = new AbortController();
+  // Not AbortSignal.timeout: inside AbortSignal.any it can be collected before it fires.
+  const timer = setTimeout(() => timeUp.abort(), Math.min(options.maxDuration ?? Infinity, 2 ** 31 - 1));
+  const signal = AbortSignal.any([stopping, timeUp.signal]);
   const stores = [...engine.stores.values()];
+  const progress = new Map<Store, PolicyProgress[]>();
+  const erasures = new Map<Store, ErasureReport[]>();
+
+  async function runIn(store: Store): Promise<Omit<StoreOutcome, "name"> | undefined> {
+    await untilApplied(copy, store, signal);
+    if (copy.follows(store)) return { outcome: "OtherCopy", message: ANOTHER_COPY };
+    if (!copy.mayWork(store))
+      return (
+        troubleIn(copy, store) ?? { outcome: "NotApplied", message: "The run ended before its rules were applied." }
+      );
+    const next = await followProgress(engine, store);
+    const look = async (): Promise<PolicyProgress[]> => {
+      const policies = await next();
+      showProgress(progressInWords([...progress.set(store, policies).values()].flat()));
+      return policies;
+    };
+    const openErasures = async (): Promise<ErasureReport[]> => {
+      const open = await openErasuresIn(engine, copy, store);
+      erasures.set(store, open);
+      return open;
+    };
+    let isDone = false;
+    // A busy store may miss one check, which is no reason to leave its backlog.
+    for (let turn = 0; turn < TURNS && !isDone && copy.mayWork(store) && (turn === 0 || !signal.aborted); turn++) {
+      isDone = await whileAllowed(copy, store, signal, (allowed) =>
+        finishStore({ engine, store, signal: allowed, openErasures, look }),
+      );
+      if (!isDone) await untilApplied(copy, store, signal);
+    }
+    // One step, so that a run that was cut short still signs what it destroyed.
+    await sealAudit(engine, store);
+    await keepCheckpoint({ engine, cluster }, store);
+    return troubleIn(copy, store) ?? (isDone ? undefined : { outcome: "Unfinished", message: WORK_LEFT });
+  }
+
   try {
     showProgress("Applying the manifests");
-    await untilApplied(copy, signal);
-    const followers = await Promise.all(stores.map((store) => followProgress(engine, store)));
-    const look = async (): Promise<PolicyProgress[]> => (await Promise.all(followers.map((next) => next()))).flat();
-    await reap(engine, copy, look, signal);
-    // Undo copies that have ended meanwhile leave keys to shred and files to purge.
-    for (const store of stores) while (await keepUp(engine, store, "catchUp"));
-    if ((await look()).some(({ finished, obstacle, due }) => !finished && !obstacle && due === 0))
-      await reap(engine, copy, look, signal);
-    const erasures = await openErasures(engine);
-    showProgress("Sweeping");
-    if (!copy.notReady()) await sweepIfDue(engine, signal);
-    const summary = summarise(cluster.all(), await look(), erasures);
-    for (const store of stores) {
-      while (await keepUp(engine, store, "catchUp"));
-      await keepCheckpoint({ engine, cluster }, store);
-    }
+    const outcomes = await Promise.all(
+      stores.map(async (store) => {
+        const outcome = await runIn(store).catch((error) => ({ outcome: "Failed", message: causeOf(error) }));
+        return outcome ? [{ name: store.name, ...outcome }] : [];
+      }),
+    );
+    if (progress.size === 0 && copy.role === "follower") throw new Refusal("unavailable", ANOTHER_COPY);
+    if (progress.size === 0 && stopping.aborted)
+      throw new Refusal("unavailable", `The run ended before it began: ${copy.notReady()}`);
+    const open = new Map([...erasures.values()].flat().map((each) => [`${each.namespace}/${each.name}`, each]));
+    const summary = summarise(cluster.all(), [...progress.values()].flat(), [...open.values()], outcomes.flat());
     showProgress("");
     print(options, summary, summaryAsText);
     if (!summary.ok) process.exitCode = 1;
   } finally {
+    clearTimeout(timer);
     showProgress("");
   }
 }
 
-async function untilApplied(copy: FolderCopy, signal: AbortSignal): Promise<void> {
-  // A run that hung would keep the lock from every later one.
-  const giveUpAt = performance.now() + APPLY_WITHIN;
-  while (copy.notReady() && !signal.aborted && !(copy.waitsForStore && performance.now() > giveUpAt))
-    await delay(20, signal);
-  if (copy.notReady()) throw new Refusal("unavailable", `The run ended before it began: ${copy.notReady()}.`);
-  if (!copy.isLeader)
-    throw new Refusal(
-      "unavailable",
-      "Another copy of `lapse run` is applying its rules to this store. Wait for it to end, or stop it.",
-    );
+function troubleIn(copy: FolderCopy, store: Store): Omit<StoreOutcome, "name"> | undefined {
+  const message = copy.troubleIn(store);
+  return message === undefined ? undefined : { outcome: "Failed", message };
 }
 
-async function reap(
-  engine: Engine,
-  copy: FolderCopy,
-  look: () => Promise<PolicyProgress[]>,
-  signal: AbortSignal,
-): Promise<void> {
-  if (signal.aborted) return;
-  const done = new AbortController();
-  const working = runWorker(engine, [...engine.stores.values()], AbortSignal.any([signal, done.signal]));
-  let last = { destroyed: 0, at: performance.now() };
-  try {
-    while (!signal.aborted && !copy.notReady()) {
-      const startedAt = performance.now();
-      const policies = await look();
-      const sum = (field: "destroyed" | "due" | "blocked"): number =>
-        policies.reduce((total, policy) => total + policy[field], 0);
-      if (sum("destroyed") > last.destroyed) last = { destroyed: sum("destroyed"), at: performance.now() };
-      const ended = policies.filter(({ finished, obstacle }) => finished || obstacle).length;
-      showProgress(
-        `${count(last.destroyed)} destroyed, ${count(sum("due"))} due, ${ended} of ${policies.length} policies done`,
-      );
-      const mayUnblock = policies.some(({ blocked, destroyed }) => blocked > 0 && last.destroyed > destroyed);
-      const isErasing = (await openErasures(engine)).some(isUnderWay);
-      const stalledAfter = policies.some(({ isScanning, obstacle }) => isScanning && !obstacle)
-        ? SCAN_STALLED_AFTER
-        : STALLED_AFTER;
-      const patience = ended < policies.length || isErasing ? stalledAfter : mayUnblock ? RETRY_WAIT : 0;
-      if (performance.now() - last.at >= patience) return;
-      // Counting takes no more than a fifth of the time.
-      await delay(Math.max(200, 4 * (performance.now() - startedAt)), signal);
-    }
-  } finally {
-    done.abort();
-    await working;
+async function untilApplied(copy: FolderCopy, store: Store, signal: AbortSignal): Promise<void> {
+  let wellAt = performance.now();
+  while (!copy.mayWork(store) && !signal.aborted && performance.now() - wellAt < TROUBLE_PATIENCE) {
+    await delay(20, signal);
+    if (!copy.troubleIn(store)) wellAt = performance.now();
   }
 }
 
-/** It completes those that have left nothing, since the operator will not be there to. */
-async function openErasures(engine: Engine): Promise<ErasureReport[]> {
-  const reports = await reportAllErasures(engine, [...engine.stores.values()], { completing: true });
+/** With every store at hand it completes those that have left nothing, since the operator will not be there to. */
+async function openErasuresIn(engine: Engine, copy: FolderCopy, store: Store): Promise<ErasureReport[]> {
+  const stores = [...engine.stores.values()];
+  const alone = (): Promise<ErasureReport[]> => reportAllErasures(engine, [store], {});
+  const reports = await (stores.every((each) => copy.mayWork(each))
+    ? reportAllErasures(engine, stores, { completing: true }).catch(alone)
+    : alone());
   return reports.filter(({ state }) => state === "open");
 }
 
-function isUnderWay({ places }: ErasureReport): boolean {
-  const blocked = (place: Place): number => Object.values(place.blockedBy).reduce((sum, records) => sum + records, 0);
-  return places.some((place) => place.awaitsPurge || place.remaining > blocked(place));
+function progressInWords(policies: readonly PolicyProgress[]): string {
+  const sum = (field: "destroyed" | "due"): string => count(policies.reduce((total, each) => total + each[field], 0));
+  const ended = policies.filter(({ finished, obstacle }) => finished || obstacle).length;
+  return `${sum("destroyed")} destroyed, ${sum("due")} due, ${ended} of ${policies.length} policies done`;
 }
 
 /** One line that rewrites itself, on a terminal only. */

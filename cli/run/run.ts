@@ -5,15 +5,15 @@ import type { Logger } from "../../engine/runtime/log.ts";
 import { formatProblem } from "../../engine/runtime/yamlFile.ts";
 import type { ClusterEvent } from "../../operator/cluster.ts";
 import { FolderCopy } from "../../operator/local/folderCopy.ts";
-import { storesOnDisk } from "../../operator/local/keyValueStores.ts";
+import { storesAt } from "../../operator/local/keyValueStores.ts";
 import { LocalCluster } from "../../operator/local/localCluster.ts";
 import { ManifestFolder } from "../../operator/local/manifestFolder.ts";
-import { type InstallationOptions, LOCAL_FOLDER, withEngine } from "../installation.ts";
-import { setUpSchemas } from "../local.ts";
+import { type InstallationOptions, withEngine } from "../installation.ts";
 import type { OutputOptions } from "../output.ts";
 import { stopSignal } from "../serving.ts";
 import { runOnce } from "./once.ts";
 import { runService } from "./service.ts";
+import { setUpStores } from "./setUp.ts";
 
 export interface RunOptions extends InstallationOptions, OutputOptions {
   filename: string;
@@ -31,15 +31,15 @@ export async function run(options: RunOptions): Promise<void> {
   await withEngine(options, async (engine) => {
     // Cron mails whatever is printed, and the summary says all that went well.
     if (options.once && engine.log.level === "info") engine.log.level = "warn";
-    await setUpSchemas(engine);
-    const cluster = new LocalCluster(await storesOnDisk(engine, LOCAL_FOLDER), (resource, event) =>
+    const { home, ...stores } = await setUpStores(engine);
+    const cluster = new LocalCluster(storesAt(engine, home), (resource, event) =>
       options.once ? undefined : logEvent(engine.log, resource, event),
     );
     const copy = new FolderCopy(engine, folder, cluster);
     const finished = new AbortController();
     const signal = AbortSignal.any([stopSignal(), finished.signal]);
     const parts = [
-      copy.run(signal),
+      copy.run(signal, stores),
       options.once ? runOnce(engine, copy, cluster, options, signal) : runService(engine, copy, options.port, signal),
     ].map((part) => part.finally(() => finished.abort()));
     for (const part of await Promise.allSettled(parts)) if (part.status === "rejected") throw part.reason;

@@ -1,5 +1,6 @@
 import Fastify from "fastify";
 import { createApi } from "../../api/server.ts";
+import type { Store } from "../../engine/db/store.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { delay, runLoop } from "../../engine/runtime/loop.ts";
 import { reading } from "../../engine/runtime/metrics.ts";
@@ -8,8 +9,7 @@ import type { FolderCopy } from "../../operator/local/folderCopy.ts";
 import { runWorker } from "../../workers/worker.ts";
 import { listen } from "../serving.ts";
 import { sweepIfDue } from "./sweeps.ts";
-
-const POLL = 50;
+import { POLL, whileAllowed } from "./whileAllowed.ts";
 
 /** Serves, reaps and sweeps until `stopping` aborts. */
 export async function runService(
@@ -23,7 +23,7 @@ export async function runService(
   // Blobs in a local folder are served by `lapse dev` alone.
   const app = hasApi ? await createApi(blobs ? engine : { ...engine, blobs: undefined }) : Fastify();
   const telemetry = startTelemetry("lapse-run", engine.settings.telemetry, engine.metrics);
-  engine.metrics.report(() => [reading("lapse_leader", {}, copy.isLeader === true)], stopping);
+  engine.metrics.report(() => [reading("lapse_leader", {}, copy.role === "leader")], stopping);
   app.get("/healthz", async () => "ok\n");
   app.get("/readyz", (_request, reply) => {
     const reason = stopping.aborted ? "stopping" : copy.notReady();
@@ -32,25 +32,23 @@ export async function runService(
   app.get("/metrics", (request, reply) => telemetry.serveMetrics(request.raw, reply.hijack().raw));
   try {
     engine.log.info({ role: "run", origin: await listen(app, api.host, port ?? api.port), api: hasApi }, "started");
-    while (!stopping.aborted) await (copy.notReady() ? delay(POLL, stopping) : workWhileReady(engine, copy, stopping));
+    await Promise.all([...engine.stores.values()].map((store) => workOn(engine, copy, store, stopping)));
   } finally {
     await app.close();
     await telemetry.stop();
   }
 }
 
-async function workWhileReady(engine: Engine, copy: FolderCopy, stopping: AbortSignal): Promise<void> {
-  const unready = new AbortController();
-  const signal = AbortSignal.any([stopping, unready.signal]);
-  const sweep = async (): Promise<void> => void (copy.isLeader && (await sweepIfDue(engine, signal)));
-  await Promise.all([
-    runWorker(engine, [...engine.stores.values()], signal),
-    // The worker gets a head start, or the sweep would report a first backlog as work that it had missed.
-    delay(60_000, signal).then(() => runLoop({ name: "sweep", every: 60_000, runOnce: sweep }, engine, signal)),
-    runLoop(
-      { name: "readiness", every: POLL, runOnce: async () => copy.notReady() && unready.abort() },
-      engine,
-      signal,
-    ),
-  ]);
+/** Each store has a worker of its own, which rests while that store may lack one of this copy's rules. */
+async function workOn(engine: Engine, copy: FolderCopy, store: Store, stopping: AbortSignal): Promise<void> {
+  async function work(signal: AbortSignal): Promise<void> {
+    const sweep = async (): Promise<void> => void (copy.leads(store) && (await sweepIfDue(engine, store, signal)));
+    await Promise.all([
+      runWorker(engine, [store], signal),
+      // The worker gets a head start, or the sweep would report a first backlog as work that it had missed.
+      delay(60_000, signal).then(() => runLoop({ name: "sweep", every: 60_000, runOnce: sweep }, engine, signal)),
+    ]);
+  }
+  while (!stopping.aborted)
+    await (copy.mayWork(store) ? whileAllowed(copy, store, stopping, work) : delay(POLL, stopping));
 }

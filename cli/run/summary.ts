@@ -13,8 +13,16 @@ type PolicySummary = Pick<PolicyProgress, "namespace" | "name" | (typeof COUNTS)
   message?: string;
 };
 
+export interface StoreOutcome {
+  name: string;
+  outcome: string;
+  message: string;
+}
+
 export interface Summary {
   ok: boolean;
+  /** Those in which the run could not do all its work. */
+  stores: StoreOutcome[];
   policies: PolicySummary[];
   /** Holds and the like that are not in force, or not done. A summary ends up in mail and logs, so it does not name them. */
   others: { kind: string; namespace: string; reason: string }[];
@@ -25,7 +33,13 @@ const UNFINISHED = {
   message: "Records are still due: time ran out, or they are locked, or their batches fail. The next run goes on.",
 };
 
+const NOT_RUN = { reason: "NotRun", message: "The run did not get to work in its store, so its figures are unknown." };
+
 const ADVICE: Record<string, string> = {
+  CopyFailed:
+    "It binds, but has no copy to outlive a restore, so the namespace destroys nothing. Make `.lapse` writable.",
+  StoreUnavailable: "A store has not taken it yet. The next run tries again.",
+  Releasing: "A store has not taken its release, or its copy in `.lapse` cannot be removed. The next run tries again.",
   Released: "A release is final: give a new one another name.",
   Unfinished: "Some of its records are blocked, or still to go. `lapse report` says more.",
 };
@@ -41,6 +55,7 @@ export function summarise(
   resources: readonly Resource[],
   progress: readonly PolicyProgress[],
   openErasures: readonly ErasureReport[],
+  stores: StoreOutcome[],
 ): Summary {
   const { policies: written = [], others: rest = [] } = Object.groupBy(resources, ({ kind }) =>
     kind === "RetentionPolicy" ? "policies" : "others",
@@ -53,7 +68,8 @@ export function summarise(
     .map(([key, { namespace, name }]): PolicySummary => {
       const own = parts.get(key) ?? [];
       const unfinished = own.find(({ finished }) => !finished);
-      const trouble = refusals.get(key) ?? (unfinished && (unfinished.obstacle ?? UNFINISHED));
+      const unseen = own.length === 0 && stores.length > 0 ? NOT_RUN : undefined;
+      const trouble = refusals.get(key) ?? (unfinished && (unfinished.obstacle ?? UNFINISHED)) ?? unseen;
       const counts = { destroyed: 0, dependents: 0, due: 0, held: 0, blocked: 0 };
       for (const part of own) for (const field of COUNTS) counts[field] += part[field];
       return { namespace, name, ...counts, outcome: trouble?.reason ?? "Finished", message: trouble?.message };
@@ -66,14 +82,16 @@ export function summarise(
   for (const { namespace, places } of openErasures)
     if (places.some(({ remaining, awaitsPurge }) => remaining > 0 || awaitsPurge))
       others.push({ kind: "ErasureRequest", namespace, reason: UNFINISHED.reason });
-  return { ok: others.length === 0 && policies.every(({ message }) => message === undefined), policies, others };
+  const ok = stores.length + others.length === 0 && policies.every(({ message }) => message === undefined);
+  return { ok, stores, policies, others };
 }
 
-export function summaryAsText({ policies, others }: Summary): string[] {
+export function summaryAsText({ stores, policies, others }: Summary): string[] {
   const header = ["NAMESPACE", "POLICY", "OUTCOME", ...COUNTS.map((field) => field.toUpperCase())];
   const rows = policies.map((row) => [row.namespace, row.name, row.outcome, ...COUNTS.map((field) => row[field])]);
   return [
     ...table([header, ...rows]),
+    ...stores.map(({ name, outcome, message }) => `Store ${name}: ${outcome}. ${message}`),
     ...policies.flatMap((row) => (row.message ? `${keyOf(row)}: ${row.message}` : [])),
     ...others.map(
       ({ kind, namespace, reason }) =>

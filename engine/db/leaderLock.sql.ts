@@ -30,17 +30,17 @@ export class LeaderLock {
       else this.#isHeld = await tryLock(this.#client);
       return this.#isHeld;
     } catch (error) {
-      this.#drop();
+      this.release();
       throw error;
     }
   }
 
   close(): Promise<void> {
-    this.#drop();
+    this.release();
     return this.#pool.end();
   }
 
-  #drop(): void {
+  release(): void {
     this.#client?.release(true);
     this.#client = undefined;
     this.#isHeld = false;

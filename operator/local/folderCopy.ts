@@ -1,119 +1,127 @@
-import { OtherGovernor } from "../../engine/db/governor.sql.ts";
-import { keyringFor } from "../../engine/db/installation.ts";
-import { LeaderLock } from "../../engine/db/leaderLock.sql.ts";
-import { storeState } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
-import { Refusal } from "../../engine/rules/refusal.ts";
-import type { Resource } from "../../engine/rules/resource.ts";
-import { causeOf } from "../../engine/runtime/log.ts";
-import { runLoop } from "../../engine/runtime/loop.ts";
+import { type Loop, runLoop } from "../../engine/runtime/loop.ts";
 import { formatProblem } from "../../engine/runtime/yamlFile.ts";
-import { WAITING_FOR_RULES } from "../erasureReconciler.ts";
 import { type Operator, startOperator } from "../operator.ts";
-import { COUNTING } from "../policyAdmission.ts";
-import { isSpentRelease, mirrorHolds, placeNewHolds, uidOf } from "./folderHolds.ts";
-import { mirrorMinimums, placeNewMinimums } from "./folderMinimums.ts";
-import { claimForFolder } from "./handover.ts";
-import { firstStore } from "./keyValueStores.ts";
-import type { Applied, LocalCluster } from "./localCluster.ts";
+import { UnplacedRules } from "../placing/unplaced.ts";
+import { describeFailures } from "../storeHealth.ts";
+import { FolderRules } from "./folderRules.ts";
+import { FolderStore, isFatal } from "./folderStore.ts";
+import { storesInOrder } from "./homeFolder.ts";
+import type { LocalCluster } from "./localCluster.ts";
 import type { ManifestFolder } from "./manifestFolder.ts";
+import { mirror } from "./mirror.ts";
+import { LostKeyring } from "./storeCheck.ts";
+import { StoreLocks } from "./storeLocks.ts";
 
-/** What only a person can mend, so the process ends. */
-class LostKeyring extends Refusal {}
+const UNREADABLE = "a manifest cannot be read";
 
-const UNDECIDED = [COUNTING, "PurgesInFlight", WAITING_FOR_RULES];
-
-function isDecided({ metadata, status }: Resource): boolean {
-  const ready = status?.conditions?.find(({ type }) => type === "Ready");
-  return ready?.observedGeneration === metadata.generation && !UNDECIDED.includes(ready.reason);
+export interface Start {
+  /** Whether no store that answers has been run from this directory. A first keyring then waits for no other store. */
+  isNew: boolean;
+  /** Precedes a store's first use, and throws until it is ready for it. */
+  setUp(store: Store): Promise<void>;
 }
 
-/** One copy of `lapse run`. It follows its folder, and runs the operator for as long as it has the lock. */
+const AS_IT_IS: Start = { isNew: false, setUp: async () => undefined };
+
+/** One copy of `lapse run`. It follows its folder, and runs the operator on the stores whose locks it has. */
 export class FolderCopy {
   readonly #engine: Engine;
   readonly #folder: ManifestFolder;
   readonly #cluster: LocalCluster;
-  readonly #stores: Store[];
-  readonly #lock: LeaderLock;
+  readonly #locks: StoreLocks;
+  readonly #stores: Map<Store, FolderStore>;
+  readonly #rules: FolderRules;
+  /** It outlives a term, since the restore that loses a hold ends the term too. */
+  readonly #unplaced = new UnplacedRules();
   #term: { operator: Operator; end: AbortController } | undefined;
-  #isApplied = false;
-  /** Whether the rules that this copy started with have reached the stores. Until then a worker would act on older ones. */
-  #hasCaughtUp = false;
-  /** Undefined until the lock has been tried. */
-  isLeader: boolean | undefined;
+  /** Counts the times that the folder has been read, and has the count that was last applied. */
+  readonly #revisions = { read: 1, applied: 0 };
+  #hasBegun = false;
 
   constructor(engine: Engine, folder: ManifestFolder, cluster: LocalCluster) {
+    const stores = storesInOrder(engine);
     this.#engine = engine;
     this.#folder = folder;
     this.#cluster = cluster;
-    this.#stores = [...engine.stores.values()];
-    this.#lock = new LeaderLock(firstStore(engine).settings);
+    this.#locks = new StoreLocks(stores);
+    this.#stores = new Map(stores.map((store) => [store, new FolderStore(engine, store, this.#locks)]));
+    this.#rules = new FolderRules(folder, cluster, stores);
   }
 
-  /** Why this copy must not destroy anything now. A file that cannot be read may be a hold. */
+  get role(): StoreLocks["role"] {
+    return this.#locks.role;
+  }
+
+  /** Whether this copy applies its policies to the store. */
+  leads(store: Store): boolean {
+    return this.#stores.get(store)?.isLed === true;
+  }
+
+  /** Whether another copy does. */
+  follows(store: Store): boolean {
+    return this.#stores.get(store)?.isTaken === true;
+  }
+
+  /** Whether this copy may destroy in the store now. */
+  mayWork(store: Store): boolean {
+    return this.#stores.get(store)?.hasCaughtUp === true && this.troubleIn(store) === undefined;
+  }
+
+  /** What has gone wrong for a store. Work that is only under way, such as counting for the guard, is not that. */
+  troubleIn(store: Store): string | undefined {
+    // A file that cannot be read may be a hold.
+    if (this.#folder.problems().length > 0) return UNREADABLE;
+    const own = this.#stores.get(store);
+    return own?.trouble ?? (own?.isLed ? this.#term?.operator.troubleIn(store) : undefined);
+  }
+
+  /** Why this copy is not doing all that its folder says. It names no hold. */
   notReady(): string | undefined {
-    if (this.#folder.problems().length > 0) return "a manifest cannot be read";
-    return this.#hasCaughtUp ? undefined : (this.#term?.operator.notReady() ?? "the manifests are being applied");
-  }
-
-  /** Whether a store is away, or has not taken the rules. Counting for the guard, however long, is not that. */
-  get waitsForStore(): boolean {
-    return this.isLeader === undefined || this.#term?.operator.notReady() !== undefined;
+    if (this.#folder.problems().length > 0) return UNREADABLE;
+    const stores = [...this.#stores.values()];
+    const troubles = stores.flatMap(({ store }): [string, string][] => {
+      const trouble = this.troubleIn(store);
+      return trouble ? [[store.name, trouble]] : [];
+    });
+    const namespaces = new Set([
+      ...stores.flatMap(({ stoppedNamespaces }) => stoppedNamespaces),
+      ...(this.#term ? this.#rules.troubledNamespaces() : []),
+    ]);
+    const unplaced =
+      namespaces.size > 0 && `A hold or a minimum is not in place in: ${[...namespaces].sort().join(", ")}.`;
+    const reasons = [describeFailures(troubles), unplaced].filter(Boolean).join(" ");
+    return reasons || (stores.every(({ hasCaughtUp }) => hasCaughtUp) ? undefined : "the manifests are being applied");
   }
 
   /** Runs until `stopping` aborts. Rejects if the keyring is lost, or a cluster has a store. */
-  async run(stopping: AbortSignal): Promise<void> {
+  async run(stopping: AbortSignal, { isNew, setUp } = AS_IT_IS): Promise<void> {
     const failed = new AbortController();
     const signal = AbortSignal.any([stopping, failed.signal]);
-    const loop = (
-      name: string,
-      every: number,
-      step: () => Promise<void>,
-      duty?: number,
-      end = signal,
-    ): Promise<void> => {
-      const runOnce = (): Promise<void> =>
-        step().catch((error) =>
-          error instanceof OtherGovernor || error instanceof LostKeyring ? failed.abort(error) : Promise.reject(error),
-        );
-      return runLoop({ name, every, duty, runOnce }, this.#engine, end);
-    };
-    const started = new AbortController();
-    const start = async (): Promise<void> => {
-      for (const store of this.#stores) await this.#check(store);
-      await this.#follow();
-      started.abort();
-    };
+    const orEnd = (step: Promise<unknown>): Promise<unknown> =>
+      step.catch((error) => (isFatal(error) ? failed.abort(error) : Promise.reject(error)));
+    const stores = [...this.#stores.values()];
+    const share = (store: FolderStore): Promise<void> => store.share(this.#folder, () => this.#revisions.read, signal);
+    const loops: Loop[] = [
+      { name: "manifests", every: 150, runOnce: () => this.#follow() },
+      { name: "leader", every: 1000, runOnce: () => this.#campaign(signal, isNew) },
+      { name: "holds", every: 1000, duty: 0.1, runOnce: () => this.#mirror() },
+      ...stores.flatMap((store) => [
+        { name: "governor", every: 1000, runOnce: () => store.check(setUp) },
+        { name: "holds", every: 150, runOnce: () => share(store) },
+      ]),
+    ];
     try {
-      await loop("start", 0, start, undefined, AbortSignal.any([signal, started.signal]));
-      await Promise.all([
-        loop("manifests", 150, () => this.#follow()),
-        loop("leader", 1000, () => this.#campaign(signal)),
-        ...this.#stores.map((store) => loop("governor", 1000, () => this.#check(store))),
-        loop("holds", 1000, () => this.#shareHolds(), 0.1),
-      ]);
+      await Promise.allSettled(stores.map((store) => orEnd(store.check(setUp))));
+      await Promise.all(
+        loops.map((loop) => runLoop({ ...loop, runOnce: () => orEnd(loop.runOnce()) }, this.#engine, signal)),
+      );
     } finally {
       await this.#standDown();
-      await this.#lock.close();
+      await this.#locks.close();
     }
     failed.signal.throwIfAborted();
-  }
-
-  async #check(store: Store): Promise<void> {
-    await claimForFolder(store);
-    const { keyringId } = await storeState(store.database);
-    try {
-      if (keyringId !== null) keyringFor(this.#engine, { store, keyringId });
-    } catch (error) {
-      const { file } = this.#engine.settings.keyring;
-      const cause =
-        error instanceof Refusal ? causeOf(error) : `Store ${store.name} has a keyring, and ${file} is missing.`;
-      throw new LostKeyring(
-        "unavailable",
-        `${cause} Run Lapse from the folder that has it, or put a copy or its backup there. If it is lost for good, run \`lapse keyring abandon\`.`,
-      );
-    }
   }
 
   async #follow(): Promise<void> {
@@ -123,65 +131,69 @@ export class FolderCopy {
         { problem: formatProblem(problem) },
         "this copy destroys nothing until a manifest is mended",
       );
-    if (problems) this.#isApplied = false;
-    if (!this.#isApplied) await this.#apply();
-    if (this.#hasCaughtUp || !this.#term) return;
-    const trouble = this.#term.operator.keyringTrouble();
-    if (trouble) throw new LostKeyring("unavailable", trouble);
-    this.#hasCaughtUp = !this.#term.operator.notReady() && this.#cluster.all().every(isDecided);
+    if (problems) this.#revisions.read++;
+    const stores = [...this.#stores.values()];
+    for (const own of stores) if (this.troubleIn(own.store)) own.hasCaughtUp = false;
+    if (this.#revisions.applied < this.#revisions.read || (this.#rules.hasWaitingRelease && this.#allAnswer()))
+      await this.#apply();
+
+    const operator = this.#term?.operator;
+    const behind = stores.filter(({ isLed, hasCaughtUp }) => isLed && !hasCaughtUp);
+    if (!operator || behind.length === 0) return;
+    const trouble = operator.keyringTrouble();
+    if (trouble && !this.#hasBegun) throw new LostKeyring("unavailable", trouble);
+    if (!this.#rules.areDecided(operator)) return;
+    for (const own of behind) own.hasCaughtUp = operator.hasConfirmed(own.store) && !this.troubleIn(own.store);
+    this.#hasBegun ||= behind.some(({ hasCaughtUp }) => hasCaughtUp);
+  }
+
+  #allAnswer(): boolean {
+    return this.#stores.values().every(({ isKnown, absence }) => isKnown && !absence);
   }
 
   async #apply(): Promise<void> {
-    const spent = new Set<Applied>();
-    for (const manifest of this.#folder.manifests())
-      if (await isSpentRelease(this.#stores, manifest)) spent.add(manifest);
-    this.#folder.applyTo(this.#cluster, (manifest) =>
-      spent.has(manifest)
-        ? undefined
-        : { ...manifest, uid: manifest.kind === "RetentionPolicy" ? undefined : uidOf(manifest) },
-    );
-    this.#isApplied = true;
+    const { read } = this.#revisions;
+    await this.#rules.apply(this.#allAnswer());
+    this.#revisions.applied = read;
   }
 
-  async #campaign(signal: AbortSignal): Promise<void> {
-    try {
-      this.isLeader = await this.#lock.hold();
-    } catch (error) {
-      await this.#standDown();
-      throw error;
-    }
-    if (!this.isLeader || this.#term) return;
+  async #campaign(signal: AbortSignal, isNew: boolean): Promise<void> {
+    const stores = [...this.#stores.values()];
+    await this.#locks.campaign(new Set(stores.filter(({ isKnown }) => isKnown).map(({ store }) => store)));
+    for (const own of stores) own.isLed &&= own.isLocked;
+    if (this.role !== "leader") return this.#standDown();
+    const gained = stores.filter(({ isLocked, isLed }) => isLocked && !isLed);
+    if (gained.length === 0) return;
     await this.#mirror().catch((err) => this.#engine.log.warn({ err }, "the holds of other copies could not be read"));
     // Holds may have come and gone while another copy led.
     await this.#apply();
+    for (const own of gained) own.isLed = true;
+    if (this.#term) return;
     const end = new AbortController();
-    const leading = AbortSignal.any([signal, end.signal]);
-    this.#term = { operator: startOperator(this.#engine, this.#cluster, leading, { governor: "folder" }), end };
+    const operator = startOperator(this.#engine, this.#cluster, AbortSignal.any([signal, end.signal]), {
+      governor: "folder",
+      unplaced: this.#unplaced,
+      isNew,
+      whyNotLed: (store) => {
+        const own = this.#stores.get(store);
+        if (own?.isLed && own.isLocked) return undefined;
+        return own?.absence ?? "This copy of `lapse run` does not have its lock.";
+      },
+    });
+    this.#term = { operator, end };
     this.#engine.log.info("this copy now applies the rules");
   }
 
   async #standDown(): Promise<void> {
     const term = this.#term;
     this.#term = undefined;
-    this.isLeader &&= false;
     term?.end.abort();
     await term?.operator.stopped;
   }
 
-  async #shareHolds(): Promise<void> {
-    if (this.isLeader === undefined) return;
-    if (!this.isLeader) {
-      for (const store of this.#stores) {
-        await placeNewHolds(store, this.#folder.manifests());
-        await placeNewMinimums(this.#engine, store, this.#folder.manifests());
-      }
-      this.#hasCaughtUp = true;
-    }
-    await this.#mirror();
-  }
-
-  async #mirror(): Promise<void> {
-    await mirrorMinimums(this.#stores, this.#cluster.holdCopies);
-    await mirrorHolds(this.#stores, this.#cluster.holdCopies);
+  #mirror(): Promise<void> {
+    const answering = [...this.#stores.values()].filter(({ isKnown, absence }) => isKnown && !absence);
+    const storesOf = (own: FolderStore[]): Store[] => own.map(({ store }) => store);
+    return mirror(this.#cluster, storesOf(answering), storesOf(answering.filter(({ isTaken }) => isTaken)));
   }
 }

@@ -3,25 +3,24 @@ import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync
 import { dirname, join } from "node:path";
 import { KEYRING_ENTRY } from "../../engine/crypto/keyring.ts";
 import type { Installation } from "../../engine/db/installation.ts";
-import { storeState } from "../../engine/db/state.sql.ts";
-import type { Store } from "../../engine/db/store.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import type { KeyValueStore } from "../cluster.ts";
+import { unlessAbsent } from "./files.ts";
+import { chooseHome } from "./homeFolder.ts";
 import type { KeyValueStores } from "./localCluster.ts";
 
-/** The store that stands for the whole installation. */
-export function firstStore({ stores }: Installation): Store {
-  return (stores.get("default") ?? stores.values().next().value) as Store;
+export { firstStore } from "./homeFolder.ts";
+
+/** What a cluster keeps in Secrets and ConfigMaps, in files under `folder`. Every store must answer. */
+export async function storesOnDisk(engine: Installation, folder: string): Promise<KeyValueStores> {
+  return storesAt(engine, await chooseHome(engine, folder, [...engine.stores.values()]));
 }
 
-/** What a cluster keeps in Secrets and ConfigMaps, in files under `folder`. */
-export async function storesOnDisk(engine: Installation, folder: string): Promise<KeyValueStores> {
-  // Kept by the store's identity, so that another database run from the same folder does not inherit its holds.
-  const own = join(folder, (await storeState(firstStore(engine).database)).id);
+export function storesAt(engine: Installation, home: string): KeyValueStores {
   return {
     keyring: fileStore(engine.settings.keyring.file, KEYRING_ENTRY),
-    holdCopies: folderStore(join(own, "holds")),
-    checkpoints: folderStore(join(own, "checkpoints")),
+    holdCopies: folderStore(join(home, "holds")),
+    checkpoints: folderStore(join(home, "checkpoints")),
   };
 }
 
@@ -36,16 +35,6 @@ export function memoryStore(): KeyValueStore {
       return next;
     },
   };
-}
-
-/** Only what is known to be absent counts as absent: a folder that cannot be entered may have a hold or a pause. */
-export function unlessAbsent<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === "ENOENT") return undefined;
-    throw error;
-  }
 }
 
 /** The system's own message quotes the file, which is named after a hold. */

@@ -1,5 +1,6 @@
 import { statSync } from "node:fs";
 import { KINDS } from "../../engine/rules/resource.ts";
+import { causeOf } from "../../engine/runtime/log.ts";
 import {
   type ManifestFile,
   manifestFilesIn,
@@ -26,14 +27,31 @@ export class ManifestFolder {
 
   /** Reads the files if they have changed, and returns any new problems. Undefined if there was nothing to do. */
   read(): FileProblem[] | undefined {
-    const paths = manifestFilesIn(this.#path);
-    const seen = JSON.stringify(paths.map((path) => [path, statSync(path).mtimeMs, statSync(path).size]));
-    // An editor may be half-way through saving, so a change counts once it has stood for a round.
+    try {
+      const paths = manifestFilesIn(this.#path);
+      const stats = paths.map((path) => statSync(path)).map(({ mtimeMs, ctimeMs, size }) => [mtimeMs, ctimeMs, size]);
+      return this.#hasChanged(JSON.stringify([paths, stats])) ? this.#readFiles(paths) : undefined;
+    } catch (error) {
+      // The system's own message quotes the file, which may be named after a hold.
+      const cause = (error as NodeJS.ErrnoException).code ?? causeOf(error);
+      const message = `It cannot be listed, or a file in it cannot be read (${cause}). Check its links, permissions and mount.`;
+      const isNew = this.#problems[0]?.message !== message;
+      this.#lastRead &&= "failed";
+      this.#problems = [{ file: this.#path, line: 1, message }];
+      return isNew ? this.#problems : undefined;
+    }
+  }
+
+  /** An editor may be half-way through saving, so a change counts once it has stood for a round. */
+  #hasChanged(seen: string): boolean {
     const settled = this.#lastRead === undefined || seen === this.#lastSeen;
     this.#lastSeen = seen;
-    if (!settled || seen === this.#lastRead) return undefined;
+    if (!settled || seen === this.#lastRead) return false;
     this.#lastRead = seen;
+    return true;
+  }
 
+  #readFiles(paths: readonly string[]): FileProblem[] {
     const problems: FileProblem[] = [];
     for (const path of this.#files.keys()) if (!paths.includes(path)) this.#files.delete(path);
     for (const path of paths) {

@@ -1,0 +1,77 @@
+import type { Store } from "../../engine/db/store.ts";
+import type { ErasureReport, Place } from "../../engine/erasures/report.ts";
+import type { Engine } from "../../engine/expiry/engine.ts";
+import type { PolicyProgress } from "../../engine/reports/progress.ts";
+import { SECOND } from "../../engine/rules/duration.ts";
+import { delay } from "../../engine/runtime/loop.ts";
+import { hasSourceWork } from "../../engine/sweep/anyWork.sql.ts";
+import { keepUp } from "../../engine/sweep/upkeep.ts";
+import { runWorker } from "../../workers/worker.ts";
+import { sweepIfDue } from "./sweeps.ts";
+
+/** With nothing destroyed for this long, what is left is locked by the application, or fails every time. */
+const STALLED_AFTER = 60 * SECOND;
+/** A pass through a table with no index may go a long way without finding anything. */
+const SCAN_STALLED_AFTER = 3600 * SECOND;
+/** Long enough for blocked rows to be tried again: another policy may just have deleted what referred to them. */
+const RETRY_WAIT = 7 * SECOND;
+
+export interface StoreRun {
+  engine: Engine;
+  store: Store;
+  /** Aborts when time is up, or when this copy may no longer destroy in the store. */
+  signal: AbortSignal;
+  openErasures(): Promise<ErasureReport[]>;
+  look(): Promise<PolicyProgress[]>;
+}
+
+/** Destroys what is due in one store. False if it was cut short with work left. */
+export async function finishStore(run: StoreRun): Promise<boolean> {
+  const { engine, store, signal, look } = run;
+  const catchUp = async (): Promise<void> => {
+    while (!signal.aborted && (await keepUp(engine, store, "catchUp")));
+  };
+  await reap(run);
+  // Undo copies that have ended meanwhile leave keys to shred and files to purge.
+  await catchUp();
+  if (!signal.aborted && (await look()).some(({ finished, obstacle, due }) => !finished && !obstacle && due === 0))
+    await reap(run);
+  await run.openErasures();
+  await sweepIfDue(engine, store, signal);
+  await look();
+  await catchUp();
+  return !signal.aborted || !(await hasSourceWork(engine, store.database));
+}
+
+async function reap({ engine, store, signal, openErasures, look }: StoreRun): Promise<void> {
+  if (signal.aborted) return;
+  const done = new AbortController();
+  const working = runWorker(engine, [store], AbortSignal.any([signal, done.signal]));
+  let last = { destroyed: 0, at: performance.now() };
+  try {
+    while (!signal.aborted) {
+      const startedAt = performance.now();
+      const policies = await look();
+      const total = policies.reduce((sum, { destroyed }) => sum + destroyed, 0);
+      if (total > last.destroyed) last = { destroyed: total, at: performance.now() };
+      const isBusy = policies.some(({ finished, obstacle }) => !finished && !obstacle);
+      const mayUnblock = policies.some(({ blocked, destroyed }) => blocked > 0 && last.destroyed > destroyed);
+      const isErasing = (await openErasures()).some(isUnderWay);
+      const stalledAfter = policies.some(({ isScanning, obstacle }) => isScanning && !obstacle)
+        ? SCAN_STALLED_AFTER
+        : STALLED_AFTER;
+      const patience = isBusy || isErasing ? stalledAfter : mayUnblock ? RETRY_WAIT : 0;
+      if (performance.now() - last.at >= patience) return;
+      // Counting takes no more than a fifth of the time.
+      await delay(Math.max(200, 4 * (performance.now() - startedAt)), signal);
+    }
+  } finally {
+    done.abort();
+    await working;
+  }
+}
+
+function isUnderWay({ places }: ErasureReport): boolean {
+  const blocked = (place: Place): number => Object.values(place.blockedBy).reduce((sum, records) => sum + records, 0);
+  return places.some((place) => place.awaitsPurge || place.remaining > blocked(place));
+}
