@@ -9,12 +9,24 @@ import { actorOption } from "../actor.ts";
 import { findPolicy } from "../findPolicy.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { namespaceOption, type OutputOptions, print, withOutputOption } from "../output.ts";
+import { noteOutside, notePauseFor, notesHere } from "../run/pauseNote.ts";
 
 interface PauseOptions extends InstallationOptions, OutputOptions {
   namespace?: string;
   reason?: string;
   policy?: string;
   by: string;
+}
+
+interface Outcome {
+  store: string;
+  changed?: boolean;
+  paused?: string[];
+  known?: boolean;
+  error?: string;
+  /** Whether it has been noted outside the store, where a restore cannot undo it. */
+  noted?: boolean;
+  noteError?: string;
 }
 
 export function addPause(program: Command): void {
@@ -61,9 +73,7 @@ async function resetBreaker(engine: Engine, name: string, options: PauseOptions)
 
 async function apply(engine: Engine, paused: boolean, options: PauseOptions): Promise<void> {
   const { namespace = EVERY_NAMESPACE, by, reason } = options;
-  const inStore = async (
-    store: Store,
-  ): Promise<{ store: string; changed?: boolean; paused?: string[]; known?: boolean; error?: string }> => {
+  const inStore = async (store: Store): Promise<Outcome> => {
     try {
       const known = namespace === EVERY_NAMESPACE || (await namespacesIn(store.database)).includes(namespace);
       const changed = await setPause(engine, store, namespace, paused, { by, reason });
@@ -72,7 +82,7 @@ async function apply(engine: Engine, paused: boolean, options: PauseOptions): Pr
       return { store: store.name, error: causeOf(error) };
     }
   };
-  const results = await Promise.all([...engine.stores.values()].map(inStore));
+  const results = await note(engine, namespace, paused, await Promise.all([...engine.stores.values()].map(inStore)));
   const scope = (name: string): string => (name === EVERY_NAMESPACE ? "the whole store" : `namespace ${name}`);
   print(options, results, () => [
     ...results.map(({ store, changed, paused: still = [], error }) => {
@@ -86,9 +96,39 @@ async function apply(engine: Engine, paused: boolean, options: PauseOptions): Pr
           : "had no pause of its own";
       return `Store ${store}: ${scope(namespace)} ${done}.${!paused && still.length > 0 ? ` Still paused: ${still.map(scope).join(", ")}.` : ""}`;
     }),
+    ...results.flatMap(({ store, error, noted, noteError }) => {
+      if (error && noted)
+        return `Store ${store}: the pause is noted here, and \`lapse run\` applies it when the store is back.`;
+      return noteError
+        ? `Store ${store}: this is NOT noted outside the store, so a restore would undo it. ${noteError}`
+        : [];
+    }),
     ...(results.every(({ known }) => known === false)
       ? [`No store has a policy in namespace ${namespace}. Check its spelling.`]
       : []),
   ]);
-  if (results.some(({ error }) => error)) process.exitCode = 1;
+  if (results.some(({ error, noteError }) => error || (paused && noteError))) process.exitCode = 1;
+}
+
+async function note(engine: Engine, namespace: string, paused: boolean, outcomes: Outcome[]): Promise<Outcome[]> {
+  const storeOf = ({ store }: Outcome): Store => engine.stores.get(store) as Store;
+  const finding = notesHere(engine, outcomes.filter(({ error }) => !error).map(storeOf));
+  const noteOne = async (outcome: Outcome): Promise<boolean | undefined> => {
+    const notes = await finding;
+    if (outcome.error)
+      return paused && notes
+        ? notePauseFor(notes, storeOf(outcome), namespace, engine.clock()).then(() => true)
+        : false;
+    if (!paused && !outcome.changed && !notes) return undefined;
+    await noteOutside(notes, storeOf(outcome), namespace);
+    return true;
+  };
+  return Promise.all(
+    outcomes.map((outcome) =>
+      noteOne(outcome).then(
+        (noted) => ({ ...outcome, noted }),
+        (error) => ({ ...outcome, noted: false, noteError: causeOf(error) }),
+      ),
+    ),
+  );
 }
