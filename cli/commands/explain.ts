@@ -24,7 +24,7 @@ const KEEPERS: Record<Exclude<Keeper, "hold" | "minimum">, string> = {
   unreadablePolicy: "its policy cannot be read",
   unconfirmed: "the store's rules are not confirmed",
   paused: "a pause is on",
-  unreadableHold: "a hold in its namespace cannot be read",
+  unreadableHold: "a hold or minimum in its namespace cannot be read or placed",
 };
 
 export function addExplain(program: Command): void {

@@ -81,13 +81,10 @@ async function readStatus(engine: Engine, wanted: (namespace: string) => boolean
         holds.push(...(await holdsInForce(store.database)).filter(({ namespace }) => wanted(namespace)));
         for (const { at, ...pause } of await pausesIn(store.database))
           pauses.push({ store: store.name, since: formatInstant(at), ...pause });
-        const { confirmed, paused, keyringId } = report.state;
+        const { keyringId } = report.state;
         const error = keyringId === null ? undefined : keyringTrouble(engine, { store, keyringId });
         if (error) return { name: store.name, state: "no keyring", error };
-        return {
-          name: store.name,
-          state: !confirmed ? "rules unconfirmed" : paused.length > 0 ? `paused: ${paused.join(", ")}` : "ok",
-        };
+        return { name: store.name, state: stateInWords(report.state) };
       } catch (error) {
         return { name: store.name, state: "down", error: causeOf(error) };
       }
@@ -115,6 +112,13 @@ async function readStatus(engine: Engine, wanted: (namespace: string) => boolean
     )),
     forecast: { byMinute: forecast(60, MINUTE), byHalfHour: forecast(48, HOUR / 2) },
   };
+}
+
+function stateInWords({ confirmed, paused, unreadableHolds }: StoreReport["state"]): string {
+  if (!confirmed) return "rules unconfirmed";
+  const stopped = [...new Set(unreadableHolds.map((flag) => flag.split("/")[0]))];
+  const parts = Object.entries({ paused, stopped }).filter(([, namespaces]) => namespaces.length > 0);
+  return parts.map(([state, namespaces]) => `${state}: ${namespaces.join(", ")}`).join("; ") || "ok";
 }
 
 function keyringTrouble(engine: Engine, owner: Parameters<typeof keyringFor>[1]): string | undefined {

@@ -9,6 +9,7 @@ import type { Refused } from "../../engine/sources/table/fromSql/refusals.ts";
 import type { Translation } from "../../engine/sources/table/fromSql/translate.ts";
 import { currentRole } from "../../engine/sources/table/layout/catalog.sql.ts";
 import { type Suggestion, suggest } from "../../engine/sources/table/suggest.ts";
+import { warnOfHosts } from "../hostWarnings.ts";
 import { chooseStores, type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { asManifestText } from "../manifests.ts";
 import { count, namespaceOption, type OutputOptions, print, printable, withOutputOption } from "../output.ts";
@@ -53,6 +54,7 @@ export function addSuggest(program: Command): void {
           if (script !== undefined && !found.every((each) => "counts" in each && each.counts?.agree))
             process.exitCode = 1;
         }
+        await warnOfHosts(engine, options.role);
       });
     });
 }

@@ -10,7 +10,7 @@ import { stopSignal } from "../serving.ts";
 const STOP_REASONS: Record<StopReason, string> = {
   unconfirmed: "its rules are unconfirmed, so it destroys nothing until the operator has seen it",
   paused: "a pause is on, under which nothing is destroyed",
-  unreadableHold: "a namespace has an unreadable hold, and destroys nothing",
+  unreadableHold: "a namespace has a hold or minimum that cannot be read or placed, and destroys nothing",
 };
 
 export function addSweep(program: Command): void {

@@ -9,8 +9,6 @@ import { unlessAbsent } from "./files.ts";
 import { chooseHome } from "./homeFolder.ts";
 import type { KeyValueStores } from "./localCluster.ts";
 
-export { firstStore } from "./homeFolder.ts";
-
 /** What a cluster keeps in Secrets and ConfigMaps, in files under `folder`. Every store must answer. */
 export async function storesOnDisk(engine: Installation, folder: string): Promise<KeyValueStores> {
   return storesAt(engine, await chooseHome(engine, folder, [...engine.stores.values()]));

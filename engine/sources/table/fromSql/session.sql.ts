@@ -4,7 +4,16 @@ import { textOf } from "./script.ts";
 import type { Setting } from "./settings.ts";
 
 /** A job's session starts with the role's and the database's values of these, whatever Lapse's connection has. */
-const JOB_DEFAULTS = ["search_path", "TimeZone", "DateStyle", "IntervalStyle", "bytea_output", "extra_float_digits"];
+const JOB_DEFAULTS = [
+  "search_path",
+  "TimeZone",
+  "DateStyle",
+  "IntervalStyle",
+  "bytea_output",
+  "extra_float_digits",
+  "standard_conforming_strings",
+  "array_nulls",
+];
 
 export interface SessionFacts {
   TimeZone: string;
