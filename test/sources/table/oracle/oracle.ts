@@ -26,6 +26,8 @@ export async function openOracle(serverUrl?: string) {
   const rows = async (text: string) => (await client.query(text)).rows;
   const tally = { schemas: 0, deleted: 0, changed: 0, ofLiveRows: 0, blocked: {} as Record<string, number> };
 
+  let atStart: Reference[] = [];
+
   async function stateOf({ tables }: Schema, schema: string): Promise<State> {
     const all = tables.map((table) => `SELECT id, to_jsonb(t) - 'at' AS row FROM ${schema}.${table} t`);
     return Object.fromEntries((await rows(all.join(" UNION ALL "))).map(({ id, row }) => [id, row]));
@@ -52,7 +54,8 @@ export async function openOracle(serverUrl?: string) {
       for (const ids of steps) {
         const deferred = ids === steps[0] ? ["ALL"] : followed.map(({ name }) => `twin.${name}`);
         for (const name of deferred) await rows(`SET CONSTRAINTS ${name} DEFERRED`);
-        const removed = [...removedWith(ids, schema, await referencesIn(schema))];
+        const references = ids === steps[0] ? atStart : await referencesIn(schema);
+        const removed = [...removedWith(ids, schema, references)];
         const rest = schema.tables.map((table) => `DELETE FROM twin.${table} WHERE id = ANY('{${removed}}')`);
         await rows(`DELETE FROM twin.t0 WHERE id = ANY('{${ids}}'); ${rest.join("; ")};
           SET CONSTRAINTS ALL IMMEDIATE`);
@@ -117,6 +120,7 @@ export async function openOracle(serverUrl?: string) {
     const keptIn = (state: State) => kept.map((each) => state[each] && { ...state[each], touches: 0 });
     const goneFrom = (state: State) => Object.keys(start).length - Object.keys(state).length;
     const start = await stateOf(schema, "app");
+    atStart = await referencesIn(schema);
     const due = (await rows(`SELECT id FROM app.t0 WHERE ${schema.due}`)).map((row) => row.id);
     const { policyId, impact } = await putInForce(schema, id);
     const unhindered = await afterDelete(schema, due);
@@ -125,7 +129,7 @@ export async function openOracle(serverUrl?: string) {
     const counted = await expire(schema, { policyId, namespace: id.namespace, slices: 1 });
     const end = await stateOf(schema, "app");
     const gone = due.filter((each) => !end[each]);
-    checkLiveRowsKeepTheirs(await referencesIn(schema), gone, end);
+    checkLiveRowsKeepTheirs(atStart, gone, end);
     assert.deepEqual(end, await afterDelete(schema, gone), "Lapse does what a DELETE of the same rows does.");
     assert.deepEqual(keptIn(end), keptIn(start), "No held row is deleted or changed.");
     assert.equal(counted, goneFrom(end), "Receipts count every row.");

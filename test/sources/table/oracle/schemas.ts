@@ -211,6 +211,9 @@ export function generateSchema(seed: number) {
     addFrom(table);
   }
   for (let more = roll.between(0, 4); more > 0; more--) addFrom(roll.pick(tables));
+  // A row with two owners, as a reply has its author and its post, is where a cascade can reach too far.
+  for (const table of inside.slice(1).filter(() => roll.chance(0.5)))
+    for (const to of [own, roll.pick(inside.slice(1))]) keys.push(keyFrom(roll, table, to, [...BLOCKING, "CASCADE"]));
   own.isListed = keys.some(({ from }) => from === own) && roll.chance(0.3);
   const triggers = triggersFor(roll, tables);
   const ddl = (actionOf: (key: Key) => string, deferrable = "") =>
