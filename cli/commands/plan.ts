@@ -40,6 +40,10 @@ export function addPlan(program: Command): void {
             ...linesOf(one).map((line) => `  ${line}`),
           ]),
         );
+        if (Map.groupBy(plans, ({ namespace }) => namespace).size < plans.length)
+          console.error(
+            "Each is counted against the rules in force now, and leaves out the others that are planned here.",
+          );
         if ((await warnOfHosts(engine)) || plans.some(({ outcome }) => outcome === "refused")) process.exitCode = 1;
       });
     });

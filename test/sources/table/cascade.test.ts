@@ -87,3 +87,17 @@ test.concurrent("along a chain, a hold keeps its own, the guard counts no live r
   expect((await tenant.cli("restore", "items")).code).toBe(0);
   expect(await tenant.ids("revision")).toEqual(upTo(600));
 });
+
+test.concurrent("a table with two keys to the policy's is named in a warning, and one that is SET NULL takes no row", async () => {
+  const posts = (action: string) =>
+    `${items(2)} CREATE TABLE post (id int, author int REFERENCES item, editor int REFERENCES item ON DELETE ${action}); INSERT INTO post VALUES (1, 2, 1)`;
+  const [either, authored] = [
+    await tableTenant(lapse, posts("NO ACTION")),
+    await tableTenant(lapse, posts("SET NULL")),
+  ];
+  const { warnings } = await either.expire({ cascade: ["~.post"] }, { dryRun: true, reason: "DryRun" });
+  expect(warnings).toEqual([expect.stringMatching(/post goes with any row .* by author or by editor/)]);
+  expect((await authored.expire({ cascade: ["~.post"] })).warnings).toBeUndefined();
+  await authored.expectLeft([2]);
+  expect(await authored.ids("post")).toEqual([1]);
+});

@@ -22,6 +22,12 @@ export async function warningsFor(sql: Sql, layout: Layout, name: string, spec: 
   for (const table of deletedFrom)
     warnings.push(...triggerWarnings(await triggersOn(sql, table, "delete"), `delete from ${table.sql}`));
   for (const { table } of layout.cascade.filter(({ keepsRows }) => !keepsRows)) {
+    const direct = deleting.filter(({ from, to }) => from === table && to === layout.table);
+    const columns = [...new Set(direct.map((key) => key.columns.join(", ")))];
+    if (columns.length > 1)
+      warnings.push(
+        `A row of ${table.sql} goes with any row that it refers to by ${columns.join(" or by ")}, even if the other stays. Where a key does not say whose the row is, make it ON DELETE SET NULL.`,
+      );
     const bound = new Set(deleting.flatMap(({ from, fromOids }) => (from === table ? fromOids : [])));
     const keyless = table.leaves.filter(({ oid }) => !bound.has(oid)).map((leaf) => leaf.sql);
     if (bound.size === 0)

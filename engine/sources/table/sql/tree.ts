@@ -75,7 +75,11 @@ export async function parseStatements(text: string): Promise<RawStmt[]> {
   } catch (error) {
     const cursor = hasSqlDetails(error) ? error.sqlDetails?.cursorPosition : undefined;
     const location = cursor === undefined ? -1 : Buffer.byteLength([...text].slice(0, cursor).join(""));
-    const slip = text.includes("\u00a0") ? " It has a no-break space, which SQL takes for a letter." : "";
+    const slip = text.includes("\u00a0")
+      ? " It has a no-break space, which SQL takes for a letter."
+      : /^\s*\\/m.test(text)
+        ? " A line that starts with a backslash is for psql, and is no SQL. Take it out, and write in any variable that it sets."
+        : "";
     throw new SqlProblem(`It cannot be parsed: ${(error as Error).message}.${slip}`, { location });
   }
 }
