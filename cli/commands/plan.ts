@@ -15,8 +15,6 @@ import { type InstallationOptions, withEngine, withInstallationOptions } from ".
 import { readManifests } from "../manifests.ts";
 import { count, namespaceOption, type OutputOptions, print, withOutputOption } from "../output.ts";
 
-type Planned = Plan & { namespace: string; name: string };
-
 export function addPlan(program: Command): void {
   withOutputOption(withInstallationOptions(program.command("plan")))
     .description("Say what a policy, a hold, a minimum, an erasure or a release would do, before it is applied")
@@ -31,19 +29,13 @@ export function addPlan(program: Command): void {
           "There is no RetentionPolicy, LegalHold, RetentionMinimum or ErasureRequest in that.",
         );
       return withEngine(options, async (engine) => {
-        const plans: Planned[] = [];
-        for (const manifest of manifests)
-          plans.push({ namespace: manifest.namespace, name: manifest.name, ...(await plan(engine, manifest)) });
+        const plans = await plan(engine, manifests);
         print(options, plans, () =>
           plans.flatMap((one) => [
             `${one.kind} ${one.namespace}/${one.name}`,
             ...linesOf(one).map((line) => `  ${line}`),
           ]),
         );
-        if (Map.groupBy(plans, ({ namespace }) => namespace).size < plans.length)
-          console.error(
-            "Each is counted against the rules in force now, and leaves out the others that are planned here.",
-          );
         if ((await warnOfHosts(engine)) || plans.some(({ outcome }) => outcome === "refused")) process.exitCode = 1;
       });
     });

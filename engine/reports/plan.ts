@@ -5,7 +5,7 @@ import { type Engine, storesConcerned } from "../expiry/engine.ts";
 import type { Objection } from "../expiry/reporting.ts";
 import { coveredBy, Matches } from "../holds/survey.ts";
 import { admitMinimum, storesToKeep } from "../minimums/write.ts";
-import { admit, assess, propose } from "../policies/admission.ts";
+import { admit, assess, type PolicyName, proposalIn } from "../policies/admission.ts";
 import { DAY, HOUR } from "../rules/duration.ts";
 import type { Impact } from "../rules/guard.ts";
 import { scopeOf } from "../rules/hold.ts";
@@ -15,6 +15,7 @@ import { agesInWords } from "../rules/policy.ts";
 import { isOptedIn, type TableReach, tableReach } from "../rules/reach.ts";
 import { isApproved } from "../rules/resource.ts";
 import { verdict } from "../rules/verdict.ts";
+import { type PlannedSnapshot, plannedSnapshots } from "./plannedRules.ts";
 
 export interface PolicyPlan extends Partial<Impact> {
   kind: "RetentionPolicy";
@@ -59,11 +60,25 @@ export interface ErasurePlan extends Omit<ErasureAssessment, "broken"> {
 
 export type Plan = PolicyPlan | HoldPlan | MinimumPlan | ErasurePlan;
 
-/** What applying a manifest would do, by the same counts that the guard and `dryRun` use. It changes nothing. */
-export function plan(engine: Engine, manifest: Manifest): Promise<Plan> {
-  if (manifest.kind === "RetentionPolicy") return planPolicy(engine, manifest);
-  if (manifest.kind === "LegalHold") return planHold(engine, manifest);
-  return manifest.kind === "RetentionMinimum" ? planMinimum(engine, manifest) : planErasure(engine, manifest);
+/** What applying these manifests together would do, by the same counts that the guard and `dryRun` use. It changes nothing. */
+export async function plan(engine: Engine, manifests: readonly Manifest[]): Promise<(Plan & PolicyName)[]> {
+  const byNamespace = new Map<string, PlannedSnapshot[]>();
+  const plans: (Plan & PolicyName)[] = [];
+  for (const manifest of manifests) {
+    const { namespace, name } = manifest;
+    const snapshots = byNamespace.get(namespace) ?? (await plannedSnapshots(engine, namespace, manifests));
+    byNamespace.set(namespace, snapshots);
+    plans.push({ namespace, name, ...(await planOne(engine, manifest, snapshots)) });
+  }
+  return plans;
+}
+
+function planOne(engine: Engine, manifest: Manifest, snapshots: PlannedSnapshot[]): Promise<Plan> {
+  if (manifest.kind === "RetentionPolicy") return planPolicy(engine, manifest, snapshots);
+  if (manifest.kind === "LegalHold") return planHold(engine, manifest, snapshots);
+  return manifest.kind === "RetentionMinimum"
+    ? planMinimum(engine, manifest)
+    : planErasure(engine, manifest, snapshots);
 }
 
 async function planMinimum(
@@ -86,9 +101,12 @@ async function planMinimum(
   return { ...about, outcome: spec.release ? "release" : "keep" };
 }
 
-async function planErasure(engine: Engine, manifest: Manifest & { kind: "ErasureRequest" }): Promise<ErasurePlan> {
+async function planErasure(
+  engine: Engine,
+  manifest: Manifest & { kind: "ErasureRequest" },
+  snapshots: PlannedSnapshot[],
+): Promise<ErasurePlan> {
   const { kind, namespace, name, spec, written, annotations } = manifest;
-  const snapshots = await Promise.all([...engine.stores.values()].map((store) => store.snapshotIfAny(namespace)));
   const { broken: guard, ...counts } = await assessErasure(engine, snapshots, spec.subjects.accounts);
   const digest = approvalDigest(namespace, name, written);
   const notReached = [
@@ -105,12 +123,17 @@ async function planErasure(engine: Engine, manifest: Manifest & { kind: "Erasure
   return { kind, outcome, digest, guard, notReached, ...counts };
 }
 
-async function planPolicy(engine: Engine, manifest: Manifest & { kind: "RetentionPolicy" }): Promise<PolicyPlan> {
+async function planPolicy(
+  engine: Engine,
+  manifest: Manifest & { kind: "RetentionPolicy" },
+  snapshots: PlannedSnapshot[],
+): Promise<PolicyPlan> {
   const { kind, namespace, name, spec, written, annotations } = manifest;
   const about = { kind, ages: agesInWords(spec), digest: approvalDigest(namespace, name, written) };
-  const proposals = await Promise.all(
-    storesConcerned(engine, namespace, spec).map((store) => propose(store, manifest, spec)),
-  );
+  // It is compared with the policies in force, as the guard would compare it.
+  const proposals = snapshots
+    .filter(({ store }) => storesConcerned(engine, namespace, spec).includes(store))
+    .map((each) => proposalIn({ ...each, rules: { ...each.rules, policies: each.inForce.policies } }, manifest, spec));
   const { objection, warnings } = await admit(engine, manifest, spec, proposals);
   if (objection) return { ...about, outcome: "refused", objection };
   const { impact, broken } = await assess(engine, spec, proposals);
@@ -126,15 +149,15 @@ async function planPolicy(engine: Engine, manifest: Manifest & { kind: "Retentio
 
 async function planHold(
   engine: Engine,
-  { kind, namespace, name, spec }: Manifest & { kind: "LegalHold" },
+  { kind, name, spec }: Manifest & { kind: "LegalHold" },
+  snapshots: PlannedSnapshot[],
 ): Promise<HoldPlan> {
-  const snapshots = await Promise.all([...engine.stores.values()].map((store) => store.snapshotIfAny(namespace)));
   const counts = { covered: 0, atOnce: 0, withinHour: 0, withinDay: 0, held: 0 };
   const scope = scopeOf(spec);
   const matches = new Matches([{ scope }]);
   for (const snapshot of snapshots) {
     const { rules, now } = snapshot;
-    const inForce = rules.holds.holds.filter((hold) => hold.name === name);
+    const inForce = snapshot.inForce.holds.holds.filter((hold) => hold.name === name);
     const holds = spec.release ? inForce : [...inForce, { name, scope, releasedAt: null }];
     if (holds.length === 0) continue;
     for await (const { policy, records } of coveredBy(engine, snapshot, holds)) {

@@ -1,0 +1,55 @@
+import type { Snapshot, Store } from "../db/store.ts";
+import { type Engine, storesConcerned } from "../expiry/engine.ts";
+import { admitMinimum, storesToKeep } from "../minimums/write.ts";
+import { admit, proposalIn } from "../policies/admission.ts";
+import { HoldIndex } from "../rules/coverage.ts";
+import { scopeOf } from "../rules/hold.ts";
+import type { Manifest } from "../rules/manifest.ts";
+import type { Rules } from "../rules/rules.ts";
+
+/** A namespace in one store, with the rules that are planned for it. */
+export interface PlannedSnapshot extends Snapshot {
+  inForce: Rules;
+}
+
+/** Each store's rules for a namespace, as they would be once these manifests were applied. */
+export function plannedSnapshots(
+  engine: Engine,
+  namespace: string,
+  manifests: readonly Manifest[],
+): Promise<PlannedSnapshot[]> {
+  const planIn = async (store: Store): Promise<PlannedSnapshot> => {
+    const snapshot = await store.snapshotIfAny(namespace);
+    const planned = { ...snapshot, inForce: snapshot.rules };
+    for (const manifest of manifests.filter((each) => each.namespace === namespace))
+      planned.rules = { ...planned.rules, ...(await changeBy(engine, planned, manifest)) };
+    return planned;
+  };
+  return Promise.all([...engine.stores.values()].map(planIn));
+}
+
+/** Nothing, if it would be refused or is a dry run. */
+async function changeBy(engine: Engine, snapshot: Snapshot, manifest: Manifest): Promise<Partial<Rules>> {
+  const { store, rules } = snapshot;
+  const { kind, namespace, name, spec } = manifest;
+  const others = <Rule extends { name: string }>(all: readonly Rule[]): Rule[] =>
+    all.filter((each) => each.name !== name);
+  if (kind === "LegalHold") {
+    const { holds } = rules.holds;
+    return {
+      holds: new HoldIndex(spec.release ? others(holds) : [...holds, { name, scope: scopeOf(spec), releasedAt: null }]),
+    };
+  }
+  if (kind === "RetentionMinimum" && storesToKeep(engine, namespace, spec, [store]).includes(store)) {
+    if (spec.release) return { minimums: others(rules.minimums) };
+    const minimum = { ...spec, name };
+    const objection = await store.database.transaction(async (tx) => admitMinimum(engine, tx, namespace, minimum));
+    return objection ? {} : { minimums: [...rules.minimums, minimum] };
+  }
+  if (kind !== "RetentionPolicy" || spec.dryRun || !storesConcerned(engine, namespace, spec).includes(store)) return {};
+  const proposal = proposalIn(snapshot, manifest, spec);
+  if ((await admit(engine, manifest, spec, [proposal])).objection) return {};
+  // No stored policy has an id below zero.
+  const id = proposal.proposed.id || -1 - rules.policies.size;
+  return { policies: new Map(rules.policies).set(id, { ...proposal.proposed, id }) };
+}
