@@ -9,6 +9,8 @@ export type Subjects = Record<SubjectKind, readonly string[]>;
 // What `trim` would leave something of, in the API server's dialect.
 const NOT_BLANK = "[^\\s\\v\\p{Z}\\x{FEFF}]";
 
+export const LONGEST_SUBJECT_LIST = 10_000;
+
 export const subjectList = z
   .array(
     z
@@ -23,7 +25,7 @@ export const subjectList = z
         maximum: Number.MAX_SAFE_INTEGER,
       }),
   )
-  .max(10_000)
+  .max(LONGEST_SUBJECT_LIST)
   .default([]);
 
 const DATE_OR_INSTANT =
