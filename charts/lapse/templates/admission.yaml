@@ -52,27 +52,29 @@ spec:
       message: deleting this CRD would delete every RetentionMinimum. Release them and uninstall Lapse first
 ---
 {{ include "lapse.binding" (list . "keep-hold-crd") }}
+{{- range $kind, $suffix := dict "LegalHold" "keep-held-namespaces" "RetentionMinimum" "keep-minimum-namespaces" }}
 ---
-# Deleting a namespace deletes the RoleBindings of those who could release its holds, and no new one can be made there.
+# Deleting a namespace deletes the RoleBindings of those who could release its rules, and no new one can be made there.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {{- include "lapse.clusterMetadata" (list . "keep-held-namespaces") | nindent 2 }}
+metadata: {{- include "lapse.clusterMetadata" (list $ $suffix) | nindent 2 }}
 spec:
-  # A missing CRD must not stop the deletion of every namespace in the cluster. keep-holds still guards the holds.
+  # A missing CRD must not stop the deletion of every namespace in the cluster. keep-holds still guards the rules.
   failurePolicy: Ignore
-  paramKind: { apiVersion: lapse.dev/v1, kind: LegalHold }
+  paramKind: { apiVersion: lapse.dev/v1, kind: {{ $kind }} }
   matchConstraints:
     resourceRules:
       - { apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [DELETE] }
   validations:
-    # The hold's name is not for whoever deletes namespaces.
+    # A hold's name is not for whoever deletes namespaces.
     - expression: has(params.spec.release)
       reason: Forbidden
-      message: this namespace has a LegalHold that is not released. Have it released first
+      message: this namespace has a {{ $kind }} that is not released. Have it released first
 ---
-{{ include "lapse.binding" (list . "keep-held-namespaces") }}
-  # With no namespace named, these are the holds in the one that is being deleted.
+{{ include "lapse.binding" (list $ $suffix) }}
+  # With no namespace named, these are the rules in the one that is being deleted.
   paramRef: { selector: {}, parameterNotFoundAction: Allow }
+{{- end }}
 {{- end }}
 
 {{- if .Values.admission.requireRequestedBy }}
