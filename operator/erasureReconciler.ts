@@ -16,7 +16,7 @@ import { formatInstant } from "../engine/rules/instant.ts";
 import { policySpec } from "../engine/rules/policy.ts";
 import { check, inOneLine } from "../engine/rules/problems.ts";
 import { APPROVE_ANNOTATION, isApproved, type Resource } from "../engine/rules/resource.ts";
-import type { ErasureStatus } from "../engine/rules/status.ts";
+import { DRY_RUN, type ErasureStatus } from "../engine/rules/status.ts";
 import { causeOf } from "../engine/runtime/log.ts";
 import { type Context, RESYNC } from "./context.ts";
 import { copyKey, parseCopy } from "./copyKeys.ts";
@@ -193,7 +193,7 @@ async function letThrough(
     return notReady("CheckFailed", `The records could not be counted, and will be again: ${counted}`, again);
   const { records, broken } = counted;
   const effect = `It would reach ${records} records${broken ? `, and ${broken}` : ""}.`;
-  if (spec.dryRun) return notReady("DryRun", effect, again, { wouldErase: records });
+  if (spec.dryRun) return notReady(DRY_RUN, effect, again, { wouldErase: records });
   if (!broken) return reached;
   return notReady(
     "AwaitingApproval",

@@ -1,6 +1,6 @@
 import { erasuresSince } from "../engine/erasures/erasures.sql.ts";
 import { type ErasureReport, reportErasures, totalOf } from "../engine/erasures/report.ts";
-import type { ErasureStatus } from "../engine/rules/status.ts";
+import { type ErasureStatus, isInEffect } from "../engine/rules/status.ts";
 import type { Context } from "./context.ts";
 import { copyKey } from "./copyKeys.ts";
 import { type Finding, keyOf } from "./statusBoard.ts";
@@ -11,7 +11,7 @@ export async function surveyErasures({ engine, cluster, health, erasures, leadin
   const resources = new Map(erasures.all().map((resource) => [keyOf(resource.metadata), resource]));
   const unreported = [...resources.values()].filter(
     (each) =>
-      erasures.findingOn(each, "Ready")?.status === "True" &&
+      isInEffect(erasures.findingOn(each, "Ready")) &&
       !["Complete", "Withdrawn"].includes(erasures.findingOn(each, "Complete")?.reason ?? ""),
   );
   const wanted = [...[...results.values()].flat(), ...unreported.map(({ metadata }) => metadata)];

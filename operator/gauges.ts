@@ -2,6 +2,7 @@ import { cleanupName } from "../engine/expiry/tombstones.sql.ts";
 import type { StoreReport } from "../engine/reports/status.ts";
 import { DAY, HOUR, MINUTE, SECOND } from "../engine/rules/duration.ts";
 import { dueBefore } from "../engine/rules/forecast.ts";
+import { isInEffect } from "../engine/rules/status.ts";
 import { type Reading, reading } from "../engine/runtime/metrics.ts";
 import { noFindings } from "../engine/sweep/findings.ts";
 import type { Context } from "./context.ts";
@@ -16,11 +17,10 @@ export function resourceGauges(
     reading("lapse_hold_orphaned", { tenant: namespace, hold: uid }, 1),
   );
   for (const { metadata, status } of policies.all()) {
-    for (const { type, reason, status: holds } of status?.conditions ?? []) {
-      const labels = { tenant: metadata.namespace, policy: metadata.name, reason };
-      readings.push(
-        reading(type === "Ready" ? "lapse_policy_ready" : "lapse_policy_on_time", labels, holds === "True"),
-      );
+    for (const condition of status?.conditions ?? []) {
+      const labels = { tenant: metadata.namespace, policy: metadata.name, reason: condition.reason };
+      if (condition.type === "Ready") readings.push(reading("lapse_policy_ready", labels, isInEffect(condition)));
+      if (condition.type === "OnTime") readings.push(reading("lapse_policy_on_time", labels, isInEffect(condition)));
     }
   }
   for (const hold of holds.all()) {

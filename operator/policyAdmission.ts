@@ -5,7 +5,7 @@ import { type Assessment, admit, assess, type PolicyName, propose } from "../eng
 import type { PolicyHead } from "../engine/policies/policies.sql.ts";
 import { agesInWords, clearedColumnsLost, type PolicySpec } from "../engine/rules/policy.ts";
 import { APPROVE_ANNOTATION, isApproved, type Resource } from "../engine/rules/resource.ts";
-import type { PolicyStatus } from "../engine/rules/status.ts";
+import { DRY_RUN, type PolicyStatus } from "../engine/rules/status.ts";
 import { causeOf } from "../engine/runtime/log.ts";
 import type { Context } from "./context.ts";
 import type { ImpactCounts } from "./impactCounts.ts";
@@ -95,7 +95,7 @@ function reasonToWait(
   { impact, broken }: Assessment,
 ): Objection | undefined {
   const effect = `With ${agesInWords(spec)}, ${impact.withinHour} more records would be due within an hour`;
-  if (spec.dryRun) return { reason: "DryRun", message: `${effect}${broken ? `, which is ${broken}` : ""}.` };
+  if (spec.dryRun) return { reason: DRY_RUN, message: `${effect}${broken ? `, which is ${broken}` : ""}.` };
   if (!broken) return undefined;
   const stale = resource.metadata.annotations?.[APPROVE_ANNOTATION] ? " The annotation approves another spec." : "";
   const message = `${effect}, which is ${broken}.${stale} To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}.`;

@@ -8,7 +8,7 @@ import { DAY, durationInWords, HOUR } from "../engine/rules/duration.ts";
 import { dueBefore } from "../engine/rules/forecast.ts";
 import { policySpec } from "../engine/rules/policy.ts";
 import type { Resource } from "../engine/rules/resource.ts";
-import type { PolicyStatus } from "../engine/rules/status.ts";
+import { isInEffect, type PolicyStatus } from "../engine/rules/status.ts";
 import type { Context } from "./context.ts";
 import { type Finding, keyOf } from "./statusBoard.ts";
 
@@ -32,7 +32,7 @@ export async function publishMeasures(context: Context, reports: ReadonlyMap<Sto
 export function withheldSpecs({ policies }: Context): Withheld[] {
   return policies.all().flatMap(({ metadata: { namespace, name }, status }) => {
     const ready = status?.conditions?.find(({ type }) => type === "Ready");
-    if (ready?.status !== "False" || ready.reason === "StoreUnavailable") return [];
+    if (!ready || isInEffect(ready) || ready.reason === "StoreUnavailable") return [];
     return {
       namespace,
       name,

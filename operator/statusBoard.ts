@@ -4,6 +4,7 @@ import type { Kind, Resource, StatusByKind } from "../engine/rules/resource.ts";
 import type { Condition } from "../engine/rules/status.ts";
 import type { Logger } from "../engine/runtime/log.ts";
 import type { Cluster } from "./cluster.ts";
+import { isReady, stalledBy } from "./readiness.ts";
 import { loggable } from "./secrecy.ts";
 
 export interface Finding {
@@ -103,6 +104,11 @@ export class StatusBoard<K extends Kind> {
       const before = conditions.get(finding.type);
       const after = toCondition(finding, before, metadata.generation);
       conditions.set(finding.type, after);
+      if (finding.type === "Ready") {
+        const stalled = stalledBy(after, conditions.get("Stalled"));
+        if (stalled) conditions.set("Stalled", stalled);
+        else conditions.delete("Stalled");
+      }
       // Where there is an Active, Ready only repeats it.
       if (finding.type === "Ready" && conditions.has("Active")) continue;
       const isDecision = finding.type === "Ready" || finding.type === "Active";
@@ -145,7 +151,8 @@ function toCondition(
   before: Condition | undefined,
   observedGeneration: number,
 ): Condition {
-  const status = holds === null ? "Unknown" : holds ? "True" : "False";
+  const isTrue = type === "Ready" ? isReady(reason, holds) : holds;
+  const status = isTrue === null ? "Unknown" : isTrue ? "True" : "False";
   const lastTransitionTime =
     before?.status === status ? before.lastTransitionTime : formatInstant(Date.now()).replace(/\.\d+/, "");
   return { type, status, reason, message, observedGeneration, lastTransitionTime };

@@ -1,7 +1,7 @@
 import type { ErasureReport } from "../../engine/erasures/report.ts";
 import type { PolicyProgress } from "../../engine/reports/progress.ts";
 import type { Resource } from "../../engine/rules/resource.ts";
-import type { Condition } from "../../engine/rules/status.ts";
+import { type Condition, isInEffect } from "../../engine/rules/status.ts";
 import { keyOf } from "../../operator/statusBoard.ts";
 import { table } from "../output.ts";
 
@@ -47,7 +47,7 @@ const ADVICE: Record<string, string> = {
 function refusalOf({ status }: Resource): Pick<Condition, "reason" | "message"> | undefined {
   const ready = status?.conditions?.find(({ type }) => type === "Ready");
   if (!ready) return { reason: "NotApplied", message: "The run ended before it was applied." };
-  return ready.status === "True" ? undefined : ready;
+  return isInEffect(ready) ? undefined : ready;
 }
 
 /** What became of each manifest, and of each policy that the stores still work on. */

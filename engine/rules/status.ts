@@ -9,13 +9,17 @@ const condition = z.object({
   lastTransitionTime: z.string().meta({ description: "When the status last changed.", format: "date-time" }),
 });
 
-const observedGeneration = z.int().describe("The generation that this status speaks of.");
+const STALLED = "Stalled: it is not Ready, and needs a person.";
+
+const observedGeneration = z.int().describe("The generation that this status speaks of. At first it is -1.");
 const conditions = z.array(condition).meta({ "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"] });
 
 export const policyStatus = z
   .object({
     observedGeneration,
-    conditions: conditions.describe("Ready: in force in every store it concerns. OnTime: lag is within the objective."),
+    conditions: conditions.describe(
+      `Ready: in force in every store it concerns, or counted as a dry run. OnTime: lag is within the objective. ${STALLED}`,
+    ),
     source: z.string().describe("messages, external or table."),
     version: z.int().describe("The version in force. Versions only rise."),
     ages: z.string().describe("The ages of the version in force, in words."),
@@ -45,7 +49,7 @@ export const holdStatus = z
   .object({
     observedGeneration,
     conditions: conditions.describe(
-      "Active: every store enforces this generation. Complete: it reaches every table. Protected: the application's own writes are copied. Ready: it is Active, or released.",
+      `Active: every store enforces this generation. Complete: it reaches every table. Protected: the application's own writes are copied. Ready: it is Active, or released. ${STALLED}`,
     ),
     effectiveAt: z
       .string()
@@ -62,7 +66,9 @@ const dateTime = (description: string): z.ZodString => z.string().meta({ descrip
 export const minimumStatus = z
   .object({
     observedGeneration,
-    conditions: conditions.describe("Active: every store enforces this generation. Ready: it is Active, or released."),
+    conditions: conditions.describe(
+      `Active: every store enforces this generation. Ready: it is Active, or released. ${STALLED}`,
+    ),
     effectiveAt: dateTime("From when this generation's records are kept."),
     releasedAt: dateTime("When the minimum ended."),
     keeps: z.string().describe("What is in force, in words."),
@@ -75,7 +81,7 @@ export const erasureStatus = z
   .object({
     observedGeneration,
     conditions: conditions.describe(
-      "Ready: it has taken effect. Complete: nothing is left, and every purge is acknowledged.",
+      `Ready: it has taken effect, or been counted as a dry run. Complete: nothing is left, and every purge is acknowledged. ${STALLED}`,
     ),
     digest: z.string().describe("The value of the lapse.dev/approve annotation that approves this request."),
     wouldErase: z.int().describe("Under dryRun or AwaitingApproval: the records that it would reach."),
@@ -96,3 +102,10 @@ export type ErasureStatus = z.output<typeof erasureStatus>;
 export type Condition = z.output<typeof condition>;
 export type PolicyStatus = z.output<typeof policyStatus>;
 export type HoldStatus = z.output<typeof holdStatus>;
+
+export const DRY_RUN = "DryRun";
+
+/** Whether a condition is true, and not only of a dry run: one is Ready once it is counted, and is not in force. */
+export function isInEffect(condition: Condition | undefined): boolean {
+  return condition?.status === "True" && condition.reason !== DRY_RUN;
+}

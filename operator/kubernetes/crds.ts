@@ -163,7 +163,8 @@ function schemaOf(kind: Kind): Schema {
     type: "object",
     description,
     required: ["spec"],
-    properties: { spec: convert(spec), status: convert(status) },
+    // Flux and Helm take a resource with no status for ready, and wait for one whose generation is not yet observed.
+    properties: { spec: convert(spec), status: { ...convert(status), default: { observedGeneration: -1 } } },
   };
 }
 
