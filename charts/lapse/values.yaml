@@ -49,11 +49,19 @@ syncHorizon: 7d
 auditRetention: 400d
 logLevel: info
 
+# The namespaces whose rules the operator reads, each through a Role of its own. They must exist. Default: all.
+watchNamespaces: []
+
+# For every object that the chart makes, and every Pod.
+commonLabels: {}
+
 image:
   # No image is published. `make image` builds this one, and `make image REPOSITORY=…` also pushes it.
   repository: lapse
   # Default: the chart's appVersion.
   tag: ""
+  # As sha256:…. It pins the image, whatever the tag comes to mean.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -139,7 +147,7 @@ crds:
   upgrade: true
 
 admission:
-  # Refuses deleting an unreleased LegalHold, its namespace, or the LegalHold CRD.
+  # Refuses deleting an unreleased hold or minimum, its namespace, or its CRD.
   protectHolds: true
   # Requires `requestedBy`, of a hold and of its release, to be the Kubernetes user who writes it.
   requireRequestedBy: false

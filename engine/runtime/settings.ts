@@ -216,6 +216,10 @@ export const settingsSchema = z.strictObject({
         .describe("Holds the Lease, the keyring, checkpoints and copies of holds.")
         .default("lapse-system"),
       name: z.string().describe("The prefix of those objects' names.").default("lapse"),
+      watchNamespaces: z
+        .array(z.string().regex(NAMESPACE_NAME, "must be a namespace's name."))
+        .describe("The namespaces whose rules the operator reads. With none, it reads all.")
+        .default([]),
       fleets: z.array(fleet).default([]),
       podStartup: duration("How long a worker Pod takes to become useful.").default(60 * SECOND),
       scaleDownAfter: duration("How long a fleet must have been too large before it shrinks.").default(300 * SECOND),

@@ -24,15 +24,44 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
         : objects.listNamespacedCustomObject({ ...collectionOf(kind), namespace, ...page }),
     );
 
-  const get: Cluster["get"] = (kind, namespace, name) =>
-    unlessMissing(objects.getNamespacedCustomObject({ ...collectionOf(kind), namespace, name }));
+  // Where the operator has no right to look, there is nothing for it.
+  const { watchNamespaces } = settings.operator;
+  const scopes = watchNamespaces.length > 0 ? watchNamespaces : [undefined];
+  const isWatched = (namespace: string): boolean => scopes.some((scope) => (scope ?? namespace) === namespace);
+
+  /** A namespace takes the operator's Role with it. Any other refusal may hide a hold, and so is thrown. */
+  async function unlessGone<T>(namespace: string | undefined, request: Promise<T>): Promise<T | undefined> {
+    try {
+      return await request;
+    } catch (error) {
+      if (!hasCode(error, 403) || !namespace || !watchNamespaces.includes(namespace)) throw error;
+      const found = await unlessMissing(core.readNamespace({ name: namespace }));
+      if (found && !found.metadata?.deletionTimestamp) throw error;
+      return undefined;
+    }
+  }
+
+  const get: Cluster["get"] = async (kind, namespace, name) =>
+    isWatched(namespace)
+      ? unlessGone(
+          namespace,
+          unlessMissing(objects.getNamespacedCustomObject({ ...collectionOf(kind), namespace, name })),
+        )
+      : undefined;
 
   return {
-    list: async (kind, namespace) => (await list(kind, namespace)).items,
+    async list<K extends Kind>(kind: K, namespace?: string): Promise<Resource<K>[]> {
+      const wanted = namespace === undefined ? scopes : [namespace].filter(isWatched);
+      const listings = await Promise.all(wanted.map((scope) => unlessGone(scope, list(kind, scope))));
+      return listings.flatMap((listing) => listing?.items ?? []);
+    },
     get,
     watch(kind, onChange, signal): void {
-      const target = { path: `/apis/${API_VERSION}/${pluralOf(kind)}`, list: () => list(kind), onChange };
-      void keepWatching(config, target, log, AbortSignal.any([signal, leading]));
+      for (const scope of scopes) {
+        const path = `/apis/${API_VERSION}${scope ? `/namespaces/${scope}` : ""}/${pluralOf(kind)}`;
+        const target = { path, list: () => list(kind, scope), onChange };
+        void keepWatching(config, target, log, AbortSignal.any([signal, leading]));
+      }
     },
     async writeStatus({ kind, metadata: { namespace, name, uid } }, status): Promise<void> {
       const body = [

@@ -10,6 +10,7 @@ type Schema = Record<string, any>;
 const text = { type: "string", minLength: 1 };
 const flag = { type: "boolean" };
 const count = { type: "integer", minimum: 0 };
+const digest = { type: "string", pattern: "^(sha256:[0-9a-f]{64})?$" };
 const anyObject = { type: "object" };
 const anyObjects = { type: "array", items: anyObject };
 const labels = { type: "object", additionalProperties: { type: "string" } };
@@ -121,7 +122,9 @@ export function valuesSchemaFile(): Record<string, string> {
     ...installationValues(settings),
     ...workloadValues(settings),
     global: anyObject,
-    image: object({ repository: text, tag: { type: "string" }, pullPolicy: text, pullSecrets: anyObjects }),
+    watchNamespaces: settings.operator.properties.watchNamespaces,
+    commonLabels: labels,
+    image: object({ repository: text, tag: { type: "string" }, digest, pullPolicy: text, pullSecrets: anyObjects }),
     serviceAccount: object({ annotations: labels }),
     caBundle: { ...object({ configMap: secretKey, secret: secretKey }), maxProperties: 1 },
     crds: object({ ...pod, upgrade: flag }),

@@ -187,3 +187,23 @@ test.each([
 ])("values with %s are refused", (_, values, message) => {
   expect(() => render({ ...TABLES_ALONE, ...values })).toThrow(message);
 });
+
+test("a digest pins every Pod's image, and a misspelt one is refused", () => {
+  const digest = `sha256:${"ab".repeat(32)}`;
+  const pods = render({ ...EVERYTHING, image: { tag: "1", digest } }).flatMap((object) => podOf(object) ?? []);
+  expect(new Set(pods.map((pod) => pod.containers[0].image))).toEqual(new Set([`lapse:1@${digest}`]));
+  expect(() => render({ ...TABLES_ALONE, image: { digest: "abab" } })).toThrow("digest");
+});
+
+test("common labels are on every object and Pod and in no selector, and give way to an object's own", () => {
+  const commonLabels = { team: "007", grafana_dashboard: "0" };
+  const objects = render({ ...EVERYTHING, commonLabels, watchNamespaces: ["chat"] });
+  for (const object of objects) {
+    const job = object.spec?.jobTemplate;
+    for (const { metadata } of [object, job, (job ?? object).spec?.template].filter(Boolean))
+      expect(metadata.labels.team, object.kind).toBe("007");
+    expect(JSON.stringify(object.spec?.selector ?? object.spec?.podSelector ?? {})).not.toContain("team");
+  }
+  expect(named(objects, "ConfigMap", "lapse-dashboard").metadata.labels.grafana_dashboard).toBe("1");
+  expect(() => render({ ...TABLES_ALONE, commonLabels: { "app.kubernetes.io/name": "x" } })).toThrow("sets itself");
+});

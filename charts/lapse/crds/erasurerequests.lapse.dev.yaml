@@ -114,13 +114,14 @@ spec:
                   type: integer
                   minimum: -9007199254740991
                   maximum: 9007199254740991
-                  description: The generation that this status speaks of.
+                  description: The generation that this status speaks of. At first it is -1.
                 conditions:
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - type
-                  description: "Ready: it has taken effect. Complete: nothing is left, and every purge is acknowledged."
+                  description: "Ready: it has taken effect, or been counted as a dry run. Complete: nothing is left, and every purge is
+                    acknowledged. Stalled: it is not Ready, and needs a person."
                   items:
                     type: object
                     required:
@@ -205,3 +206,5 @@ spec:
                   description: Policies whose records have accounts, and that it does not reach.
                   items:
                     type: string
+              default:
+                observedGeneration: -1

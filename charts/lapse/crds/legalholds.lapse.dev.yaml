@@ -214,14 +214,15 @@ spec:
                   type: integer
                   minimum: -9007199254740991
                   maximum: 9007199254740991
-                  description: The generation that this status speaks of.
+                  description: The generation that this status speaks of. At first it is -1.
                 conditions:
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - type
                   description: "Active: every store enforces this generation. Complete: it reaches every table. Protected: the
-                    application's own writes are copied. Ready: it is Active, or released."
+                    application's own writes are copied. Ready: it is Active, or released. Stalled: it is not Ready, and
+                    needs a person."
                   items:
                     type: object
                     required:
@@ -276,3 +277,5 @@ spec:
                   description: Subjects that match no record so far, and may be typos. At most 50.
                   items:
                     type: string
+              default:
+                observedGeneration: -1

@@ -235,13 +235,14 @@ spec:
                   type: integer
                   minimum: -9007199254740991
                   maximum: 9007199254740991
-                  description: The generation that this status speaks of.
+                  description: The generation that this status speaks of. At first it is -1.
                 conditions:
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - type
-                  description: "Active: every store enforces this generation. Ready: it is Active, or released."
+                  description: "Active: every store enforces this generation. Ready: it is Active, or released. Stalled: it is not Ready,
+                    and needs a person."
                   items:
                     type: object
                     required:
@@ -294,3 +295,5 @@ spec:
                   minimum: -9007199254740991
                   maximum: 9007199254740991
                   description: Records that are younger than minAge. Estimated for a large table.
+              default:
+                observedGeneration: -1

@@ -525,13 +525,14 @@ spec:
                   type: integer
                   minimum: -9007199254740991
                   maximum: 9007199254740991
-                  description: The generation that this status speaks of.
+                  description: The generation that this status speaks of. At first it is -1.
                 conditions:
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - type
-                  description: "Ready: in force in every store it concerns. OnTime: lag is within the objective."
+                  description: "Ready: in force in every store it concerns, or counted as a dry run. OnTime: lag is within the objective.
+                    Stalled: it is not Ready, and needs a person."
                   items:
                     type: object
                     required:
@@ -646,3 +647,5 @@ spec:
                       minimum: -9007199254740991
                       maximum: 9007199254740991
                       description: Records that fall due within a day. Estimated for large sources.
+              default:
+                observedGeneration: -1

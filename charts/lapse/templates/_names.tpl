@@ -18,15 +18,19 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ include "lapse.selector" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- with .Values.commonLabels }}
+{{ toYaml . }}
+{{- end }}
 {{- end }}
 
-{{/* Takes (list $ suffix). */}}
+{{/* Takes (list $ suffix), and perhaps further labels, which replace common ones. */}}
 {{- define "lapse.clusterMetadata" -}}
 name: {{ include "lapse.name" (first .) }}{{ with index . 1 }}-{{ . }}{{ end }}
-labels: {{- include "lapse.labels" (first .) | nindent 2 }}
+{{- $own := ternary (last .) (dict) (gt (len .) 2) }}
+labels: {{- merge (dict) ($own | default dict) (include "lapse.labels" (first .) | fromYaml) | toYaml | nindent 2 }}
 {{- end }}
 
-{{/* Takes (list $ suffix). It ends inside `labels`, so that a caller can add some. */}}
+{{/* Takes the same. It ends inside `labels`, so that a caller can add some. */}}
 {{- define "lapse.metadata" -}}
 namespace: {{ (first .).Release.Namespace | quote }}
 {{ include "lapse.clusterMetadata" . }}

@@ -37,7 +37,7 @@ Every Pod's template. Takes a dict:
 {{- $mesh := ternary (dict "sidecar.istio.io/nativeSidecar" "true") (dict) (not (not .job)) -}}
 
 metadata:
-  labels: {{- merge (dict) $selector $pod.podLabels | toYaml | nindent 4 }}
+  labels: {{- merge (dict) $selector $pod.podLabels ($root.Values.commonLabels | default dict) | toYaml | nindent 4 }}
   annotations: {{- merge (dict "lapse.dev/settings" (include "lapse.settingsFile" $root | sha256sum)) $pod.podAnnotations $mesh | toYaml | nindent 4 }}
 spec:
   serviceAccountName: {{ $name }}{{ with .account }}-{{ . }}{{ end }}
@@ -70,7 +70,8 @@ spec:
   {{- end }}
   containers:
     - name: {{ .component }}
-      image: {{ printf "%s:%s" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) | quote }}
+      {{- $image := printf "%s:%s" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) }}
+      image: {{ list $image $root.Values.image.digest | compact | join "@" | quote }}
       imagePullPolicy: {{ $root.Values.image.pullPolicy }}
       command: {{ toJson .command }}
       env:

@@ -30,6 +30,7 @@ in the settings and an entry in `env`. Variables are written <<{NAME} here, so t
   {{- $fleets = append $fleets (set (pick $fleet "stores" "min" "max" "autoscale") "deployment" $deployment) }}
 {{- end }}
 {{- $operator := dict "namespace" .Release.Namespace "name" (include "lapse.name" .) "fleets" $fleets }}
+{{- with $values.watchNamespaces }}{{ $_ := set $operator "watchNamespaces" (uniq .) }}{{ end }}
 {{- $_ := set $settings "operator" (merge $operator (pick $values.workers "podStartup" "scaleDownAfter")) }}
 {{- $_ := set $settings "worker" (omit $values.workers "fleets" "podStartup" "scaleDownAfter" | include "lapse.withoutPodValues" | fromJson) }}
 {{- $api := omit $values.api "enabled" "replicas" "service" | include "lapse.withoutPodValues" | fromJson }}

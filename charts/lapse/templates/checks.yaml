@@ -13,6 +13,11 @@
     {{- fail (printf "The issuer %q has both namespace and namespaces. Keep one." .issuer) }}
   {{- end }}
 {{- end }}
+{{- range $label, $_ := .Values.commonLabels }}
+  {{- if or (regexMatch "^app.kubernetes.io/(name|instance|component|version|managed-by)$" $label) (hasPrefix "lapse.dev/" $label) }}
+    {{- fail (printf "commonLabels may not have %s, which Lapse sets itself." $label) }}
+  {{- end }}
+{{- end }}
 {{- if and .Values.blobs (not .Values.blobs.s3) }}
   {{- fail "blobs needs s3." }}
 {{- end }}

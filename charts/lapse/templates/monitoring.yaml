@@ -11,8 +11,7 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-metadata: {{- include "lapse.metadata" (list . "") | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+metadata: {{- include "lapse.metadata" (list . "" .Values.serviceMonitor.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "lapse.selector" . | nindent 6 }}
@@ -31,8 +30,7 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata: {{- include "lapse.metadata" (list . "") | nindent 2 }}
-    {{- with .Values.prometheusRule.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+metadata: {{- include "lapse.metadata" (list . "" .Values.prometheusRule.labels) | nindent 2 }}
 spec: {{- toYaml $alerts | nindent 2 }}
 {{- end }}
 
@@ -40,8 +38,7 @@ spec: {{- toYaml $alerts | nindent 2 }}
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {{- include "lapse.metadata" (list . "dashboard") | nindent 2 }}
-    {{- with .Values.dashboard.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+metadata: {{- include "lapse.metadata" (list . "dashboard" .Values.dashboard.labels) | nindent 2 }}
 data:
   lapse.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

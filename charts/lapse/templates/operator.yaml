@@ -6,20 +6,46 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "lapse.metadata" (list . "operator") | nindent 2 }}
   annotations: {{ toJson .Values.serviceAccount.annotations }}
+{{- define "lapse.operatorRules" -}}
+- apiGroups: [lapse.dev]
+  resources: [retentionpolicies, legalholds, retentionminimums, erasurerequests]
+  verbs: [get, list, watch]
+- apiGroups: [lapse.dev]
+  resources: [retentionpolicies/status, legalholds/status, retentionminimums/status, erasurerequests/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+{{- range .Values.watchNamespaces | default list | uniq }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "lapse.clusterMetadata" (list $ "operator-rules") | nindent 2 }}
+  namespace: {{ quote . }}
+rules: {{- include "lapse.operatorRules" $ | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "lapse.clusterMetadata" (list $ "operator-rules") | nindent 2 }}
+  namespace: {{ quote . }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-operator-rules }
+subjects: [{ kind: ServiceAccount, name: {{ $name }}-operator, namespace: {{ quote $.Release.Namespace }} }]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "lapse.clusterMetadata" (list . "operator") | nindent 2 }}
 rules:
-  - apiGroups: [lapse.dev]
-    resources: [retentionpolicies, legalholds, retentionminimums, erasurerequests]
-    verbs: [get, list, watch]
-  - apiGroups: [lapse.dev]
-    resources: [retentionpolicies/status, legalholds/status, retentionminimums/status, erasurerequests/status]
-    verbs: [patch]
+  {{- if .Values.watchNamespaces }}
+  # To tell a namespace that is gone from one that it may not read.
   - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
+    resources: [namespaces]
+    resourceNames: {{ toJson .Values.watchNamespaces }}
+    verbs: [get]
+  {{- else }}
+  {{- include "lapse.operatorRules" . | nindent 2 }}
+  {{- end }}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [retentionpolicies.lapse.dev, legalholds.lapse.dev, retentionminimums.lapse.dev, erasurerequests.lapse.dev]
@@ -64,6 +90,11 @@ rules:
     resources: [deployments/scale]
     resourceNames: {{ toJson $fleets }}
     verbs: [patch]
+  {{- if .Values.watchNamespaces }}
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -10,6 +10,8 @@ spec:
   successfulJobsHistoryLimit: 1
   failedJobsHistoryLimit: 3
   jobTemplate:
+    metadata:
+      labels: {{- include "lapse.labels" . | nindent 8 }}
     spec:
       # The sweep stops itself first. This ends one that hangs, which would otherwise forbid all that follow.
       activeDeadlineSeconds: {{ mul (add $minutes 3) 60 }}
