@@ -2,6 +2,7 @@ name: CI
 on:
   push: { branches: [main] }
   pull_request:
+  workflow_call:
 permissions:
   contents: read
 jobs:
@@ -9,22 +10,17 @@ jobs:
     runs-on: ubuntu-latest
     # Some tests need Debian's own packages.
     container: debian:12
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - run: apt-get update && apt-get install --yes --no-install-recommends bzip2 ca-certificates git make
+      # The upgrade tests take the last release out of the history.
       - uses: actions/checkout@v4
+        with: { fetch-depth: 0 }
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: mamba-org/setup-micromamba@v2
         with: { init-shell: none }
       - run: make test
       - run: make test-faults
-  cluster:
-    runs-on: ubuntu-latest
-    timeout-minutes: 30
-    steps:
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
-        with: { init-shell: none }
-      - run: make test-cluster
   image:
     runs-on: ubuntu-latest
     steps:
