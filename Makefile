@@ -3,7 +3,7 @@ SHELL := bash
 .DEFAULT_GOAL := help
 
 TOOLS := $(CURDIR)/.tools
-TOOL_PATH := $(TOOLS)/bin:$(TOOLS)/node/bin:$(TOOLS)/servers/bin:$(TOOLS)/debian/bin
+TOOL_PATH := $(TOOLS)/bin:$(TOOLS)/node/bin:$(TOOLS)/servers/bin:$(TOOLS)/checkers/bin:$(TOOLS)/debian/bin
 export PATH := $(TOOL_PATH):$(PATH)
 export AWS_EC2_METADATA_DISABLED := true
 
@@ -11,6 +11,7 @@ NODE_PACKAGES := nodejs=24.16
 SERVER_PACKAGES := postgresql=18.6 etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3 \
   kubernetes-helm=4.2.0 valkey-server=9.1.0 minio-server=2025.01.20
 SERVER_PROGRAMS := postgres pg_dump etcd kube-apiserver kube-controller-manager kubectl helm valkey-server minio
+CHECKER_PACKAGES := actionlint=1.7.12 shellcheck=0.11.0 lua=5.1.5
 
 .PHONY: $(shell grep -oE '^[a-z-]+:' Makefile | tr -d :)
 
@@ -23,6 +24,9 @@ node:
 
 servers:
 	@scripts/install-tools.sh $(TOOLS)/servers "$(SERVER_PACKAGES)" "$(SERVER_PROGRAMS)"
+
+checkers:
+	@scripts/install-tools.sh $(TOOLS)/checkers "$(CHECKER_PACKAGES)" "actionlint shellcheck lua"
 
 node_modules/.package-lock.json: package-lock.json | node
 	@npm ci --ignore-scripts --no-audit --no-fund --loglevel=error >&2
@@ -51,7 +55,8 @@ env: ## Print the PATH with the tools and lapse: eval "$(make -s env)"
 generate: node_modules/.package-lock.json ## Regenerate the CRDs and the generated reference pages
 	@node scripts/generate.ts
 
-lint: node_modules/.package-lock.json ## Run the linter on all code, and the type checker on the source
+lint: checkers node_modules/.package-lock.json ## Run the linters on all code and workflows, and the type checker on the source
+	@actionlint .github/workflows/*.yaml
 	@npx biome ci --colors=off .
 	@npx tsc --noEmit
 
@@ -61,7 +66,7 @@ debian-tools:
 test: servers debian-tools build ## Lint, check types, and run the tests on real servers, and an in-process Kubernetes API
 	@scripts/run-tests.sh lint main debian
 
-test-cluster: servers build ## Run the Kubernetes tests on a real control plane
+test-cluster: servers checkers build ## Only the tests that need a control plane
 	@scripts/run-tests.sh cluster
 
 test-faults: servers build ## Run one short round of faults against real processes
@@ -91,7 +96,7 @@ bench-console: servers build ## Measure the console's pages with 500 policies an
 soak: servers build ## Run for 30 minutes, part of them under a long transaction, and check that nothing keeps growing
 	@node test/bench/soak.ts
 
-chaos: servers build ## Inject faults into a mixed load, and check the five promises. SEED=n picks them, KUBERNETES=1 adds a control plane
+chaos: servers build ## Inject faults into a mixed load, and check the five promises. SEED=n picks them
 	@node test/chaos/main.ts
 
 model: servers node_modules/.package-lock.json ## Check random sequences of rule changes against a model of the promises. SEEDS=1000 for more, SEED=n for one

@@ -40,8 +40,7 @@ export default defineConfig({
           ...withPostgres,
           name: "main",
           include: ["test/**/*.test.ts"],
-          exclude: ["test/cluster/**", "test/debian/**", "test/chaos/round.test.ts"],
-          provide: { apiServer: "in-process" },
+          exclude: ["test/kubernetes/**", "test/debian/**", "test/chaos/round.test.ts"],
         },
       },
       // These need programs that only Debian packages: promtool, PgBouncer, Chromium and Postgres 15.
@@ -50,14 +49,13 @@ export default defineConfig({
       underOddSettings("odd-18"),
       // It measures lateness under faults, so it runs with nothing beside it.
       { test: { ...shared, name: "faults", include: ["test/chaos/round.test.ts"] } },
-      // test/kubernetes/ again, on a real control plane, which runs with nothing beside it.
+      // The files take turns with one control plane, which runs with nothing beside it.
       {
         test: {
-          ...withPostgres,
+          ...shared,
           name: "cluster",
-          include: ["test/{cluster,kubernetes}/**/*.test.ts"],
-          exclude: ["test/kubernetes/faults.test.ts"],
-          provide: { apiServer: "kube-apiserver" },
+          include: ["test/kubernetes/**/*.test.ts"],
+          globalSetup: [...withPostgres.globalSetup, "test/support/sharedControlPlane.ts"],
           fileParallelism: false,
         },
       },

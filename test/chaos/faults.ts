@@ -1,6 +1,5 @@
 // Each fault does its harm, and resolves once it has been undone.
 import { setTimeout as sleep } from "node:timers/promises";
-import { ApiError } from "../kubernetes/server/status.ts";
 import type { Dice } from "../support/dice.ts";
 import { connect, query } from "../support/postgres.ts";
 import { eventually } from "../support/processes.ts";
@@ -99,7 +98,7 @@ function misbehave(answer: () => unknown): Fault {
   return {
     takes: ["kubernetes"],
     async run(scene) {
-      const mend = scene.world.plane.server.intercept(() => scene.dice.chance(0.5) && answer());
+      const mend = scene.world.plane.intercept(() => scene.dice.chance(0.5) && answer());
       await aWhile(scene);
       mend();
     },
@@ -202,8 +201,8 @@ export const FAULTS: Record<string, Fault> = {
       toggle();
     },
   },
-  "apiserver-429": misbehave(() => Promise.reject(new ApiError(429, "Too many requests"))),
-  "apiserver-500": misbehave(() => Promise.reject(new ApiError(500, "Internal error"))),
+  "apiserver-429": misbehave(() => 429),
+  "apiserver-500": misbehave(() => 500),
   "slow-apiserver": misbehave(() => sleep(1500)),
   "later-migration": {
     takes: EVERYTHING,
@@ -217,11 +216,6 @@ export const FAULTS: Record<string, Fault> = {
 };
 
 /** The faults that a seed picks from. */
-export function faultNames({ setup, onRealKubernetes }: WorldOptions) {
-  const injected = ["apiserver-429", "apiserver-500", "slow-apiserver"];
-  return Object.keys(FAULTS).filter(
-    (name) =>
-      !(setup === "run" && FAULTS[name].takes.join() === "kubernetes") &&
-      !(onRealKubernetes && injected.includes(name)),
-  );
+export function faultNames({ setup }: WorldOptions) {
+  return Object.keys(FAULTS).filter((name) => !(setup === "run" && FAULTS[name].takes.join() === "kubernetes"));
 }

@@ -1,5 +1,5 @@
 // SEED picks the set-up, the load and the faults. SETUP and FAULTS=a,b+c name them instead, and WITHOUT takes a safeguard
-// out of Lapse. KUBERNETES=1 puts a local control plane in place of the in-process API server.
+// out of Lapse.
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { scratchFolder } from "../support/processes.ts";
@@ -14,7 +14,7 @@ const seed = Number(process.env.SEED || 1);
 if (!Number.isSafeInteger(seed)) throw new Error("SEED must be a whole number.");
 const setup = SETUPS.find((name) => name === (process.env.SETUP || SETUPS.at(seed % SETUPS.length)));
 if (!setup) throw new Error(`SETUP must be one of: ${SETUPS.join(", ")}.`);
-const options = { setup, onRealKubernetes: process.env.KUBERNETES === "1" };
+const options = { setup };
 const faults = faultNames(options);
 const named = process.env.FAULTS?.split(",").map((group) => group.split("+").map((name) => name.trim()));
 if (named?.flat().some((name) => !faults.includes(name))) throw new Error(`The faults are: ${faults.join(", ")}.`);

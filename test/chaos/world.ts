@@ -38,24 +38,18 @@ export function onPort(url: string, port: number) {
 
 export interface WorldOptions {
   setup: (typeof SETUPS)[number];
-  /** On kube-apiserver, and not the in-process server. */
-  onRealKubernetes?: boolean;
   sabotage?: Sabotage;
 }
 
 /** `onStop` is given each thing to end as it starts, so that a failure half-way leaves nothing running. */
-export async function startWorld(
-  onStop: (stop: () => unknown) => void,
-  { setup, onRealKubernetes, sabotage }: WorldOptions,
-) {
+export async function startWorld(onStop: (stop: () => unknown) => void, { setup, sabotage }: WorldOptions) {
   const owned: Owner = (thing) => {
     onStop(() => thing.stop());
     return thing;
   };
   const folder = scratchFolder("chaos");
   onStop(() => rmSync(folder, { recursive: true, force: true }));
-  const kubernetes =
-    setup === "run" ? undefined : await startKubernetes(owned, folder, [NAMESPACE, LEDGER], onRealKubernetes);
+  const kubernetes = setup === "run" ? undefined : await startKubernetes(owned, [NAMESPACE, LEDGER]);
   const control = kubernetes?.control ?? folderControl(folder, () => world.storeUrl());
   const released = setup === "upgrade" ? checkOutRelease() : undefined;
   if (released) onStop(() => rmSync(released.folder, { recursive: true }));

@@ -1,10 +1,8 @@
-import { readFileSync, symlinkSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, inject, onTestFinished, test } from "vitest";
-import { startInProcessPlane } from "../kubernetes/plane.ts";
-import { startPodRunner } from "../support/podRunner.ts";
+import { expect, inject, test } from "vitest";
 import { createDatabase } from "../support/postgres.ts";
-import { freePort, ROOT } from "../support/processes.ts";
+import { freePort } from "../support/processes.ts";
 import { follow, openShell } from "./tutorial.ts";
 
 const newDatabase = () => createDatabase(inject("postgresUrl"));
@@ -30,17 +28,4 @@ test("a hold, a minimum and an erasure", async () => {
 
 test("disappearing messages with curl", async () => {
   await follow("docs/tutorials/messages.md", openShell(), { 8080: String(await freePort()) });
-});
-
-test("an install on a cluster", { timeout: 180_000 }, async () => {
-  const plane = await startInProcessPlane();
-  const runner = await startPodRunner(plane);
-  onTestFinished(() => runner.stop().finally(plane.stop));
-  const shell = openShell(plane.env);
-  symlinkSync(join(ROOT, "charts"), join(shell.cwd, "charts"));
-  await follow("docs/tutorials/cluster.md", shell, {
-    "postgres://shop@db.example.com/shop": await newDatabase(),
-    // A reader looks again if the workers were slow.
-    "sleep 5": `until [ "$(psql -At "$LAPSE_DATABASE_URL" -c 'SELECT count(*) < 6 FROM login')" = t ]; do sleep 0.2; done`,
-  });
 });

@@ -1,20 +1,21 @@
 import { hash, randomBytes } from "node:crypto";
 import { gunzipSync, gzipSync } from "node:zlib";
 import { pino } from "pino";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
 import { settingsSchema } from "../../engine/runtime/settings.ts";
 import { applyCrd } from "../../operator/kubernetes/applyCrds.ts";
 import { kubernetesCluster } from "../../operator/kubernetes/cluster.ts";
-import { KINDS } from "../../operator/kubernetes/crds.ts";
 import { leadWhileElected } from "../../operator/kubernetes/leader.ts";
-import { type ControlPlane, loadKubeconfig } from "../support/controlPlane.ts";
+import { loadKubeconfig } from "../support/controlPlane.ts";
+import type { KubeClients } from "../support/kubeClients.ts";
 import { eventually } from "../support/processes.ts";
 import { startSilentProxy } from "../support/silentProxy.ts";
-import { startPlane } from "./plane.ts";
+import { emptyPlaneWithCrds } from "./plane.ts";
 
+const UNSEEN = { observedGeneration: -1 };
 const log = pino({ level: "silent" });
 const ending = new AbortController();
-let plane: ControlPlane;
+let plane: KubeClients;
 
 const settingsFor = (name: string) =>
   settingsSchema.parse({ stores: { default: { url: "postgres://unused" } }, operator: { namespace: "default", name } });
@@ -32,14 +33,9 @@ const create = (...items: object[]) =>
   plane.kubectl(["create", "-f", "-"], JSON.stringify({ apiVersion: "v1", kind: "List", items }));
 
 beforeAll(async () => {
-  plane = await startPlane();
-  for (const kind of KINDS) await applyCrd(configVia(), kind);
-  await plane.kubectl(["wait", "--for=condition=Established", "-f", "crds"]);
+  plane = await emptyPlaneWithCrds();
 });
-afterAll(async () => {
-  ending.abort();
-  await plane?.stop();
-});
+afterAll(() => ending.abort());
 
 function campaign(name: string, port?: number) {
   const stopping = new AbortController();
@@ -105,7 +101,7 @@ describe.concurrent("the operator's client", () => {
       { type: "Normal", reason: "Deposed", message: "Too late." },
     );
     expect(await open("deposed").holdCopies.list()).toEqual(new Map());
-    expect((await open().get("LegalHold", "default", "deposed")).status).toBeUndefined();
+    expect((await open().get("LegalHold", "default", "deposed")).status).toEqual(UNSEEN);
     expect(await plane.kubectl(["get", "events", "--field-selector=reason=Deposed", "-o", "name"])).toBe("");
   });
 
@@ -129,7 +125,7 @@ describe.concurrent("the operator's client", () => {
     await cluster.writeStatus(first, { preserved: 3 });
     await create(hold("reborn"));
     await cluster.writeStatus(first, { preserved: 4 });
-    expect((await read()).status).toBeUndefined();
+    expect((await read()).status).toEqual(UNSEEN);
   });
 
   test.each(["keyring", "checkpoints", "holdCopies"] as const)("rival writers to %s lose nothing", async (store) => {
@@ -218,8 +214,7 @@ test("a watch outlives a restart of the API server, which forgets its position",
   await create(hold("before-restart"));
   await eventually(() => seen.includes("before-restart"));
   await create({ apiVersion: "v1", kind: "ConfigMap", metadata: { name: "moves-the-revision-on" } });
-  await plane.halt();
-  await plane.boot();
+  await fetch(inject("restartUrl"));
   await create(hold("after-restart"));
   await eventually(() => seen.includes("after-restart"), 60_000);
   expect(seen.filter((name) => name === "listed").length, "a 410 leads to a new list").toBeGreaterThan(1);

@@ -1,11 +1,12 @@
+import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { AuthorizationV1Api } from "@kubernetes/client-node";
 import { afterAll, afterEach, beforeAll, expect, inject, test } from "vitest";
 import { loadKubeconfig } from "../support/controlPlane.ts";
-import { type Installation, metricsOf, prepareInstallation, SYSTEM, TENANT } from "../support/installation.ts";
+import { type Installation, metricsOf, SYSTEM, TENANT } from "../support/installation.ts";
 import { query } from "../support/postgres.ts";
 import { eventually } from "../support/processes.ts";
-import { startPlane } from "./plane.ts";
+import { prepare } from "./plane.ts";
 import { resource, roleBinding, stepsFor, untilPasses } from "./steps.ts";
 
 // One installation, and each test goes on from the last.
@@ -15,6 +16,7 @@ const kubectl = (...args: string[]) => lapse.plane.kubectl(args);
 const checkpointPosition = async () =>
   JSON.parse((await lapse.read(SYSTEM, "configmap/lapse-checkpoints")).data.default).at(-1).position;
 
+const TAX = { reason: "Tax law", minAge: "1y", messages: {} };
 const namespace = (name: string) => ({ apiVersion: "v1", kind: "Namespace", metadata: { name } });
 const remove = (name: string, ...flags: string[]) => kubectl("delete", "namespace", name, "--wait=false", ...flags);
 
@@ -26,7 +28,7 @@ async function releaseAsCompliance(home: string) {
 
 beforeAll(async () => {
   const values = { tools: { enabled: true }, sweep: { suspend: true }, workers: { fleets: { default: { min: 2 } } } };
-  lapse = await prepareInstallation(await startPlane({ controllerManager: true }), inject("postgresUrl"), values);
+  lapse = await prepare(values);
   steps = stepsFor(lapse);
   await lapse.deploy();
 }, 240_000);
@@ -139,6 +141,14 @@ test("a namespace cannot be deleted until its holds are released, so their owner
   await untilPasses(() => remove("doomed"));
 });
 
+test("nor can one be deleted until its minimums are released", async () => {
+  await lapse.apply(namespace("taxed"), resource("RetentionMinimum", "tax", TAX, "taxed"));
+  const refusal = "RetentionMinimum that is not released";
+  await untilPasses(() => expect(remove("taxed", "--dry-run=server")).rejects.toThrow(refusal), 60_000);
+  await lapse.apply(resource("RetentionMinimum", "tax", { ...TAX, release: { reason: "Repealed" } }, "taxed"));
+  await untilPasses(() => remove("taxed"));
+});
+
 test("a namespace that is deleted all the same keeps its hold in force, and a cluster-wide binding can release it", async () => {
   await lapse.apply(namespace("forced"), roleBinding("compliance", "forced"));
   await steps.placeHold("case-2", ["dee"], "forced");
@@ -226,9 +236,7 @@ test("a leader that is stopped hands over, and the next one puts a hold in force
 
 // A refused watch or Event costs only time or a courtesy, so no other test would notice.
 test("the operator's roles have allowed all that it asked for", () => {
-  const logs = lapse.runner.podsOf("operator").map((pod) => pod.log());
-  expect(logs.join()).toContain("This operator now leads.");
-  expect(logs.join().match(/.*answered 403(?!.*being terminated).*/g)).toBeNull();
+  expect(lapse.runner.proxy.forbidden).toEqual([]);
 });
 
 test("with the operator stopped, expiry goes on", async () => {
@@ -251,6 +259,18 @@ test("with the workers stopped too, a message is unreadable on time, and the Cro
   expect(await steps.stored(overdue, sabotaged)).toBe(0);
   const mended = "SELECT count(*) FROM lapse.messages WHERE id = $1 AND due_at < now() + interval '1 hour'";
   expect(await steps.count(mended, [postponed])).toBe(1);
+});
+
+test("every role has run as a user that is not root, and that cannot write to the image", async () => {
+  for (const role of ["crds", "migrate", "operator", "worker", "api", "sweep", "tools"])
+    expect(lapse.runner.podsOf(role)[0].runs.length, role).toBeGreaterThan(0);
+  const files = join(inject("image").program, "../..");
+  const look = lapse.running("tools")[0].exec(["sh", "-c", 'id -u; find "$0" -writable; ls "$0/node_modules"', files]);
+  expect(await look.exited).toBe(0);
+  const [uid, ...rest] = look.output().split("\n");
+  expect(Number(uid)).toBeGreaterThan(0);
+  expect(rest.filter((line) => line.startsWith("/") || ["typescript", "vitest"].includes(line))).toEqual([]);
+  expect(rest).toContain("pg");
 });
 
 test("the tools Pod reports status, and finds a cut-off audit log by the checkpoints mounted in it", async () => {

@@ -1,22 +1,19 @@
-import { afterAll, afterEach, beforeAll, expect, inject, onTestFinished, test } from "vitest";
-import { gauge, type Installation, prepareInstallation, SYSTEM, TENANT } from "../support/installation.ts";
+import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
+import type { ApiProxy, ApiRequest } from "../support/apiProxy.ts";
+import { gauge, type Installation, SYSTEM, TENANT } from "../support/installation.ts";
 import { eventually } from "../support/processes.ts";
-import { startInProcessPlane } from "./plane.ts";
-import type { ApiServer } from "./server/apiServer.ts";
-import type { ApiRequest } from "./server/request.ts";
-import { ApiError } from "./server/status.ts";
+import { prepare } from "./plane.ts";
 import { resource, stepsFor, untilPasses } from "./steps.ts";
 
-// The chart's operator, under faults that only the in-process server can inject.
+// The chart's operator, under faults between it and the API server.
 let lapse: Installation;
-let server: ApiServer;
+let proxy: ApiProxy;
 let steps: ReturnType<typeof stepsFor>;
 
 beforeAll(async () => {
-  const plane = await startInProcessPlane();
-  server = plane.server;
   const values = { operator: { replicas: 1 }, api: { enabled: false }, crds: { upgrade: false } };
-  lapse = await prepareInstallation(plane, inject("postgresUrl"), values);
+  lapse = await prepare(values);
+  proxy = lapse.runner.proxy;
   steps = stepsFor(lapse);
   await lapse.deploy();
   await steps.setPolicy("default", { maxAge: "1h" });
@@ -29,15 +26,11 @@ afterAll(() => lapse?.stop());
 const hold = (name: string, ...accounts: string[]) =>
   resource("LegalHold", name, { reason: "Order 1", subjects: { accounts } });
 const inStore = (name: string) => steps.count("SELECT count(*) FROM lapse.holds WHERE name = $1", [name]);
-const aboutHolds = (request: ApiRequest, verb: string) =>
-  request.user.endsWith(":lapse-operator") && request.type.kind === "LegalHold" && request.verb === verb;
+const aboutHolds = (request: ApiRequest, verb: string) => request.resource === "legalholds" && request.verb === verb;
 
 /** Answers the operator's next requests of one verb about holds with these codes. Returns those yet to be used. */
 function answerWith(verb: string, ...codes: number[]) {
-  const stop = server.intercept((request) => {
-    if (aboutHolds(request, verb) && codes.length > 0) throw new ApiError(codes.shift(), "injected");
-  });
-  onTestFinished(stop);
+  onTestFinished(proxy.intercept((request) => aboutHolds(request, verb) && codes.shift()));
   return codes;
 }
 
@@ -50,9 +43,9 @@ test("a status that is answered with 429 and 500 is written in the end", async (
 test("a slow status write does not make a hold look Active for subjects added meanwhile", async () => {
   const [arrived, gate] = [Promise.withResolvers(), Promise.withResolvers()];
   const written = [];
-  const stop = server.intercept((request) => {
+  const stop = proxy.intercept((request) => {
     if (!aboutHolds(request, "patch") || request.name !== "slow") return;
-    written.push(request.body.at(-1).value.observedGeneration);
+    written.push(JSON.parse(request.body).at(-1).value.observedGeneration);
     arrived.resolve();
     return gate.promise;
   });
@@ -71,7 +64,7 @@ test("a released hold cannot be deleted before the operator has said that it is"
   await steps.placeHold("closing", ["gus"]);
   const remove = () => lapse.plane.kubectl(["-n", TENANT, "delete", "hold/closing"]);
   const gate = Promise.withResolvers();
-  onTestFinished(server.intercept((request) => aboutHolds(request, "patch") && gate.promise));
+  onTestFinished(proxy.intercept((request) => aboutHolds(request, "patch") && gate.promise));
   await steps.release("closing");
   await expect(remove().finally(gate.resolve)).rejects.toThrow("has not reached every store");
   await untilPasses(remove);
@@ -87,10 +80,10 @@ test("an operator whose Lease is taken stops leading, and leads again once the L
   await eventually(async () => (await gauge(operator, "lapse_leader")) === 0);
   await lapse.apply(hold("leaderless", "dee"));
   let looks = 0;
-  onTestFinished(server.intercept(({ type, verb }) => type.kind === "Lease" && verb === "get" && looks++));
+  onTestFinished(proxy.intercept(({ resource, verb }) => resource === "leases" && verb === "get" && void looks++));
   await eventually(() => looks > 0);
   expect(await inStore("leaderless")).toBe(0);
-  expect((await lapse.read(TENANT, "hold/leaderless")).status).toBeUndefined();
+  expect((await lapse.read(TENANT, "hold/leaderless")).status).toEqual({ observedGeneration: -1 });
 
   // The next term's watch starts with these.
   const unused = answerWith("watch", 429, 500, 410);
@@ -100,7 +93,7 @@ test("an operator whose Lease is taken stops leading, and leads again once the L
 });
 
 test("a watch that was refused resumes, and brings a hold while every list fails", async () => {
-  await eventually(() => server.watches().some((request) => aboutHolds(request, "watch")));
+  await eventually(() => proxy.watches().some((request) => aboutHolds(request, "watch")));
   answerWith("list", ...Array(100).fill(500));
   await steps.placeHold("watched", ["eve"]);
   expect(await steps.count("SELECT count(*) FROM lapse.holds WHERE released_at IS NULL")).toBe(4);
@@ -108,7 +101,7 @@ test("a watch that was refused resumes, and brings a hold while every list fails
 
 test("with its watch silent and no new one allowed, a hold still becomes Active", async () => {
   answerWith("watch", ...Array(100).fill(500));
-  server.silenceWatches((request) => aboutHolds(request, "watch"));
+  proxy.silenceWatches((request) => aboutHolds(request, "watch"));
   await steps.placeHold("listed", ["fay"]);
   expect(await inStore("listed")).toBe(1);
 });

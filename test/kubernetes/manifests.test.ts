@@ -1,5 +1,7 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { CustomObjectsApi } from "@kubernetes/client-node";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { erasureSpec } from "../../engine/rules/erasure.ts";
 import { holdSpec } from "../../engine/rules/hold.ts";
 import { minimumSpec } from "../../engine/rules/minimum.ts";
@@ -7,22 +9,23 @@ import { policySpec } from "../../engine/rules/policy.ts";
 import type { Kind } from "../../engine/rules/resource.ts";
 import { connect } from "../../operator/kubernetes/client.ts";
 import { KINDS, pluralOf } from "../../operator/kubernetes/crds.ts";
-import { type ControlPlane, loadKubeconfig } from "../support/controlPlane.ts";
+import { EVERYTHING, render } from "../chart/render.ts";
+import { loadKubeconfig } from "../support/controlPlane.ts";
 import { documentedManifests } from "../support/documentedManifests.ts";
+import type { KubeClients } from "../support/kubeClients.ts";
+import { runLapse } from "../support/lapse.ts";
+import { eventually, scratchFolder } from "../support/processes.ts";
 import { ERASURES, HOLD_EDITS, HOLDS, MINIMUMS, POLICIES } from "./manifestCases.ts";
-import { startPlane } from "./plane.ts";
+import { emptyPlaneWithCrds } from "./plane.ts";
 
-let plane: ControlPlane;
+let plane: KubeClients;
 let objects: CustomObjectsApi;
 let serial = 0;
 
 beforeAll(async () => {
-  plane = await startPlane();
+  plane = await emptyPlaneWithCrds();
   objects = new CustomObjectsApi(connect(loadKubeconfig(plane.kubeconfig)));
-  await plane.kubectl(["apply", "-f", "crds"]);
-  await plane.kubectl(["wait", "--for=condition=Established", "-f", "crds"]);
 });
-afterAll(() => plane?.stop());
 
 const place = (kind: Kind) => ({ group: "lapse.dev", version: "v1", plural: pluralOf(kind), namespace: "default" });
 
@@ -84,4 +87,64 @@ test("the server accepts every policy and hold in the README, docs/ and examples
     const applying = plane.kubectl(["apply", "--dry-run=server", "-f", "-"], String(document));
     await expect(applying, path).resolves.toContain("server dry run");
   }
+});
+
+test("kubectl explains the fields, and knows the short names", async () => {
+  await plane.kubectl(["create", "namespace", "chat"]);
+  await plane.kubectl(["apply", "-f", "examples/"]);
+  // kubectl learns of new short names only when it refreshes its cache.
+  expect(await plane.kubectl(["api-resources", "--api-group=lapse.dev"])).toMatch(/retentionpolicies +rp/);
+  expect(await eventually(() => plane.kubectl(["explain", "rp.spec.messages.maxAge"]))).toContain(
+    "gone this long after sending",
+  );
+  expect(await plane.kubectl(["-n", "chat", "get", "hold"])).toMatch(/NAME +ACTIVE +REASON +COMPLETE +PRESERVED/);
+  const conditions = [
+    { type: "Ready", reason: "InForce" },
+    { type: "OnTime", reason: "OnTime" },
+  ].map((fields) => ({ ...fields, status: "True", message: "", lastTransitionTime: "2026-01-01T00:00:00Z" }));
+  const patch = JSON.stringify({ status: { source: "messages", version: 1, conditions, due: 2, held: 0 } });
+  await plane.kubectl(["-n", "chat", "patch", "rp/default", "--subresource=status", "--type=merge", "-p", patch]);
+  expect(await plane.kubectl(["-n", "chat", "get", "rp/default"])).toMatch(
+    /default +messages +1 +True +InForce +True +2 +0 /,
+  );
+});
+
+test("the server accepts all that the chart can render, and finds every Pod fit for the restricted level", async () => {
+  await plane.kubectl(["create", "namespace", "lapse-system"]);
+  await plane.kubectl(["label", "namespace/lapse-system", "pod-security.kubernetes.io/warn=restricted"]);
+  const accepts = (values: object) => {
+    const items = render(values).filter(({ apiVersion }) => !apiVersion.startsWith("monitoring.coreos.com"));
+    const list = JSON.stringify({ apiVersion: "v1", kind: "List", items });
+    return plane.kubectl(["create", "--dry-run=server", "--warnings-as-errors", "-f", "-"], list);
+  };
+  expect(await accepts(EVERYTHING)).toContain("networkpolicy");
+  await expect(accepts({ ...EVERYTHING, pods: { securityContext: { runAsNonRoot: false } } })).rejects.toThrow(
+    "restricted",
+  );
+});
+
+test.each([
+  ["7,000 UUIDs", Array.from({ length: 7000 }, (_, n) => `${String(n).padStart(8, "0")}-0000-4000-8000-000000000000`)],
+  ["25,000 numbers", Array.from({ length: 25_000 }, (_, n) => String(n))],
+  ["ids that JSON spells at length", Array.from({ length: 400 }, (_, n) => `${"<é&".repeat(80)}${n}`)],
+])(
+  "what hold create prints for %s goes through a plain kubectl apply, and so does its release",
+  async (_, accounts) => {
+    const [name, file] = [`long-${serial++}`, join(scratchFolder("accounts"), "accounts.txt")];
+    writeFileSync(file, accounts.join("\n"));
+    const { stdout, output } = await runLapse(["hold", "create", name, "--reason", "Order 1", "--accounts-from", file]);
+    const { items } = JSON.parse(await plane.kubectl(["apply", "-f", "-", "-o", "json"], stdout));
+    expect(items.flatMap(({ spec }) => spec.subjects.accounts).sort()).toEqual(accounts.toSorted());
+    expect(items[0].metadata.name).toBe(name);
+    expect(output).toContain(`in ${items.length} holds`);
+    const released = stdout.replaceAll("\nspec:\n", `\nspec:\n  release: { reason: ${"é".repeat(2048)} }\n`);
+    expect((await plane.kubectl(["apply", "-f", "-"], released)).match(/configured/g)).toHaveLength(items.length);
+  },
+);
+
+test("the server accepts the patch for Argo CD, with a health check for each kind", async () => {
+  await plane.kubectl(["create", "configmap", "argocd-cm"]);
+  const patch = ["patch", "configmap", "argocd-cm", "--patch-file", "charts/lapse/files/argocd-health.yaml"];
+  const { data } = JSON.parse(await plane.kubectl([...patch, "-o", "json"]));
+  for (const kind of KINDS) expect(data[`resource.customizations.health.lapse.dev_${kind}`]).toContain("Healthy");
 });

@@ -1,10 +1,10 @@
 import { CoreV1Api, CustomObjectsApi } from "@kubernetes/client-node";
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
 import { untilReady } from "../../cli/local.ts";
-import { applyCrd } from "../../operator/kubernetes/applyCrds.ts";
+import type { Kind } from "../../engine/rules/resource.ts";
 import { connect, unlessMissing } from "../../operator/kubernetes/client.ts";
 import { kubernetesCluster } from "../../operator/kubernetes/cluster.ts";
-import { KINDS, pluralOf } from "../../operator/kubernetes/crds.ts";
+import { pluralOf } from "../../operator/kubernetes/crds.ts";
 import { startOperator } from "../../operator/operator.ts";
 import {
   expectStopUntilMended,
@@ -16,32 +16,37 @@ import {
   STORE_FAULTS,
   startTwoStores,
 } from "../operator/placing.ts";
+import { type ApiProxy, type ApiRequest, startApiProxy } from "../support/apiProxy.ts";
 import { loadKubeconfig } from "../support/controlPlane.ts";
+import type { KubeClients } from "../support/kubeClients.ts";
 import type { Lapse } from "../support/lapse.ts";
 import { eventually } from "../support/processes.ts";
-import { startInProcessPlane } from "./plane.ts";
-import { ApiError } from "./server/status.ts";
+import { emptyPlaneWithCrds } from "./plane.ts";
 
 // The operator on its real client, while each step of placing a hold or a minimum fails.
-let plane: Awaited<ReturnType<typeof startInProcessPlane>>;
+let plane: KubeClients;
+let proxy: ApiProxy;
 let lapse: Lapse;
 let governor: Governor;
 let witness: Namespace;
 let stopOperator: () => Promise<void>;
 
-/** The only use of the server's hooks. Answers 500 to the requests that have these fields, until the result is called. */
-function refuse(wanted: { kind: string; verb?: string; namespace?: string; subresource?: string }) {
-  return plane.server.intercept(({ type: { kind }, verb, namespace, subresource }) => {
-    const request = { kind, verb, namespace, subresource };
-    if (Object.entries(wanted).every(([field, value]) => request[field] === value)) throw new ApiError(500, "injected");
-  });
+/** Answers 500 to the operator's requests that have these fields, until the result is called. */
+function refuse({ kind, ...rest }: Partial<ApiRequest> & { kind?: Kind }) {
+  const wanted = Object.entries(kind ? { ...rest, resource: pluralOf(kind) } : rest);
+  return proxy.intercept((request) => wanted.every(([field, value]) => request[field] === value) && 500);
 }
 
 function operate() {
   const { engine } = lapse;
   const term = new AbortController();
   const settings = { ...engine.settings, operator: { ...engine.settings.operator, namespace: "default" } };
-  const cluster = kubernetesCluster(loadKubeconfig(plane.kubeconfigFor({})), settings, engine.log, term.signal);
+  const cluster = kubernetesCluster(
+    loadKubeconfig(plane.kubeconfigFor({ port: proxy.port })),
+    settings,
+    engine.log,
+    term.signal,
+  );
   // The worker reads the keyring from a file, as a Pod does.
   const operator = startOperator(engine, { ...cluster, keyring: lapse.cluster.keyring }, term.signal);
   stopOperator = () => {
@@ -55,9 +60,9 @@ function operate() {
 vi.setConfig({ maxConcurrency: 20 });
 
 beforeAll(async () => {
-  [plane, lapse] = await Promise.all([startInProcessPlane(), startTwoStores()]);
+  [plane, lapse] = await Promise.all([emptyPlaneWithCrds(), startTwoStores()]);
+  proxy = await startApiProxy(plane);
   const config = loadKubeconfig(plane.kubeconfigFor({}));
-  for (const kind of KINDS) await applyCrd(config, kind);
   const [core, objects] = [new CoreV1Api(connect(config)), new CustomObjectsApi(connect(config))];
   const where = (kind, namespace: string) => ({ group: "lapse.dev", version: "v1", plural: pluralOf(kind), namespace });
   governor = {
@@ -82,7 +87,8 @@ beforeAll(async () => {
 });
 afterAll(async () => {
   await stopOperator?.();
-  await Promise.all([lapse?.stop(), plane?.stop()]);
+  proxy?.stop();
+  await lapse?.stop();
 });
 
 const untilStored = (own: Namespace, kind: string) =>
@@ -134,7 +140,7 @@ test("rules whose copies cannot be kept bind, and stop their namespaces, also af
   const owns = await Promise.all(KEEPING.map(() => newNamespace(lapse, governor)));
   const inEach = (step: (own: Namespace, kind) => Promise<unknown>) =>
     Promise.all(owns.map((own, index) => step(own, KEEPING[index])));
-  const mendCopies = refuse({ kind: "ConfigMap", verb: "create" });
+  const mendCopies = refuse({ resource: "configmaps", verb: "create" });
   await inEach(async (own, kind) => {
     await own.keepAnn(kind);
     await own.active(kind, "CopyFailed");
@@ -142,7 +148,7 @@ test("rules whose copies cannot be kept bind, and stop their namespaces, also af
   });
   await stopOperator();
   mendCopies();
-  const mendKey = refuse({ kind: "Secret" });
+  const mendKey = refuse({ resource: "secrets" });
   const ready = operate();
   await inEach((own) => own.addRows());
   await eventually(() => lapse.logs.some((line) => line.includes("copies of holds cannot be listed")), 10_000);

@@ -1,35 +1,42 @@
-import { rmSync } from "node:fs";
 import { inject } from "vitest";
-import { type ControlPlane, startControlPlane } from "../support/controlPlane.ts";
-import { kubeClients } from "../support/kubeClients.ts";
-import { createDatabase } from "../support/postgres.ts";
-import { scratchFolder } from "../support/processes.ts";
-import { type ApiServer, startApiServer } from "./server/apiServer.ts";
+import { prepareInstallation } from "../support/installation.ts";
+import { type KubeClients, kubeClients } from "../support/kubeClients.ts";
+import { eventually, scratchFolder } from "../support/processes.ts";
 
-declare module "vitest" {
-  interface ProvidedContext {
-    apiServer: "in-process" | "kube-apiserver";
-  }
-}
+const BUILT_IN = ["default", "kube-system", "kube-public", "kube-node-lease"];
 
-/** The API server of the vitest project that is running. */
-export function startPlane(options: { controllerManager?: boolean } = {}): Promise<ControlPlane> {
-  return inject("apiServer") === "kube-apiserver" ? startControlPlane(options) : startInProcessPlane();
-}
-
-export async function startInProcessPlane(): Promise<ControlPlane & { server: ApiServer }> {
-  const folder = scratchFolder("in-process-plane");
-  const server = await startApiServer();
-  // Helm would write its releases to Secrets in protobuf, which this server does not read.
-  const releases = `${await createDatabase(inject("postgresUrl"))}?sslmode=disable`;
-  return {
-    ...kubeClients(folder, server, { HELM_DRIVER: "sql", HELM_DRIVER_SQL_CONNECTION_STRING: releases }),
-    server,
-    halt: server.halt,
-    boot: server.boot,
-    async stop() {
-      await server.halt();
-      rmSync(folder, { recursive: true, force: true });
-    },
+/** The run's control plane, cleared of what earlier files left in it. */
+export async function emptyPlane(): Promise<KubeClients> {
+  const plane = kubeClients(scratchFolder("kube-clients"), inject("apiServer"));
+  const remove = (kinds: string, ...flags: string[]) => plane.kubectl(["delete", kinds, "--wait=false", ...flags]);
+  await remove("validatingadmissionpolicybindings,validatingadmissionpolicies", "--all");
+  await remove("clusterrolebindings,clusterroles", "--selector=kubernetes.io/bootstrapping!=rbac-defaults");
+  await remove("cronjobs,jobs,deployments,replicasets", "--all", "--all-namespaces");
+  await remove("configmaps,secrets,leases,events", "--all", "--namespace=default");
+  const listed = await plane.kubectl(["get", "namespaces", "-o", "jsonpath={.items[*].metadata.name}"]);
+  const namespaces = listed.split(" ").filter((name) => !BUILT_IN.includes(name));
+  const isGone = async (kind: string, ...names: string[]) => {
+    // No one is left to end a Pod.
+    await remove("pods", "--all", "--all-namespaces", "--force");
+    return (await remove(kind, "--ignore-not-found", ...names)).match(/deleted/) === null;
   };
+  // The admission policies take a moment to go.
+  await eventually(() => isGone("customresourcedefinitions", "--all"), 60_000, 250);
+  if (namespaces.length > 0) await eventually(() => isGone("namespaces", ...namespaces), 90_000, 1000);
+  return plane;
+}
+
+export async function emptyPlaneWithCrds(): Promise<KubeClients> {
+  const plane = await emptyPlane();
+  await plane.kubectl(["apply", "--server-side", "--field-manager=helm", "-f", "crds"]);
+  await eventually(() => plane.kubectl(["wait", "--for=condition=Established", "-f", "crds"]));
+  return plane;
+}
+
+/** Ready for the chart to be installed, with Pods that run the image's files. */
+export async function prepare(values: object, images = {}) {
+  return prepareInstallation(await emptyPlane(), inject("postgresUrl"), values, {
+    default: inject("image"),
+    ...images,
+  });
 }

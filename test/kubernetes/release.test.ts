@@ -1,15 +1,17 @@
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterAll, afterEach, beforeAll, expect, inject, test } from "vitest";
-import { type Installation, prepareInstallation, SYSTEM, TENANT } from "../support/installation.ts";
+import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
+import { type Installation, SYSTEM, TENANT } from "../support/installation.ts";
 import { query } from "../support/postgres.ts";
 import { eventually } from "../support/processes.ts";
-import { startPlane } from "./plane.ts";
+import { checkOutRelease } from "../support/released.ts";
+import { prepare } from "./plane.ts";
 import { stepsFor, untilPasses } from "./steps.ts";
 
 const STORM = 60_000;
 const POLICY_CRD = "crd/retentionpolicies.lapse.dev";
 
-// One installation, and each test goes on from the last.
+// One installation, which starts as the last release, and each test goes on from the last.
 let lapse: Installation;
 let steps: ReturnType<typeof stepsFor>;
 let held: string;
@@ -17,16 +19,20 @@ const kubectl = (...args: string[]) => lapse.plane.kubectl(args);
 const workers = async () => (await lapse.read(SYSTEM, "deploy/lapse-worker")).spec.replicas;
 
 beforeAll(async () => {
-  lapse = await prepareInstallation(await startPlane({ controllerManager: true }), inject("postgresUrl"), {
+  const released = checkOutRelease();
+  const values = {
     lagObjective: "2s",
     sweep: { suspend: true },
     workers: { podStartup: "10m", scaleDownAfter: "3s", fleets: { default: { max: 2 } } },
-  });
+  };
+  lapse = await prepare(values, { released: { program: released.program } });
   steps = stepsFor(lapse);
-  await lapse.deploy();
+  await lapse.deployChart(join(released.folder, "charts/lapse"), "--set=image.tag=released");
   await steps.setPolicy("default", { maxAge: "1h" });
   await steps.converse("talk", ["ann", "ben"]);
   await steps.converse("held", ["ann", "cy"]);
+  await steps.placeHold("case-1", ["cy", "dee"]);
+  held = await steps.send("ann", "held", 1);
 }, 240_000);
 afterEach(({ task }) => {
   if (task.result.state === "fail") console.error(lapse.runner.logs());
@@ -63,18 +69,20 @@ test("a storm in the forecast raises the replica count before any of it is due",
   await untilPasses(async () => expect(await steps.eventsOf(SYSTEM, "lapse-worker")).toMatch(/ScaledUp .* forecast/));
 });
 
-test("an upgrade and a rollback under load lose nothing, keep the replica count, and only take the CRDs forward", async () => {
-  const fields = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
-  const patchCrd = (operation: object) =>
-    kubectl("patch", POLICY_CRD, "--type=json", "-p", JSON.stringify([operation]));
-  await patchCrd({ op: "remove", path: `${fields}/dryRun` });
+test("an upgrade from the last release under load loses nothing and keeps the replica count, and a rollback leaves the CRDs", async () => {
+  const schema = "/spec/versions/0/schema/openAPIV3Schema/properties";
+  const statusDefault = async () =>
+    (await lapse.read(SYSTEM, POLICY_CRD)).spec.versions[0].schema.openAPIV3Schema.properties.status.default;
+  expect(await statusDefault()).toBeUndefined();
   const stopSending = keepSending();
   const firstPods = ["operator", "worker", "api"].flatMap(lapse.running);
 
-  await lapse.deploy("--set=image.tag=next");
-  expect(await kubectl("get", POLICY_CRD, "-o", "yaml")).toContain("dryRun:");
+  await lapse.deploy();
+  expect(await statusDefault()).toEqual({ observedGeneration: -1 });
   await eventually(() => firstPods.every((pod) => pod.ended));
-  await patchCrd({ op: "add", path: `${fields}/future`, value: { type: "string" } });
+  await lapse.deploy("--set=sweep.schedule=@daily", "--no-hooks");
+  const future = [{ op: "add", path: `${schema}/spec/properties/future`, value: { type: "string" } }];
+  await kubectl("patch", POLICY_CRD, "--type=json", "-p", JSON.stringify(future));
   await lapse.helm(["rollback", "lapse"]);
   expect(await kubectl("get", POLICY_CRD, "-o", "yaml")).toContain("future:");
   const { lasting, brief } = await stopSending();
@@ -84,11 +92,12 @@ test("an upgrade and a rollback under load lose nothing, keep the replica count,
   for (const pod of firstPods) expect(await Promise.all(pod.runs.map((run) => run.exited)), pod.log()).toEqual([0]);
   await steps.untilGone(...brief);
   expect(await steps.receipts()).toBe(brief.length);
-  expect(await steps.count("SELECT count(*) FROM lapse.messages")).toBe(lasting.length + STORM + 1);
+  expect(await steps.count("SELECT count(*) FROM lapse.messages")).toBe(lasting.length + STORM + 2);
+  expect(await steps.stored(held)).toBe(1);
   for (const id of lasting) expect(await steps.statusOfRead("ben", id)).toBe(200);
 }, 300_000);
 
-test("with the leader killed the storm is reaped, and the next leader places a hold and lets the count fall", async () => {
+test("with the leader killed the storm is reaped, and the next leader widens a hold and lets the count fall", async () => {
   await eventually(() => lapse.running("operator").length === 2);
   await (await lapse.leader()).runs.at(-1).stop("SIGKILL");
   const tenMinutesPass = `UPDATE lapse.messages SET accepted_at = accepted_at - interval '10 minutes',
@@ -96,8 +105,7 @@ test("with the leader killed the storm is reaped, and the next leader places a h
   await query(lapse.secrets.default, tenMinutesPass);
   const left = () => steps.count("SELECT count(*) FROM lapse.messages WHERE conversation_id = 'storm'");
   await eventually(async () => (await left()) === 0, 60_000);
-  await steps.placeHold("case-1", ["cy", "dee"]);
-  held = await steps.send("ann", "held", 1);
+  await steps.placeHold("case-1", ["cy", "dee", "eve"]);
   await untilPasses(async () => expect(await workers()).toBe(1), 90_000);
   await untilPasses(async () => expect(await steps.eventsOf(SYSTEM, "lapse-worker")).toContain("ScaledDown"));
 }, 180_000);

@@ -2,7 +2,7 @@ import { generateKeyPairSync, randomBytes } from "node:crypto";
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { KubeConfig } from "@kubernetes/client-node";
-import { kubeClients } from "./kubeClients.ts";
+import { type ApiAddress, type KubeClients, kubeClients } from "./kubeClients.ts";
 import { eventually, freePort, type Started, scratchFolder, start } from "./processes.ts";
 
 const LOOPBACK = "127.0.0.1";
@@ -20,15 +20,8 @@ const CONTROLLERS = [
   "clusterrole-aggregation-controller",
 ];
 
-export interface ControlPlane {
-  /** The path of the administrator's kubeconfig. */
-  kubeconfig: string;
-  port: number;
-  /** Resolves to stdout. A failure rejects with stderr. */
-  kubectl(args: string[], stdin?: string): Promise<string>;
-  helm(args: string[], stdin?: string): Promise<string>;
-  /** Writes a kubeconfig for another identity, or for a proxy's port, and returns its path. */
-  kubeconfigFor(access: { token?: string; port?: number }): string;
+export interface ControlPlane extends KubeClients {
+  address: ApiAddress;
   /** Ends the API server as a crash does. etcd keeps its data. */
   halt(): Promise<void>;
   boot(): Promise<void>;
@@ -76,51 +69,54 @@ export async function startControlPlane({ controllerManager = false } = {}): Pro
     "initial-cluster": `default=${peerUrl}`,
     "unsafe-no-fsync": true,
   });
-  const plane: ControlPlane = {
-    ...kubeClients(folder, { port, certificate, adminToken }),
-    async boot() {
-      apiServer = serve("kube-apiserver", {
-        "etcd-servers": etcdUrl,
-        "bind-address": LOOPBACK,
-        "advertise-address": LOOPBACK,
-        "endpoint-reconciler-type": "none",
-        "secure-port": port,
-        "cert-dir": join(folder, "certificates"),
-        "token-auth-file": file("tokens.csv", `${adminToken},admin,admin,system:masters\n`),
-        "authorization-mode": "RBAC",
-        "service-cluster-ip-range": "10.0.0.0/24",
-        "service-account-issuer": `https://${LOOPBACK}:${port}`,
-        "service-account-key-file": signingKey,
-        "service-account-signing-key-file": signingKey,
-      });
-      await untilReady(apiServer, () => plane.kubectl(["get", "--raw", "/readyz"]));
-    },
-    halt: async () => apiServer?.stop("SIGKILL"),
-    async stop() {
-      for (const server of [controllers, apiServer, etcd]) await server?.stop("SIGKILL");
-      rmSync(folder, { recursive: true, force: true });
-    },
-  };
+  const address = { port, certificate, adminToken };
+  const isAnswered = (path: string) => kubeClients(folder, address).kubectl(["get", "--raw", path]);
+  async function boot() {
+    apiServer = serve("kube-apiserver", {
+      "etcd-servers": etcdUrl,
+      "bind-address": LOOPBACK,
+      "advertise-address": LOOPBACK,
+      "endpoint-reconciler-type": "none",
+      "secure-port": port,
+      "cert-dir": join(folder, "certificates"),
+      "token-auth-file": file("tokens.csv", `${adminToken},admin,admin,system:masters\n`),
+      "authorization-mode": "RBAC",
+      "service-cluster-ip-range": "10.0.0.0/24",
+      "service-account-issuer": `https://${LOOPBACK}:${port}`,
+      "service-account-key-file": signingKey,
+      "service-account-signing-key-file": signingKey,
+    });
+    await untilReady(apiServer, () => isAnswered("/readyz"));
+    if (!controllerManager) return;
+    controllers = serve("kube-controller-manager", {
+      kubeconfig: kubeClients(folder, address).kubeconfig,
+      "bind-address": LOOPBACK,
+      "secure-port": 0,
+      "leader-elect": false,
+      "root-ca-file": certificate,
+      "kube-api-qps": 200,
+      "kube-api-burst": 200,
+      controllers: CONTROLLERS.join(","),
+    });
+    await untilReady(controllers, () => isAnswered("/api/v1/namespaces/default/serviceaccounts/default"));
+  }
+  async function halt() {
+    for (const server of [controllers, apiServer]) await server?.stop("SIGKILL");
+  }
+  async function stop() {
+    await halt();
+    await etcd.stop("SIGKILL");
+    rmSync(folder, { recursive: true, force: true });
+  }
 
   try {
     await untilReady(etcd, async () => (await fetch(`${etcdUrl}/health`)).ok);
-    await plane.boot();
-    if (controllerManager) {
-      controllers = serve("kube-controller-manager", {
-        kubeconfig: plane.kubeconfig,
-        "bind-address": LOOPBACK,
-        "secure-port": 0,
-        "leader-elect": false,
-        "root-ca-file": certificate,
-        controllers: CONTROLLERS.join(","),
-      });
-      await untilReady(controllers, () => plane.kubectl(["get", "serviceaccount", "default"]));
-    }
+    await boot();
   } catch (error) {
-    await plane.stop();
+    await stop();
     throw error;
   }
-  return plane;
+  return { ...kubeClients(folder, address), address, boot, halt, stop };
 }
 
 async function untilReady(server: Started, check: () => Promise<unknown>) {
@@ -129,6 +125,6 @@ async function untilReady(server: Started, check: () => Promise<unknown>) {
     ended = true;
   };
   server.exited.then(end, end);
-  await eventually(() => ended || check(), 90_000).catch(end);
+  await eventually(() => ended || check(), 90_000, 250).catch(end);
   if (ended) throw new Error(`${server.child.spawnfile} did not start:\n${server.output().slice(-4000)}`);
 }

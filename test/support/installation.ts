@@ -1,7 +1,8 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { stringify } from "yaml";
 import { signToken } from "../../api/auth.ts";
-import type { ControlPlane } from "./controlPlane.ts";
+import type { Image } from "./image.ts";
+import type { KubeClients } from "./kubeClients.ts";
 import type { LocalPod } from "./localPod.ts";
 import { startPodRunner } from "./podRunner.ts";
 import { createDatabase } from "./postgres.ts";
@@ -13,8 +14,13 @@ export const TENANT = "chat";
 export type Installation = Awaited<ReturnType<typeof prepareInstallation>>;
 
 /** Gives a control plane a Pod runner, and the namespaces, databases and Secrets that the chart expects to find. */
-export async function prepareInstallation(plane: ControlPlane, postgresUrl: string, baseValues: object = {}) {
-  const runner = await startPodRunner(plane);
+export async function prepareInstallation(
+  plane: KubeClients,
+  postgresUrl: string,
+  baseValues: object,
+  images: Record<string, Image>,
+) {
+  const runner = await startPodRunner(plane, images);
   const secrets = {
     default: await createDatabase(postgresUrl),
     second: await createDatabase(postgresUrl),
@@ -43,6 +49,8 @@ export async function prepareInstallation(plane: ControlPlane, postgresUrl: stri
     plane.helm([...args, "--namespace", SYSTEM, "--wait", "--timeout=150s"], stdin).catch((error) => {
       throw new Error(`${error.message}\n${runner.logs()}`);
     });
+  const deployChart = (chart: string, ...flags: string[]) =>
+    helm(["upgrade", "--install", "lapse", chart, "--values", "-", ...flags], stringify(values));
   const token = (account: string, service = account === "backend") =>
     signToken(secrets.auth, { namespace: TENANT, account, service });
 
@@ -55,8 +63,8 @@ export async function prepareInstallation(plane: ControlPlane, postgresUrl: stri
     token,
     running,
     /** Installs or upgrades, and waits until every Pod is ready. `flags` are Helm's, such as `--set`. */
-    deploy: (...flags: string[]) =>
-      helm(["upgrade", "--install", "lapse", "charts/lapse", "--values", "-", ...flags], stringify(values)),
+    deploy: (...flags: string[]) => deployChart("charts/lapse", ...flags),
+    deployChart,
     read: async (namespace: string, object: string) =>
       JSON.parse(await plane.kubectl(["-n", namespace, "get", object, "-o", "json"])),
     leader: () =>
@@ -77,10 +85,7 @@ export async function prepareInstallation(plane: ControlPlane, postgresUrl: stri
         return { status: answer.status, body: text && JSON.parse(text) };
       });
     },
-    async stop() {
-      await runner.stop();
-      await plane.stop();
-    },
+    stop: runner.stop,
   };
 }
 

@@ -1,13 +1,18 @@
 import { mkdirSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { CoreV1Api, V1Pod } from "@kubernetes/client-node";
-import type { ControlPlane } from "./controlPlane.ts";
+import type { ApiProxy } from "./apiProxy.ts";
+import type { Image } from "./image.ts";
+import type { KubeClients } from "./kubeClients.ts";
 import { podVolumes, type Sources } from "./podVolumes.ts";
-import { freePort, ROOT, type Started, start } from "./processes.ts";
+import { freePort, type Started, start } from "./processes.ts";
 
 export interface PodHost {
-  plane: ControlPlane;
+  plane: KubeClients;
+  proxy: ApiProxy;
+  images: Record<string, Image>;
   core: CoreV1Api;
   sources: Sources;
   folder: string;
@@ -49,9 +54,11 @@ export class LocalPod {
 
   /** Runs a command with the container's variables and files, as `kubectl exec` does. */
   exec([program, ...args]: string[]): Started {
-    const options = { env: this.#env, cwd: this.#folder };
+    const { images } = this.#host;
+    const image = images[this.#pod.spec.containers[0].image.split(":").at(-1)] ?? images.default;
+    const options = { env: this.#env, cwd: this.#folder, ...image.user };
     if (program !== "lapse") return start(program, args, options);
-    return start(process.execPath, [join(ROOT, "cli/main.ts"), ...args], options);
+    return start(process.execPath, [image.program, ...args], options);
   }
 
   markDeleted() {
@@ -90,13 +97,16 @@ export class LocalPod {
       const account = { name: spec.serviceAccountName, namespace: metadata.namespace };
       const body = { spec: { audiences: [], expirationSeconds: 7 * 86_400 } };
       const { status } = await this.#host.core.createNamespacedServiceAccountToken({ ...account, body });
-      env.set("KUBECONFIG", this.#host.plane.kubeconfigFor({ token: status.token }));
+      const access = { token: status.token, port: this.#host.proxy.port };
+      env.set("KUBECONFIG", this.#host.plane.kubeconfigFor(access, this.#folder));
     }
     this.#env = {
       ...Object.fromEntries(env),
       LAPSE_HOST: "127.0.0.1",
       PATH: process.env.PATH,
       HOME: this.#folder,
+      // Where a user other than the checkout's can write it.
+      NODE_COMPILE_CACHE: join(tmpdir(), "lapse-compiled"),
       AWS_EC2_METADATA_DISABLED: "true",
     };
     return true;

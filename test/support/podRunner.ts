@@ -1,9 +1,12 @@
 import { once } from "node:events";
-import { rmSync } from "node:fs";
+import { chmodSync, rmSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { pipeline } from "node:stream";
 import { CoreV1Api, makeInformer, type V1Pod } from "@kubernetes/client-node";
-import { type ControlPlane, loadKubeconfig } from "./controlPlane.ts";
+import { startApiProxy } from "./apiProxy.ts";
+import { loadKubeconfig } from "./controlPlane.ts";
+import type { Image } from "./image.ts";
+import type { KubeClients } from "./kubeClients.ts";
 import { LocalPod } from "./localPod.ts";
 import { freePort, scratchFolder } from "./processes.ts";
 
@@ -11,15 +14,17 @@ export type PodRunner = Awaited<ReturnType<typeof startPodRunner>>;
 
 /**
  * Stands in for the scheduler and the kubelet: each Pod's command runs as a local process, with the Pod's variables,
- * volumes and ServiceAccount token. The image, the security context and resource limits play no part.
+ * volumes and ServiceAccount token. The security context and resource limits play no part. `images` are by tag, with a default.
  */
-export async function startPodRunner(plane: ControlPlane) {
+export async function startPodRunner(plane: KubeClients, images: Record<string, Image>) {
+  const proxy = await startApiProxy(plane);
   const config = loadKubeconfig(plane.kubeconfig);
   const core = config.makeApiClient(CoreV1Api);
   const pods = makeInformer(config, "/api/v1/pods", () => core.listPodForAllNamespaces());
   const secrets = makeInformer(config, "/api/v1/secrets", () => core.listSecretForAllNamespaces());
   const configMaps = makeInformer(config, "/api/v1/configmaps", () => core.listConfigMapForAllNamespaces());
-  const host = { plane, core, sources: { secrets, configMaps }, folder: scratchFolder("pods") };
+  const host = { plane, proxy, images, core, sources: { secrets, configMaps }, folder: scratchFolder("pods") };
+  chmodSync(host.folder, 0o755);
   const local = new Map<string, LocalPod>();
   let stopped = false;
 
@@ -65,6 +70,8 @@ export async function startPodRunner(plane: ControlPlane) {
 
   return {
     podsOf,
+    /** Every Pod reaches the API server through it. */
+    proxy,
     /** Stands in for the API's Service. */
     apiUrl: `http://127.0.0.1:${port}`,
     logs: () => [...local.values()].map((pod) => `--- ${pod.name}\n${pod.log().slice(-3000)}`).join("\n"),
@@ -73,6 +80,7 @@ export async function startPodRunner(plane: ControlPlane) {
       service.close();
       await Promise.all([...local.values()].map(end));
       for (const informer of [secrets, configMaps, pods]) await informer.stop();
+      proxy.stop();
       rmSync(host.folder, { recursive: true, force: true });
     },
   };

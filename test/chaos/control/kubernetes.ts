@@ -2,16 +2,10 @@ import { writeFileSync } from "node:fs";
 import { KubernetesObjectApi, PatchStrategy } from "@kubernetes/client-node";
 import { applyCrd } from "../../../operator/kubernetes/applyCrds.ts";
 import { KINDS } from "../../../operator/kubernetes/crds.ts";
-import { startApiServer } from "../../kubernetes/server/apiServer.ts";
+import { startApiProxy } from "../../support/apiProxy.ts";
 import { loadKubeconfig, startControlPlane } from "../../support/controlPlane.ts";
-import { kubeClients } from "../../support/kubeClients.ts";
 import { startSilentProxy } from "../../support/silentProxy.ts";
 import type { Control, Declared, Owner } from "./control.ts";
-
-async function startInProcess(folder: string) {
-  const server = await startApiServer();
-  return { ...kubeClients(folder, server), server, halt: server.halt, boot: server.boot, stop: server.halt };
-}
 
 function hasTakenEffect({ kind, spec }: Declared, { conditions, effectiveAt }) {
   if (kind === "ErasureRequest") return effectiveAt !== undefined;
@@ -20,10 +14,11 @@ function hasTakenEffect({ kind, spec }: Declared, { conditions, effectiveAt }) {
   return conditions.some((condition) => condition.type === type && condition.reason === reason);
 }
 
-/** The in-process API server, or a real one, which the operators reach through a proxy. It believes only a resource's status. */
-export async function startKubernetes(owned: Owner, folder: string, namespaces: string[], isReal: boolean) {
-  const plane = owned(isReal ? { ...(await startControlPlane()), server: undefined } : await startInProcess(folder));
-  const proxy = owned(await startSilentProxy(plane.port));
+/** A control plane, which the operators reach through a proxy for each kind of fault. It believes only a resource's status. */
+export async function startKubernetes(owned: Owner, namespaces: string[]) {
+  const plane = owned(await startControlPlane());
+  const requests = owned(await startApiProxy(plane));
+  const proxy = owned(await startSilentProxy(requests.port));
   const config = loadKubeconfig(plane.kubeconfig);
   for (const kind of KINDS) await applyCrd(config, kind);
   await plane.kubectl(["wait", "--for=condition=Established", "-f", "crds/"]);
@@ -50,5 +45,5 @@ export async function startKubernetes(owned: Owner, folder: string, namespaces: 
       writeFileSync(file, Buffer.from(data["keyring.json"], "base64"));
     },
   };
-  return { control, plane, proxy };
+  return { control, plane: { ...plane, intercept: requests.intercept }, proxy };
 }
