@@ -29,6 +29,8 @@ const invoices = resource("RetentionPolicy", "invoices", {
 const logins = (maxAge: string, more = {}, name = "public.login") =>
   resource("RetentionPolicy", "logins", {
     table: { name, clock: { column: "seen_at" }, maxAge, subjects, undoFor: "1d" },
+    // Helm has set it, so leaving it out would not remove it.
+    dryRun: false,
     ...more,
   });
 const tax = (more = {}) =>
