@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Refusal } from "../rules/refusal.ts";
 import { type Database, one, type Sql, sqlState } from "./database.ts";
-import { letRead } from "./guest.sql.ts";
+import { letRead, tablesIn } from "./guest.sql.ts";
 
 export const SCHEMAS = { store: "lapse", keys: "lapse_keys" } as const;
 export type SchemaKind = keyof typeof SCHEMAS;
@@ -33,9 +33,9 @@ function migrationsOf(kind: SchemaKind): (Migration & { text: string })[] {
 }
 
 async function appliedTo(sql: Sql, kind: SchemaKind): Promise<Migration[]> {
-  const ledger = `${SCHEMAS[kind]}.migrations`;
-  const { present } = await one<{ present: boolean }>(sql, "SELECT to_regclass($1) IS NOT NULL AS present", [ledger]);
-  return present ? sql.query<Migration>(`SELECT name, breaking FROM ${ledger}`) : [];
+  // Not to_regclass: after a wait for the migration lock, it can still answer from this session's cache.
+  if (!(await tablesIn(sql, SCHEMAS[kind])).includes("migrations")) return [];
+  return sql.query<Migration>(`SELECT name, breaking FROM ${SCHEMAS[kind]}.migrations`);
 }
 
 export async function lockMigrations(tx: Sql): Promise<void> {
@@ -72,23 +72,28 @@ export async function changeSchema<T>(
   }
 }
 
-/** Applies what is missing, each migration in a transaction of its own, and returns their names. Safe beside another run. */
+/**
+ * Applies what is missing, and returns the names. Safe beside another run. An upgrade commits after each migration, to hold
+ * its locks briefly. An installation commits once, or a pg_dump that began half-way would fail on a table that then changed.
+ */
 export async function migrate(database: Database, kind: SchemaKind, backupRole?: string): Promise<string[]> {
   const schema = SCHEMAS[kind];
-  const done: string[] = [];
-  const known = await appliedTo(database, kind);
-  for (const { name, breaking, text } of migrationsOf(kind)) {
-    const isIn = (applied: Migration[]): boolean => applied.some((migration) => migration.name === name);
-    const apply = async (tx: Sql): Promise<string | undefined> => {
-      const applied = await appliedTo(tx, kind);
-      if (isIn(applied)) return undefined;
-      if (applied.length === 0) await createLedger(tx, schema);
+  const all = migrationsOf(kind);
+  const missingFrom = (applied: Migration[]): typeof all =>
+    all.filter(({ name }) => !applied.some((migration) => migration.name === name));
+  const applyNext = async (tx: Sql): Promise<string[] | undefined> => {
+    const applied = await appliedTo(tx, kind);
+    if (applied.length === 0) await createLedger(tx, schema);
+    const next = applied.length === 0 ? all : missingFrom(applied).slice(0, 1);
+    for (const { name, breaking, text } of next) {
       await tx.query(text);
       await tx.query(`INSERT INTO ${schema}.migrations (name, breaking) VALUES ($1, $2)`, [name, breaking]);
-      return name;
-    };
-    if (!isIn(known) && (await changeSchema(database, schema, backupRole, apply))) done.push(name);
-  }
+    }
+    return next.length > 0 ? next.map(({ name }) => name) : undefined;
+  };
+  const done: string[] = [];
+  while (missingFrom(await appliedTo(database, kind)).length > 0)
+    done.push(...((await changeSchema(database, schema, backupRole, applyNext)) ?? []));
   return done;
 }
 

@@ -90,10 +90,12 @@ test("a role that may not create Lapse's schema is told the statement to ask for
   const url = new URL(await createDatabase(inject("postgresUrl")));
   await query(inject("postgresUrl"), "CREATE ROLE schemaless LOGIN");
   url.username = "schemaless";
-  expect(await runLapse(["migrate", "--database-url", url.href])).toMatchObject({
-    code: 1,
-    output: expect.stringContaining("CREATE SCHEMA IF NOT EXISTS lapse AUTHORIZATION schemaless;"),
-  });
+  expect(await runLapse(["migrate", "--database-url", url.href], { env: { LAPSE_BACKUP_ROLE: "none" } })).toMatchObject(
+    {
+      code: 1,
+      output: expect.stringContaining("CREATE SCHEMA IF NOT EXISTS lapse AUTHORIZATION schemaless;"),
+    },
+  );
 });
 
 test("a refused connection names its store", async () => {

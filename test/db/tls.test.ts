@@ -131,13 +131,12 @@ test("a rotated password is used by the next connection, in place of the URL's",
   const passwordFile = join(folder, "password");
   const database = openPostgres({ url: at("rotated:stale"), passwordFile, poolSize: 2 });
   onTestFinished(database.close);
-  // A statement that fails takes its connection with it.
-  const onNewConnection = () => database.query("SELECT 1 / 0");
+  const onNewConnection = () => database.query("SELECT pg_terminate_backend(pg_backend_pid())");
   for (const password of ["first", "db:5432/?Action=connect&X-Amz-Signature=%2F $& é"]) {
     await query(server.url, `ALTER ROLE rotated PASSWORD '${password}'`);
     await expect(onNewConnection()).rejects.toThrow(/ENOENT|password authentication failed/);
     writeFileSync(passwordFile, `${password}\n`);
-    await expect(onNewConnection()).rejects.toThrow("division by zero");
+    await expect(onNewConnection()).rejects.toThrow("terminating connection");
   }
   rmSync(passwordFile);
   await expect(onNewConnection()).rejects.toThrow(passwordFile);
