@@ -63,8 +63,11 @@ lint: checkers node_modules/.package-lock.json ## Run the linters on all code an
 debian-tools:
 	@scripts/install-debian-tools.sh $(TOOLS)/debian
 
-test: servers debian-tools build ## Lint, check types, and run the tests on real servers, and an in-process Kubernetes API
-	@scripts/run-tests.sh lint main debian
+test: servers debian-tools checkers build ## Lint, check types, and run the tests on real servers
+	@scripts/run-tests.sh lint main,debian cluster
+
+test-odd: servers debian-tools build ## Run the tests of tables again under odd settings, on Postgres 15 and 18
+	@scripts/run-tests.sh odd-15 odd-18
 
 test-cluster: servers checkers build ## Only the tests that need a control plane
 	@scripts/run-tests.sh cluster

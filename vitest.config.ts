@@ -31,7 +31,7 @@ function underOddSettings(name: string, programs?: string) {
 
 export default defineConfig({
   test: {
-    maxWorkers: 2,
+    maxWorkers: 3,
     globalSetup: ["test/support/scratchRoot.ts"],
     env: { AWS_EC2_METADATA_DISABLED: "true" },
     projects: [

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the named suites one after another, and ends with their counts. A suite that fails outside a test counts as one failure.
-# Usage: run-tests.sh [lint] SUITE...
+# Usage: run-tests.sh [lint] PROJECT[,PROJECT]...
 set -uo pipefail
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
@@ -11,7 +11,8 @@ for suite in "$@"; do
     make --silent lint || failed=$((failed + 1))
     continue
   fi
-  npx vitest run --project "$suite" --reporter=default --reporter=json --outputFile.json="$reports/$suite.json"
+  IFS=, read -ra projects <<<"$suite"
+  npx vitest run "${projects[@]/#/--project=}" --reporter=default --reporter=json --outputFile.json="$reports/$suite.json"
   code=$?
   read -r suite_passed suite_failed < <(
     node -p "const r = require('$reports/$suite.json'); r.numPassedTests + ' ' + (r.numTotalTests - r.numPassedTests)" || echo 0 0

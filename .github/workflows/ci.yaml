@@ -10,7 +10,7 @@ jobs:
     runs-on: ubuntu-latest
     # Some tests need Debian's own packages.
     container: debian:12
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - run: apt-get update && apt-get install --yes --no-install-recommends bzip2 ca-certificates git make
       # The upgrade tests take the last release out of the history.
@@ -21,6 +21,7 @@ jobs:
         with: { init-shell: none }
       - run: make test
       - run: make test-faults
+      - run: make test-odd
   image:
     runs-on: ubuntu-latest
     steps:
