@@ -34,6 +34,7 @@ export interface OperatorOptions {
   /** Given each store's load every few seconds. Undefined for one that could not be read. */
   onLoads?(loads: ReadonlyMap<string, StoreLoad | undefined>): Promise<void>;
   checkpointEvery?: number;
+  measuringDuty?: number;
   /** A store that the other kind of governor has is passed over, as if it were down. */
   governor?: Governor;
   /** So is one for which this gives a reason. */
@@ -64,6 +65,7 @@ export function startOperator(
   leading: AbortSignal,
   options: OperatorOptions = {},
 ): Operator {
+  const { measuringDuty: duty = MEASURING_DUTY } = options;
   const keeper = new KeyringKeeper(!options.isNew);
   // The operator reads the keyring where it keeps it, not from a mounted copy that lags behind.
   const engine: Engine = { ...installation, keyring: () => keeper.current() };
@@ -136,21 +138,21 @@ export function startOperator(
     {
       name: "survey",
       every: 5000,
-      duty: MEASURING_DUTY,
+      duty,
       wakeup: context.surveyWakeup,
       runOnce: () => surveyMinimums(context).then(() => surveyActiveHolds(context)),
     },
     {
       name: "erasures",
       every: 2000,
-      duty: MEASURING_DUTY,
+      duty,
       wakeup: context.erasureWakeup,
       runOnce: () => surveyErasures(context),
     },
     {
       name: "protect",
       every: 2000,
-      duty: MEASURING_DUTY,
+      duty,
       wakeup: context.protectWakeup,
       runOnce: () => protection.runOnce(context, resources.heldNamespaces()),
     },
@@ -162,7 +164,7 @@ export function startOperator(
     ...stores.flatMap((store): Loop[] => [
       { name: "confirm", every: 700, runOnce: () => (crdsChecked ? tender.tend(store) : health.probe(store)) },
       { name: "guard", every: 250, runOnce: () => context.unplaced.guard(context, store) },
-      { name: "measure", every: MEASURE_EVERY, duty: MEASURING_DUTY, runOnce: () => measure(store) },
+      { name: "measure", every: MEASURE_EVERY, duty, runOnce: () => measure(store) },
       { name: "withheld", every: 500, runOnce: () => noteWithheldIn(store) },
       {
         name: "checkpoint",

@@ -48,6 +48,8 @@ async function changeBy(engine: Engine, snapshot: Snapshot, manifest: Manifest):
   }
   if (kind !== "RetentionPolicy" || spec.dryRun || !storesConcerned(engine, namespace, spec).includes(store)) return {};
   const proposal = proposalIn(snapshot, manifest, spec);
+  // Only a table has records before its policy exists.
+  if (!spec.table && proposal.current.versions.length === 0) return {};
   if ((await admit(engine, manifest, spec, [proposal])).objection) return {};
   // No stored policy has an id below zero.
   const id = proposal.proposed.id || -1 - rules.policies.size;

@@ -196,13 +196,13 @@ test("a digest pins every Pod's image, and a misspelt one is refused", () => {
 });
 
 test("common labels are on every object and Pod and in no selector, and give way to an object's own", () => {
-  const commonLabels = { team: "007", grafana_dashboard: "0" };
+  const commonLabels = { centre: "007", grafana_dashboard: "0" };
   const objects = render({ ...EVERYTHING, commonLabels, watchNamespaces: ["chat"] });
   for (const object of objects) {
     const job = object.spec?.jobTemplate;
     for (const { metadata } of [object, job, (job ?? object).spec?.template].filter(Boolean))
-      expect(metadata.labels.team, object.kind).toBe("007");
-    expect(JSON.stringify(object.spec?.selector ?? object.spec?.podSelector ?? {})).not.toContain("team");
+      expect(metadata.labels.centre, object.kind).toBe("007");
+    expect(JSON.stringify(object.spec?.selector ?? object.spec?.podSelector ?? {})).not.toContain("centre");
   }
   expect(named(objects, "ConfigMap", "lapse-dashboard").metadata.labels.grafana_dashboard).toBe("1");
   expect(() => render({ ...TABLES_ALONE, commonLabels: { "app.kubernetes.io/name": "x" } })).toThrow("sets itself");

@@ -14,9 +14,10 @@ test("rules that are planned together are counted together, as a run of them the
   );
   const table = { name: "public.login", clock: { column: "at" } };
   const items = Object.entries({
-    RetentionPolicy: { table: { ...table, maxAge: "90d", subjects: { accounts: ["customer"] } } },
+    RetentionPolicy: { erasure: true, table: { ...table, maxAge: "90d", subjects: { accounts: ["customer"] } } },
     LegalHold: { reason: "Order 1", subjects: { accounts: [8, 9, 77] } },
     RetentionMinimum: { reason: "The law", minAge: "1y", table },
+    ErasureRequest: { reference: "DSR-1", subjects: { accounts: [5] } },
   }).map(([kind, spec]) => ({ apiVersion: "lapse.dev/v1", kind, metadata: { name: "login" }, spec }));
   writeFileSync(join(cwd, "rules.json"), JSON.stringify({ apiVersion: "v1", kind: "List", items }));
   const lapse = (...args: string[]) =>
@@ -27,6 +28,7 @@ test("rules that are planned together are counted together, as a run of them the
     { held: 2, retained: 3 },
     { covered: 2, atOnce: 2, unmatched: ["accounts: 77"] },
     { kept: 3 },
+    { outcome: "erase", records: 1 },
   ]);
   expect((await lapse("run", "--once")).code).toBe(0);
   expect((await query(url, "SELECT id FROM login ORDER BY id")).map(({ id }) => id)).toEqual([1, 2, 3, 8, 9]);

@@ -31,6 +31,9 @@ export interface LapseOptions {
   policies?: Record<string, object>;
 }
 
+// On a busy machine one slow count would otherwise put the next off for longer than a test waits. Benchmarks keep the default.
+const measuringDuty = process.env.VITEST ? 0.25 : undefined;
+
 /** Runs the CLI as a process of its own. */
 export function lapseProcess(args: string[], options: Parameters<typeof start>[2] = {}) {
   return start(process.execPath, [join(ROOT, "cli/main.ts"), ...args], options);
@@ -118,7 +121,7 @@ export async function startLapse(options: LapseOptions = {}) {
     async startOperator(wait = true) {
       let ready = Promise.resolve();
       begin("operator", (signal) => {
-        const operator = startOperator(engine, cluster, signal, { checkpointEvery: 500 });
+        const operator = startOperator(engine, cluster, signal, { checkpointEvery: 500, measuringDuty });
         if (wait) ready = untilReady(operator, signal);
         return operator.stopped;
       });
