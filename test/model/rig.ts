@@ -7,12 +7,10 @@ import { asSuperuser, createDatabase, query } from "../support/postgres.ts";
 const setAhead = (milliseconds: number) => `CREATE OR REPLACE FUNCTION stepped.ahead() RETURNS interval
   LANGUAGE sql STABLE PARALLEL SAFE RETURN interval '${milliseconds} milliseconds'`;
 
-/** These stand before Postgres's own on the search path, so that every statement of Lapse's reads the stepped clock. */
-const STEPPED_CLOCK = `CREATE SCHEMA stepped; ${setAhead(0)};
-  CREATE FUNCTION stepped.now() RETURNS timestamptz LANGUAGE sql STABLE PARALLEL SAFE RETURN pg_catalog.now() + stepped.ahead();
-  CREATE FUNCTION stepped.clock_timestamp() RETURNS timestamptz LANGUAGE sql VOLATILE RETURN pg_catalog.clock_timestamp() + stepped.ahead();
-  ALTER ROLE CURRENT_USER SET search_path = public, stepped, pg_catalog;
-  ALTER ROLE CURRENT_USER SET synchronous_commit = off`;
+/** In this one database they take the place of Postgres's own, so that every statement of Lapse's reads the stepped clock. */
+const STEPPED_CLOCK = `ALTER FUNCTION now() RENAME TO real_now; ALTER FUNCTION clock_timestamp() RENAME TO real_clock;
+  CREATE FUNCTION pg_catalog.now() RETURNS timestamptz LANGUAGE sql STABLE PARALLEL SAFE RETURN real_now() + stepped.ahead();
+  CREATE FUNCTION pg_catalog.clock_timestamp() RETURNS timestamptz LANGUAGE sql VOLATILE RETURN real_clock() + stepped.ahead()`;
 
 const TABLES = `CREATE TABLE items (id text PRIMARY KEY, owner text, at timestamptz, done boolean, note text);
   CREATE TABLE lines (id text PRIMARY KEY REFERENCES items, at timestamptz);
@@ -74,7 +72,11 @@ function interruptible(databases: Database[]) {
 
 export async function startRig(serverUrl: string) {
   const url = await createDatabase(serverUrl);
-  await query(url, `${STEPPED_CLOCK}; ${TABLES}`);
+  await query(
+    url,
+    `CREATE SCHEMA stepped; ${setAhead(0)}; ALTER ROLE CURRENT_USER SET synchronous_commit = off; ${TABLES}`,
+  );
+  await query(asSuperuser(url), STEPPED_CLOCK);
   // A run hands the workers a target of its own, so nothing is ever sent to this one.
   const purgeTargets = { files: { webhook: { url: "http://127.0.0.1:1/", secret: "never called in the model" } } };
   const lapse = await startLapse({

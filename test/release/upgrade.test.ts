@@ -61,9 +61,10 @@ test("what the last release copied or stored under odd settings is restored, cop
   expect(await runLapse(["restore", "a"], options)).toMatchObject({ code: 0 });
   expect(await sql("SELECT id FROM (TABLE item INTERSECT TABLE before) same")).toEqual([{ id: 1 }]);
 
+  // The old build would find row 1 due.
+  save("RetentionPolicy", { table });
   const again = released("run", "-f", "rules", "--once");
-  expect([await again.exited, again.output()]).toEqual([
-    1,
-    expect.stringMatching(/needs a newer release|could not be set up/),
-  ]);
+  onTestFinished(() => again.stop("SIGKILL"));
+  await eventually(() => expect(again.output()).toContain("needs a newer release") ?? true);
+  expect(await sql("SELECT id FROM item")).toEqual([{ id: 1 }]);
 });
