@@ -175,17 +175,22 @@ test("each account can do its own job and no other's", async () => {
   const reviews = loadKubeconfig(lapse.plane.kubeconfig).makeApiClient(AuthorizationV1Api);
   await lapse.apply(...["policy-author", "compliance"].map((role) => roleBinding(role)));
   const [policies, holds] = ["retentionpolicies.lapse.dev", "legalholds.lapse.dev"];
+  const [minimums, erasures] = ["retentionminimums.lapse.dev", "erasurerequests.lapse.dev"];
   const operator = `system:serviceaccount:${SYSTEM}:lapse-operator`;
   const crds = `system:serviceaccount:${SYSTEM}:lapse-crds`;
   const expected: [boolean, string, string, string, string, string?][] = [
     ...["get", "list", "watch", "create", "update", "patch", "delete"].flatMap((verb) => [
       [true, "policy-author", TENANT, verb, policies],
       [false, "policy-author", TENANT, verb, holds],
-      [true, "compliance", TENANT, verb, holds],
+      ...[holds, minimums, erasures].map((kind) => [true, "compliance", TENANT, verb, kind]),
+      [["get", "list", "watch"].includes(verb), "policy-author", TENANT, verb, minimums],
+      [false, "policy-author", TENANT, verb, erasures],
       [["get", "list", "watch"].includes(verb), "compliance", TENANT, verb, policies],
     ]),
     [false, "compliance", TENANT, "patch", `${holds}/status`],
     [true, operator, SYSTEM, "get", "secrets", "lapse-keyring"],
+    // It adds a key only when an epoch turns, which no run lasts long enough to see.
+    [true, operator, SYSTEM, "update", "secrets", "lapse-keyring"],
     [false, operator, SYSTEM, "get", "secrets", "given"],
     [false, operator, TENANT, "patch", holds],
     [false, operator, SYSTEM, "patch", "deployments.apps", "lapse-worker"],
