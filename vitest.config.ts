@@ -4,6 +4,20 @@ import { POSTGRES_15 } from "./test/support/postgres.ts";
 const shared = { testTimeout: 90_000, hookTimeout: 120_000, setupFiles: ["test/support/seed.ts"] };
 const withPostgres = { ...shared, globalSetup: ["test/support/sharedPostgres.ts"] };
 
+/** What `make test` leaves to `make test-all`, to stay under 15 minutes on two cores. */
+const SLOWEST = [
+  "cli/run",
+  "client/model",
+  "db/guest",
+  "debian/{chat,chatFaults}",
+  "docs/tutorials",
+  "kubernetes/{client,duties,faults,placing,release,tutorial}",
+  "release/package",
+  "sources/messages/{everyCopy,keys}",
+  "sources/table/{clocks,cookbook,keys,oracle,sql}",
+];
+const exclude = process.env.WITHOUT_SLOWEST ? SLOWEST.map((name) => `test/${name}.test.ts`) : [];
+
 const ODD_SETTINGS = {
   DateStyle: "SQL, DMY",
   IntervalStyle: "sql_standard",
@@ -40,11 +54,11 @@ export default defineConfig({
           ...withPostgres,
           name: "main",
           include: ["test/**/*.test.ts"],
-          exclude: ["test/kubernetes/**", "test/debian/**", "test/chaos/round.test.ts"],
+          exclude: ["test/kubernetes/**", "test/debian/**", "test/chaos/round.test.ts", ...exclude],
         },
       },
       // These need programs that only Debian packages: promtool, PgBouncer, Chromium and Postgres 15.
-      { test: { ...withPostgres, name: "debian", include: ["test/debian/**/*.test.ts"] } },
+      { test: { ...withPostgres, name: "debian", include: ["test/debian/**/*.test.ts"], exclude } },
       underOddSettings("odd-15", POSTGRES_15),
       underOddSettings("odd-18"),
       // It measures lateness under faults, so it runs with nothing beside it.
@@ -55,6 +69,7 @@ export default defineConfig({
           ...shared,
           name: "cluster",
           include: ["test/kubernetes/**/*.test.ts"],
+          exclude,
           globalSetup: [...withPostgres.globalSetup, "test/support/sharedControlPlane.ts"],
           fileParallelism: false,
         },

@@ -19,7 +19,7 @@ jobs:
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: mamba-org/setup-micromamba@v2
         with: { init-shell: none }
-      - run: make test
+      - run: make test-all
       - run: make test-faults
       - run: make test-odd
   image:
