@@ -34,6 +34,8 @@ function underOddSettings(name: string, programs?: string) {
       ...withPostgres,
       name,
       include: ["test/sources/table/**/*.test.ts", "test/compliance/protect*.test.ts"],
+      // A job is read under its own session's settings, and is rightly refused where its now() is the trap's.
+      exclude: ["test/sources/table/fromSql/**"],
       provide: { postgresOptions: { programs, settings: ODD_SETTINGS } },
       env: {
         TEST_SESSION_OPTIONS: "-c search_path=public -c DateStyle=ISO",

@@ -113,7 +113,7 @@ test("every recipe leaves the rows that its SQL leaves, and the held ones, with 
         ready = await lapse.policy(name, { ...spec, table, guard: UNGUARDED }, { reason: null });
       }
     }
-    const translations = await translateSql(sql, {
+    const translations = await translateSql(`SET search_path = public; ${sql}`, {
       database: lapse.engine.stores.get("default").database,
       role: "lapse",
     });

@@ -316,7 +316,7 @@ test("`suggest --from-sql` prints a valid policy, and says when the statement wo
   const { code, stdout } = await lapse.cli(
     "suggest",
     "--from-sql",
-    "DELETE FROM visit WHERE day < now() - interval '3 days'",
+    "SET search_path = public; DELETE FROM visit WHERE day < now() - interval '3 days'",
   );
   expect(stdout).toContain("the statement would take 2 rows now, and this policy 1. They do NOT agree: 1 rows differ.");
   expect(code).toBe(1);
