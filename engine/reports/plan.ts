@@ -15,7 +15,7 @@ import { agesInWords } from "../rules/policy.ts";
 import { isOptedIn, type TableReach, tableReach } from "../rules/reach.ts";
 import { isApproved } from "../rules/resource.ts";
 import { verdict } from "../rules/verdict.ts";
-import { type PlannedSnapshot, plannedSnapshots } from "./plannedRules.ts";
+import { type PlannedSnapshot, plannedRules, type ReadPlanned } from "./plannedRules.ts";
 
 export interface PolicyPlan extends Partial<Impact> {
   kind: "RetentionPolicy";
@@ -62,22 +62,22 @@ export type Plan = PolicyPlan | HoldPlan | MinimumPlan | ErasurePlan;
 
 /** What applying these manifests together would do, by the same counts that the guard and `dryRun` use. It changes nothing. */
 export async function plan(engine: Engine, manifests: readonly Manifest[]): Promise<(Plan & PolicyName)[]> {
-  const byNamespace = new Map<string, PlannedSnapshot[]>();
-  const plans: (Plan & PolicyName)[] = [];
-  for (const manifest of manifests) {
-    const { namespace, name } = manifest;
-    const snapshots = byNamespace.get(namespace) ?? (await plannedSnapshots(engine, namespace, manifests));
-    byNamespace.set(namespace, snapshots);
-    plans.push({ namespace, name, ...(await planOne(engine, manifest, snapshots)) });
-  }
-  return plans;
+  const read = plannedRules(engine, manifests);
+  return Array.fromAsync(manifests, async (manifest) => ({
+    namespace: manifest.namespace,
+    name: manifest.name,
+    ...(await planOne(engine, manifest, read)),
+  }));
 }
 
-function planOne(engine: Engine, manifest: Manifest, snapshots: PlannedSnapshot[]): Promise<Plan> {
-  if (manifest.kind === "RetentionPolicy") return planPolicy(engine, manifest, snapshots);
-  if (manifest.kind === "LegalHold") return planHold(engine, manifest, snapshots);
-  return manifest.kind === "RetentionMinimum"
-    ? planMinimum(engine, manifest)
+async function planOne(engine: Engine, manifest: Manifest, read: ReadPlanned): Promise<Plan> {
+  const { namespace } = manifest;
+  if (manifest.kind === "RetentionMinimum") return planMinimum(engine, manifest);
+  if (manifest.kind === "RetentionPolicy")
+    return planPolicy(engine, manifest, await read(namespace, storesConcerned(engine, namespace, manifest.spec)));
+  const snapshots = await read(namespace, engine.stores.values());
+  return manifest.kind === "LegalHold"
+    ? planHold(engine, manifest, snapshots)
     : planErasure(engine, manifest, snapshots);
 }
 
@@ -131,9 +131,9 @@ async function planPolicy(
   const { kind, namespace, name, spec, written, annotations } = manifest;
   const about = { kind, ages: agesInWords(spec), digest: approvalDigest(namespace, name, written) };
   // It is compared with the policies in force, as the guard would compare it.
-  const proposals = snapshots
-    .filter(({ store }) => storesConcerned(engine, namespace, spec).includes(store))
-    .map((each) => proposalIn({ ...each, rules: { ...each.rules, policies: each.inForce.policies } }, manifest, spec));
+  const proposals = snapshots.map((each) =>
+    proposalIn({ ...each, rules: { ...each.rules, policies: each.inForce.policies } }, manifest, spec),
+  );
   const { objection, warnings } = await admit(engine, manifest, spec, proposals);
   if (objection) return { ...about, outcome: "refused", objection };
   const { impact, broken } = await assess(engine, spec, proposals);

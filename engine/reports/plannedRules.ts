@@ -12,20 +12,22 @@ export interface PlannedSnapshot extends Snapshot {
   inForce: Rules;
 }
 
-/** Each store's rules for a namespace, as they would be once these manifests were applied. */
-export function plannedSnapshots(
-  engine: Engine,
-  namespace: string,
-  manifests: readonly Manifest[],
-): Promise<PlannedSnapshot[]> {
-  const planIn = async (store: Store): Promise<PlannedSnapshot> => {
+/** A namespace's rules in these stores, as they would be once the manifests were applied. */
+export type ReadPlanned = (namespace: string, stores: Iterable<Store>) => Promise<PlannedSnapshot[]>;
+
+/** Reads each store at most once for a namespace, and only when asked: one that is down fails no plan that it has no part in. */
+export function plannedRules(engine: Engine, manifests: readonly Manifest[]): ReadPlanned {
+  const known = new Map<string, PlannedSnapshot>();
+  async function planIn(namespace: string, store: Store): Promise<PlannedSnapshot> {
     const snapshot = await store.snapshotIfAny(namespace);
     const planned = { ...snapshot, inForce: snapshot.rules };
     for (const manifest of manifests.filter((each) => each.namespace === namespace))
       planned.rules = { ...planned.rules, ...(await changeBy(engine, planned, manifest)) };
+    known.set(`${store.name}/${namespace}`, planned);
     return planned;
-  };
-  return Promise.all([...engine.stores.values()].map(planIn));
+  }
+  return (namespace, stores) =>
+    Promise.all([...stores].map((store) => known.get(`${store.name}/${namespace}`) ?? planIn(namespace, store)));
 }
 
 /** Nothing, if it would be refused or is a dry run. */

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, inject, test } from "vitest";
 import { runLapse } from "../support/lapse.ts";
 import { createDatabase, query } from "../support/postgres.ts";
-import { scratchFolder } from "../support/processes.ts";
+import { freePort, scratchFolder } from "../support/processes.ts";
 
 test("rules that are planned together are counted together, as a run of them then shows", async () => {
   const [url, cwd] = [await createDatabase(inject("postgresUrl")), scratchFolder("plan")];
@@ -32,4 +32,20 @@ test("rules that are planned together are counted together, as a run of them the
   ]);
   expect((await lapse("run", "--once")).code).toBe(0);
   expect((await query(url, "SELECT id FROM login ORDER BY id")).map(({ id }) => id)).toEqual([1, 2, 3, 8, 9]);
+});
+
+test("a store that is down fails no plan of a policy or a minimum in another", async () => {
+  const [url, cwd] = [await createDatabase(inject("postgresUrl")), scratchFolder("plan")];
+  await query(url, "CREATE TABLE login (id int, at timestamptz); INSERT INTO login VALUES (1, '2020-01-01')");
+  const stores = { default: { url }, away: { url: `postgres://lapse@127.0.0.1:${await freePort()}/away` } };
+  writeFileSync(join(cwd, "settings.json"), JSON.stringify({ stores }));
+  const table = { name: "public.login", clock: { column: "at" } };
+  const items = Object.entries({
+    RetentionPolicy: { table: { ...table, maxAge: "90d", subjects: {} } },
+    RetentionMinimum: { reason: "The law", minAge: "1d", table },
+  }).map(([kind, spec]) => ({ apiVersion: "lapse.dev/v1", kind, metadata: { name: "login" }, spec }));
+  writeFileSync(join(cwd, "rules.json"), JSON.stringify({ items }));
+  const planned = await runLapse(["plan", "-f", "rules.json", "-o", "json", "--config", "settings.json"], { cwd });
+  expect(planned.code, planned.output).toBe(0);
+  expect(JSON.parse(planned.stdout)).toMatchObject([{ atOnce: 1 }, { outcome: "keep" }]);
 });
