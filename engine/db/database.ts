@@ -31,6 +31,8 @@ export async function one<Row>(sql: Sql, text: string, values?: unknown[]): Prom
   return row;
 }
 
+export const LOCK_NOT_AVAILABLE = "55P03";
+
 export function sqlState(error: unknown): string | undefined {
   return (error as { code?: string } | undefined)?.code;
 }

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Refusal } from "../rules/refusal.ts";
-import { type Database, one, type Sql, sqlState } from "./database.ts";
+import { type Database, LOCK_NOT_AVAILABLE, one, type Sql, sqlState } from "./database.ts";
 import { letRead, tablesIn } from "./guest.sql.ts";
 
 export const SCHEMAS = { store: "lapse", keys: "lapse_keys" } as const;
@@ -14,7 +14,6 @@ export const JOB_SCHEMA = "lapse_jobs";
 /** A migration that older releases cannot run on starts with this line. */
 const BREAKING = "-- breaking";
 const MIGRATION_LOCK = 1279348821;
-const LOCK_NOT_AVAILABLE = "55P03";
 const ATTEMPTS = 20;
 
 interface Migration {

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Rules } from "../rules/rules.ts";
 import { noRules } from "../rules/rules.ts";
 import type { StoreSettings } from "../runtime/settings.ts";
-import { type Database, type Sql, sqlState } from "./database.ts";
+import { type Database, LOCK_NOT_AVAILABLE, type Sql, sqlState } from "./database.ts";
 import { checkSchema, hasSchema } from "./migrate.sql.ts";
 import { enterFence, loadRules, readEveryStanding, type SnapshotRow, type StoredRules } from "./rules.sql.ts";
 import { bareClockOf } from "./transactions.sql.ts";
@@ -10,7 +10,6 @@ import { bareClockOf } from "./transactions.sql.ts";
 /** As a namespace: the whole store. */
 export const EVERY_NAMESPACE = "*";
 
-const LOCK_NOT_AVAILABLE = "55P03";
 const WRITER_ATTEMPTS = 8;
 
 /** One namespace's rules, and the database's clock when they were read. */

@@ -148,7 +148,7 @@ export class FolderCopy {
   }
 
   #allAnswer(): boolean {
-    return this.#stores.values().every(({ isKnown, absence }) => isKnown && !absence);
+    return this.#stores.values().every(({ answers }) => answers);
   }
 
   async #apply(): Promise<void> {
@@ -192,7 +192,7 @@ export class FolderCopy {
   }
 
   #mirror(): Promise<void> {
-    const answering = [...this.#stores.values()].filter(({ isKnown, absence }) => isKnown && !absence);
+    const answering = [...this.#stores.values()].filter(({ answers }) => answers);
     const storesOf = (own: FolderStore[]): Store[] => own.map(({ store }) => store);
     return mirror(this.#cluster, storesOf(answering), storesOf(answering.filter(({ isTaken }) => isTaken)));
   }

@@ -46,6 +46,10 @@ export class FolderStore {
     return this.#checkFailure ?? (lock?.is === "down" ? lock.cause : undefined);
   }
 
+  get answers(): boolean {
+    return this.isKnown && !this.absence;
+  }
+
   get trouble(): string | undefined {
     return this.absence ?? this.#placingFailure;
   }

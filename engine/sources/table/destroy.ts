@@ -1,4 +1,4 @@
-import { type Sql, sqlState } from "../../db/database.ts";
+import { LOCK_NOT_AVAILABLE, type Sql, sqlState } from "../../db/database.ts";
 import { withSavepoint } from "../../db/transactions.sql.ts";
 import { type Doomed, type Judged, only, recordsOf } from "../../expiry/judge.ts";
 import { earliest } from "../../expiry/purges.ts";
@@ -93,7 +93,7 @@ export function causeOfBlock(error: unknown, rows: number): string {
   const code = sqlState(error) ?? "";
   if (code === STATEMENT_TIMEOUT && rows === 1) return "TooSlow";
   if (!/^[0-9A-Z]{5}$/.test(code) || /^(08|25|53|57|58|XX|EP)/.test(code)) throw error;
-  if (code === "55P03" || code === "40P01") return "Locked";
+  if (code === LOCK_NOT_AVAILABLE || code === "40P01") return "Locked";
   const { constraint, column } = error as { constraint?: string; column?: string };
   if (code === "23503" || code === "23001") return `ForeignKey ${constraint ?? ""}`.trim();
   return code.startsWith("23") && (constraint ?? column) ? `Constraint ${constraint ?? column}` : "Trigger";

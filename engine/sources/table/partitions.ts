@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { sqlState } from "../../db/database.ts";
+import { LOCK_NOT_AVAILABLE, sqlState } from "../../db/database.ts";
 import { withSavepoint } from "../../db/transactions.sql.ts";
 import { type Doomed, judge, only, recordsOf } from "../../expiry/judge.ts";
 import type { Batch, Destruction } from "../../expiry/source.ts";
@@ -12,7 +12,6 @@ import { type Prepared, type Row, toRow } from "./layout/prepared.ts";
 import { dropPartition, isInUse, lockedAgainstWrites, readPartitionFacts } from "./partitions.sql.ts";
 import { IDLE } from "./progress.ts";
 
-const LOCK_NOT_AVAILABLE = "55P03";
 /** A view that depends on the partition, a grant, or too many rows to check in time. */
 const IN_THE_WAY = /^(2BP01|42501|57014)$/;
 /** Lapse looks this often for a moment when nobody uses the table, and then tries this often to lock it. */
