@@ -3,9 +3,9 @@ import type { Caller } from "../engine/expiry/engine.ts";
 import { SECOND } from "../engine/rules/duration.ts";
 import { NAMESPACE_NAME } from "../engine/rules/manifest.ts";
 import { Refusal } from "../engine/rules/refusal.ts";
-import { identifier } from "../engine/rules/wire.ts";
 import type { Logger } from "../engine/runtime/log.ts";
 import { type IssuerSettings, isOpenTo, type Settings } from "../engine/runtime/settings.ts";
+import { identifier } from "../engine/sources/wire.ts";
 import { openKeySet } from "./keySets.ts";
 
 export const SERVICE_SCOPE = "lapse:service";

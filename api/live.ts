@@ -2,13 +2,13 @@ import type { WebSocket } from "@fastify/websocket";
 import { defaultStore } from "../engine/db/installation.ts";
 import type { Store } from "../engine/db/store.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
-import { syncAck } from "../engine/rules/wire.ts";
 import { delay, runLoop, Wakeup } from "../engine/runtime/loop.ts";
 import { reading } from "../engine/runtime/metrics.ts";
 import { type DeviceKey, markConnected } from "../engine/sources/messages/sync/devices.sql.ts";
 import { acknowledge, deviceKey } from "../engine/sources/messages/sync/devices.ts";
 import { type LogPosition, tailLog } from "../engine/sources/messages/sync/log.sql.ts";
 import { readSyncPage } from "../engine/sources/messages/sync/pages.ts";
+import { syncAck } from "../engine/sources/wire.ts";
 import type { Authenticated } from "./auth.ts";
 
 const TAIL_EVERY = 100;

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { problem } from "../engine/rules/wire.ts";
+import { problem } from "../engine/sources/wire.ts";
 import { SERVICE_SCOPE } from "./auth.ts";
 import { type Route, statusesOf } from "./route.ts";
 import { expiryRoutes } from "./routes/expiries.ts";

@@ -1,8 +1,8 @@
 import { STATUS_CODES } from "node:http";
 import type { FastifyReply } from "fastify";
 import { Refusal, type RefusalKind } from "../engine/rules/refusal.ts";
-import type { Problem } from "../engine/rules/wire.ts";
 import type { Logger } from "../engine/runtime/log.ts";
+import type { Problem } from "../engine/sources/wire.ts";
 
 const STATUS: Record<RefusalKind, number> = {
   malformed: 400,

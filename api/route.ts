@@ -3,7 +3,7 @@ import type { z } from "zod";
 import type { Caller, Engine } from "../engine/expiry/engine.ts";
 import { check, inOneLine, withoutNulls } from "../engine/rules/problems.ts";
 import { Refusal } from "../engine/rules/refusal.ts";
-import { identifier } from "../engine/rules/wire.ts";
+import { identifier } from "../engine/sources/wire.ts";
 
 export interface Call<Query, Body> {
   engine: Engine;

@@ -1,11 +1,11 @@
 import { AppsV1Api, CoreV1Api, type KubeConfig } from "@kubernetes/client-node";
 import type { Logger } from "pino";
-import type { StoreLoad } from "../engine/rules/forecast.ts";
-import { planReplicas, type ScalingPlan } from "../engine/rules/scaling.ts";
+import type { StoreLoad } from "../engine/expiry/forecast.ts";
 import type { FleetSettings, Settings } from "../engine/runtime/settings.ts";
 import type { ClusterEvent } from "./cluster.ts";
 import { connect, FIELD_MANAGER } from "./kubernetes/client.ts";
 import { recordEvent } from "./kubernetes/events.ts";
+import { planReplicas, type ScalingPlan } from "./scaling/plan.ts";
 
 export interface FleetFigures {
   wanted: number;

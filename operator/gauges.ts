@@ -1,7 +1,7 @@
+import { dueBefore } from "../engine/expiry/forecast.ts";
 import { cleanupName } from "../engine/expiry/tombstones.sql.ts";
 import type { StoreReport } from "../engine/reports/status.ts";
 import { DAY, HOUR, MINUTE, SECOND } from "../engine/rules/duration.ts";
-import { dueBefore } from "../engine/rules/forecast.ts";
 import { isInEffect } from "../engine/rules/status.ts";
 import { type Reading, reading } from "../engine/runtime/metrics.ts";
 import { noFindings } from "../engine/sweep/findings.ts";

@@ -1,11 +1,11 @@
 import type { Governor } from "../engine/db/governor.sql.ts";
 import type { Store } from "../engine/db/store.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
+import type { StoreLoad } from "../engine/expiry/forecast.ts";
+import { SAMPLE_WIDTH } from "../engine/expiry/forecast.ts";
 import { Reaper } from "../engine/expiry/reaper.ts";
 import { reportOn, type StoreReport } from "../engine/reports/status.ts";
 import { noteWithheld } from "../engine/reports/withheld.ts";
-import type { StoreLoad } from "../engine/rules/forecast.ts";
-import { SAMPLE_WIDTH } from "../engine/rules/forecast.ts";
 import type { Resource } from "../engine/rules/resource.ts";
 import { type Loop, runLoop, Wakeup } from "../engine/runtime/loop.ts";
 import { type Reading, reading } from "../engine/runtime/metrics.ts";

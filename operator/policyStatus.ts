@@ -1,11 +1,11 @@
 import { TOLERATED_SKEW } from "../engine/db/installation.ts";
 import type { Store } from "../engine/db/store.ts";
 import { storesConcerned } from "../engine/expiry/engine.ts";
+import { dueBefore } from "../engine/expiry/forecast.ts";
 import { TRIPPED } from "../engine/reports/obstacles.ts";
 import type { PolicyReport, StoreReport } from "../engine/reports/status.ts";
 import type { Withheld } from "../engine/reports/withheld.ts";
 import { DAY, durationInWords, HOUR } from "../engine/rules/duration.ts";
-import { dueBefore } from "../engine/rules/forecast.ts";
 import { policySpec } from "../engine/rules/policy.ts";
 import type { Resource } from "../engine/rules/resource.ts";
 import { isInEffect, type PolicyStatus } from "../engine/rules/status.ts";

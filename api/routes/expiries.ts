@@ -1,5 +1,5 @@
-import * as wire from "../../engine/rules/wire.ts";
 import { cancelExpiry, inspectExpiry, openExpiry, registerExpiries } from "../../engine/sources/external/expiries.ts";
+import * as wire from "../../engine/sources/wire.ts";
 import { type Route, route } from "../route.ts";
 
 export const expiryRoutes: Route[] = [

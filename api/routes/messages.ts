@@ -1,4 +1,3 @@
-import * as wire from "../../engine/rules/wire.ts";
 import {
   deleteMessage,
   markDelivered,
@@ -11,6 +10,7 @@ import { listConversations, putConversation } from "../../engine/sources/message
 import { beginDownload, beginUpload } from "../../engine/sources/messages/media.ts";
 import { readConversationMessages, readMessage } from "../../engine/sources/messages/read.ts";
 import { sendMessage } from "../../engine/sources/messages/send.ts";
+import * as wire from "../../engine/sources/wire.ts";
 import { type Route, route } from "../route.ts";
 
 export const messageRoutes: Route[] = [

@@ -1,4 +1,3 @@
-import * as wire from "../../engine/rules/wire.ts";
 import {
   acknowledge,
   registerDevice,
@@ -6,6 +5,7 @@ import {
   requireDevice,
 } from "../../engine/sources/messages/sync/devices.ts";
 import { readSyncPage } from "../../engine/sources/messages/sync/pages.ts";
+import * as wire from "../../engine/sources/wire.ts";
 import { type Route, route } from "../route.ts";
 
 export const syncRoutes: Route[] = [

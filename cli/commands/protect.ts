@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { Refusal } from "../../engine/rules/refusal.ts";
-import { protectionFor } from "../../engine/sources/table/protect/protect.ts";
+import { protectionFor } from "../../engine/sources/table/places/held/protect.ts";
 import { chooseStores, type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { type OutputOptions, print, withOutputOption } from "../output.ts";
 

@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { DURATION_SPELLING, parseDuration } from "../../engine/rules/duration.ts";
 import { instant } from "../../engine/rules/instant.ts";
-import { type Restored, restore } from "../../engine/sources/table/undo/restore.ts";
+import { type Restored, restore } from "../../engine/sources/table/places/undo/restore.ts";
 import { actorOption } from "../actor.ts";
 import { findPolicy } from "../findPolicy.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";

@@ -1,7 +1,7 @@
 import { isHung } from "../db/database.ts";
 import type { Store } from "../db/store.ts";
-import { FIRST_BATCH, nextBatchSize } from "../rules/batchSize.ts";
 import { type Reaped, reapBatch } from "./batch.ts";
+import { FIRST_BATCH, nextBatchSize } from "./batchSize.ts";
 import { PastHourlyLimit, setBreaker } from "./breaker.ts";
 import { finishBatch } from "./cleanup.ts";
 import type { Engine } from "./engine.ts";

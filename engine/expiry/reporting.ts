@@ -2,13 +2,13 @@ import type { Sql } from "../db/database.ts";
 import type { Snapshot, Store } from "../db/store.ts";
 import type { Erasure } from "../rules/erasure.ts";
 import type { CopyFacts, Facts } from "../rules/facts.ts";
-import type { Bucket } from "../rules/forecast.ts";
 import type { Impact } from "../rules/guard.ts";
 import type { Scope, SubjectKind, Subjects } from "../rules/hold.ts";
 import type { Minimum } from "../rules/minimum.ts";
 import type { PolicySpec } from "../rules/policy.ts";
 import type { Policy, Rules } from "../rules/rules.ts";
 import type { Engine } from "./engine.ts";
+import type { Bucket } from "./forecast.ts";
 
 /** What the operator, `plan`, `status`, `explain` and exports need of one kind of record. None of it destroys. */
 export interface ReportingSource<R extends Facts = Facts> {

@@ -1,5 +1,5 @@
 import type { Sql } from "../db/database.ts";
-import { SAMPLE_WIDTH, type WorkSample } from "../rules/forecast.ts";
+import { SAMPLE_WIDTH, type WorkSample } from "./forecast.ts";
 
 export type WorkDone = Pick<WorkSample, "records" | "busyMilliseconds" | "refusedBatches">;
 

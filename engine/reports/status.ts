@@ -2,11 +2,11 @@ import { type Bookmark, readBookmark } from "../db/bookmarks.sql.ts";
 import { type StoreState, storeState } from "../db/state.sql.ts";
 import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
+import type { Bucket, StoreLoad } from "../expiry/forecast.ts";
 import { emptyMeasure, type Measure } from "../expiry/reporting.ts";
 import { type CleanupSummary, summariseCleanups } from "../expiry/tombstones.sql.ts";
 import { readWorkSamples } from "../expiry/workSamples.sql.ts";
 import { MINUTE, SECOND } from "../rules/duration.ts";
-import type { Bucket, StoreLoad } from "../rules/forecast.ts";
 import type { Policy, Rules } from "../rules/rules.ts";
 import { FINDINGS_BOOKMARK, type Findings } from "../sweep/findings.ts";
 

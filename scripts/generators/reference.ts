@@ -8,9 +8,9 @@ import { holdSpec } from "../../engine/rules/hold.ts";
 import { minimumSpec } from "../../engine/rules/minimum.ts";
 import { policySpec } from "../../engine/rules/policy.ts";
 import { erasureStatus, holdStatus, minimumStatus, policyStatus } from "../../engine/rules/status.ts";
-import { LIMITS } from "../../engine/rules/wire.ts";
 import { METRICS } from "../../engine/runtime/metricCatalogue.ts";
 import { settingsSchema } from "../../engine/runtime/settings.ts";
+import { LIMITS } from "../../engine/sources/wire.ts";
 
 type Schema = z.core.JSONSchema.JSONSchema;
 

@@ -26,7 +26,7 @@ const SABOTAGES: Record<string, Sabotage> = {
   },
   minimum: { file: VERDICT, from: "for (const each of rules.minimums)", to: "for (const each of [])" },
   protection: {
-    file: "dist/engine/sources/table/protect/statements.sql.js",
+    file: "dist/engine/sources/table/places/held/statements.sql.js",
     from: '"UPDATE OR DELETE"',
     to: '"DELETE"',
   },
@@ -35,8 +35,12 @@ const SABOTAGES: Record<string, Sabotage> = {
     from: "const stop = stopOf(record, policy, rules)",
     to: "const stop = erasures.length > 0 ? null : stopOf(record, policy, rules)",
   },
-  "undo-period": { file: "dist/engine/sources/table/undo/keep.js", from: "+ (undoFor ?? 0)", to: "" },
-  "partition-holds": { file: "dist/engine/sources/table/partitions.js", from: "...held,", to: "" },
+  "undo-period": { file: "dist/engine/sources/table/places/undo/keep.js", from: "+ (undoFor ?? 0)", to: "" },
+  "partition-holds": {
+    file: "dist/engine/sources/table/actions/dropPartition/dropPartition.js",
+    from: "...held,",
+    to: "",
+  },
 };
 
 export function sabotageNamed(name: string) {

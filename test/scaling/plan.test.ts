@@ -1,8 +1,8 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
+import type { StoreLoad } from "../../engine/expiry/forecast.ts";
 import { MINUTE, SECOND } from "../../engine/rules/duration.ts";
-import type { StoreLoad } from "../../engine/rules/forecast.ts";
-import { planReplicas, type ScalingMemory } from "../../engine/rules/scaling.ts";
+import { planReplicas, type ScalingMemory } from "../../operator/scaling/plan.ts";
 import { dayOfDeletes } from "./day.ts";
 import { byForecast, RULES, simulate, WORKER_RATE } from "./simulation.ts";
 

@@ -1,6 +1,6 @@
+import { SAMPLE_WIDTH, type StoreLoad, type WorkSample } from "../../engine/expiry/forecast.ts";
 import { MINUTE, SECOND } from "../../engine/rules/duration.ts";
-import { SAMPLE_WIDTH, type StoreLoad, type WorkSample } from "../../engine/rules/forecast.ts";
-import { planReplicas, type ScalingMemory } from "../../engine/rules/scaling.ts";
+import { planReplicas, type ScalingMemory } from "../../operator/scaling/plan.ts";
 import { dice } from "../support/dice.ts";
 
 export const RULES = { min: 1, max: 250, podStartup: MINUTE, scaleDownAfter: 5 * MINUTE, lagObjective: 10 * SECOND };

@@ -1,7 +1,7 @@
 import type { DayOfPolicy } from "../../audit/totals.sql.ts";
+import { dueBefore } from "../../expiry/forecast.ts";
 import type { Objection } from "../../expiry/reporting.ts";
 import { HOUR, SECOND } from "../../rules/duration.ts";
-import { dueBefore } from "../../rules/forecast.ts";
 import { formatInstant } from "../../rules/instant.ts";
 import { policySpec } from "../../rules/policy.ts";
 import { obstacleTo } from "../obstacles.ts";

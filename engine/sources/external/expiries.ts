@@ -9,8 +9,8 @@ import { formatInstant } from "../../rules/instant.ts";
 import { notFound, Refusal } from "../../rules/refusal.ts";
 import type { Policy } from "../../rules/rules.ts";
 import { verdict } from "../../rules/verdict.ts";
-import { type Expiry, type expiryRequest, LIMITS } from "../../rules/wire.ts";
 import { acceptingPolicy } from "../schedule/accept.ts";
+import { type Expiry, type expiryRequest, LIMITS } from "../wire.ts";
 import {
   EXTERNALS,
   forgetExternals,

@@ -5,8 +5,8 @@ import { durationInWords } from "../../rules/duration.ts";
 import { ageFor } from "../../rules/policy.ts";
 import { Refusal } from "../../rules/refusal.ts";
 import { verdict } from "../../rules/verdict.ts";
-import type { Conversation, sendRequest } from "../../rules/wire.ts";
 import { acceptingPolicy } from "../schedule/accept.ts";
+import type { Conversation, sendRequest } from "../wire.ts";
 import type { StoredMessage } from "./messages.sql.ts";
 
 export type Request = z.output<typeof sendRequest>;

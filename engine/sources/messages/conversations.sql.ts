@@ -1,5 +1,5 @@
 import { one, type Sql } from "../../db/database.ts";
-import type { Conversation } from "../../rules/wire.ts";
+import type { Conversation } from "../wire.ts";
 
 const COLUMNS = `id AS "conversationId", kind, members, policies`;
 

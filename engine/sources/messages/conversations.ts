@@ -1,8 +1,8 @@
 import type { Sql } from "../../db/database.ts";
 import { type Caller, type Engine, storesFor } from "../../expiry/engine.ts";
 import { notFound, Refusal } from "../../rules/refusal.ts";
-import type { Conversation, ConversationPage, ConversationRequest } from "../../rules/wire.ts";
 import { acceptingPolicy } from "../schedule/accept.ts";
+import type { Conversation, ConversationPage, ConversationRequest } from "../wire.ts";
 import { conversationsOf, lockOrCreateConversation, readConversation, writeConversation } from "./conversations.sql.ts";
 import { recordDeparture } from "./departures.sql.ts";
 import { continueDeparture } from "./departures.ts";

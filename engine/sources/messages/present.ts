@@ -2,7 +2,7 @@ import type { Judged } from "../../expiry/judge.ts";
 import { blankView, hideAtFor, type ViewState, viewsMatter } from "../../rules/access.ts";
 import { formatInstant, formatInstantOrNull } from "../../rules/instant.ts";
 import type { Policy } from "../../rules/rules.ts";
-import type { Message, View } from "../../rules/wire.ts";
+import type { Message, View } from "../wire.ts";
 import type { StoredMessage } from "./messages.sql.ts";
 import type { SyncEvents } from "./sync/log.sql.ts";
 import type { Views } from "./views.sql.ts";

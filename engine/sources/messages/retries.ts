@@ -3,7 +3,7 @@ import type { Keyring } from "../../crypto/keyring.ts";
 import { seal, unseal } from "../../crypto/seal.ts";
 import type { Caller } from "../../expiry/engine.ts";
 import { Refusal } from "../../rules/refusal.ts";
-import type { Sent } from "../../rules/wire.ts";
+import type { Sent } from "../wire.ts";
 
 import type { Request } from "./compose.ts";
 

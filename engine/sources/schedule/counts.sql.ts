@@ -1,6 +1,6 @@
 import { type Database, one, PATIENT_LIMITS } from "../../db/database.ts";
+import type { Bucket } from "../../expiry/forecast.ts";
 import { DAY, MINUTE, SECOND } from "../../rules/duration.ts";
-import type { Bucket } from "../../rules/forecast.ts";
 import type { ScheduleTable } from "./schedule.sql.ts";
 
 export const NEAR_BUCKET = 5 * SECOND;

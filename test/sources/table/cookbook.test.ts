@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { translateSql } from "../../../engine/sources/table/fromSql/fromSql.ts";
+import { translateSql } from "../../../engine/sources/table/authoring/fromSql/fromSql.ts";
 import { lapseForTest } from "../../support/lapse.ts";
 import { asSuperuser, query } from "../../support/postgres.ts";
 import { eventually, ROOT } from "../../support/processes.ts";

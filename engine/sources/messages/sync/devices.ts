@@ -1,7 +1,7 @@
 import { defaultStore } from "../../../db/installation.ts";
 import type { Caller, Engine } from "../../../expiry/engine.ts";
 import { notFound, Refusal } from "../../../rules/refusal.ts";
-import { LIMITS } from "../../../rules/wire.ts";
+import { LIMITS } from "../../wire.ts";
 import { type Cursor, decodeCursor, encodeCursor } from "./cursor.ts";
 import {
   type Device,

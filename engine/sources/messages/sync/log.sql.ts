@@ -1,6 +1,6 @@
 import { coalesce } from "../../../db/coalesce.ts";
 import { one, type Sql } from "../../../db/database.ts";
-import type { SyncEvent } from "../../../rules/wire.ts";
+import type { SyncEvent } from "../../wire.ts";
 
 type DeleteReason = Extract<SyncEvent, { type: "message.delete" }>["reason"];
 

@@ -3,7 +3,7 @@ import type { Store } from "../../../db/store.ts";
 import { type Caller, type Engine, storesFor } from "../../../expiry/engine.ts";
 import { formatInstant, formatInstantOrNull } from "../../../rules/instant.ts";
 import { Refusal } from "../../../rules/refusal.ts";
-import { LIMITS, type SyncEvent, type SyncPage } from "../../../rules/wire.ts";
+import { LIMITS, type SyncEvent, type SyncPage } from "../../wire.ts";
 import { type Cursor, decodeCursor, encodeCursor, type StorePosition } from "./cursor.ts";
 import { BEFORE_ALL, EVENTS_PER_ROW, inboxOf, type LoggedEvent, type LogPage, readLog } from "./log.sql.ts";
 

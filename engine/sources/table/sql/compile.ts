@@ -1,8 +1,8 @@
 import pg from "pg";
 import { type Sql, sqlState } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
-import { areKin, describeRelation, type Relation, resolveTables } from "../layout/catalog.sql.ts";
-import { Unusable } from "../layout/unusable.ts";
+import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
+import { Unusable } from "../catalog/unusable.ts";
 import { printField, type SqlField, type Writes } from "./expression.ts";
 import type { Setting } from "./printer.ts";
 import { findOverride, typeOfExpression } from "./probes.sql.ts";

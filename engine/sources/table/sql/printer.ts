@@ -1,5 +1,5 @@
 import pg from "pg";
-import type { Relation } from "../layout/catalog.sql.ts";
+import type { Relation } from "../catalog/relations.sql.ts";
 import { AGGREGATES, builtIn, FUNCTIONS, requireAllowed, TYPES } from "./allowed.ts";
 import { type Range, type Reference, requireBuiltInType, resolve, type Scope } from "./scope.ts";
 import { printOrder, printSelect } from "./select.ts";

@@ -1,5 +1,5 @@
 import { one, type Sql } from "../../../db/database.ts";
-import type { Relation } from "../layout/catalog.sql.ts";
+import type { Relation } from "../catalog/relations.sql.ts";
 
 /** Has Postgres check an expression as a WHERE clause would, and name its type. It reads no row. */
 export async function typeOfExpression(sql: Sql, table: Relation, expression: string): Promise<string> {

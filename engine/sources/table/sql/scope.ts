@@ -1,4 +1,4 @@
-import type { Relation } from "../layout/catalog.sql.ts";
+import type { Relation } from "../catalog/relations.sql.ts";
 import { type Fields, partsOf, SqlProblem } from "./tree.ts";
 
 /** Something in a FROM clause, or the row that is being judged. */

@@ -2,7 +2,7 @@ import { afterAll, beforeAll, inject } from "vitest";
 import { openPostgres } from "../../../../engine/db/postgres.sql.ts";
 import { Refusal } from "../../../../engine/rules/refusal.ts";
 import { settingsSchema } from "../../../../engine/runtime/settings.ts";
-import { translateSql } from "../../../../engine/sources/table/fromSql/fromSql.ts";
+import { translateSql } from "../../../../engine/sources/table/authoring/fromSql/fromSql.ts";
 import { asSuperuser, connect, createDatabase } from "../../../support/postgres.ts";
 
 export const OLD = "at < now() - interval '30 days'";

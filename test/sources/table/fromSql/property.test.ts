@@ -5,7 +5,7 @@ import { policyHeads } from "../../../../engine/policies/policies.sql.ts";
 import { writePolicy } from "../../../../engine/policies/write.ts";
 import { policySpec } from "../../../../engine/rules/policy.ts";
 import { Refusal } from "../../../../engine/rules/refusal.ts";
-import { translateSql } from "../../../../engine/sources/table/fromSql/fromSql.ts";
+import { translateSql } from "../../../../engine/sources/table/authoring/fromSql/fromSql.ts";
 import { connect } from "../../../support/postgres.ts";
 import { lapseForFile } from "../../../support/sharedLapse.ts";
 import { generateJob, type Job } from "./generate.ts";

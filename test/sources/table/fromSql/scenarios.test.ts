@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { describeRelation, resolveTables } from "../../../../engine/sources/table/layout/catalog.sql.ts";
-import { suggest } from "../../../../engine/sources/table/suggest.ts";
+import { suggest } from "../../../../engine/sources/table/authoring/suggest.ts";
+import { describeRelation, resolveTables } from "../../../../engine/sources/table/catalog/relations.sql.ts";
 import { runLapse } from "../../../support/lapse.ts";
 import { databaseForFile, OLD, tenRows } from "./jobs.ts";
 

@@ -1,0 +1,63 @@
+import { type Fields, fieldsOf, findAll, type Node, SqlProblem } from "../../sql/tree.ts";
+import { isDoneAfter } from "./assignments.ts";
+import { type Batch, batchIn } from "./batching.ts";
+import { asRowTests } from "./joins.ts";
+import { aliasOf, isNow, isSameTable } from "./parts.ts";
+import type { Step } from "./session.ts";
+import type { Write } from "./statements.ts";
+
+/** One DELETE or UPDATE of a clean-up job, as the rows of one table that it takes. */
+export interface Cleanup extends Step {
+  write: Write;
+  /** What `tests` call the table. */
+  alias: string;
+  /** A row has to pass them all. */
+  tests: Node[];
+  batch: Batch | undefined;
+  /** Earlier statements that delete exactly the rows that refer to this one's, with the pairs of columns. */
+  children: { cleanup: Cleanup; on: Record<string, string> }[];
+}
+
+export function cleanupOf(step: Step, write: Write): Cleanup {
+  const batch = batchIn(write);
+  const alias = aliasOf(batch?.source ?? write.table);
+  const tests = batch?.tests ?? asRowTests(alias, write.from, write.tests);
+  if (tests.length === 0)
+    throw new SqlProblem("It takes every row, so it says nothing of when one is due.", write.table);
+  requireOrderedLimits(tests);
+
+  const own = batch && findAll(tests, "RangeVar").find((table) => isSameTable(table, write.table));
+  if (own)
+    throw new SqlProblem(
+      "Each batch reads what earlier ones left of the table, so the rows that go can depend on their order. Draft it without its LIMIT, and check that this is what you mean.",
+      own,
+    );
+  const { assignments } = write;
+  const stamp = assignments?.find(({ val }) => isNow(val));
+  if (assignments && (batch || stamp) && !isDoneAfter(tests, assignments))
+    throw new SqlProblem(
+      `Rows that it has updated still pass its tests, so ${batch ? "the job can pick the same batch for ever" : `the job stamps ${stamp?.name} at every run, and a policy only once`}. Add a test that they fail, such as IS NOT NULL on a column that it clears.`,
+      assignments,
+    );
+  return { ...step, write, alias, tests, batch, children: [] };
+}
+
+/** Lapse runs a condition many times, and each time such a limit could let other rows through. */
+function requireOrderedLimits(tests: readonly Node[]): void {
+  const onlyTested = findAll(tests, "SubLink").flatMap(({ subLinkType, subselect }) =>
+    subLinkType === "EXISTS_SUBLINK" ? fieldsOf(subselect, "SelectStmt") : [],
+  );
+  for (const select of findAll(tests, "SelectStmt")) {
+    const limit = select.limitCount ?? select.limitOffset;
+    if (limit && !select.sortClause && !onlyTested.includes(select))
+      throw new SqlProblem(
+        "This LIMIT or OFFSET is not on the table's own key, and with no ORDER BY it lets any rows through. If it only batches, take it out.",
+        limit,
+      );
+  }
+}
+
+/** A mention of the table that leaves out its partitions or children. */
+export function onlyIn({ write, batch }: Cleanup): Fields<"RangeVar"> | undefined {
+  return [write.table, batch?.source].find((table) => table && !table.inh);
+}

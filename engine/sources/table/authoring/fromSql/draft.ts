@@ -1,0 +1,116 @@
+import pg from "pg";
+import { DAY, formatDuration } from "../../../../rules/duration.ts";
+import { check, inOneLine } from "../../../../rules/problems.ts";
+import { Refusal } from "../../../../rules/refusal.ts";
+import { type TableSpec, tableSpec } from "../../../../rules/tablePolicy.ts";
+import { checkSql, writesOf } from "../../sql/expression.ts";
+import { loadParser } from "../../sql/parser.ts";
+import { Printer } from "../../sql/printer.ts";
+import type { Fields, Node } from "../../sql/tree.ts";
+import { clearingIn } from "./assignments.ts";
+import type { Cleanup } from "./cleanup.ts";
+import { allOf, type Constant, clockIn, columnOf, columnTestIn } from "./parts.ts";
+
+/** A policy's `spec.table`, as it would be written. */
+export interface Draft {
+  name: string;
+  clock?: { column?: string; expression?: string; timeZone?: string };
+  maxAge?: string;
+  where?: { column: string; operator: string; values?: Constant[] }[];
+  condition?: string;
+  clear?: Record<string, Constant | object>;
+  stamp?: string[];
+  children?: { table: string; on: Record<string, string> }[];
+}
+
+/** What only a database can say of a clock. */
+export interface ClockFacts {
+  type: string;
+  timeZone: string;
+  isIndexed: boolean;
+}
+
+export class Drafter {
+  readonly #needsQuotes: (name: string) => boolean;
+
+  private constructor(needsQuotes: (name: string) => boolean) {
+    this.#needsQuotes = needsQuotes;
+  }
+
+  static async load(): Promise<Drafter> {
+    const { loadModule, scanSync } = await loadParser();
+    await loadModule();
+    return new Drafter((name) => !/^[a-z_][a-z0-9_]*$/.test(name) || (scanSync(name).tokens[0]?.keywordKind ?? 0) > 1);
+  }
+
+  nameOf({ schemaname = "public", relname = "" }: Fields<"RangeVar">): string {
+    return `${this.#quoted(schemaname)}.${this.#quoted(relname)}`;
+  }
+
+  /** `factsOf` is undefined without a database, where a clock is taken to have a zone. */
+  async draft(cleanup: Cleanup, factsOf?: (clock: Node) => Promise<ClockFacts>): Promise<Draft> {
+    const { write, tests } = cleanup;
+    // A test that becomes a field is not printed below, and has to pass the allow-list too.
+    this.#print(cleanup, allOf(tests));
+    const children = cleanup.children.map((child) => ({ table: this.nameOf(child.cleanup.write.table), on: child.on }));
+    const clocks = await Array.fromAsync(
+      tests.flatMap((test) => {
+        const found = clockIn(test);
+        return found ? { ...found, test } : [];
+      }),
+      async (found) => ({ ...found, facts: await factsOf?.(found.clock) }),
+    );
+    // A date's age counts from the end of its day, and SQL's from the start.
+    const shift = ({ facts }: (typeof clocks)[number]): number => (facts?.type === "date" ? DAY : 0);
+    const merit = ({ clock, facts }: (typeof clocks)[number]): number =>
+      Number(facts?.isIndexed ?? false) * 2 + Number(columnOf(clock) !== undefined);
+    const [chosen] = clocks
+      .filter((each) => each.age.milliseconds >= shift(each))
+      .sort((first, second) => merit(second) - merit(first));
+    const column = columnOf(chosen?.clock);
+    // Months differ in length, so the test stays, and the clock only says where to look.
+    const others = tests.filter((test) => test !== chosen?.test || chosen.age.isCalendar);
+    const where = chosen ? others.flatMap((test) => columnTestIn(test) ?? []).slice(0, 16) : [];
+    const rest = allOf(
+      others.filter((test) => !where.some((taken) => JSON.stringify(taken) === JSON.stringify(columnTestIn(test)))),
+    );
+    const isLocal = chosen?.facts && chosen.facts.type !== "timestamptz";
+    return {
+      name: this.nameOf(write.table),
+      ...(chosen && {
+        clock: {
+          ...(column ? { column } : { expression: this.#print(cleanup, chosen.clock) }),
+          ...(isLocal && { timeZone: chosen.facts?.timeZone }),
+        },
+        maxAge: formatDuration(chosen.age.milliseconds - shift(chosen)),
+      }),
+      ...(where.length > 0 && { where }),
+      ...(rest && { condition: this.#print(cleanup, rest) }),
+      ...(write.assignments && clearingIn(write.assignments)),
+      ...(children.length > 0 && { children }),
+    };
+  }
+
+  #quoted(name: string): string {
+    return this.#needsQuotes(name) ? pg.escapeIdentifier(name) : name;
+  }
+
+  #print({ write: { table }, alias }: Cleanup, tree: Node | undefined): string {
+    return new Printer({
+      row: { name: alias, alias: this.#quoted(table.relname ?? ""), columns: undefined, role: "row" },
+      tableOf: () => ({ relation: undefined, isOwn: false }),
+      needsQuotes: this.#needsQuotes,
+    }).print(tree);
+  }
+}
+
+export async function validated(draft: Draft): Promise<TableSpec> {
+  const { value, problems } = check(tableSpec, { ...draft, subjects: {} }, ["spec", "table"]);
+  const refused = value ? await checkSql(value, writesOf(value)) : problems;
+  if (!value || refused.length > 0)
+    throw new Refusal(
+      "invalid",
+      `No policy can say this. ${inOneLine(refused)}${draft.condition ? ` The condition would be: ${draft.condition}` : ""}`,
+    );
+  return value;
+}

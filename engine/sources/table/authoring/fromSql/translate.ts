@@ -1,0 +1,156 @@
+// Takes a script's statements through each stage, leaving behind those that a stage refuses.
+import type { Sql } from "../../../../db/database.ts";
+import { withSavepoint } from "../../../../db/transactions.sql.ts";
+import { causeOf } from "../../../../runtime/log.ts";
+import { SqlProblem } from "../../sql/tree.ts";
+import { type Cleanup, cleanupOf } from "./cleanup.ts";
+import { type Compared, type Counts, compare } from "./compare.ts";
+import type { Draft, Drafter } from "./draft.ts";
+import { type Fitted, type Fitting, fitDraft, surroundingsOfCleanup } from "./fit.ts";
+import { withChildren } from "./links.ts";
+import { assumeNames, resolveNames } from "./names.ts";
+import { draftOffline } from "./offline.ts";
+import { type Acting, gainsFrom, type Leaves } from "./order.ts";
+import type { Refusals } from "./refusals.ts";
+import { beginSnapshot } from "./session.sql.ts";
+import type { Step } from "./session.ts";
+import { tablesIn, type Write, writeIn } from "./statements.ts";
+
+export interface Translation {
+  /** Its statement's place in the script, from 1. */
+  number: number;
+  table: string;
+  spec: Draft & Record<string, unknown>;
+  notes: string[];
+  statements: string[];
+  /** The rows that each would take now, before holds. Without it they were not compared. */
+  counts?: Counts;
+}
+
+export async function translateOffline(drafter: Drafter, steps: Step[], refusals: Refusals): Promise<Translation[]> {
+  const cleanups = await cleanupsOf(steps, refusals, async (step, write) => assumeNames(step, write));
+  const all = cleanups.map((cleanup) => ({ cleanup, keys: [] }));
+  const leavesOf: Leaves = (table) => ["oid" in table ? table.sql : drafter.nameOf(table)];
+  const drafted = await forEach(all, refusals, async (own) => {
+    earlierSources(own, all, leavesOf);
+    return { ...own, ...(await draftOffline(drafter, own.cleanup)) };
+  });
+  return drafted.map((own) =>
+    translationOf(own, { ...own, draft: { ...own.draft, subjects: {} }, statements: [] }, refusals),
+  );
+}
+
+export async function translateWith(fitting: Fitting, steps: Step[], refusals: Refusals): Promise<Translation[]> {
+  const { tx, relations } = fitting;
+  await beginSnapshot(tx);
+  const cleanups = await cleanupsOf(steps, refusals, async (step, write) => {
+    for (const [table, relation] of await apart(tx, () => resolveNames(tx, step, write)))
+      relations.set(table, relation);
+  });
+  const all = await forEach(
+    cleanups.map((cleanup) => ({ cleanup })),
+    refusals,
+    async ({ cleanup }) => {
+      const around = await apart(tx, () => surroundingsOfCleanup(fitting, cleanup));
+      return { cleanup, around, keys: around.keys };
+    },
+  );
+  const leavesOf: Leaves = (table) =>
+    ("oid" in table ? table : relations.get(table))?.leaves.map(({ sql }) => sql) ?? [];
+  const drafted = await forEach(all, refusals, async (own) => {
+    const fitted = await apart(tx, () => fitDraft(fitting, own.cleanup, own.around));
+    return { ...own, fitted, sources: earlierSources(own, all, leavesOf) };
+  });
+  return Array.fromAsync(drafted, async (own, index) => {
+    const { counts, notes } = await compareUnlessAfterRefusal(tx, own, drafted.slice(0, index), refusals);
+    const scope = counts
+      ? own.sources.map(
+          (number) => `Both were counted before statement ${number} has run, which can make more rows due.`,
+        )
+      : [];
+    const translation = translationOf(
+      own,
+      { ...own.fitted, notes: [...notes, ...scope, ...own.fitted.notes] },
+      refusals,
+    );
+    return { ...translation, ...(counts && { counts }) };
+  });
+}
+
+/** A failure spoils nothing for the next statement, and no lock is kept. */
+function apart<T>(tx: Sql, work: () => Promise<T>): Promise<T> {
+  return withSavepoint(tx, work, "undo");
+}
+
+async function cleanupsOf(
+  steps: Step[],
+  refusals: Refusals,
+  resolve: (step: Step, write: Write) => Promise<void>,
+): Promise<Cleanup[]> {
+  const read = async (step: Step): Promise<Cleanup> => {
+    if (step.problem) throw new SqlProblem(step.problem);
+    const write = writeIn(step.statement);
+    await resolve(step, write);
+    return cleanupOf(step, write);
+  };
+  return withChildren((await Array.fromAsync(steps, (step) => refusals.attempt([step], () => read(step)))).flat());
+}
+
+/** The results of work for each statement that it does not refuse. */
+async function forEach<Item extends { cleanup: Cleanup }, T>(
+  items: Item[],
+  refusals: Refusals,
+  work: (item: Item) => Promise<T>,
+): Promise<T[]> {
+  const stepsIn = ({ cleanup }: Item): Step[] => [cleanup, ...cleanup.children.map((child) => child.cleanup)];
+  return (await Array.fromAsync(items, (item) => refusals.attempt(stepsIn(item), () => work(item)))).flat() as T[];
+}
+
+/** The earlier statements that can add to this one's rows. Throws if any other can change them in another way. */
+function earlierSources(own: Acting, all: readonly Acting[], leavesOf: Leaves): number[] {
+  const sources = all.filter((other) => other !== own && gainsFrom(own, other, leavesOf));
+  return sources
+    .map(({ cleanup }) => cleanup.statement.number)
+    .filter((number) => number < own.cleanup.statement.number);
+}
+
+function refusedAround({ cleanup, keys }: Acting, refusals: Refusals): number[] {
+  const named = [cleanup, ...cleanup.children.map((child) => child.cleanup)].flatMap(({ write }) => tablesIn(write));
+  return refusals.touching([...named.map(({ relname = "" }) => relname), ...keys.map(({ from }) => from.name)]);
+}
+
+async function compareUnlessAfterRefusal(
+  tx: Sql,
+  own: Compared,
+  earlier: Compared[],
+  refusals: Refusals,
+): Promise<{ counts?: Counts; notes: string[] }> {
+  const first = refusedAround(own, refusals).find((number) => number < own.cleanup.statement.number);
+  if (first) return { notes: [`The rows were not compared: statement ${first} runs first, and could change them.`] };
+  return apart(tx, () => compare(tx, own, earlier)).catch((error) => ({
+    notes: [`The rows could not be compared: ${causeOf(error)}`],
+  }));
+}
+
+function translationOf(
+  own: Acting,
+  { draft, notes, statements }: Pick<Fitted, "draft" | "notes" | "statements">,
+  refusals: Refusals,
+): Translation {
+  const { statement, write } = own.cleanup;
+  const warnings = refusedAround(own, refusals).map(
+    (number) =>
+      `Statement ${number} is refused, and may copy, spare or need these rows. Keep dryRun until you have dealt with it.`,
+  );
+  const hints = write.returning
+    .filter((name) => name !== "*")
+    .slice(0, 1)
+    .map((name) => `If the job removes a file for each ${name}, add purgeId: ${name}, and a target under spec.purge.`);
+  return {
+    number: statement.number,
+    table: draft.name,
+    spec: draft,
+    notes: [...new Set([...warnings, ...notes, ...hints])],
+    statements: [...new Set(statements)],
+  };
+}

@@ -1,0 +1,93 @@
+import type { Sql } from "../../../db/database.ts";
+import { grantsFor } from "../catalog/grants.ts";
+import { type Column, describeRelation, largestTables, type Relation, shardedKind } from "../catalog/relations.sql.ts";
+import { plainIndexesFor } from "../plan/indexes.ts";
+import { bytesOf } from "../reports/counts.sql.ts";
+import { sampleValue } from "../reports/lookups.sql.ts";
+import { INTEGER_TYPES } from "../sql/fragments.sql.ts";
+import { rowSecurityNeeds, surroundingsOf } from "./fromSql/surroundings.ts";
+
+const TABLES_CONSIDERED = 200;
+const DEADLINE_NAME = /expir|valid_?until|delete_?(at|after)|purge_?(at|after)/i;
+const BIRTH_NAME = /creat|insert|sent|issued|occur|logged|receiv|record|^(ts|time|timestamp|at)$/i;
+const TIME_NAME = /(_at|_on|_ts|_ms|date|time|timestamp|[a-z]At)$|^ts$/;
+/** Times that say nothing of a row's age. */
+const MISLEADING_NAME = /birth|dob|updat|modif|last_?(seen|login)/i;
+const ACCOUNT_NAME = /^(customer|user|account|owner|member|sender|recipient|author)_?id$/i;
+const CONVERSATION_NAME = /^(conversation|thread|channel|room)_?id$/i;
+
+export interface Suggestion {
+  table: string;
+  rows: number;
+  bytes: number;
+  /** A dry run's `spec.table`. */
+  spec: Record<string, unknown>;
+  /** What to check before trusting it. */
+  notes: string[];
+  statements: string[];
+}
+
+function plausibility(table: Relation, { name, type, isArray }: Column): number {
+  const isTime = ["timestamptz", "timestamp", "date"].includes(type);
+  if (isArray || MISLEADING_NAME.test(name) || !(isTime || (INTEGER_TYPES.includes(type) && TIME_NAME.test(name))))
+    return 0;
+  const isIndexed = table.leaves.some(({ indexed }) => indexed.includes(name));
+  return 1 + (DEADLINE_NAME.test(name) ? 8 : BIRTH_NAME.test(name) ? 4 : 0) + (isIndexed ? 2 : 0) + (isTime ? 1 : 0);
+}
+
+/** The largest tables that have a plausible clock, each with a policy to start from and what it needs. */
+export async function suggest(sql: Sql, role: string, limit: number): Promise<Suggestion[]> {
+  const suggestions: Suggestion[] = [];
+  for (const oid of await largestTables(sql, TABLES_CONSIDERED)) {
+    const table = await describeRelation(sql, oid);
+    const [clock] = table.columns
+      .filter((column) => plausibility(table, column) > 0)
+      .sort((first, second) => plausibility(table, second) - plausibility(table, first));
+    if (clock && !(await shardedKind(sql, table))) suggestions.push(await suggestFor(sql, table, clock, role));
+    if (suggestions.length === limit) break;
+  }
+  return suggestions;
+}
+
+async function suggestFor(sql: Sql, table: Relation, clock: Column, role: string): Promise<Suggestion> {
+  const isDeadline = DEADLINE_NAME.test(clock.name);
+  const notes = isDeadline ? [] : ["maxAge is a placeholder: set your own."];
+  const statements = [...grantsFor(table, clock, role), ...plainIndexesFor(table, clock.name)];
+  let clockFields = {};
+  if (INTEGER_TYPES.includes(clock.type)) {
+    const sample = table.canUseSchema && table.canSelect ? await sampleValue(sql, table, clock) : undefined;
+    clockFields = { unit: (sample ?? 0) > 1e11 ? "ms" : "s" };
+    notes.push("clock.unit is a guess: check it.");
+  } else if (clock.type !== "timestamptz") {
+    clockFields = { timeZone: "UTC" };
+    notes.push(`${clock.name} has no zone: set the one that the application writes in.`);
+  }
+
+  const around = await surroundingsOf(sql, table, role);
+  const security = await rowSecurityNeeds(sql, [table, ...around.keys.map(({ from }) => from)], role);
+  return {
+    table: table.sql,
+    rows: table.estimatedRows,
+    bytes: bytesOf(table),
+    spec: {
+      name: table.sql,
+      clock: { column: clock.name, ...clockFields },
+      maxAge: isDeadline ? "0s" : "365d",
+      subjects: likelySubjects(table),
+      ...around.fields,
+    },
+    notes: [...new Set([...notes, ...around.notes, ...security.notes])],
+    statements: [...new Set([...statements, ...around.statements, ...security.statements])],
+  };
+}
+
+export function likelySubjects(table: Relation): Record<string, string[]> {
+  const named = (pattern: RegExp): string[] =>
+    table.columns.filter(({ name }) => pattern.test(name)).map(({ name }) => name);
+  const subjects = {
+    accounts: named(ACCOUNT_NAME),
+    conversations: named(CONVERSATION_NAME),
+    records: table.primaryKey.length === 1 ? table.primaryKey : [],
+  };
+  return Object.fromEntries(Object.entries(subjects).filter(([, columns]) => columns.length > 0));
+}

@@ -1,0 +1,149 @@
+import type { Holdable } from "../../../rules/coverage.ts";
+import type { Key } from "../plan/plan.ts";
+import { type RowKey, type RowLocation, rowKey } from "../sql/locations.sql.ts";
+import { append, type Edges, Removal, type RowGraph, reversed } from "./removal.ts";
+
+/** Subjects that holds name, found on or above a row that a delete would touch, or its clocks under minimums. */
+export interface Link extends Holdable {
+  cause: string;
+  minimumClocks?: Record<string, number>;
+}
+
+/** What deleting some of the candidates comes to. */
+export interface Effects {
+  /** Parents before their dependents. */
+  deleted: Set<RowKey>;
+  /** A row is here once for each key of it that changes. */
+  changed: RowKey[];
+}
+
+export interface Change {
+  row: RowKey;
+  columns: readonly string[];
+}
+
+/** The locked rows that deleting a batch's candidates would touch, and how each leads to the next. */
+export class Cascade {
+  /** How many times a row was found referring to another. */
+  links = 0;
+  readonly #graph: RowGraph = {
+    deletes: new Map(),
+    claims: new Map(),
+    owners: new Map(),
+    cascades: new Map(),
+    needs: new Map(),
+    obstacles: new Map(),
+  };
+  readonly #changes: Edges = new Map();
+  readonly #changedColumns: Edges<Change> = new Map();
+  readonly #subjects = new Map<RowKey, Link>();
+  readonly #candidates: readonly RowKey[];
+  readonly #reached: Set<RowKey>;
+  #unexplored: RowKey[] = [];
+
+  constructor(candidates: readonly RowKey[]) {
+    this.#candidates = candidates;
+    this.#reached = new Set(candidates);
+  }
+
+  static blocked(candidates: readonly RowKey[], cause: string): Cascade {
+    const cascade = new Cascade(candidates);
+    for (const row of candidates) cascade.block(row, cause);
+    return cascade;
+  }
+
+  link(parent: RowKey, key: Key, rows: readonly RowKey[]): void {
+    this.links += rows.length;
+    for (const row of rows) {
+      if (key.isCascade) append(this.#graph.cascades, parent, row);
+      if (key.effect === "change") {
+        append(this.#changedColumns, parent, { row, columns: key.columns });
+        append(this.#changes, parent, row);
+      } else if (key.ownership) {
+        append(this.#graph.claims, parent, row);
+        this.need(parent, row, `ForeignKey ${key.name}`);
+      } else {
+        append(this.#graph.deletes, parent, row);
+        this.#reach(row);
+      }
+    }
+  }
+
+  need(parent: RowKey, row: RowKey, cause: string): void {
+    append(this.#graph.needs, parent, { row, cause });
+  }
+
+  block(row: RowKey, cause: string): void {
+    if (!this.#graph.obstacles.has(row)) this.#graph.obstacles.set(row, cause);
+  }
+
+  /** The claimed rows whose owners have to be looked up. An owner that was not locked at the last look may have moved since. */
+  undecided(): RowKey[] {
+    const claimed = new Set([...this.#graph.claims.values()].flat());
+    return [...claimed].filter((row) => !this.#graph.owners.has(row) || !this.#reached.has(row));
+  }
+
+  /** Notes what claimed rows belong to, and so which of them would be deleted. */
+  decide(owners: Edges): void {
+    for (const [row, own] of owners) this.#graph.owners.set(row, own);
+    for (const row of this.removal().takenBy(this.#candidates).keys()) this.#reach(row);
+  }
+
+  noteSubjects(rows: readonly RowKey[], link: Link): void {
+    for (const row of rows) if (!this.#subjects.has(row)) this.#subjects.set(row, link);
+  }
+
+  /** The rows that have been found since the last call, and would be deleted. */
+  takeUnexplored(): RowKey[] {
+    const rows = this.#unexplored;
+    this.#unexplored = [];
+    return rows;
+  }
+
+  touched(): RowKey[] {
+    return [...new Set([...this.#reached, ...[...this.#changes.values()].flat()])];
+  }
+
+  /** For each row whose delete would delete or change one with such subjects, the first of them. */
+  linkedSubjects(): Map<RowKey, Link> {
+    const linked = new Map(this.#subjects);
+    if (linked.size === 0) return linked;
+    // A change goes no further, so only the changed row's own subjects count, and not those of what lies below it.
+    for (const [parent, rows] of this.#changes) {
+      const link = this.#subjects.get(rows.find((row) => this.#subjects.has(row)) ?? "");
+      if (link && !linked.has(parent)) linked.set(parent, link);
+    }
+    const parents = reversed(this.#graph.deletes, this.#graph.claims);
+    for (const [row, link] of linked)
+      for (const parent of parents.get(row) ?? []) if (!linked.has(parent)) linked.set(parent, link);
+    return linked;
+  }
+
+  /** The columns that deleting a row changes in others. */
+  changesBy(row: RowKey): readonly Change[] {
+    return this.#changedColumns.get(row) ?? [];
+  }
+
+  removal(): Removal {
+    return new Removal(this.#graph);
+  }
+
+  /** What deleting these rows comes to, now that the rows in `gone` have been deleted. */
+  effectsOf(rows: Iterable<RowKey>, gone: ReadonlySet<RowKey>): Effects {
+    const deleted = new Set(rows);
+    const changed = this.#changes.size > 0 ? [...deleted].flatMap((parent) => this.#changes.get(parent) ?? []) : [];
+    return { deleted, changed: changed.filter((row) => !deleted.has(row) && !gone.has(row)) };
+  }
+
+  #reach(row: RowKey): void {
+    if (this.#reached.has(row)) return;
+    this.#reached.add(row);
+    this.#unexplored.push(row);
+  }
+}
+
+/** These rows of one batch, and all that would be deleted with them. */
+export function takenWith(rows: readonly (RowLocation & { cascade?: Cascade })[]): RowKey[] {
+  const keys = rows.map(rowKey);
+  return [...(rows[0]?.cascade?.removal().takenBy(keys).keys() ?? keys)];
+}

@@ -1,0 +1,178 @@
+import type { Sql } from "../../../db/database.ts";
+import type { Batch } from "../../../expiry/source.ts";
+import type { Holdable } from "../../../rules/coverage.ts";
+import type { Key } from "../plan/plan.ts";
+import type { Prepared, Row } from "../plan/prepared.ts";
+import { minimumClocksOf } from "../plan/prepared.ts";
+import type { SubjectMatcher } from "../plan/subjects.ts";
+import { NO_SUBJECTS } from "../plan/subjects.ts";
+import { HELD_DEPENDENT, HELD_PARENT, MINIMUM } from "../scan/progress.sql.ts";
+import type { SubjectValues } from "../scan/rows.sql.ts";
+import { readMinimumClocks } from "../scan/rows.sql.ts";
+import { despiteFailures } from "../sql/failures.sql.ts";
+import { type RowKey, rowKey, rowsIn } from "../sql/locations.sql.ts";
+import { Cascade } from "./cascade.ts";
+import { subjectsAbove } from "./reachable.sql.ts";
+import { findReferred, findReferrers, lockReferrers } from "./referrers.sql.ts";
+
+/** One row may take this many with it, this many keys deep. Past either it is blocked. */
+const MOST_DEPENDENTS = 1_000_000;
+const MOST_LEVELS = 1000;
+const DEPENDENTS_PER_BATCH = 20_000;
+
+/**
+ * Locks what deleting these rows would touch, and tells each row of the held ones among it, for the verdict.
+ * It returns the first of the rows: as many as touch no more than a batch's share of others, and at least one.
+ */
+export async function traceRows({ tx, rules, now }: Batch, prepared: Prepared, rows: Row[]): Promise<Row[]> {
+  const { keys, owners, minimums } = prepared.layout;
+  if (keys.length + owners.length + minimums.length === 0) return rows;
+  const budget = Math.min(DEPENDENTS_PER_BATCH, prepared.spec.maxRowsPerSecond);
+  // What lies below a held row is not locked, since nothing there will be deleted for it.
+  const unheld = rows.filter((row) => rules.holds.covering(row).length === 0);
+  let candidates = unheld.map(rowKey);
+  let cascade: Cascade | undefined;
+  for (;;) {
+    cascade = await trace(tx, prepared, candidates, candidates.length > 1 ? budget : MOST_DEPENDENTS);
+    if (cascade || candidates.length === 1) break;
+    candidates = candidates.slice(0, Math.ceil(candidates.length / 4));
+  }
+  cascade ??= Cascade.blocked(candidates, "TooManyDependents");
+  const clocks = await noteMinimums(tx, prepared, cascade, now);
+  const linked = cascade.linkedSubjects();
+  for (const [index, key] of candidates.entries())
+    Object.assign(unheld[index] as Row, {
+      cascade,
+      linked: linked.get(key),
+      minimumClocks: linked.get(key)?.minimumClocks ?? clocks.get(key),
+    });
+  const firstLeft = unheld[candidates.length];
+  return firstLeft ? rows.slice(0, rows.indexOf(firstLeft)) : rows;
+}
+
+/** Locks from the top down, so that nothing can be added below a row once that row has been looked under. */
+async function trace(
+  tx: Sql,
+  prepared: Prepared,
+  candidates: readonly RowKey[],
+  budget: number,
+): Promise<Cascade | undefined> {
+  const cascade = new Cascade(candidates);
+  for (let level = candidates, depth = 0; level.length > 0; level = await nextLevel(tx, prepared, cascade), depth++) {
+    if (depth > MOST_LEVELS) return undefined;
+    for (const key of prepared.layout.keys) {
+      const parents = rowsIn(level, key.toOids);
+      if (parents.length === 0) continue;
+      if (key.effect === "block") await noteBlocks(tx, cascade, key, parents, candidates);
+      else if (!(await follow(tx, prepared, cascade, key, parents, budget - cascade.links))) return undefined;
+    }
+  }
+  await noteOwners(tx, prepared, cascade);
+  return cascade;
+}
+
+/** Once all that certainly goes is locked, it is time to ask which claimed rows go with it. */
+async function nextLevel(tx: Sql, { layout }: Prepared, cascade: Cascade): Promise<RowKey[]> {
+  const level = cascade.takeUnexplored();
+  const undecided = level.length > 0 ? [] : cascade.undecided();
+  if (undecided.length === 0) return level;
+  // A row of the policy's own table belongs to no dependent.
+  const own = new Set(rowsIn(undecided, layout.table.family));
+  const dependents = undecided.filter((row) => !own.has(row));
+  const owners = new Map<RowKey, RowKey[]>();
+  const byTable = new Map(layout.keys.flatMap(({ from, ownership }) => (ownership ? [[from, ownership]] : [])));
+  for (const [{ family }, ownership] of byTable) {
+    const rows = rowsIn(dependents, family);
+    const found = rows.length > 0 ? await findReferred(tx, ownership, rows) : [];
+    for (const [row, all] of Map.groupBy(found, (each) => each.row)) {
+      const above = all.filter(({ isAbove }) => isAbove);
+      owners.set(
+        row,
+        (above.length > 0 ? above : all).map(({ referred }) => referred),
+      );
+    }
+  }
+  cascade.decide(owners);
+  return cascade.takeUnexplored();
+}
+
+async function noteBlocks(
+  tx: Sql,
+  cascade: Cascade,
+  key: Key,
+  parents: readonly RowKey[],
+  candidates: readonly RowKey[],
+): Promise<void> {
+  for (const { parent, row } of await findReferrers(tx, key, parents, candidates)) {
+    if (row === null) cascade.block(parent, `ForeignKey ${key.name}`);
+    else cascade.need(parent, row, `ForeignKey ${key.name}`);
+  }
+}
+
+/** False if more than `most` rows refer to the parents. */
+async function follow(
+  tx: Sql,
+  { heldMatchers }: Prepared,
+  cascade: Cascade,
+  key: Key,
+  parents: readonly RowKey[],
+  most: number,
+): Promise<boolean> {
+  const matcher = heldMatchers.get(key.from) as SubjectMatcher;
+  const found = await lockReferrers(tx, key, matcher.columns, parents, most);
+  for (const [parent, groups] of Map.groupBy(found ?? [], (group) => group.parent)) {
+    let unlocked = groups[0]?.total ?? 0;
+    for (const group of groups) {
+      const rows = group.rows?.split(" ") ?? [];
+      unlocked -= rows.length;
+      cascade.link(parent, key, rows);
+      const subjects = namedOn(group, matcher);
+      if (subjects) cascade.noteSubjects(rows, { ...subjects, cause: HELD_DEPENDENT });
+    }
+    if (unlocked > 0) cascade.block(parent, "Locked");
+  }
+  return found !== undefined;
+}
+
+async function noteOwners(tx: Sql, { layout, heldMatchers }: Prepared, cascade: Cascade): Promise<void> {
+  for (const owner of layout.owners) {
+    const matcher = heldMatchers.get(owner.table) as SubjectMatcher;
+    const below = owner.preserving.flatMap(({ fromOids }) => fromOids);
+    const rows = rowsIn(cascade.touched(), below);
+    if (rows.length === 0 || matcher.isEmpty) continue;
+    for (const group of await subjectsAbove(tx, { ...owner, subjects: matcher.columns }, rows)) {
+      const subjects = namedOn(group, matcher);
+      if (subjects) cascade.noteSubjects(group.rows.split(" "), { ...subjects, cause: HELD_PARENT });
+    }
+  }
+}
+
+/** Returns the clocks of every touched row under the minimums that cover it. */
+async function noteMinimums(
+  tx: Sql,
+  { layout }: Prepared,
+  cascade: Cascade,
+  now: number,
+): Promise<Map<RowKey, Record<string, number>>> {
+  const found = new Map<RowKey, Record<string, number>>();
+  for (const table of new Set(layout.minimums.map((minimum) => minimum.table))) {
+    const rows = rowsIn(cascade.touched(), table.family);
+    if (rows.length === 0) continue;
+    for (const { key, clocks } of await despiteFailures(tx, layout, (safe) =>
+      readMinimumClocks(tx, safe, table, rows),
+    )) {
+      const minimumClocks = minimumClocksOf(layout, table, clocks);
+      found.set(key, minimumClocks);
+      const keeping = layout.minimums.find(({ name, minAge }) => (minimumClocks[name] ?? -Infinity) + minAge > now);
+      if (keeping)
+        cascade.noteSubjects([key], { ...NO_SUBJECTS, acceptedAt: null, cause: MINIMUM + keeping.name, minimumClocks });
+    }
+  }
+  return found;
+}
+
+/** The row's subjects that some hold names, if it has any. */
+function namedOn(row: SubjectValues, matcher: SubjectMatcher): Holdable | undefined {
+  const subjects = matcher.subjectsOn(row);
+  return Object.values(subjects).some((named) => named.length > 0) ? { ...subjects, acceptedAt: null } : undefined;
+}

@@ -1,0 +1,92 @@
+import type { Sql } from "../../../db/database.ts";
+import { type Column, PROTECTED_SCHEMA, type Relation, shardedKind } from "./relations.sql.ts";
+import { Unusable } from "./unusable.ts";
+
+/** What a role needs on a table that it deletes from. Postgres asks for UPDATE on some column to lock a row. */
+export function grantsFor(table: Relation, lockColumn: Column | undefined, role: string): string[] {
+  return grantsOf(table, { deletes: true, updates: [], inserts: false, lockColumn }, role);
+}
+
+/** What a policy does to one table. */
+export interface Use {
+  deletes: boolean;
+  updates: readonly Column[];
+  inserts: boolean;
+  /** The column to ask for UPDATE on, if it updates none. */
+  lockColumn?: Column | undefined;
+}
+
+export function grantsOf(table: Relation, { deletes, updates, inserts, lockColumn }: Use, role: string): string[] {
+  const columns = updates.length > 0 ? updates : [lockColumn ?? table.columns[0]];
+  const rights = [
+    "SELECT",
+    inserts && "INSERT",
+    deletes && "DELETE",
+    `UPDATE (${columns.map((each) => each?.sql).join(", ")})`,
+  ];
+  return [
+    ...schemaGrants([table.schemaSql], role),
+    `GRANT ${rights.filter(Boolean).join(", ")} ON ${table.sql} TO ${role};`,
+  ];
+}
+
+export function schemaGrants(schemas: readonly string[], role: string): string[] {
+  return schemas.map((schema) => `GRANT USAGE ON SCHEMA ${schema} TO ${role};`);
+}
+
+/** Throws if there are any: `what` is compared by an operator, a type or a collation in these schemas. */
+export function requireSchemas(closed: readonly string[], what: string, role: string): void {
+  if (closed.length === 0) return;
+  const fix = schemaGrants(closed, role).join(" ");
+  throw new Unusable("MissingGrant", `Lapse's role may not use the schema that ${what} is compared by. Run: ${fix}`);
+}
+
+/** Throws unless this is a kind of table that a rule may name. */
+export async function requireOrdinary(sql: Sql, table: Relation): Promise<void> {
+  if (PROTECTED_SCHEMA.test(table.schema))
+    throw new Unusable("ProtectedTable", `${table.sql} belongs to Lapse or to Postgres itself.`);
+  const sharded = await shardedKind(sql, table);
+  if (sharded)
+    throw new Unusable(
+      "UnsupportedTable",
+      `${table.sql} is ${sharded}, whose rows Lapse cannot lock and delete by their place. Use that extension's own retention, which knows nothing of holds.`,
+    );
+  if (!["r", "p"].includes(table.kind) || table.leaves.some(({ kind }) => kind !== "r")) {
+    throw new Unusable(
+      "NotATable",
+      `${table.sql} is not an ordinary or partitioned table, or has a foreign partition. Name the table that holds the rows.`,
+    );
+  }
+}
+
+export function requireSelectable(table: Relation, role: string): void {
+  if (!(table.canUseSchema && table.canSelect)) {
+    const fix = `${schemaGrants([table.schemaSql], role)} GRANT SELECT ON ${table.sql} TO ${role};`;
+    throw new Unusable("MissingGrant", `Lapse's role may not read ${table.sql}. Run: ${fix}`);
+  }
+  if (table.hidesRows)
+    throw new Unusable(
+      "RowSecurity",
+      `Row-level security may hide rows of ${table.sql} from Lapse. Run: ALTER ROLE ${role} BYPASSRLS;`,
+    );
+}
+
+/** Throws unless the role sees all the table's rows, and Postgres will let it do this to them. */
+export function requireUsable(table: Relation, use: Use, role: string): void {
+  const canWrite = (table.canDelete || !use.deletes) && (table.canInsert || !use.inserts);
+  if (
+    !(table.canUseSchema && table.canSelect && table.canLock && canWrite && use.updates.every((each) => each.canUpdate))
+  ) {
+    const what = `${use.deletes ? "delete from" : "change"}${use.inserts ? ", and restore," : ""}`;
+    throw new Unusable(
+      "MissingGrant",
+      `Lapse's role may not ${what} ${table.sql}. Run: ${grantsOf(table, use, role).join(" ")}`,
+    );
+  }
+  requireSelectable(table, role);
+  if (use.deletes ? table.hasDeleteRule : table.hasUpdateRule)
+    throw new Unusable(
+      "DeleteRule",
+      `A rule rewrites ${use.deletes ? "deletes" : "updates"} on ${table.sql}, so Lapse cannot tell what one would do. Use a trigger in its place.`,
+    );
+}

@@ -1,0 +1,138 @@
+import { clockOf } from "../../../../db/transactions.sql.ts";
+import { type Doomed, only, recordsOf } from "../../../../expiry/judge.ts";
+import type { Batch } from "../../../../expiry/source.ts";
+import { currentVersion } from "../../../../rules/rules.ts";
+import { takenWith } from "../../cascade/cascade.ts";
+import type { Edges } from "../../cascade/removal.ts";
+import type { Layout } from "../../plan/plan.ts";
+import type { Row } from "../../plan/prepared.ts";
+import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
+import { subjectTypeOf } from "../copySubjects.ts";
+import type { File } from "../files.ts";
+import { sealCopy } from "./copy.ts";
+import type { Content, CopiedRecord, CopiedRow } from "./format.ts";
+import { readSession, readTexts } from "./rows.sql.ts";
+
+/** The most that one batch copies. A row that has more, with its dependents, is blocked. */
+const COPY_BYTES = 32 * 1024 * 1024;
+
+export interface Copying {
+  /** As many of the rows as one copy can hold. */
+  doomed: Doomed<Row>;
+  /** Seals those that went, and returns the files of the rows of which it keeps no copy. */
+  keep(gone: Doomed<Row>, files: Edges<File>): Promise<File[]>;
+}
+
+/** For a policy with `undoFor`: reads the rows that are about to go, and all that will go or change with them. */
+export async function beginCopy(batch: Batch, layout: Layout, all: Doomed<Row>): Promise<Copying> {
+  const { tx, policy, rules, now } = batch;
+  const undoFor = currentVersion(policy)?.spec.table?.undoFor;
+  if (undoFor === undefined)
+    return {
+      doomed: all,
+      keep: async (gone, files) => (files.size > 0 ? filesAt(takenWith(recordsOf(gone)), files) : []),
+    };
+  const isErased = (row: Row): boolean =>
+    row.listedBy !== undefined || rules.erasures.naming(policy.id, row.accounts).length > 0;
+
+  const { erased = [], wanted = [] } = Object.groupBy(recordsOf(all), (row) => (isErased(row) ? "erased" : "wanted"));
+  let rows = wanted;
+  let texts = await readTouched(batch, layout, rows, erased);
+  while (!texts) {
+    if (rows.length === 1) (rows[0] as Row).blockedBy = "TooLargeToCopy";
+    rows = rows.slice(0, rows.length === 1 ? 0 : Math.ceil(rows.length / 4));
+    texts = await readTouched(batch, layout, rows, erased);
+  }
+  const [read, leftOut] = [texts, new Set(wanted.slice(rows.length))];
+
+  async function keep(gone: Doomed<Row>, files: Edges<File>): Promise<File[]> {
+    const [uncopied, records] = [recordsOf(only(gone, isErased)), recordsOf(only(gone, (row) => !isErased(row)))];
+    // Erased rows come first, so that what they share with others is in no copy.
+    const shares = gone[0]?.record.cascade?.removal().shares([...uncopied, ...records].map(rowKey));
+    const shareOf = (row: Row): RowKey[] => shares?.get(rowKey(row)) ?? [rowKey(row)];
+    const deleted = new Set([...(shares?.values() ?? [])].flat());
+    const copied = records.map(
+      (row): CopiedRecord => ({
+        id: row.id,
+        rows: rowsOf(row, shareOf(row), layout, read, deleted),
+        files: files.size > 0 ? filesAt(shareOf(row), files) : undefined,
+      }),
+    );
+    if (copied.length > 0) {
+      // From after the delete, so that a batch that stalled does not shorten the period.
+      const head = { sequence: null, destroyedAt: now, neededUntil: (await clockOf(tx)) + (undoFor ?? 0) };
+      await sealCopy(batch, head, { format: 2, session: await readSession(tx), ...described(layout), records: copied });
+    }
+    return filesAt(uncopied.flatMap(shareOf), files);
+  }
+  return { doomed: leftOut.size > 0 ? only(all, (row) => !leftOut.has(row)) : all, keep };
+}
+
+function filesAt(rows: readonly RowKey[], files: Edges<File>): File[] {
+  return rows.flatMap((row) => files.get(row) ?? []);
+}
+
+function described(layout: Layout): Pick<Content, "tables" | "purges"> {
+  return {
+    tables: [layout, ...layout.cascade].map(({ table: { sql, oid, columns }, subjects }) => ({
+      name: sql,
+      columns: columns.map(({ name }) => name),
+      stamps: layout.stamp.map(({ name }) => name),
+      subjects: subjects.map(subjectTypeOf),
+      catalog: {
+        oid,
+        numbers: columns.map(({ number }) => number),
+        types: columns.map(({ declaredSql }) => declaredSql),
+      },
+    })),
+    purges: layout.files.map(({ table, column, targets, clear }) => ({
+      ...{ table: table.sql, column: column.name, targets },
+      cleared: Object.fromEntries(clear.map((each) => [each.column.name, each.value])),
+    })),
+  };
+}
+
+/** Undefined if they are too large. */
+async function readTouched(
+  { tx }: Batch,
+  layout: Layout,
+  rows: readonly Row[],
+  erased: readonly Row[],
+): Promise<Map<RowKey, CopiedRow> | undefined> {
+  // Some rows go only because an erased row does too.
+  const deleted = rows.length > 0 ? takenWith([...rows, ...erased]) : [];
+  let unread = [...new Set([...deleted, ...(rows[0]?.cascade?.effectsOf(deleted, new Set()).changed ?? [])])];
+  const found = new Map<RowKey, CopiedRow>();
+  let room = COPY_BYTES;
+  for (const [index, { table, subjects }] of [layout, ...layout.cascade].entries()) {
+    const own = rowsIn(unread, table.family);
+    if (own.length === 0) continue;
+    const texts = await readTexts(tx, { table, columns: table.columns, subjects }, own, room);
+    if (texts.rows.length < own.length) return undefined;
+    for (const [key, values, named] of texts.rows) found.set(key, [index, values, named]);
+    room -= texts.bytes;
+    unread = unread.filter((key) => !found.has(key));
+  }
+  return found;
+}
+
+/** The row, the rest of its `share` of what was `deleted`, and then what changed with those. */
+function rowsOf(
+  { cascade }: Row,
+  share: readonly RowKey[],
+  { clear }: Layout,
+  texts: ReadonlyMap<RowKey, CopiedRow>,
+  deleted: ReadonlySet<RowKey>,
+): CopiedRow[] {
+  const changed = (at: RowKey, left: Record<string, string | null>): CopiedRow[] => {
+    const [table, values, subjects] = texts.get(at) ?? [];
+    return table === undefined || !values || !subjects ? [] : [[table, values, subjects, left]];
+  };
+  const cleared = Object.fromEntries(clear.map(({ column, value }) => [column.name, value]));
+  if (clear.length > 0) return share.flatMap((key) => changed(key, cleared));
+  const changes = share.flatMap((each) => cascade?.changesBy(each) ?? []).filter((change) => !deleted.has(change.row));
+  return [
+    ...share.map((each) => texts.get(each) as CopiedRow),
+    ...changes.flatMap((change) => changed(change.row, Object.fromEntries(change.columns.map((name) => [name, null])))),
+  ];
+}

@@ -1,0 +1,136 @@
+import { type Sql, sqlState } from "../../../../db/database.ts";
+import { withSavepoint } from "../../../../db/transactions.sql.ts";
+import type { RowKey } from "../../sql/locations.sql.ts";
+import type { Content, CopiedRecord } from "./format.ts";
+import { inSessionOf } from "./putBack.sql.ts";
+import { SideEffect } from "./sideEffects.ts";
+import { type Target, targetsOf } from "./target.ts";
+import { reinsert, reverse, type WritingBack } from "./writeBack.ts";
+
+/** For each of these rows that a running policy would destroy again, that policy's name. */
+export type DueCheck = (tx: Sql, rows: readonly RowKey[]) => Promise<Map<RowKey, string>>;
+
+/** Undoes an attempt, and says which of its records were at fault. */
+class Refused extends Error {
+  readonly causes: Map<CopiedRecord, string>;
+
+  constructor(causes: Map<CopiedRecord, string>) {
+    super();
+    this.causes = causes;
+  }
+}
+
+export interface Checks {
+  findDue: DueCheck;
+  /** The tables to which triggers may write. */
+  allowed: readonly number[];
+}
+
+export interface Outcome {
+  refused: Map<CopiedRecord, string>;
+  /** References that a key had set to NULL or its default, and that could not be put back. */
+  referencesLeft: number;
+}
+
+/** Puts back each of a copy's records whole and exactly, or not at all. */
+export async function putBack(
+  tx: Sql,
+  content: Content,
+  records: readonly CopiedRecord[],
+  { findDue, allowed }: Checks,
+): Promise<Outcome> {
+  const targets = await targetsOf(tx, content);
+  const refused = new Map<CopiedRecord, string>();
+  for (const record of records) {
+    const misfit = record.rows.map(([table]) => targets[table]).find((target) => typeof target === "string");
+    if (misfit) refused.set(record, misfit);
+  }
+  const writing = { tx, targets: targets as Target[], allowed };
+  return inSessionOf(tx, content, async () => {
+    await attemptByHalves(
+      writing,
+      records.filter((record) => !refused.has(record)),
+      findDue,
+      refused,
+    );
+    return {
+      refused,
+      referencesLeft: await relink(
+        writing,
+        records.filter((record) => !refused.has(record)),
+      ),
+    };
+  });
+}
+
+async function attemptByHalves(
+  writing: WritingBack,
+  records: readonly CopiedRecord[],
+  findDue: DueCheck,
+  refused: Map<CopiedRecord, string>,
+): Promise<void> {
+  let [restored, pending] = [0, [records]];
+  const failed = new Map<CopiedRecord, string>();
+  for (let part = pending.pop(); part; part = pending.pop()) {
+    const these = part;
+    try {
+      if (these.length > 0) await withSavepoint(writing.tx, () => attempt(writing, these, findDue));
+      restored += these.length;
+    } catch (error) {
+      if (error instanceof Refused) {
+        for (const [record, cause] of error.causes) refused.set(record, cause);
+        pending.push(these.filter((record) => !error.causes.has(record)));
+      } else {
+        const [cause, half] = [causeOf(error), Math.ceil(these.length / 2)];
+        if (these.length > 1) pending.push(these.slice(half), these.slice(0, half));
+        else failed.set(these[0] as CopiedRecord, cause);
+      }
+    }
+    // One record may have needed another that came after it.
+    if (pending.length === 0 && restored > 0 && failed.size > 0) {
+      [restored, pending] = [0, [[...failed.keys()]]];
+      failed.clear();
+    }
+  }
+  for (const [record, cause] of failed) refused.set(record, cause);
+}
+
+async function attempt(writing: WritingBack, records: readonly CopiedRecord[], findDue: DueCheck): Promise<void> {
+  const isCleared = records[0]?.rows[0]?.[3] !== undefined;
+  const recordOf = new Map(
+    records.flatMap((record) => record.rows.filter((row) => isCleared || !row[3]).map((row) => [row, record] as const)),
+  );
+  const [causes, placed] = [new Map<CopiedRecord, string>(), new Map<RowKey, CopiedRecord>()];
+  for (const [row, result] of await (isCleared ? reverse : reinsert)(writing, [...recordOf.keys()])) {
+    const record = recordOf.get(row) as CopiedRecord;
+    if ("key" in result) placed.set(result.key, record);
+    else causes.set(record, result.cause);
+  }
+  for (const [row, policy] of await findDue(writing.tx, [...placed.keys()]))
+    causes.set(placed.get(row) as CopiedRecord, `Policy ${policy} would destroy it again. Mend or suspend that first.`);
+  if (causes.size > 0) throw new Refused(causes);
+}
+
+/** Points rows that stayed at their restored parents again, where nothing has been written since. Returns how many it could not. */
+async function relink(writing: WritingBack, records: readonly CopiedRecord[]): Promise<number> {
+  const changed = records.flatMap(({ rows }) => rows.slice(1).filter((row) => row[3]));
+  let left = changed.length;
+  for (const rows of Map.groupBy(changed, (row) => JSON.stringify([row[0], row[3]])).values()) {
+    const results = await withSavepoint(writing.tx, () => reverse(writing, rows)).catch(causeOf);
+    if (typeof results !== "string") left -= [...results.values()].filter((result) => "key" in result).length;
+  }
+  return left;
+}
+
+/** Never the error's own text, which can quote the row. Throws on what is no record's fault. */
+function causeOf(error: unknown): string {
+  if (error instanceof SideEffect) return error.message;
+  const code = sqlState(error) ?? "";
+  if (!/^(22|23|P0|0A|27|44|42846)/.test(code)) throw error;
+  const { constraint = "a constraint" } = error as { constraint?: string };
+  if (code === "23505") return `Another row has its key (${constraint}).`;
+  if (code === "23503") return `A row that it refers to is not there (${constraint}).`;
+  return code.startsWith("23")
+    ? `It breaks ${constraint}.`
+    : `A trigger or a changed type refuses it (SQLSTATE ${code}).`;
+}

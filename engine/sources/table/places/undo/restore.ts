@@ -1,0 +1,162 @@
+import { appendEntry } from "../../../../audit/entries.sql.ts";
+import { PATIENT_LIMITS, type Sql } from "../../../../db/database.ts";
+import type { Snapshot } from "../../../../db/store.ts";
+import { withSavepoint } from "../../../../db/transactions.sql.ts";
+import type { Engine } from "../../../../expiry/engine.ts";
+import { Refusal } from "../../../../rules/refusal.ts";
+import { type Policy, policiesOf } from "../../../../rules/rules.ts";
+import { verdict } from "../../../../rules/verdict.ts";
+import { describeRelation, resolveTables } from "../../catalog/relations.sql.ts";
+import { Unusable } from "../../catalog/unusable.ts";
+import { toRow } from "../../plan/prepared.ts";
+import { rowsAt } from "../../reports/lookups.sql.ts";
+import { prepareToRead } from "../../reports/lookups.ts";
+import { despiteFailures } from "../../sql/failures.sql.ts";
+import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
+import { CopyMatcher } from "../copySubjects.ts";
+import { copyBefore } from "./copies.sql.ts";
+import { factsOf, openCopy, trimCopy } from "./copy.ts";
+import { subjectsThatMatter } from "./expire.ts";
+import { withOnly } from "./format.ts";
+import { type Checks, type DueCheck, putBack } from "./putBack.ts";
+
+/** Ids that a report lists for each cause. It counts them all. */
+const IDS_LISTED = 1000;
+
+export interface RestoreRequest {
+  since: number;
+  record: string | undefined;
+  dryRun: boolean;
+  /** The tables to which triggers may write meanwhile. */
+  allowWritesTo: readonly string[];
+  by: string;
+}
+
+export interface Restored {
+  records: number;
+  /** With their dependents. */
+  rowsByTable: Record<string, number>;
+  notRestored: { cause: string; records: number; ids: string[] }[];
+  referencesLeft: number;
+}
+
+/** Puts back what a policy's undo copies hold, and adds to `report`. The newest go first, since a parent is destroyed after its children. */
+export async function restore(
+  engine: Engine,
+  snapshot: Snapshot,
+  policy: Policy,
+  request: RestoreRequest,
+  report: Restored,
+): Promise<void> {
+  const { database } = snapshot.store;
+  const checks = { findDue: await dueCheck(snapshot), allowed: await tablesNamed(database, request.allowWritesTo) };
+  const step = (tx: Sql, before: number): Promise<number | undefined> =>
+    restoreCopy({ engine, snapshot, policy, request, checks, report }, tx, before);
+  let before: number | undefined = Number.MAX_SAFE_INTEGER;
+  if (request.dryRun) {
+    // In one transaction, so that each copy finds what the ones before it would have put back.
+    const all = async (tx: Sql): Promise<void> => {
+      while (before !== undefined) before = await step(tx, before);
+    };
+    await database.transaction((tx) => withSavepoint(tx, () => all(tx), "undo"), PATIENT_LIMITS);
+  }
+  while (before !== undefined) before = await database.transaction((tx) => step(tx, before ?? 0), PATIENT_LIMITS);
+}
+
+interface Restoring {
+  engine: Engine;
+  snapshot: Snapshot;
+  policy: Policy;
+  request: RestoreRequest;
+  checks: Checks;
+  report: Restored;
+}
+
+/** Restores the copy before a place in the order, and returns its own place. */
+async function restoreCopy(restoring: Restoring, tx: Sql, before: number): Promise<number | undefined> {
+  const { engine, policy, request, checks, report } = restoring;
+  const copy = await copyBefore(tx, policy.id, before, request.since, !request.dryRun);
+  if (!copy) return undefined;
+  const { rules, ...current } = await restoring.snapshot.store.snapshotIn(tx, policy.namespace);
+  const sealing = { ...current, engine, tx, policy };
+  const content = await openCopy(sealing, copy);
+  if (!content) {
+    refuse(report, "The key of a batch's copy is lost.", `the batch of ${new Date(copy.destroyedAt).toISOString()}`);
+    return copy.sequence ?? 0;
+  }
+
+  const all = await factsOf(new CopyMatcher(tx, subjectsThatMatter(rules, policy.id)), copy, content);
+  const asked = all.filter(
+    ({ id }) => request.record === undefined || id.toLowerCase() === request.record.toLowerCase(),
+  );
+  const { erased = [], wanted = [] } = Object.groupBy(asked, (record) =>
+    verdict(record, rules.policies.get(policy.id) ?? policy, rules).erasures.length > 0 ? "erased" : "wanted",
+  );
+  if (asked.length === 0) return copy.sequence ?? 0;
+  const { refused, referencesLeft } = await putBack(tx, content, wanted, checks);
+  for (const record of erased) refused.set(record, "An erasure request names its account.");
+  for (const [{ id }, cause] of refused) refuse(report, cause, id);
+
+  const back = new Set(wanted.filter((record) => !refused.has(record)));
+  report.records += back.size;
+  report.referencesLeft += referencesLeft;
+  for (const { rows } of back) {
+    for (const [index] of rows.filter((row, at) => at === 0 || !row[3])) {
+      const name = content.tables[index]?.name ?? "";
+      report.rowsByTable[name] = (report.rowsByTable[name] ?? 0) + 1;
+    }
+  }
+  if (back.size > 0 && !request.dryRun) {
+    const left = all.filter((record) => !back.has(record));
+    await trimCopy(sealing, copy, withOnly(content, left));
+    const detail = { policy: policy.name, event: "restored", restored: back.size, by: request.by };
+    await appendEntry(tx, { at: current.now, namespace: policy.namespace, kind: "restore", detail });
+  }
+  return copy.sequence ?? 0;
+}
+
+function refuse({ notRestored }: Restored, cause: string, id: string): void {
+  let group = notRestored.find((each) => each.cause === cause);
+  if (!group) {
+    group = { cause, records: 0, ids: [] };
+    notRestored.push(group);
+  }
+  if (++group.records <= IDS_LISTED) group.ids.push(id);
+}
+
+async function tablesNamed(sql: Sql, names: readonly string[]): Promise<number[]> {
+  const tables = await Array.fromAsync((await resolveTables(sql, names)).entries(), ([index, oid]) => {
+    if (oid === undefined)
+      throw new Refusal("invalid", `--allow-writes-to names ${names[index]}, which is not a table.`);
+    return describeRelation(sql, oid);
+  });
+  return tables.flatMap(({ family }) => family);
+}
+
+async function dueCheck(snapshot: Snapshot): Promise<DueCheck> {
+  const { now } = snapshot;
+  // A pause, a restart and a tripped breaker all end with no change to the policy.
+  const rules = { ...snapshot.rules, stoppedBy: null };
+  const live = policiesOf(rules, "table").filter(({ deleted }) => !deleted);
+  const running = await Array.fromAsync(live, async (policy) => ({
+    policy,
+    prepared: await prepareToRead(snapshot, policy),
+  }));
+  return async (tx, rows) => {
+    const due = new Map<RowKey, string>();
+    for (const { policy, prepared } of running) {
+      const own = prepared instanceof Unusable ? [] : rowsIn(rows, prepared.layout.table.family);
+      if (prepared instanceof Unusable || own.length === 0) continue;
+      for (const raw of await despiteFailures(tx, prepared.layout, (layout) => rowsAt(tx, layout, own), true)) {
+        const { keptBy, dueAt } = verdict(
+          toRow(raw, prepared.matcher, prepared),
+          { ...policy, tripped: false },
+          rules,
+          now,
+        );
+        if (keptBy === null && dueAt <= now) due.set(rowKey(raw), policy.name);
+      }
+    }
+    return due;
+  };
+}

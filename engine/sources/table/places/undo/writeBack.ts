@@ -1,0 +1,94 @@
+// Each of these writes some of a copy's rows, and checks that they then have the copied values, and that nothing else changed.
+import type { Sql } from "../../../../db/database.ts";
+import type { RowKey } from "../../sql/locations.sql.ts";
+import type { CopiedRow } from "./format.ts";
+import { type CopiedColumn, expectedTexts, insertRows, reverseChanges } from "./putBack.sql.ts";
+import { readTexts } from "./rows.sql.ts";
+import { triggersIn, type Writing, withoutSideEffects } from "./sideEffects.ts";
+import type { Target } from "./target.ts";
+
+/** Where each row now is, or why it is not as it was. */
+export type Results = Map<CopiedRow, { key: RowKey } | { cause: string }>;
+
+export interface WritingBack {
+  tx: Sql;
+  targets: readonly Target[];
+  allowed: readonly number[];
+}
+
+export async function reinsert(writing: WritingBack, rows: readonly CopiedRow[]): Promise<Results> {
+  const { tx, targets, allowed } = writing;
+  const groups = [...Map.groupBy(rows, ([table]) => targets[table] as Target)];
+  const results: Results = new Map();
+  await withoutSideEffects(tx, { tables: groups.map(([{ table }]) => table), write: "insert", allowed }, async () => {
+    const keys = await insertRows(
+      tx,
+      groups.map(([target, own]) => ({ ...target, rows: own.map(([, values]) => values) })),
+    );
+    for (const [index, [target, own]] of groups.entries()) {
+      const given = target.columns.filter(({ isGenerated }) => !isGenerated);
+      await verify(tx, { ...target, write: "insert" }, given, own, keys[index] ?? [], results);
+    }
+    return keys.flat();
+  });
+  return results;
+}
+
+/** For rows that stayed, which all have the same columns changed. */
+export async function reverse({ tx, targets, allowed }: WritingBack, rows: readonly CopiedRow[]): Promise<Results> {
+  const [index = 0, , , left = {}] = rows[0] ?? [];
+  const target = targets[index] as Target;
+  const { table, columns, stamps } = target;
+  const changed = columns.filter(({ copiedName }) => copiedName in left);
+  const written = columns.filter(({ copiedName }) => copiedName in left || stamps.includes(copiedName));
+  const key = columns.filter(({ name }) => table.primaryKey.includes(name));
+  const results: Results = new Map(
+    rows.map((row) => [row, { cause: "Its row is gone, or has been written since it was cleared." }]),
+  );
+  if (key.length === 0 || key.length < table.primaryKey.length) return results;
+  await withoutSideEffects(tx, { tables: [table], write: "update", allowed }, async () => {
+    const found = await reverseChanges(tx, { ...target, rows: rows.map(([, values]) => values), written, left });
+    const keys = found.map((each) => each.key);
+    // A stamp is often the column that a trigger sets on every update, so it is not checked.
+    await verify(
+      tx,
+      { ...target, write: "update" },
+      [...key, ...changed],
+      found.map((each) => rows[each.index] as CopiedRow),
+      keys,
+      results,
+    );
+    return keys;
+  });
+  return results;
+}
+
+async function verify(
+  tx: Sql,
+  target: Target & Pick<Writing, "write">,
+  columns: readonly CopiedColumn[],
+  rows: readonly CopiedRow[],
+  keys: readonly RowKey[],
+  results: Results,
+): Promise<void> {
+  const { table, write } = target;
+  const expected = await expectedTexts(tx, { ...target, rows: rows.map(([, values]) => values) }, columns);
+  const actual = await readTexts(tx, { table, columns, subjects: [] }, keys);
+  const found = Map.groupBy(actual.rows, ([, values]) => JSON.stringify(values));
+  let triggers: string | undefined;
+  for (const [index, { texts, misfit }] of expected.entries()) {
+    const [row, column] = [rows[index] as CopiedRow, columns[misfit ?? -1]];
+    const [key] = found.get(JSON.stringify(texts))?.pop() ?? [];
+    if (column)
+      results.set(row, {
+        cause: `Its value does not fit ${table.sql}.${column.sql}, which is now ${column.declaredSql}.`,
+      });
+    else if (key) results.set(row, { key });
+    else {
+      triggers ??= await triggersIn(tx, [table], write);
+      results.set(row, {
+        cause: `One of these triggers would alter its row: ${triggers}. Disable it for the restore.`,
+      });
+    }
+  }
+}

@@ -1,0 +1,167 @@
+import type { Sql } from "../../../db/database.ts";
+import { SUBJECT_KINDS } from "../../../rules/hold.ts";
+import { currentVersion, type Policy, policiesOf, type Rules } from "../../../rules/rules.ts";
+import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import { dependentTables, tablesNamedBy } from "../../../rules/tablePolicy.ts";
+import { findColumn } from "../catalog/columns.ts";
+import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
+import { asUnusable, Unusable } from "../catalog/unusable.ts";
+import { isTree, type Layout, type Owner, type SubjectColumn, tablesIn } from "./plan.ts";
+import { ReferenceGraph } from "./references.ts";
+import type { Inspecting } from "./selection.ts";
+import { subjectName, subjectOf } from "./subjectColumns.ts";
+
+/** A table that one of the namespace's policies names, or has claimed. */
+interface Neighbour {
+  policy: Policy;
+  subjects: TableSpec["subjects"];
+  /** Undefined if its name finds nothing. */
+  oid: number | undefined;
+  cascade: number[];
+  children: TableSpec["children"];
+  /** Its subject columns that are in other tables, by kind and name as written. */
+  linked: ReadonlyMap<string, SubjectColumn>;
+  /** A name in its spec that finds nothing. */
+  gone: string | undefined;
+  /** Whether editing the policy can mend it. One that cannot be mended stops no other. */
+  canMend: boolean;
+}
+
+type Tree = Owner & Pick<Layout, "cascade">;
+
+function distinct(subjects: SubjectColumn[]): SubjectColumn[] {
+  return [...new Map(subjects.map((subject) => [subjectName(subject), subject])).values()];
+}
+
+/** How holds reach one policy's rows through the namespace's other policies. A row held under one is held under all. */
+export class HoldReach {
+  /** Set if a hold may rely on something of another policy's that is no longer there. */
+  lost: Unusable | undefined;
+  readonly #sql: Sql;
+  readonly #rules: Rules;
+  readonly #neighbours: readonly Neighbour[];
+
+  private constructor(sql: Sql, rules: Rules, neighbours: readonly Neighbour[]) {
+    this.#sql = sql;
+    this.#rules = rules;
+    this.#neighbours = neighbours;
+  }
+
+  /** Deleted policies and renamed tables count too, so that neither deleting nor renaming frees anything. */
+  static async around(inspecting: Inspecting, rules: Rules, policyName: string): Promise<HoldReach> {
+    const { tx: sql, claims } = inspecting;
+    const neighbours: Neighbour[] = [];
+    const policies = policiesOf(rules, "table");
+    const written = policies.flatMap((policy) => currentVersion(policy)?.spec.table ?? []).flatMap(tablesNamedBy);
+    const oids = new Map((await resolveTables(sql, written)).map((oid, index) => [written[index], oid]));
+    for (const policy of policies) {
+      // Of a policy that a newer release wrote, only its claims are known.
+      const spec = currentVersion(policy)?.spec.table;
+      const names = spec ? [spec.name, ...dependentTables(spec)] : [];
+      const [oid, ...listed] = names.map((name) => oids.get(name));
+      const gone = names[[oid, ...listed].indexOf(undefined)];
+      const claimed = claims.filter(({ policyId }) => policyId === policy.id);
+      const changed = spec?.setNull.map((name) => oids.get(name)) ?? [];
+      const dependents = claimed.flatMap(({ subjects, relation }) =>
+        subjects || changed.includes(relation) ? [] : relation,
+      );
+      const cascade = [...new Set([...listed.filter((each) => each !== undefined), ...dependents])];
+      const canMend = !policy.deleted && policy.name !== policyName;
+      const add = async (own: Pick<Neighbour, "subjects" | "oid" | "gone" | "canMend">): Promise<void> => {
+        const linked = await linkedSubjects(inspecting, own);
+        neighbours.push({ ...own, policy, cascade, children: spec?.children ?? [], linked });
+      };
+      if (spec && policy.name !== policyName) await add({ subjects: spec.subjects, oid, gone, canMend });
+      for (const { relation, subjects } of claimed) {
+        if (subjects && relation !== oid)
+          await add({ subjects, oid: relation, gone: undefined, canMend: canMend && oid === undefined });
+      }
+    }
+    return new HoldReach(sql, rules, neighbours);
+  }
+
+  /** `own`, and then the subject columns of the other policies on the table. */
+  subjectsOf(table: Relation, own: readonly SubjectColumn[]): SubjectColumn[] {
+    const found = [...own];
+    for (const neighbour of this.#neighbours) {
+      // A table that has lost its name may be this one.
+      const mayBeThis = neighbour.oid === undefined && neighbour.canMend;
+      if (!mayBeThis && !areKin(table, neighbour.oid)) continue;
+      for (const kind of SUBJECT_KINDS) {
+        for (const name of neighbour.subjects[kind]) {
+          const column = findColumn(table, name);
+          const subject = column ? { kind, column } : neighbour.linked.get(`${kind} ${name}`);
+          if (subject) found.push(subject);
+          else if (!mayBeThis && this.#rules.holds.holds.some(({ scope }) => scope[kind].length > 0))
+            this.#lose(neighbour, `It names ${name}, which is not a column of ${table.sql}.`);
+        }
+      }
+    }
+    return distinct(found);
+  }
+
+  /** A dependent is also held through any column that has the name of one of its parent's subject columns. */
+  subjectsOfDependent(child: Relation, parent: Relation, ofParent: readonly SubjectColumn[]): SubjectColumn[] {
+    const namesakes = ofParent.flatMap(({ kind, column: { name } }) => {
+      // The parent's record column is often just `id`, which in another table names something else.
+      const column = kind === "records" && !areKin(parent, child.oid) ? undefined : findColumn(child, name);
+      return column ? { kind, column } : [];
+    });
+    return this.subjectsOf(child, namesakes);
+  }
+
+  /** Every cascade, of this policy or another, that is a second way to one of the tree's rows. None matters without a hold. */
+  async ownersOf(tree: Tree): Promise<Owner[]> {
+    if (this.#rules.holds.holds.length === 0) return [];
+    const owners: Owner[] = isTree(tree.table, tree.preserving) ? [] : [tree];
+    for (const neighbour of this.#neighbours) {
+      const theirs = await this.#treeOf(neighbour, tablesIn(tree)).catch(asUnusable);
+      if (theirs instanceof Unusable) this.#lose(neighbour, theirs.message);
+      else if (theirs) owners.push(theirs);
+    }
+    return owners.filter(({ subjects, preserving }) => subjects.length > 0 && preserving.length > 0);
+  }
+
+  /** Undefined if the neighbour's cascade cannot lead to any of `ours`. */
+  async #treeOf(
+    { oid, cascade: listed, children, gone }: Neighbour,
+    ours: readonly Relation[],
+  ): Promise<Owner | undefined> {
+    const listsOurs = ours.some((table) => listed.some((each) => areKin(table, each)));
+    if (listsOurs && gone !== undefined) throw new Unusable("NoSuchTable", `It names ${gone}, which is not a table.`);
+    if (oid === undefined || (!listsOurs && gone === undefined)) return undefined;
+
+    const table = await describeRelation(this.#sql, oid);
+    // The table that has lost its name may be one of ours.
+    const cascade = listsOurs ? [] : [...ours];
+    for (const each of listed) cascade.push(await describeRelation(this.#sql, each));
+    const closed = [table, ...cascade].find((each) => !each.canUseSchema || !each.canSelect || each.hidesRows);
+    if (closed) throw new Unusable("MissingGrant", `Lapse may not read every row of ${closed.sql}.`);
+    const graph = await ReferenceGraph.read(this.#sql, table, { cascade, children });
+    return { table, subjects: this.subjectsOf(table, []), preserving: graph.preservingKeys() };
+  }
+
+  #lose({ policy, canMend }: Neighbour, cause: string): void {
+    if (!canMend) return;
+    this.lost ??= new Unusable(
+      "HoldReliesOnPolicy",
+      `A hold may reach these rows through policy ${policy.name}, so nothing is deleted until that is mended. ${cause}`,
+    );
+  }
+}
+
+async function linkedSubjects(
+  inspecting: Inspecting,
+  { oid, subjects }: Pick<Neighbour, "oid" | "subjects">,
+): Promise<Neighbour["linked"]> {
+  const linked = new Map<string, SubjectColumn>();
+  for (const kind of SUBJECT_KINDS) {
+    for (const name of subjects[kind]) {
+      if (oid === undefined || !name.includes(".")) continue;
+      const table = await describeRelation(inspecting.tx, oid);
+      const subject = await subjectOf(inspecting, table, kind, name).catch(asUnusable);
+      if (!(subject instanceof Unusable)) linked.set(`${kind} ${name}`, subject);
+    }
+  }
+  return linked;
+}

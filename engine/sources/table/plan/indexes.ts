@@ -1,0 +1,80 @@
+import type { Sql } from "../../../db/database.ts";
+import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import { requireColumn } from "../catalog/columns.ts";
+import { type PlannedScan, planScan } from "../catalog/queryPlans.sql.ts";
+import type { Leaf, Relation } from "../catalog/relations.sql.ts";
+import { bytesOf } from "../reports/counts.sql.ts";
+import type { ClockIndex, Layout } from "./plan.ts";
+
+/** A table up to this size may be scanned. */
+const SMALL_BYTES = 4 * 1024 * 1024;
+
+export const PLAIN_INDEX: ClockIndex = { needsWhere: false, ordered: true };
+const NO_INDEX: ClockIndex = { needsWhere: false, ordered: false, absent: true };
+
+/** The statements that give these parts of a table an index, unless they are small. A partitioned parent refuses CONCURRENTLY. */
+function indexesFor(table: Relation, keys: readonly string[], lacking: Leaf[]): string[] {
+  if (bytesOf({ ...table, leaves: lacking }) <= SMALL_BYTES) return [];
+  const list = `(${keys.join(", ")});`;
+  // The last adopts the partitions' indexes without building anything, and covers partitions made later.
+  return [
+    ...lacking.map(({ sql }) => `CREATE INDEX CONCURRENTLY ON ${sql} ${list}`),
+    ...(table.kind === "p" ? [`CREATE INDEX ON ${table.sql} ${list}`] : []),
+  ];
+}
+
+/** What a table needs for Postgres and Lapse to find the rows that refer to one. */
+export function keyIndexesFor(table: Relation, columns: readonly string[]): string[] {
+  const lacking = table.leaves.filter(
+    ({ indexed, hashed }) => !columns.some((name) => indexed.includes(name) || hashed.includes(name)),
+  );
+  return indexesFor(
+    table,
+    columns.map((name) => requireColumn(table, name, "An index").sql),
+    lacking,
+  );
+}
+
+/** What a table needs for a policy on this clock, whatever its `where`. */
+export function plainIndexesFor(table: Relation, clock: string): string[] {
+  const lacking = table.leaves.filter(({ indexed }) => !indexed.includes(clock));
+  return indexesFor(table, [requireColumn(table, clock, "An index").sql], lacking);
+}
+
+/** How the policy's candidates can be found without reading the table, or else the indexes to make. */
+export async function findClockIndex(
+  tx: Sql,
+  layout: Layout,
+  spec: TableSpec,
+): Promise<{ index: ClockIndex; missing: string[] }> {
+  const { table, clock } = layout;
+  const { column, expression } = clock;
+  let missing = column ? plainIndexesFor(table, column.name) : [];
+  if (column && missing.length === 0) return { index: PLAIN_INDEX, missing };
+  for (const inOrder of column || expression ? [true, false] : []) {
+    const { scans, sorts } = await planScan(tx, layout, inOrder);
+    const unserved = new Set(scans.filter((scan) => !searchesByClock(scan, layout)).map(({ relation }) => relation));
+    const lacking = table.leaves.filter(
+      ({ oid, indexed }) => unserved.has(oid) && !indexed.includes(column?.name ?? ""),
+    );
+    missing = indexesFor(table, [column?.sql ?? `(${spec.clock?.expression})`], lacking);
+    // An expression with no index may fail on some row, which only a scan in physical order can step over.
+    const isServed = column ? missing.length === 0 : lacking.length === 0;
+    if (isServed) return { index: { needsWhere: true, ordered: inOrder && !sorts }, missing };
+  }
+  return { index: NO_INDEX, missing };
+}
+
+export function isSmall(table: Relation): boolean {
+  return bytesOf(table) <= SMALL_BYTES;
+}
+
+/** The planner also "uses" a B-tree by reading all of it. A search needs every column before the clock to be fixed. */
+function searchesByClock({ indexes }: PlannedScan, { clock, where }: Layout): boolean {
+  const isFixed = (name: string | null): boolean =>
+    where.some(({ column, operator }) => column.name === name && (operator === "In" || operator === "IsNull"));
+  return indexes.some(({ method, columns }) => {
+    const index = columns.indexOf(clock.column?.name ?? null);
+    return index >= 0 && (method !== "btree" || columns.slice(0, index).every(isFixed));
+  });
+}

@@ -1,0 +1,134 @@
+import type { Sql } from "../../../db/database.ts";
+import { currentVersion, policiesOf, type Rules } from "../../../rules/rules.ts";
+import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import { dependentTables, servesErasureAlone, tablesNamedBy } from "../../../rules/tablePolicy.ts";
+import { clearingOf } from "../actions/clear/columns.ts";
+import { partitionsOf, requireRights, requireWritable } from "../actions/rights.ts";
+import { requireColumn } from "../catalog/columns.ts";
+import { requireOrdinary } from "../catalog/grants.ts";
+import { describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
+import { Unusable } from "../catalog/unusable.ts";
+import { writesOf } from "../sql/expression.ts";
+import { requireOwnNamespace } from "./claims.ts";
+import { fileColumnsOf } from "./fileColumns.ts";
+import { HoldReach } from "./holdReach.ts";
+import { findClockIndex, isSmall, keyIndexesFor, PLAIN_INDEX } from "./indexes.ts";
+import { checkLargeObjects } from "./largeObjects.ts";
+import { minimumsOn } from "./minimums.ts";
+import type { Layout } from "./plan.ts";
+import { ReferenceGraph } from "./references.ts";
+import { beginInspecting, selectionOf } from "./selection.ts";
+import { subjectsOf } from "./subjectColumns.ts";
+
+export interface Inspection {
+  layout: Layout;
+  /** Set if deleting would scan a large table, or leave large objects behind. It stops the deleting, and not an export. */
+  unfit: Unusable | undefined;
+  /** Stops the deleting, and is no objection to the spec: two policies could otherwise each wait for the other. */
+  lostReach: Unusable | undefined;
+  /** The same for a minimum, or another policy's `purgeId`, that no longer fits its table. It stops no export. */
+  lostRule: Unusable | undefined;
+}
+
+/** Resolves a spec against the catalog, in a transaction. Throws `Unusable` if deleting under it would be unsafe or impossible. */
+export async function inspect(tx: Sql, policyName: string, spec: TableSpec, rules: Rules): Promise<Inspection> {
+  const { table, cascade: listed, setNull } = await describeTables(tx, spec);
+  const inspecting = await beginInspecting(tx, rules.namespace);
+  const tables = [...new Set([table, ...listed, ...setNull])];
+  await requireOwnNamespace(tx, rules.namespace, inspecting.claims, tables);
+
+  const reach = await HoldReach.around(inspecting, rules, policyName);
+  const own = await subjectsOf(inspecting, table, spec.subjects);
+  const subjects = reach.subjectsOf(table, own);
+  const { clear, stamp } = await clearingOf(tx, table, spec);
+  const graph = await ReferenceGraph.read(tx, table, { cascade: listed, children: spec.children, setNull });
+  const { keys, missingIndexes } = spec.clear
+    ? { keys: [], missingIndexes: [] }
+    : await graph.deletingKeys(inspecting.role);
+  requireRelated(graph.unrelated(), table, setNull);
+  const cascade = [...listed, ...setNull].map((child) => ({
+    table: child,
+    subjects: reach.subjectsOfDependent(child, table, subjects),
+    keepsRows: setNull.includes(child),
+  }));
+  requireRights({ table, cascade, keys, clear, stamp }, spec, inspecting.role);
+  await requireWritable(tx, { table, cascade, keys, clear, stamp });
+
+  const selection = await selectionOf({ ...inspecting, table, writes: writesOf(spec) }, spec);
+  const tree = { table, subjects, preserving: graph.preservingKeys(), cascade };
+  const { minimums, lost } = await minimumsOn(inspecting, rules, tables);
+  const emptied = [...new Set([table, ...keys.flatMap(({ from, effect }) => (effect === "delete" ? from : []))])];
+  const current = policiesOf(rules, "table").find(({ name }) => name === policyName);
+  const filing = { name: policyName, spec, purge: (current && currentVersion(current)?.spec.purge) ?? [] };
+  const { files, lost: lostFiles } = await fileColumnsOf(inspecting, rules, filing, emptied, clear);
+  const { hasLargeObjects, obstacle } = await checkLargeObjects(tx, spec, emptied, clear);
+  const record = own.find(({ kind, column, via }) => kind === "records" && !column.isArray && !via)?.column;
+  const layout: Layout = {
+    ...{ ...tree, ...selection, clear, stamp, keys, minimums, files, hasLargeObjects, index: PLAIN_INDEX },
+    accounts: own.filter(({ kind }) => kind === "accounts"),
+    identity: record ? [record] : table.primaryKey.map((name) => requireColumn(table, name, "The primary key")),
+    partitions: spec.dropPartitions ? await partitionsOf(inspecting, selection) : [],
+    owners: await reach.ownersOf(tree),
+  };
+  const { index, missing } = await findClockIndex(tx, layout, spec);
+  const isUnserved = index.absent && spec.scanEvery === undefined && !servesErasureAlone(spec) && !isSmall(table);
+  const forLookups = [
+    ...missingIndexes,
+    ...own.flatMap(({ via }) => via?.missingIndexes ?? []),
+    ...files.flatMap((file) => keyIndexesFor(file.table, [file.column.name])),
+  ];
+  return {
+    layout: { ...layout, index },
+    unfit: missingIndex(spec, isUnserved ? missing : undefined, forLookups) ?? obstacle,
+    lostReach: reach.lost,
+    lostRule: lost ?? lostFiles,
+  };
+}
+
+/** A table that is named twice is one object. */
+async function describeTables(
+  tx: Sql,
+  spec: TableSpec,
+): Promise<{ table: Relation; cascade: Relation[]; setNull: Relation[] }> {
+  const names = tablesNamedBy(spec);
+  const oids = await resolveTables(tx, names);
+  const described = new Map<number | undefined, Relation>();
+  for (const [index, oid] of oids.entries()) {
+    if (oid === undefined)
+      throw new Unusable(
+        "NoSuchTable",
+        `Store ${spec.store} has no table ${names[index]}. Write it as SQL does: schema.table, with mixed case in double quotes.`,
+      );
+    if (!described.has(oid)) described.set(oid, await describeRelation(tx, oid));
+  }
+  for (const table of described.values()) await requireOrdinary(tx, table);
+  const [table, ...rest] = oids.map((oid) => described.get(oid)) as [Relation, ...Relation[]];
+  const cascade = [...new Set(rest.slice(0, dependentTables(spec).length))];
+  return { table, cascade, setNull: [...new Set(rest)].filter((each) => each !== table && !cascade.includes(each)) };
+}
+
+function requireRelated(unrelated: Relation | undefined, table: Relation, setNull: readonly Relation[]): void {
+  if (!unrelated) return;
+  const what = unrelated === table ? "the table itself" : unrelated.sql;
+  const [field, key] = setNull.includes(unrelated)
+    ? ["setNull", "SET NULL or SET DEFAULT key"]
+    : ["cascade", "foreign key"];
+  throw new Unusable(
+    "UnrelatedCascade",
+    `${field} names ${what}, which has no ${key} to the table or to another in cascade.`,
+  );
+}
+
+function missingIndex(spec: TableSpec, forClock: string[] | undefined, forLookups: string[]): Unusable | undefined {
+  if (!forClock && forLookups.length === 0) return undefined;
+  const statements = [...new Set([...(forClock ?? []), ...forLookups])];
+  const fixes = [
+    forClock && `Set scanEvery to have it read once a period${forClock.length > 0 ? ", or index its clock" : ""}.`,
+    forClock?.length && spec.clock?.expression && "Postgres indexes only an expression that is immutable.",
+    statements.length > 0 && `Run these, one at a time: ${statements.join(" ")}`,
+  ];
+  return new Unusable(
+    "MissingIndex",
+    `Deleting would scan a large table, so nothing is deleted. ${fixes.filter(Boolean).join(" ")}`,
+  );
+}

@@ -1,0 +1,197 @@
+import type { SubjectKind } from "../../../rules/hold.ts";
+import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import type { Comparison } from "../catalog/foreignKeys.sql.ts";
+import type { Column, Relation } from "../catalog/relations.sql.ts";
+import type { Expression } from "../sql/compile.ts";
+
+export interface SubjectColumn {
+  kind: SubjectKind;
+  column: Column;
+  /** For a collated column: the values to report wherever Postgres finds them equal to the row's. */
+  named?: readonly string[];
+  /** For a column of another table: the foreign key between the two, and our columns in it. */
+  via?: {
+    table: Relation;
+    comparisons: Comparison[];
+    refersToUs: boolean;
+    columns: string[];
+    missingIndexes: string[];
+  };
+}
+
+/** A foreign key, and what it means for a policy. */
+export interface Key {
+  name: string;
+  /** The tables to read the referring and the referred rows through. */
+  from: Relation;
+  to: Relation;
+  /** The relations within those whose rows it binds. */
+  fromOids: number[];
+  toOids: number[];
+  columns: string[];
+  comparisons: Comparison[];
+  /** Deleting a row deletes those that refer to it, changes their key, or cannot happen while they exist. */
+  effect: "delete" | "change" | "block";
+  /** It is from `children`, and nothing makes its parent's columns unique. */
+  mayShare?: boolean;
+  /** It is ON DELETE CASCADE. Set only where some key has an `ownership`. */
+  isCascade?: boolean;
+  /** Set on a key to a dependent, where the referring row may belong to a row that stays. */
+  ownership?: Ownership;
+}
+
+/** The keys of one table, by which its rows belong to others. */
+export interface Ownership {
+  /** Those that lead towards the policy's table. A row belongs to all that it refers to through them. */
+  above: Key[];
+  /** Those to its own table, or to one below it. They count only for a row that refers to nothing above. */
+  others: Key[];
+}
+
+/** A governed table whose held rows preserve all that refers to them through these keys, whoever else would delete it. */
+export interface Owner {
+  table: Relation;
+  subjects: SubjectColumn[];
+  preserving: Key[];
+}
+
+/** How the clock's index can be read. */
+export interface ClockIndex {
+  /** It is partial, or starts with a column that `where` fixes. */
+  needsWhere: boolean;
+  /** It gives rows in the clock's order, which BRIN does not. */
+  ordered: boolean;
+  /** There is none, so the table is read in the order of its pages. */
+  absent?: boolean;
+}
+
+export interface Clock {
+  /** For a row `t`. A policy with no clock has a constant one. */
+  sql: string;
+  type: string;
+  column?: Column;
+  expression?: Expression;
+  timeZone: string | undefined;
+  /** Milliseconds in one of an integer's units. */
+  unit: number;
+}
+
+/** A column, and the constant that a policy sets it to. */
+export interface Cleared {
+  column: Column;
+  value: string | null;
+}
+
+/** The rows that a rule means, and where their age comes from. */
+export interface Selection {
+  table: Relation;
+  clock: Clock;
+  where: { column: Column; operator: TableSpec["where"][number]["operator"]; values: string[] }[];
+  condition: Expression | undefined;
+  /** Empty unless the rule clears. A row that has all these values is done. */
+  clear: Cleared[];
+}
+
+/** A minimum, as it bears on one of a policy's tables. */
+export interface MinimumOn extends Selection {
+  name: string;
+  minAge: number;
+  /** The partitions that it is on, if it is not on the whole table. */
+  only: number[] | undefined;
+}
+
+/** A range partition on the clock. */
+export interface Partition {
+  oid: number;
+  /** The latest instant that a row of it could have. */
+  lastClock: number;
+  /** It could have a clock that is taken for unset. */
+  reachesBefore1971: boolean;
+}
+
+/** A policy's `purgeId`, as it bears on the rows that this or another policy destroys. */
+export interface FileColumn extends Pick<Selection, "table" | "where" | "clear"> {
+  policy: string;
+  column: Column;
+  targets: string[];
+  /** The one of our tables through which its rows are read. */
+  through: Relation;
+  /** The `where` of the table's other policies. A row that only those select has no file here. */
+  rivals: Selection["where"][];
+}
+
+/** A table policy resolved against the catalog: all that its statements are built from. */
+export interface Layout extends Owner, Selection {
+  /** The policy's own account columns, by which an erasure finds rows. */
+  accounts: SubjectColumn[];
+  stamp: Column[];
+  /** From every policy on one of its tables, in the order in which their tables are locked. */
+  files: FileColumn[];
+  /** Some table has a column that names large objects. */
+  hasLargeObjects: boolean;
+  /** Those that may be dropped whole, oldest first. */
+  partitions: Partition[];
+  minimums: MinimumOn[];
+  /** Where expressions have failed on some row: the SQLSTATE of the failure on `t`, or NULL. */
+  failure?: string;
+  index: ClockIndex;
+  /** What receipts know a row by. Empty if there is nothing but its place. */
+  identity: Column[];
+  /** The tables in `cascade`, `children` and `setNull`, and the columns through which holds reach each. */
+  cascade: (Pick<Owner, "table" | "subjects"> & { keepsRows?: boolean })[];
+  /** The keys to the tables that it deletes from. One that blocks is left to Postgres if Lapse cannot read its table. */
+  keys: Key[];
+  owners: Owner[];
+}
+
+/** The table, and all in its `cascade`. */
+export function tablesIn({ table, cascade }: Pick<Layout, "table" | "cascade">): Relation[] {
+  return [...new Set([table, ...cascade.map((listed) => listed.table)])];
+}
+
+/** Whether no row can be reached from two of the table's rows, or be one of them. */
+export function isTree({ family }: Relation, keys: readonly Key[]): boolean {
+  const reached = [...family, ...keys.flatMap(({ fromOids }) => fromOids)];
+  return new Set(reached).size === reached.length && !keys.some(({ mayShare }) => mayShare);
+}
+
+/** Keys that differ only in their names and referring partitions, as one. */
+export function mergeKeys(keys: readonly Key[]): Key[] {
+  const alike = Map.groupBy(keys, ({ from, toOids, comparisons, effect, isCascade }) =>
+    JSON.stringify([from.oid, toOids, comparisons, effect, isCascade]),
+  );
+  return [...alike.values()].map((group) => ({
+    ...(group[0] as Key),
+    fromOids: [...new Set(group.flatMap(({ fromOids }) => fromOids))],
+  }));
+}
+
+/** The tables that the policy destroys rows of. */
+export function tablesEmptiedBy({ table, cascade }: Layout): Relation[] {
+  return tablesIn({ table, cascade: cascade.filter(({ keepsRows }) => !keepsRows) });
+}
+
+export function expressionsOf({ clock, condition }: Selection): Expression[] {
+  return [clock.expression ?? [], condition ?? []].flat();
+}
+
+/** The other tables that its statements read. */
+export function tablesReadBy(layout: Layout): Relation[] {
+  return [
+    ...layout.files.map(({ table }) => table),
+    ...[layout, ...layout.minimums].flatMap(expressionsOf).flatMap(({ reads }) => reads),
+    ...[layout, ...layout.cascade, ...layout.owners].flatMap(({ subjects }) =>
+      subjects.flatMap(({ via }) => via?.table ?? []),
+    ),
+  ];
+}
+
+/** How old a row must be before it is worth locking: a minimum on every row, by the same clock, raises the policy's age. */
+export function ageOfScan({ table, clock, minimums }: Layout, maxAge: number): number {
+  const isSame = (other: Clock): boolean =>
+    other.sql === clock.sql && other.timeZone === clock.timeZone && other.unit === clock.unit;
+  const whole = minimums.filter(
+    (each) => each.table === table && !each.only && !each.condition && each.where.length === 0,
+  );
+  return Math.max(maxAge, ...whole.filter((each) => isSame(each.clock)).map(({ minAge }) => minAge));
+}

@@ -1,0 +1,142 @@
+import type { Sql } from "../../../db/database.ts";
+import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import { requireColumn } from "../catalog/columns.ts";
+import { type ForeignKey, foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
+import { requireSchemas } from "../catalog/grants.ts";
+import { describeRelation, type Relation } from "../catalog/relations.sql.ts";
+import { Unusable } from "../catalog/unusable.ts";
+import { declaredKeys } from "./children.ts";
+import { keyIndexesFor } from "./indexes.ts";
+import { withOwnership } from "./ownership.ts";
+import { type Key, mergeKeys } from "./plan.ts";
+
+/** The other tables that a policy names. */
+export interface Listed {
+  /** With those in `children`. */
+  cascade: readonly Relation[];
+  children: TableSpec["children"];
+  setNull?: readonly Relation[];
+}
+
+/** The foreign keys that refer to a table and to those in its `cascade`, and what each means for the policy. */
+export class ReferenceGraph {
+  readonly #sql: Sql;
+  readonly #table: Relation;
+  readonly #cascade: readonly Relation[];
+  readonly #setNull: readonly Relation[];
+  /** The table, and each listed one that some chain of keys leads to from it. */
+  readonly #keysTo = new Map<Relation, ForeignKey[]>();
+
+  private constructor(sql: Sql, table: Relation, { cascade, setNull = [] }: Listed) {
+    this.#sql = sql;
+    this.#table = table;
+    this.#cascade = cascade;
+    this.#setNull = setNull;
+  }
+
+  static async read(sql: Sql, table: Relation, listed: Listed): Promise<ReferenceGraph> {
+    const graph = new ReferenceGraph(sql, table, listed);
+    const reached = new Set([table]);
+    for (const parent of reached) {
+      const keys = await foreignKeysTo(sql, parent);
+      if (parent === table) keys.push(...(await declaredKeys(sql, table, listed.children)));
+      graph.#keysTo.set(parent, keys);
+      for (const child of keys.flatMap((key) => graph.#listed(key) ?? [])) reached.add(child);
+    }
+    return graph;
+  }
+
+  /** Through which a held row preserves others. In doubt Lapse keeps, so a key on one partition stands for its whole table. */
+  preservingKeys(): Key[] {
+    const keys = [...this.#keysTo].flatMap(([parent, referring]) =>
+      referring.flatMap((foreignKey) => {
+        const child = this.#listed(foreignKey);
+        if (!child || foreignKey.hasPeriod) return [];
+        const key = asKey(foreignKey, child, parent, "delete");
+        return key.toOids.length < parent.family.length ? key : { ...key, fromOids: child.family };
+      }),
+    );
+    return mergeKeys(keys);
+  }
+
+  /** The keys that a delete meets, exactly as Postgres applies them. Throws if one would write to a table that is not listed. */
+  async deletingKeys(role: string): Promise<{ keys: Key[]; missingIndexes: string[] }> {
+    const [acting, blocking, periods, missingIndexes]: [Key[], Key[], Key[], string[]] = [[], [], [], []];
+    const deletedFrom = new Set([this.#table]);
+    for (const parent of deletedFrom) {
+      for (const foreignKey of this.#keysTo.get(parent) ?? []) {
+        const referring = await describeRelation(this.#sql, foreignKey.referring);
+        const known = this.#listed(foreignKey) ?? this.#own(foreignKey) ?? this.#changeable(foreignKey);
+        if (!known && foreignKey.onDelete !== "block") throw unlisted(foreignKey, parent, referring);
+        if (known) requireSchemas(foreignKey.closedSchemas, foreignKey.name, role);
+        // Grants are usually on the top of a partitioned table, and give nothing on a partition read directly.
+        const from =
+          known ?? (referring.canSelect ? referring : await describeRelation(this.#sql, foreignKey.referringRoot));
+        missingIndexes.push(...keyIndexesFor(known ?? referring, foreignKey.referringColumns));
+        const key = asKey(foreignKey, from, parent, await this.#effectOf(foreignKey, from));
+        if (key.effect === "delete") deletedFrom.add(from);
+        // Where Lapse cannot look for referring rows, the constraint's own error tells it the same, more slowly.
+        const canLook = from.canUseSchema && from.canSelect && foreignKey.closedSchemas.length === 0;
+        if (key.effect !== "block") acting.push({ ...key, isCascade: foreignKey.onDelete === "delete" });
+        else if (canLook) (foreignKey.hasPeriod ? periods : blocking).push(key);
+      }
+    }
+    return { keys: [...blocking, ...withOwnership(this.#table, acting, [...blocking, ...periods])], missingIndexes };
+  }
+
+  /** The first listed table that no chain of keys leads to. */
+  unrelated(): Relation | undefined {
+    const keys = [...this.#keysTo.values()].flat();
+    return (
+      this.#cascade.find(({ family }) => !keys.some(({ referring }) => family.includes(referring))) ??
+      this.#setNull.find((table) => !keys.some((key) => this.#changeable(key) === table))
+    );
+  }
+
+  async #effectOf(key: ForeignKey, from: Relation): Promise<Key["effect"]> {
+    if (key.onDelete !== "change") return this.#listed(key) && !key.hasPeriod ? "delete" : "block";
+    // Changing a column that is itself referred to would go on to change rows that nobody has looked at.
+    const goesOn = (await foreignKeysTo(this.#sql, from)).some(
+      ({ actsOnUpdate, referredColumns }) =>
+        actsOnUpdate && referredColumns.some((column) => key.referringColumns.includes(column)),
+    );
+    return goesOn ? "block" : "change";
+  }
+
+  #listed({ referring }: ForeignKey): Relation | undefined {
+    return this.#cascade.find(({ family }) => family.includes(referring));
+  }
+
+  #changeable({ referring, onDelete }: ForeignKey): Relation | undefined {
+    return onDelete === "change" ? this.#setNull.find(({ family }) => family.includes(referring)) : undefined;
+  }
+
+  #own({ referring }: ForeignKey): Relation | undefined {
+    return this.#table.family.includes(referring) ? this.#table : undefined;
+  }
+}
+
+function asKey(foreignKey: ForeignKey, from: Relation, to: Relation, effect: Key["effect"]): Key {
+  const { name, referringOids, referredOids, referringColumns, referredColumns, comparisons } = foreignKey;
+  // A child by inheritance can have a key on a column that its parent lacks.
+  for (const column of referringColumns) requireColumn(from, column, name);
+  for (const column of referredColumns) requireColumn(to, column, name);
+  return {
+    name,
+    from,
+    to,
+    fromOids: referringOids,
+    toOids: referredOids,
+    columns: referringColumns,
+    comparisons,
+    effect,
+    mayShare: foreignKey.mayShare,
+  };
+}
+
+function unlisted({ name, onDelete }: ForeignKey, parent: Relation, referring: Relation): Unusable {
+  return new Unusable(
+    "UnlistedCascade",
+    `Deleting from ${parent.sql} would ${onDelete} rows of ${referring.sql}, through ${name}. Add that table to ${onDelete === "change" ? "setNull" : "cascade"} to allow it, or make the key ON DELETE NO ACTION.`,
+  );
+}

@@ -1,0 +1,145 @@
+import { one, type Sql } from "../../../db/database.ts";
+import type { Bucket } from "../../../expiry/forecast.ts";
+import { DAY } from "../../../rules/duration.ts";
+import { FAR_BUCKET, NEAR_BUCKET, SAMPLED_PAGES } from "../../schedule/counts.sql.ts";
+import type { Relation } from "../catalog/relations.sql.ts";
+import type { Layout, MinimumOn } from "../plan/plan.ts";
+import { EXPRESSION_FAILED } from "../sql/failures.sql.ts";
+import {
+  clockBetween,
+  clockCompared,
+  clockInstant,
+  firstPosition,
+  hasSubject,
+  inIndex,
+  isRetained,
+  Parameters,
+  passes,
+  positionAt,
+} from "../sql/fragments.sql.ts";
+
+/** Each count stops here, so that a first run on a vast table does not read all of it just to report. */
+const COUNT_LIMIT = 1_000_000;
+
+export interface OverdueGroup {
+  held: boolean;
+  /** A minimum keeps them. */
+  retained: boolean;
+  /** They lie behind the high-water mark. */
+  passed: boolean;
+  cause: string | null;
+  rows: number;
+  oldestClock: number;
+}
+
+export interface Counting {
+  policyId: number;
+  highWaterMark: number;
+  now: number;
+  cutoff: number;
+  zoneOffset: number;
+  held: readonly (readonly string[])[];
+}
+
+/** The table as `t`, or a sample of its pages with the weight of each row in it. */
+function sampleOf({ table, failure }: Pick<Layout, "table" | "failure">): { from: string; weight: number } {
+  // Guarded expressions cost far more for each row.
+  const percent = Math.min(
+    100,
+    (100 * (failure ? SAMPLED_PAGES / 10 : SAMPLED_PAGES) * 8192) / Math.max(1, bytesOf(table)),
+  );
+  return { from: `${table.sql} t ${percent < 100 ? `TABLESAMPLE SYSTEM (${percent})` : ""}`, weight: 100 / percent };
+}
+
+/** What counts read: the whole table where an index bounds the work, and otherwise a sample. */
+function countedRows(layout: Layout): { from: string; weight: number } {
+  return layout.index.absent ? sampleOf(layout) : { from: `${layout.table.sql} t`, weight: 1 };
+}
+
+/** Rows past their deadline, by what keeps them. Behind the high-water mark and ahead of it are counted apart. */
+export function countOverdue(tx: Sql, layout: Layout, counting: Counting): Promise<OverdueGroup[]> {
+  const { policyId, highWaterMark, now, cutoff, zoneOffset, held } = counting;
+  const parameters = new Parameters();
+  const end = positionAt(layout, cutoff, zoneOffset);
+  const { from: rows, weight } = countedRows(layout);
+  const facts = `${hasSubject(layout, held, parameters)} IS TRUE AS held, ${isRetained(layout, now, parameters)} AS retained`;
+  const test = passes(layout, parameters);
+  const part = (from: number, to: number, passed: boolean): string =>
+    `(SELECT t.tableoid AS relation, t.ctid AS place, ${facts}, ${passed} AS passed, ${clockInstant(layout)} AS clock FROM ${rows}
+       WHERE ${clockBetween(layout, from, to)} AND ${test} ${layout.index.absent ? "" : `ORDER BY ${layout.clock.sql} LIMIT ${COUNT_LIMIT}`})`;
+  const parts = layout.index.absent
+    ? [part(0, end, true)]
+    : [part(0, Math.min(highWaterMark, end), true), part(highWaterMark, end, false)];
+  return tx.query(
+    `SELECT held, retained, passed, b.cause, round(count(*) * ${weight})::float8 AS rows, min(clock) AS "oldestClock"
+       FROM (${parts.join(" UNION ALL ")}) overdue
+       LEFT JOIN lapse.blocked_rows b ON b.policy_id = ${policyId} AND b.relation = overdue.relation AND b.place = overdue.place
+      WHERE clock <= ${cutoff} GROUP BY 1, 2, 3, 4`,
+    parameters.values,
+  );
+}
+
+/** Rows on which an expression failed, and which have not changed since. */
+export function countFailed(tx: Sql, { table }: Layout, policyId: number): Promise<{ cause: string; rows: number }[]> {
+  return tx.query(
+    `SELECT cause, count(*)::int AS rows FROM lapse.blocked_rows b WHERE policy_id = $1 AND cause LIKE '${EXPRESSION_FAILED}%'
+        AND EXISTS (SELECT FROM ${table.sql} t WHERE t.ctid = b.place AND t.tableoid = b.relation OFFSET 0) GROUP BY 1`,
+    [policyId],
+  );
+}
+
+/** Rows whose clock is taken for unset, and the earliest clock among the others. */
+export function surveyClocks(tx: Sql, layout: Layout): Promise<{ unset: number; earliest: number | null }> {
+  const parameters = new Parameters();
+  const { from, weight } = countedRows(layout);
+  return one(
+    tx,
+    `SELECT (SELECT round(count(*) * ${weight})::float8 FROM (
+               SELECT FROM ${from} WHERE ${clockCompared(layout, "<", firstPosition(layout))} AND ${passes(layout, parameters)} LIMIT ${COUNT_LIMIT}) old) AS unset,
+            (SELECT ${clockInstant(layout)} FROM ${from} WHERE ${clockCompared(layout, ">=", firstPosition(layout))} AND ${inIndex(layout, parameters)}
+              ORDER BY ${layout.clock.sql} LIMIT 1) AS earliest`,
+    parameters.values,
+  );
+}
+
+/** Buckets by clock, from `cutoff` on: exact for `near` milliseconds, and from a sample of pages for the rest of a day. */
+export function countUpcoming(
+  tx: Sql,
+  layout: Layout,
+  { now, cutoff, zoneOffset }: Counting,
+  near: number,
+): Promise<Bucket[]> {
+  const parameters = new Parameters();
+  const test = `${passes(layout, parameters)} AND NOT ${isRetained(layout, now + DAY, parameters)}`;
+  const part = (from: number, to: number, width: number, rows: { from: string; weight: number }): string =>
+    `SELECT (${from} + floor((${clockInstant(layout)} - ${from}) / ${width}) * ${width})::float8 AS at, ${width} AS width, (count(*) * ${rows.weight})::float8 AS records
+       FROM ${rows.from}
+      WHERE ${clockBetween(layout, positionAt(layout, from, zoneOffset), positionAt(layout, to, zoneOffset))} AND ${test} GROUP BY 1`;
+  const far = part(cutoff + near, cutoff + DAY, FAR_BUCKET, sampleOf(layout));
+  return tx.query(
+    `${part(cutoff, cutoff + near, NEAR_BUCKET, countedRows(layout))} UNION ALL ${far}`,
+    parameters.values,
+  );
+}
+
+/** The rows that a minimum keeps at `now`: exact for a small table, and from a sample of pages for a large one. */
+export async function countRetained(tx: Sql, minimum: MinimumOn, isGuarded: boolean, now: number): Promise<number> {
+  const parameters = new Parameters();
+  const { from, weight } = sampleOf({ table: minimum.table, failure: isGuarded ? "some" : undefined });
+  const test = isRetained({ table: minimum.table, minimums: [minimum] }, now, parameters);
+  const text = `SELECT round(count(*) * ${weight})::float8 AS rows FROM ${from} WHERE ${test}`;
+  return (await one<{ rows: number }>(tx, text, parameters.values)).rows;
+}
+
+export function bytesOf({ leaves }: Relation): number {
+  return leaves.reduce((sum, { bytes }) => sum + bytes, 0);
+}
+
+/** Exact up to a million rows, and the planner's estimate beyond. */
+export async function countRows(tx: Sql, table: Relation): Promise<number> {
+  const { rows } = await one<{ rows: number }>(
+    tx,
+    `SELECT count(*)::int AS rows FROM (SELECT FROM ${table.sql} LIMIT ${COUNT_LIMIT}) counted`,
+  );
+  return rows < COUNT_LIMIT ? rows : Math.max(rows, table.estimatedRows);
+}

@@ -1,0 +1,102 @@
+import { type Database, PATIENT_LIMITS } from "../../../db/database.ts";
+import type { Proposal } from "../../../expiry/reporting.ts";
+import { subjectsNamedBy } from "../../../rules/coverage.ts";
+import { DAY } from "../../../rules/duration.ts";
+import { countChange, type Impact, NO_IMPACT } from "../../../rules/guard.ts";
+import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import { servesErasureAlone } from "../../../rules/tablePolicy.ts";
+import { verdict } from "../../../rules/verdict.ts";
+import { asUnusable, Unusable } from "../catalog/unusable.ts";
+import { agreeOn, specOf } from "../plan/admit.ts";
+import { inspect } from "../plan/inspect.ts";
+import { type Layout, tablesEmptiedBy } from "../plan/plan.ts";
+import { toRow } from "../plan/prepared.ts";
+import { SubjectMatcher } from "../plan/subjects.ts";
+import { guarded, orGuarded } from "../sql/failures.sql.ts";
+import { positionAt } from "../sql/fragments.sql.ts";
+import { type RowKey, relationOf, rowKey } from "../sql/locations.sql.ts";
+import { countRows } from "./counts.sql.ts";
+import { type ProposedRow, proposedRows } from "./lookups.sql.ts";
+
+/** Beyond this many rows, a dependent that two parents share counts twice. */
+const MOST_REMEMBERED = 5_000_000;
+
+/** Dependents count as records too: they are destroyed as surely as their parent. */
+export async function tableImpact(proposal: Proposal): Promise<Impact> {
+  const { store, rules, now, current, proposed } = proposal;
+  const { database } = store;
+  const [before, after] = [current.deleted ? undefined : specOf(current), specOf(proposed) as TableSpec];
+  const actsAlike = before && agreeOn(before, after, ["cascade", "children", "clear"]);
+  const isLonger =
+    actsAlike && agreeOn(before, after, ["name", "clock", "where", "condition"]) && after.maxAge >= before.maxAge;
+  if (isLonger || servesErasureAlone(after)) return { ...NO_IMPACT };
+
+  const look = (spec: TableSpec): Promise<Layout> =>
+    database.transaction(async (tx) => (await inspect(tx, proposed.name, spec, rules)).layout);
+  const layout = await look(after);
+  const earlier = actsAlike ? await look(before).catch(asUnusable) : undefined;
+  const comparable = earlier instanceof Unusable || earlier?.table.oid !== layout.table.oid ? undefined : earlier;
+  const matcher = await SubjectMatcher.of(database, layout.subjects, subjectsNamedBy(rules.holds.holds));
+  const total = await countAllRows(database, layout);
+  // No zone is a whole day from UTC.
+  const end = positionAt(layout, now + DAY - after.maxAge + 1, DAY);
+  return orGuarded(async (isGuarded) => {
+    const [counts, tally] = [{ ...NO_IMPACT, total }, new Tally(layout)];
+    const asked = { ...layout, subjects: matcher.columns };
+    const compared = isGuarded ? comparable && guarded(comparable, true) : comparable;
+    for await (const page of proposedRows(database, isGuarded ? guarded(asked) : asked, compared, end)) {
+      for (const raw of page) {
+        const row = toRow(raw, matcher, { layout });
+        const was = verdict({ ...row, clockAt: raw.currentClock }, current, rules);
+        const uncounted = tally.uncounted(raw);
+        const records = uncounted.reduce((sum, { rows }) => sum + rows, 0);
+        if (countChange(counts, was, verdict(row, proposed, rules, now), now, records)) tally.add(uncounted);
+      }
+    }
+    return { ...counts, byTable: tally.byTable };
+  });
+}
+
+export async function countAllRows(database: Database, layout: Layout): Promise<number> {
+  let total = 0;
+  for (const table of tablesEmptiedBy(layout))
+    total += await database.transaction((tx) => countRows(tx, table), PATIENT_LIMITS);
+  return total;
+}
+
+interface Part {
+  relation: number;
+  rows: number;
+  key?: RowKey;
+}
+
+/** Counts rows by their table, each once. */
+class Tally {
+  readonly byTable: Record<string, number>;
+  readonly #tableOf: Map<number, string>;
+  readonly #counted = new Set<RowKey>();
+
+  constructor(layout: Layout) {
+    const tables = tablesEmptiedBy(layout);
+    this.byTable = Object.fromEntries(tables.map(({ sql }) => [sql, 0]));
+    this.#tableOf = new Map(tables.toReversed().flatMap(({ family, sql }) => family.map((oid) => [oid, sql] as const)));
+  }
+
+  uncounted(row: ProposedRow): Part[] {
+    const { dependents } = row;
+    if (Array.isArray(dependents)) {
+      const keys = [rowKey(row), ...dependents].filter((key) => !this.#counted.has(key));
+      return keys.map((key) => ({ relation: relationOf(key), rows: 1, key }));
+    }
+    const below = Object.entries(dependents ?? {}).map(([relation, rows]) => ({ relation: Number(relation), rows }));
+    return [{ relation: row.relation, rows: 1 }, ...below];
+  }
+
+  add(parts: readonly Part[]): void {
+    for (const { relation, rows, key } of parts) {
+      const table = this.#tableOf.get(relation) ?? "a new partition";
+      this.byTable[table] = (this.byTable[table] ?? 0) + rows;
+      if (key && this.#counted.size < MOST_REMEMBERED) this.#counted.add(key);
+    }
+  }
+}

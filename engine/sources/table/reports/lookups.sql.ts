@@ -1,0 +1,121 @@
+import { PassThrough } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { type Database, PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
+import { asTexts, countedDependents, wholeDependents } from "../cascade/reachable.sql.ts";
+import type { Column, Relation } from "../catalog/relations.sql.ts";
+import { rowsOf } from "../catalog/relations.sql.ts";
+import type { Layout } from "../plan/plan.ts";
+import { type RawRow, rowColumns } from "../scan/rows.sql.ts";
+import {
+  clockBetween,
+  clockInstant,
+  hasSubject,
+  hasValue,
+  Parameters,
+  passes,
+  passesWhere,
+} from "../sql/fragments.sql.ts";
+import { isAt, type RowKey } from "../sql/locations.sql.ts";
+
+/** Pages of one statement, through a cursor: the application's updates can then neither hide a row nor repeat one. */
+async function* pagesOf<Row>(
+  database: Database,
+  text: string,
+  { values }: Parameters,
+  pageSize: number,
+): AsyncIterable<Row[]> {
+  async function* fetchAll(tx: Sql): AsyncIterable<Row[]> {
+    await tx.query("SET LOCAL idle_in_transaction_session_timeout = '10min'; SET LOCAL cursor_tuple_fraction = 1");
+    await tx.query(`DECLARE scan NO SCROLL CURSOR FOR ${text}`, values);
+    const fetch = (): Promise<Row[]> => tx.query(`FETCH ${pageSize} scan`);
+    for (let page = await fetch(); page.length > 0; page = await fetch()) yield page;
+  }
+  const pages = new PassThrough({ objectMode: true, highWaterMark: 1 });
+  database.transaction((tx) => pipeline(fetchAll(tx), pages), PATIENT_LIMITS).catch((error) => pages.destroy(error));
+  yield* pages;
+}
+
+function governedClock(layout: Layout, parameters: Parameters): string {
+  return `CASE WHEN ${passes(layout, parameters)} THEN ${clockInstant(layout)} END`;
+}
+
+export interface ProposedRow extends RawRow {
+  /** Its clock under the version in force. */
+  currentClock: number | null;
+  /** What would be deleted with it: counts by relation, or the rows' keys where two parents can share one. */
+  dependents: Record<string, number> | string[] | null;
+}
+
+/** The rows that a proposed layout governs before a position, with what the current one says of each. */
+export function proposedRows(
+  database: Database,
+  proposed: Layout,
+  current: Layout | undefined,
+  before: number,
+): AsyncIterable<ProposedRow[]> {
+  const parameters = new Parameters();
+  const text = `SELECT ${rowColumns(proposed, parameters)}, ${current ? governedClock(current, parameters) : "NULL::float8"} AS "currentClock", ${countedDependents(proposed)} AS dependents
+    FROM ${proposed.table.sql} t WHERE ${clockBetween(proposed, 0, before)} AND ${passes(proposed, parameters)}`;
+  return pagesOf(database, text, parameters, 5000);
+}
+
+export interface WholeRow extends RawRow {
+  /** Every column as text, which keeps a bigint or a numeric exact. */
+  row?: Record<string, string | null>;
+  dependents?: { table: string; row: Record<string, string | null> }[];
+}
+
+export interface SubjectScan {
+  /** For each subject column, the values wanted. Undefined for every row. */
+  values: readonly (readonly string[])[] | undefined;
+  /** Policies that share the table, so that each row is found once: those whose rows are done, and whether more follow. */
+  earlier: readonly Layout[];
+  isLast: boolean;
+  whole: boolean;
+}
+
+export function rowsWithSubjects(
+  database: Database,
+  layout: Layout,
+  { values, earlier, isLast, whole }: SubjectScan,
+): AsyncIterable<WholeRow[]> {
+  const parameters = new Parameters();
+  const tests = [
+    values ? hasSubject(layout, values, parameters) : "true",
+    ...earlier.map((other) => `${passesWhere(other, parameters)} IS NOT TRUE`),
+    isLast ? "true" : passesWhere(layout, parameters),
+  ];
+  const text = `SELECT ${rowColumns(layout, parameters, governedClock(layout, parameters))} ${whole ? `, ${asTexts("t")} AS row, ${wholeDependents(layout.preserving)} AS dependents` : ""}
+    FROM ${layout.table.sql} t WHERE ${tests.join(" AND ")}`;
+  return pagesOf(database, text, parameters, whole ? 100 : 5000);
+}
+
+/** The first rows that have this canonical value in a column, each with what blocks it. */
+export function rowsWithValue(
+  tx: Sql,
+  layout: Layout,
+  policyId: number,
+  column: Column,
+  value: string,
+): Promise<(RawRow & { cause: string | null })[]> {
+  const parameters = new Parameters();
+  return tx.query(
+    `SELECT ${rowColumns(layout, parameters, governedClock(layout, parameters))},
+            (SELECT cause FROM lapse.blocked_rows b WHERE b.policy_id = ${policyId} AND b.relation = t.tableoid AND b.place = t.ctid) AS cause
+       FROM ${layout.table.sql} t WHERE ${hasValue(column, [value], parameters)} LIMIT 20`,
+    parameters.values,
+  );
+}
+
+/** The largest of an integer column's first values. */
+export async function sampleValue(sql: Sql, table: Relation, column: Column): Promise<number | undefined> {
+  const text = `SELECT max(value)::float8 AS value FROM (SELECT ${column.sql} AS value FROM ${table.sql} LIMIT 1000) first`;
+  return (await sql.query<{ value: number | null }>(text))[0]?.value ?? undefined;
+}
+
+export function rowsAt(tx: Sql, layout: Layout, rows: readonly RowKey[]): Promise<RawRow[]> {
+  const parameters = new Parameters();
+  const text = `SELECT ${rowColumns(layout, parameters, governedClock(layout, parameters))} FROM ${rowsOf(layout.table)} t
+    WHERE ${isAt(layout.table, "t", rows, parameters)}`;
+  return tx.query(text, parameters.values);
+}

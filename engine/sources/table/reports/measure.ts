@@ -1,0 +1,158 @@
+import { PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
+import type { Snapshot, Store } from "../../../db/store.ts";
+import { emptyMeasure, type Measure, type Objection } from "../../../expiry/reporting.ts";
+import { formatDuration, HOUR, MINUTE } from "../../../rules/duration.ts";
+import { hoursInWords, openingAt } from "../../../rules/hours.ts";
+import { formatInstant } from "../../../rules/instant.ts";
+import { currentVersion, type Policy, policiesOf } from "../../../rules/rules.ts";
+import { servesErasureAlone, type TableSpec } from "../../../rules/tablePolicy.ts";
+import { causeOf } from "../../../runtime/log.ts";
+import { Unusable } from "../catalog/unusable.ts";
+import { specOf } from "../plan/admit.ts";
+import { ageOfScan, expressionsOf } from "../plan/plan.ts";
+import { type Prepared, prepare } from "../plan/prepared.ts";
+import { readScanMarks, readSurroundings, type ScanMarks } from "../scan/progress.sql.ts";
+import { despiteFailures } from "../sql/failures.sql.ts";
+import { countFailed, countOverdue, countUpcoming, surveyClocks } from "./counts.sql.ts";
+
+const IMPLAUSIBLY_LATE = Date.UTC(3000, 0, 1);
+
+/** An idle table has only a forecast to change. */
+const IDLE_MEASURE = 5 * MINUTE;
+const whileIdle = new WeakMap<Policy, { measure: Measure; idleSince: number; goodUntil: number }>();
+
+export async function measureTables(store: Store, snapshots: readonly Snapshot[], near: number): Promise<Measure[]> {
+  if (!snapshots.some(({ rules }) => policiesOf(rules, "table").length > 0)) return [];
+  const marks = await readScanMarks(store.database);
+  const measures: Measure[] = [];
+  for (const snapshot of snapshots) {
+    for (const policy of policiesOf(snapshot.rules, "table").filter(({ deleted }) => !deleted)) {
+      const mark = marks.get(policy.id);
+      const known = whileIdle.get(policy);
+      if (known && known.idleSince === mark?.idleSince && snapshot.now < known.goodUntil) {
+        measures.push(known.measure);
+        continue;
+      }
+      const measuring = store.database.transaction((tx) => measure(tx, snapshot, policy, mark, near), PATIENT_LIMITS);
+      // One table's trouble is its own policy's, and hides no other's counts.
+      const troubled = (error: unknown): Measure => ({
+        ...emptyMeasure(policy.id),
+        trouble: { reason: error instanceof Unusable ? error.reason : "CheckFailed", message: causeOf(error) },
+      });
+      const measured = await measuring.catch(troubled);
+      const { idleSince } = mark ?? {};
+      // Spread out, so that tables which became idle together are not counted together for ever.
+      const goodUntil = snapshot.now + IDLE_MEASURE * (0.5 + Math.random() / 2);
+      measured.isIdle = Boolean(idleSince) && measured.due === 0 && !measured.trouble && !specOf(policy)?.during;
+      if (idleSince && measured.isIdle) whileIdle.set(policy, { measure: measured, idleSince, goodUntil });
+      measures.push(measured);
+    }
+  }
+  return measures;
+}
+
+async function measure(
+  tx: Sql,
+  { store, rules, now }: Snapshot,
+  policy: Policy,
+  marks: ScanMarks | undefined,
+  near: number,
+): Promise<Measure> {
+  const prepared = await prepare(tx, policy, rules, false, marks?.idleSince ? HOUR : undefined);
+  const { spec, heldMatcher, obstacle } = prepared;
+  if (obstacle) throw obstacle;
+  const result: Measure = { ...emptyMeasure(policy.id), rateLimit: spec.maxRowsPerSecond };
+  if (servesErasureAlone(spec)) return result;
+
+  const [cutoff, age] = [now - spec.maxAge, ageOfScan(prepared.layout, spec.maxAge)];
+  const { zoneOffset, laggingReplica, hasBlocked } = await readSurroundings(
+    tx,
+    store,
+    policy.id,
+    prepared.layout,
+    cutoff,
+  );
+  const counting = {
+    policyId: policy.id,
+    highWaterMark: marks?.highWaterMark ?? 0,
+    now,
+    cutoff,
+    zoneOffset,
+    held: heldMatcher.values(),
+  };
+  const { overdue, clocks, upcoming } = await despiteFailures(tx, prepared.layout, async (layout) => ({
+    overdue: await countOverdue(tx, layout, counting),
+    clocks: spec.clock ? await surveyClocks(tx, layout) : { unset: 0, earliest: null },
+    upcoming: spec.clock ? await countUpcoming(tx, layout, { ...counting, cutoff: now - age }, near) : [],
+  }));
+
+  const allHeld = rules.holds.holds.some(({ scope }) => scope.all);
+  let oldestDueAt = Infinity;
+  for (const { held, retained, passed, cause, rows, oldestClock } of overdue) {
+    if (held || allHeld) result.held += rows;
+    else if (retained) result.retained = (result.retained ?? 0) + rows;
+    else if (cause !== null) result.blockedBy[cause] = (result.blockedBy[cause] ?? 0) + rows;
+    else {
+      result.due += rows;
+      // Nothing says when a condition came true, or a minimum ended, but it was after the last pass began.
+      const isUntimed = passed && (spec.condition !== undefined || prepared.layout.minimums.length > 0);
+      const since = Math.max(oldestClock + age, (isUntimed && marks?.passedAt) || 0);
+      oldestDueAt = Math.min(oldestDueAt, since + ((passed && spec.scanEvery) || 0));
+    }
+  }
+  const failed =
+    hasBlocked && expressionsOf(prepared.layout).length > 0 ? await countFailed(tx, prepared.layout, policy.id) : [];
+  for (const { cause, rows } of failed) result.blockedBy[cause] = rows;
+  if (clocks.unset > 0) result.blockedBy.ClockBefore1971 = clocks.unset;
+
+  const inForceAt = currentVersion(policy)?.inForceAt ?? 0;
+  const opening = spec.during && openingAt(spec.during, now);
+  const freedAt = Math.max(
+    inForceAt,
+    opening?.from ?? 0,
+    ...rules.released.holds.map(({ releasedAt }) => releasedAt ?? 0),
+  );
+  // A pass is on time while the latest began less than a period ago, whatever a sample finds.
+  if (prepared.layout.index.absent && spec.scanEvery !== undefined)
+    oldestDueAt = Math.max(marks?.rescanBeganAt ?? 0, freedAt) + spec.scanEvery;
+  if (oldestDueAt < Infinity) result.oldestDueAt = Math.max(oldestDueAt, freedAt);
+  result.forecast = upcoming.map((bucket) => ({ ...bucket, at: withinHours(spec, bucket.at + age) }));
+  result.isScanning = prepared.layout.index.absent && (marks?.passedAt ?? 0) < (marks?.rescanBeganAt ?? 0);
+  result.waitsOnTarget = freedAt > now || prepared.layout.index.absent;
+  if (spec.during && freedAt > now) {
+    const message = `Rows are destroyed ${hoursInWords(spec.during)}, next at ${formatInstant(freedAt)}.`;
+    result.rest = { reason: "OutsideHours", message };
+  }
+  const waiting = {
+    reason: "ReplicaLag",
+    message: `Deletes wait while the replica ${JSON.stringify(laggingReplica)} is more than ${formatDuration(store.settings.maxReplicaLag)} behind. If it is meant to be, list it in the store's ignoreReplicas.`,
+  };
+  result.trouble = clockTrouble(prepared, clocks) ?? (laggingReplica === null ? undefined : waiting);
+  return result;
+}
+
+function withinHours({ during }: TableSpec, instant: number): number {
+  return during ? Math.max(instant, openingAt(during, instant).from) : instant;
+}
+
+function clockTrouble(
+  { layout, spec }: Prepared,
+  { unset, earliest }: { unset: number; earliest: number | null },
+): Objection | undefined {
+  const column = layout.clock.column?.sql ?? "clock.expression";
+  if (unset > 0 && earliest === null) {
+    const hint =
+      spec.clock?.unit === "ms" ? "If it counts seconds, set clock.unit: s." : "Such a clock is taken for unset.";
+    return {
+      reason: "ClockBefore1971",
+      message: `Every clock in ${column} is before 1971, so nothing is deleted. ${hint}`,
+    };
+  }
+  if (spec.clock?.unit && earliest !== null && earliest > IMPLAUSIBLY_LATE) {
+    return {
+      reason: "ClockFarAhead",
+      message: `Every clock in ${column} is after the year 3000, so nothing is deleted. Check clock.unit.`,
+    };
+  }
+  return undefined;
+}

@@ -1,0 +1,127 @@
+import { judge } from "../../../expiry/judge.ts";
+import type { Batch, Candidates, Scan } from "../../../expiry/source.ts";
+import { HOUR, SECOND } from "../../../rules/duration.ts";
+import { servesErasureAlone } from "../../../rules/tablePolicy.ts";
+import { OLDEST_ROW } from "../../../rules/verdict.ts";
+import { lockDuePartition } from "../actions/dropPartition/dropPartition.ts";
+import { asUnusable, Unusable } from "../catalog/unusable.ts";
+import { specOf } from "../plan/admit.ts";
+import { ageOfScan } from "../plan/plan.ts";
+import { type Prepared, prepare, type Row } from "../plan/prepared.ts";
+import { firstPosition, positionAt } from "../sql/fragments.sql.ts";
+import { lockListed } from "./erasureList.ts";
+import { probeFor } from "./idle.sql.ts";
+import { lockWindow } from "./lock.ts";
+import { dropStaleBlocked, readSurroundings } from "./progress.sql.ts";
+import { IDLE, Progress } from "./progress.ts";
+import { extentOf, nextClock, type Window } from "./rows.sql.ts";
+import { ownWindow, windowFrom } from "./windows.ts";
+
+/** Index entries that a batch may step over, beyond those it takes. */
+const STEPPED_OVER = 10_000;
+/** In physical order, a batch reads one page for this many rows that it may take. */
+const ROWS_PER_PAGE = 16;
+
+interface Scanning {
+  batch: Batch;
+  scan: Scan;
+  prepared: Prepared;
+  progress: Progress;
+  /** All that is due. */
+  due: Omit<Window, "held">;
+  zoneOffset: number;
+}
+
+/** Locks the next due rows, with all that destroying them would touch. */
+export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidates<Row>> {
+  const { tx, policy, rules, now, store } = batch;
+  const progress = await Progress.resume(batch, scan);
+  if (!progress) return { records: [], next: undefined, waiting: true };
+  const isErasure = scan.kind === "review";
+  const spec = specOf(policy);
+  if (!isErasure && spec && servesErasureAlone(spec)) return progress.rest(HOUR);
+  // If the verdict would keep any row at all, none is locked to ask it. A change of rules wakes the scan at once.
+  if (!isErasure && judge(batch, [OLDEST_ROW]).doomed.length === 0) return progress.rest(IDLE);
+  const startedAt = performance.now();
+  const prepared = await prepare(tx, policy, rules, true).catch(asUnusable);
+  const overhead = performance.now() - startedAt;
+  if (prepared instanceof Unusable || prepared.obstacle) return progress.rest(IDLE, isErasure);
+
+  const { layout } = prepared;
+  const cutoff = now - ageOfScan(layout, prepared.spec.maxAge) - 1;
+  const { zoneOffset, laggingReplica, hasBlocked } = await readSurroundings(tx, store, policy.id, layout, cutoff);
+  if (laggingReplica !== null) return progress.rest(SECOND, isErasure);
+  if (isErasure) return { ...(await lockListed(batch, prepared, progress)), overhead };
+
+  const partition = await lockDuePartition(batch, prepared, cutoff);
+  if (partition) return { records: [partition], next: scan.position ?? null, finish: () => progress.save(now, 0) };
+
+  const span = { from: firstPosition(layout), to: positionAt(layout, cutoff, zoneOffset) };
+  const due = { ...span, cutoff, now, blockedFor: hasBlocked ? policy.id : undefined, limit: progress.limit };
+  const scanning = { batch, scan, prepared, progress, due, zoneOffset };
+  const found = await (layout.index.absent ? inPhysicalOrder(scanning) : alongIndex(scanning));
+  if (layout.condition) for (const row of found.records) row.failedAt = found.lookedAt;
+  return { ...found, overhead, allowance: prepared.spec.scanEvery };
+}
+
+type Found = Candidates<Row> & { lookedAt?: number | undefined };
+
+async function alongIndex({ batch, prepared, progress, due, zoneOffset }: Scanning): Promise<Found> {
+  const { tx, policy, now } = batch;
+  const { layout } = prepared;
+  const { limit, isParallel } = progress;
+  const [start, end, lookedAt] = [progress.start ?? due.from, due.to, progress.lookedAt(false)];
+  const startedAt = performance.now();
+  const { from, to } = isParallel
+    ? await ownWindow(batch, layout, progress.start === null ? start : Math.max(start, prepared.claimedTo), end, limit)
+    : await windowFrom(tx, layout, start, end, limit + STEPPED_OVER);
+  if (isParallel) prepared.claimedTo = to;
+  const { records, stoppedAt, lockedAt } = await lockWindow(batch, prepared, { ...due, from, to });
+
+  const stoppedShort = stoppedAt !== undefined;
+  const reached = stoppedShort ? Math.max(from, stoppedAt) : to;
+  if (isParallel && stoppedShort) prepared.claimedTo = -Infinity;
+  const spent = stoppedShort ? 0 : lockedAt - startedAt;
+  const { hasMore, rescanEnded } = progress.advance(reached, !stoppedShort && to >= end, spent);
+  return {
+    records,
+    lookedAt,
+    next: hasMore ? reached : undefined,
+    async finish(destroyed: number): Promise<void> {
+      if (rescanEnded !== undefined && due.blockedFor) await dropStaleBlocked(tx, policy.id, rescanEnded);
+      if (hasMore) return progress.save(now, destroyed);
+      const awaitsDrop = layout.partitions.some(({ lastClock }) => lastClock <= due.cutoff);
+      const mayIdle = records.length === 0 && !due.blockedFor && !awaitsDrop;
+      const probe = mayIdle ? await probeFor(tx, prepared, now - due.cutoff, zoneOffset, 2 * IDLE) : undefined;
+      if (probe) return progress.save(now + IDLE, 0, probe);
+      const soon = await nextClock(tx, layout, end, positionAt(layout, due.cutoff + IDLE, zoneOffset) + 1);
+      return progress.save(Math.min(now + IDLE, (soon ?? Infinity) + now - due.cutoff + 1), destroyed);
+    },
+  };
+}
+
+/** Reads the same pages of every partition at once, so that one number says how far the pass has come. */
+async function inPhysicalOrder({ batch, scan, prepared, progress, due }: Scanning): Promise<Found> {
+  const { tx, policy, now } = batch;
+  const { scanEvery } = prepared.spec;
+  // A sweep reads a small table for itself. On a large one it only helps the pass that is due.
+  const isOwnPass = scan.kind === "sweep" && scanEvery === undefined;
+  if (!isOwnPass && progress.pass.dueAt > now) return progress.rest(progress.pass.dueAt - now);
+  const [first, lookedAt] = [isOwnPass ? (progress.start ?? 0) : progress.pass.page, progress.lookedAt(true)];
+  const { pages, parts } = await extentOf(tx, prepared.layout.table, first);
+  const last = first + Math.ceil(scan.limit / ROWS_PER_PAGE / Math.max(1, parts));
+  const startedAt = performance.now();
+  const { records, stoppedAt, lockedAt } = await lockWindow(batch, prepared, { ...due, pages: [first, last] });
+
+  const next = stoppedAt !== undefined ? first : last < pages ? last : undefined;
+  const began = isOwnPass ? undefined : progress.advancePass(next, scanEvery ?? IDLE, lockedAt - startedAt);
+  return {
+    records,
+    lookedAt,
+    next,
+    async finish(destroyed: number): Promise<void> {
+      if (began !== undefined && due.blockedFor) await dropStaleBlocked(tx, policy.id, began);
+      return progress.save(Math.max(now, progress.pass.dueAt), destroyed);
+    },
+  };
+}

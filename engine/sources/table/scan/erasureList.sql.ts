@@ -1,0 +1,173 @@
+import { one, type Sql } from "../../../db/database.ts";
+import { type Left, OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
+import { countedDependents } from "../cascade/reachable.sql.ts";
+import { type Column, rowsOf } from "../catalog/relations.sql.ts";
+import type { Layout } from "../plan/plan.ts";
+import { hasSubject, isUncleared, Parameters, passes, subjectValue } from "../sql/fragments.sql.ts";
+import { isAt, type RowKey, rowKeyOf } from "../sql/locations.sql.ts";
+import { type RawRow, rowColumns } from "./rows.sql.ts";
+
+/** The row fails the policy's `where` or `condition`. It may pass once another table's rows have gone. */
+export const NOT_MATCHING = "NotMatching";
+const ERASURE_LOCK = 1279348832;
+
+/** For each of the policy's account columns, the values that an erasure names. */
+export type AccountValues = readonly (readonly string[])[];
+
+function hasAccount({ accounts }: Layout, values: AccountValues, parameters: Parameters): string {
+  return hasSubject({ subjects: accounts }, values, parameters);
+}
+
+/** A table with no key at all has its rows known by a hash, which any update changes. */
+const ROW_HASH = "md5(ROW(t.*)::text)";
+
+function keyColumns({ table, identity }: Layout): Column[] {
+  return table.primaryKey.length > 0 ? table.columns.filter(({ name }) => table.primaryKey.includes(name)) : identity;
+}
+
+export async function listRows(
+  tx: Sql,
+  layout: Layout,
+  erasureId: number,
+  policyId: number,
+  values: AccountValues,
+): Promise<void> {
+  const parameters = new Parameters();
+  const parts = keyColumns(layout).map(({ sql }) => `t.${sql}::text`);
+  const key =
+    parts.length > 0
+      ? `CASE WHEN num_nulls(${parts.join(", ")}) = 0 THEN to_jsonb(ARRAY[${parts.join(", ")}]) END`
+      : "NULL";
+  await tx.query(
+    `INSERT INTO lapse.erasure_rows (erasure_id, policy_id, key)
+     SELECT DISTINCT ${erasureId}, ${policyId}, coalesce(${key}, to_jsonb(${ROW_HASH})) FROM ${layout.table.sql} t
+      WHERE ${hasAccount(layout, values, parameters)} AND ${isUncleared(layout.clear)}`,
+    parameters.values,
+  );
+}
+
+/** The rows that an erasure would take, with their dependents. */
+export async function countRowsOf(tx: Sql, layout: Layout, values: AccountValues): Promise<number> {
+  const parameters = new Parameters();
+  const text = `SELECT coalesce(sum(1 + CASE json_typeof(below) WHEN 'array' THEN json_array_length(below)
+        WHEN 'object' THEN (SELECT sum(value::int8) FROM json_each_text(below)) ELSE 0 END), 0)::float8 AS rows
+    FROM (SELECT ${countedDependents(layout)} AS below FROM ${layout.table.sql} t
+           WHERE ${hasAccount(layout, values, parameters)} AND ${passes(layout, parameters)} OFFSET 0) found`;
+  return (await one<{ rows: number }>(tx, text, parameters.values)).rows;
+}
+
+export interface Entry {
+  id: number;
+  erasureId: number;
+}
+
+/** The next entries of one erasure, which no other batch then works on: what one deletes can free another's rows. */
+export async function takeEntries(
+  tx: Sql,
+  policyId: number,
+  erasureIds: readonly number[],
+  limit: number,
+): Promise<Entry[]> {
+  const due = "FROM lapse.erasure_rows WHERE policy_id = $1 AND retry_at <= now()";
+  const [first] = await tx.query<{ id: number; isOurs: boolean }>(
+    `SELECT id, pg_try_advisory_xact_lock(${ERASURE_LOCK}, id) AS "isOurs"
+       FROM (SELECT erasure_id AS id ${due} AND erasure_id = ANY($2::int[]) ORDER BY retry_at LIMIT 1) first`,
+    [policyId, erasureIds],
+  );
+  const text = `SELECT id::float8, erasure_id AS "erasureId" ${due} AND erasure_id = $2 ORDER BY retry_at LIMIT ${limit}`;
+  return first?.isOurs ? tx.query(text, [policyId, first.id]) : [];
+}
+
+/** Where the entries' rows are now. One that has passed to another account is no longer the erasure's. One with none still is. */
+export function findListed(
+  tx: Sql,
+  layout: Layout,
+  entries: readonly Entry[],
+  values: AccountValues,
+): Promise<{ entry: number; key: RowKey }[]> {
+  const parameters = new Parameters();
+  const isOwn = hasAccount(layout, values, parameters);
+  const hasNone = layout.accounts.map(
+    (each) => `coalesce(to_jsonb(${subjectValue(each, "t", parameters)}), '[]') = '[]'`,
+  );
+  const ids = parameters.add(entries.map(({ id }) => id));
+  const select = (type: string, test: string): string =>
+    `SELECT e.id::float8 AS entry, ${rowKeyOf("t")} AS key
+       FROM (SELECT id, key FROM lapse.erasure_rows WHERE id = ANY(${ids}::int8[]) AND jsonb_typeof(key) = '${type}' OFFSET 0) e, ${rowsOf(layout.table)} t
+      WHERE ${test} AND ${isUncleared(layout.clear)}`;
+  const byKey = keyColumns(layout).map(
+    ({ sql, equals, declaredSql }, index) => `t.${sql} ${equals} (e.key->>${index})::${declaredSql}`,
+  );
+  const byHash = layout.table.primaryKey.length === 0 && select("string", `${isOwn} AND ${ROW_HASH} = e.key #>> '{}'`);
+  const isUnique = layout.table.primaryKey.length > 0;
+  const text = [
+    select("array", `${byKey.join(" AND ") || "false"} AND (${isOwn} OR ${isUnique} AND ${hasNone.join(" AND ")})`),
+    byHash,
+  ];
+  return tx.query(text.filter(Boolean).join(" UNION ALL "), parameters.values);
+}
+
+export function lockAt(tx: Sql, layout: Layout, rows: readonly RowKey[]): Promise<RawRow[]> {
+  const parameters = new Parameters();
+  const text = `SELECT ${rowColumns({ ...layout, minimums: [] }, parameters, "NULL::float8")} FROM ${rowsOf(layout.table)} t
+    WHERE ${isAt(layout.table, "t", rows, parameters)} FOR UPDATE OF t SKIP LOCKED`;
+  return tx.query(text, parameters.values);
+}
+
+export interface Attempt {
+  id: number;
+  /** Null once its rows are gone. */
+  cause: string | null;
+  /** When the verdict will let it go, if that is known. */
+  freeAt: number | null;
+}
+
+/** Each failure doubles an entry's wait, up to ten minutes. What the law keeps is looked at daily, and when the rules change. */
+export async function settleEntries(tx: Sql, attempts: readonly Attempt[]): Promise<void> {
+  await tx.query(
+    `WITH tried AS (SELECT * FROM jsonb_to_recordset($1) AS tried (id int8, cause text, "freeAt" float8)),
+          done AS (DELETE FROM lapse.erasure_rows WHERE id = ANY(ARRAY(SELECT id FROM tried WHERE cause IS NULL)))
+     UPDATE lapse.erasure_rows e SET cause = tried.cause, attempts = least(attempts + 1, 20), retry_at = least(lapse.at("freeAt"),
+              clock_timestamp() + make_interval(secs => CASE tried.cause WHEN '${OBLIGATION}' THEN 86400 ELSE least(600, 2 ^ (attempts + 1)) END))
+       FROM tried WHERE e.id = tried.id AND tried.cause IS NOT NULL`,
+    [JSON.stringify(attempts)],
+  );
+}
+
+/** Some of an erasure's rows have gone, so others may no longer be referred to. This is what puts its tables in order. */
+export async function retryBlocked(tx: Sql, erasureId: number): Promise<void> {
+  const text = `UPDATE lapse.erasure_rows SET cause = NULL, retry_at = '-infinity' WHERE erasure_id = $1 AND cause <> '${OBLIGATION}'`;
+  await tx.query(text, [erasureId]);
+}
+
+/** After a change of rules. Each keeps its cause until it has been tried. */
+export async function retryAll(tx: Sql, namespace: string): Promise<void> {
+  await tx.query(
+    `UPDATE lapse.erasure_rows SET retry_at = '-infinity' WHERE retry_at > now()
+        AND policy_id IN (SELECT id FROM lapse.policies WHERE source = 'table' AND $1 IN (namespace, '*'))`,
+    [namespace],
+  );
+}
+
+/** For a policy that now names another table, of whose rows no list was taken. */
+export async function leaveErasures(tx: Sql, policyId: number): Promise<void> {
+  await tx.query(
+    `WITH forgotten AS (DELETE FROM lapse.erasure_rows WHERE policy_id = $1)
+     UPDATE lapse.erasures SET policy_ids = array_remove(policy_ids, $1) WHERE accounts IS NOT NULL AND $1 = ANY(policy_ids)`,
+    [policyId],
+  );
+}
+
+/** What is left on the lists, and then in undo copies. */
+export function countLeft(sql: Sql, erasureIds: readonly number[]): Promise<Left[]> {
+  return sql.query(
+    `SELECT erasure_id AS "erasureId", policy_id AS "policyId", coalesce(cause, '${WAITING}') AS cause, count(*)::float8 AS records, false AS "isCopy"
+       FROM lapse.erasure_rows WHERE erasure_id = ANY($1::int[]) AND cause IS DISTINCT FROM '${NOT_MATCHING}' GROUP BY 1, 2, 3
+     UNION ALL
+     SELECT erasure, policy_id, '${OBLIGATION}', count(*), true FROM lapse.undo_copies, unnest(kept_from) erasure WHERE erasure = ANY($1::int[]) GROUP BY 1, 2
+     UNION ALL
+     SELECT e.id, c.policy_id, '${WAITING}', count(*), true FROM lapse.undo_copies c JOIN lapse.erasures e ON c.policy_id = ANY(e.policy_ids)
+      WHERE c.check_at = '-infinity' AND e.id = ANY($1::int[]) AND c.destroyed_at <= e.effective_at AND e.id <> ALL(c.kept_from) GROUP BY 1, 2`,
+    [erasureIds],
+  );
+}

@@ -1,0 +1,73 @@
+import { judge } from "../../../expiry/judge.ts";
+import { OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
+import type { Batch, Candidates } from "../../../expiry/source.ts";
+import { isOptedIn } from "../../../rules/reach.ts";
+import { isUnderObligation } from "../../../rules/verdict.ts";
+import { traceRows } from "../cascade/trace.ts";
+import { type Prepared, type Row, toRow } from "../plan/prepared.ts";
+import { accountValues } from "../reports/erasures.ts";
+import { type RowKey, rowKey } from "../sql/locations.sql.ts";
+import {
+  type Attempt,
+  findListed,
+  lockAt,
+  NOT_MATCHING,
+  retryBlocked,
+  settleEntries,
+  takeEntries,
+} from "./erasureList.sql.ts";
+import { evaluateLocked } from "./lock.ts";
+import type { Progress } from "./progress.ts";
+
+/** Locks the next rows on an erasure's list. They then go the way of any others. */
+export async function lockListed(batch: Batch, prepared: Prepared, progress: Progress): Promise<Candidates<Row>> {
+  const { tx, policy, rules, now } = batch;
+  const { layout } = prepared;
+  const entries = await takeEntries(
+    tx,
+    policy.id,
+    rules.erasures.erasures.map(({ id }) => id),
+    progress.limit,
+  );
+  const erasure = rules.erasures.erasures.find(({ id }) => id === entries[0]?.erasureId);
+  if (!erasure) return { records: [], next: undefined };
+
+  const places = await findListed(tx, layout, entries, await accountValues(tx, layout, erasure.accounts));
+  const raws =
+    places.length > 0
+      ? await lockAt(
+          tx,
+          layout,
+          places.map(({ key }) => key),
+        )
+      : [];
+  const locked = raws.map((raw): Row => ({ ...toRow(raw, prepared.matcher, prepared), isListed: true }));
+  const records = await traceRows(batch, prepared, locked);
+  for (const row of await evaluateLocked(batch, prepared, records)) row.listedBy = [erasure.id];
+
+  async function finish(destroyed: number): Promise<void> {
+    const outcomes = new Map<RowKey, Omit<Attempt, "id">>(
+      locked.map((row) => [rowKey(row), { cause: WAITING, freeAt: now }]),
+    );
+    // A policy that is deleted or has opted out says nothing of whether its rows match.
+    const unreached = isOptedIn(policy) ? NOT_MATCHING : WAITING;
+    for (const { record, verdict } of judge(batch, records).judged) {
+      const stays = isUnderObligation(verdict) ? OBLIGATION : (record.blockedBy ?? WAITING);
+      const cause = record.isGone ? null : verdict.erasures.length > 0 ? stays : (record.blockedBy ?? unreached);
+      outcomes.set(rowKey(record), {
+        cause,
+        freeAt: verdict.destroyAt > now && verdict.destroyAt < Infinity ? verdict.destroyAt : null,
+      });
+    }
+    const placesOf = Map.groupBy(places, ({ entry }) => entry);
+    const attempts = entries.map(({ id }): Attempt => {
+      const own = (placesOf.get(id) ?? []).map(({ key }) => outcomes.get(key) ?? { cause: "Locked", freeAt: null });
+      const left = own.find(({ cause }) => cause !== null && cause !== NOT_MATCHING) ?? own.find(({ cause }) => cause);
+      return { id, cause: null, freeAt: null, ...left };
+    });
+    await settleEntries(tx, attempts);
+    if (attempts.some(({ cause }) => cause === null)) await retryBlocked(tx, erasure?.id ?? 0);
+    await progress.save(now, destroyed);
+  }
+  return { records, next: "more of the list", finish };
+}

@@ -1,0 +1,66 @@
+import type { Batch } from "../../../expiry/source.ts";
+import { traceRows } from "../cascade/trace.ts";
+import { expressionsOf } from "../plan/plan.ts";
+import { type Prepared, type Row, toRow } from "../plan/prepared.ts";
+import { causeOfFailure, despiteFailures } from "../sql/failures.sql.ts";
+import { rowKey } from "../sql/locations.sql.ts";
+import { recordBlocked } from "./progress.sql.ts";
+import { evaluateAgain, failingRows, lockRows, type Window } from "./rows.sql.ts";
+
+export interface Locked {
+  records: Row[];
+  /** The position of the last of them, if the window may have more. */
+  stoppedAt: number | undefined;
+  /** On the monotonic clock: when the window had been read. */
+  lockedAt: number;
+}
+
+/** Locks the due rows in a window, and gathers all that the verdict needs to know of them. */
+export async function lockWindow(batch: Batch, prepared: Prepared, bounds: Omit<Window, "held">): Promise<Locked> {
+  const { tx, policy } = batch;
+  const window = { ...bounds, held: prepared.metHeld.map((values) => [...values]) };
+  const locked = await despiteFailures(tx, prepared.layout, async (layout) => {
+    const failing = layout.failure ? await failingRows(tx, layout, window) : [];
+    await recordBlocked(
+      tx,
+      policy.id,
+      failing.map((row) => ({ ...row, cause: causeOfFailure(row.code) })),
+    );
+    return lockRows(tx, layout, window);
+  });
+  const lockedAt = performance.now();
+  const records = await traceRows(
+    batch,
+    prepared,
+    locked.map((row) => toRow(row, prepared.matcher, prepared)),
+  );
+  // Postgres tests a row again when it locks it, but any subquery as of before the lock.
+  if (expressionsOf(prepared.layout).some(({ reads }) => reads.length > 0))
+    await evaluateLocked(batch, prepared, records);
+  rememberHeld(prepared, records);
+  const stoppedShort = records.length === window.limit || records.length < locked.length;
+  return {
+    records,
+    lockedAt,
+    stoppedAt: stoppedShort ? (locked[records.length - 1]?.position ?? -Infinity) : undefined,
+  };
+}
+
+/** Sets each row's clock as it now is, and returns those that pass `where` and `condition`. */
+export async function evaluateLocked({ tx }: Batch, { layout }: Prepared, rows: readonly Row[]): Promise<Row[]> {
+  if (rows.length === 0) return [];
+  const found = await despiteFailures(tx, layout, (safe) => evaluateAgain(tx, safe, rows.map(rowKey)), true);
+  const byKey = new Map(found.map((each) => [each.key, each]));
+  return rows.filter((row) => {
+    const { passes = false, clock = null, failure } = byKey.get(rowKey(row)) ?? {};
+    row.clockAt = passes ? clock : null;
+    if (failure && !passes) row.blockedBy = causeOfFailure(failure);
+    return passes;
+  });
+}
+
+/** So that later batches leave rows with the same held values in the database. */
+function rememberHeld({ heldMatcher, metHeld }: Prepared, rows: readonly Row[]): void {
+  for (const { raw, accounts, conversations, records } of rows)
+    if (accounts.length + conversations.length + records.length > 0) heldMatcher.collect(raw, metHeld);
+}

@@ -1,0 +1,192 @@
+import { one, plainArray, type Sql } from "../../../db/database.ts";
+import { NO_STANDBY } from "../../../db/state.sql.ts";
+import type { Store } from "../../../db/store.ts";
+import type { Work } from "../../../expiry/source.ts";
+import type { Layout } from "../plan/plan.ts";
+import type { RowLocation } from "../sql/locations.sql.ts";
+
+export interface ScanProgress {
+  highWaterMark: number | null;
+  rescan: number | null;
+  rescanBeganAt: number;
+  rescanSpent: number;
+  rescanDueAt: number;
+  rescanHasTurn: boolean;
+  /** When the last whole pass over the table began. */
+  passedAt: number | null;
+  throttledUntil: number;
+}
+
+/** It is looked at hourly even so. `wake_at` stays near, for a release that runs no probes. */
+const IS_IDLE = "probe IS NOT NULL AND wake_at > now() - interval '1 hour'";
+
+/** Table policies whose time to look has come, or that have rows on an erasure's list. One that has never run has no row yet. */
+export const WAKING_TABLES = `SELECT p.id AS "policyId", p.namespace, work.*
+       FROM lapse.policies p LEFT JOIN lapse.table_walks w ON w.policy_id = p.id, LATERAL (
+              SELECT 'due' AS scan, coalesce(w.slices, 1) AS slices WHERE coalesce(w.wake_at <= now() AND NOT (${IS_IDLE}), true)
+              UNION ALL (SELECT 'review', 1 FROM lapse.erasure_rows WHERE policy_id = p.id AND retry_at <= now() ORDER BY retry_at LIMIT 1)) work
+      WHERE p.source = 'table' AND p.retired_at IS NULL AND NOT p.suspended AND p.tripped_at IS NULL AND coalesce(w.paid_until <= now(), true)`;
+
+export function wakingTables(sql: Sql): Promise<Work[]> {
+  return sql.query(WAKING_TABLES);
+}
+
+/** With `alone`, undefined while another batch has the scan. */
+export async function readProgress(tx: Sql, policyId: number, alone: boolean): Promise<ScanProgress | undefined> {
+  const read = (): Promise<ScanProgress[]> =>
+    tx.query(
+      `SELECT front AS "highWaterMark", back AS rescan, lapse.ms(back_began_at) AS "rescanBeganAt", back_spent_milliseconds AS "rescanSpent", lapse.ms(back_due_at) AS "rescanDueAt",
+              back_has_turn AS "rescanHasTurn", lapse.ms(passed_at) AS "passedAt", lapse.ms(paid_until) AS "throttledUntil"
+         FROM lapse.table_walks WHERE policy_id = $1 ${alone ? "FOR UPDATE SKIP LOCKED" : ""}`,
+      [policyId],
+    );
+  const [progress] = await read();
+  if (progress) return progress;
+  const made = await tx.query(
+    "INSERT INTO lapse.table_walks (policy_id) SELECT $1 WHERE NOT EXISTS (SELECT FROM lapse.table_walks WHERE policy_id = $1) ON CONFLICT DO NOTHING RETURNING true",
+    [policyId],
+  );
+  return made.length > 0 ? (await read())[0] : undefined;
+}
+
+export interface ScanStep extends Omit<ScanProgress, "throttledUntil"> {
+  wakeAt: number;
+  /** What wakes an idle table before then. */
+  probe: string | undefined;
+  slices: number;
+  /** How much of the rate limit the batch used, and how far back it may be counted from. */
+  cost: number;
+  throttledFrom: number;
+}
+
+export async function writeProgress(tx: Sql, policyId: number, step: ScanStep): Promise<void> {
+  const rescan = [step.rescan, step.rescanBeganAt, step.rescanSpent, step.rescanDueAt, step.rescanHasTurn];
+  await tx.query(
+    `UPDATE lapse.table_walks
+        SET front = greatest(front, $2), back = $3, back_began_at = lapse.at($4), back_spent_milliseconds = $5, back_due_at = lapse.at($6),
+            back_has_turn = $7, wake_at = lapse.at($8), slices = $9, paid_until = lapse.at(greatest(lapse.ms(paid_until), $10) + $11),
+            passed_at = lapse.at($12), probe = $13
+      WHERE policy_id = $1`,
+    [
+      policyId,
+      step.highWaterMark,
+      ...rescan,
+      step.wakeAt,
+      step.slices,
+      step.throttledFrom,
+      step.cost,
+      step.passedAt,
+      step.probe ?? null,
+    ],
+  );
+}
+
+export type ScanMarks = Pick<ScanProgress, "highWaterMark" | "passedAt" | "rescanBeganAt"> & {
+  /** Set while the table is idle, and different for each time that it has become so. */
+  idleSince: number | null;
+};
+
+export async function readScanMarks(sql: Sql): Promise<Map<number, ScanMarks>> {
+  const rows = await sql.query<ScanMarks & { policy_id: number }>(
+    `SELECT policy_id, front AS "highWaterMark", lapse.ms(passed_at) AS "passedAt", lapse.ms(back_began_at) AS "rescanBeganAt",
+            CASE WHEN ${IS_IDLE} THEN lapse.ms(wake_at) END AS "idleSince"
+       FROM lapse.table_walks`,
+  );
+  return new Map(rows.map((row) => [row.policy_id, row]));
+}
+
+/**
+ * After a change of rules, rows behind the high-water mark may be free. A rescan that is under way first goes on to its end,
+ * or rules that kept changing would keep it from ever getting there.
+ */
+export async function rescanNow(tx: Sql, namespace: string): Promise<void> {
+  const own = "policy_id IN (SELECT id FROM lapse.policies WHERE source = 'table' AND $1 IN (namespace, '*'))";
+  await tx.query(
+    `WITH freed AS (UPDATE lapse.blocked_rows SET retry_at = now() WHERE ${own} AND (cause IN ('${HELD_DEPENDENT}', '${HELD_PARENT}') OR cause LIKE '${MINIMUM}%'))
+     UPDATE lapse.table_walks SET back_due_at = '-infinity', wake_at = '-infinity', probe = NULL WHERE ${own}`,
+    [namespace],
+  );
+}
+
+/** A new version may have another table or clock, so nothing learnt under the old one is kept. */
+export async function resetProgress(tx: Sql, policyId: number): Promise<void> {
+  await tx.query(
+    "WITH blocked AS (DELETE FROM lapse.blocked_rows WHERE policy_id = $1) DELETE FROM lapse.table_walks WHERE policy_id = $1",
+    [policyId],
+  );
+}
+
+export const HELD_DEPENDENT = "HeldDependent";
+export const HELD_PARENT = "HeldParent";
+/** Followed by the name of the minimum that keeps one of the rows that a delete would touch. */
+export const MINIMUM = "Minimum ";
+
+export interface Blocked extends RowLocation {
+  cause: string;
+}
+
+/** Each failure doubles the wait for a row's next attempt, from two seconds up to ten minutes. */
+export async function recordBlocked(tx: Sql, policyId: number, rows: readonly Blocked[]): Promise<void> {
+  if (rows.length === 0) return;
+  await tx.query(
+    `INSERT INTO lapse.blocked_rows AS old (policy_id, relation, place, cause, retry_at)
+     SELECT $1, relation, place, cause, clock_timestamp() + interval '2 seconds' FROM unnest($2::oid[], $3::tid[], $4::text[]) AS b (relation, place, cause)
+     ON CONFLICT (policy_id, relation, place) DO UPDATE
+       SET cause = excluded.cause, attempts = least(old.attempts + 1, 20),
+           retry_at = clock_timestamp() + make_interval(secs => least(600, 2 ^ (old.attempts + 1)))`,
+    [
+      policyId,
+      rows.map(({ relation }) => relation),
+      plainArray(rows.map(({ ctid }) => ctid)),
+      rows.map(({ cause }) => cause),
+    ],
+  );
+}
+
+export async function clearBlocked(tx: Sql, policyId: number, rows: readonly RowLocation[]): Promise<void> {
+  await tx.query(
+    "DELETE FROM lapse.blocked_rows WHERE policy_id = $1 AND (relation, place) IN (SELECT * FROM unnest($2::oid[], $3::tid[]))",
+    [policyId, rows.map(({ relation }) => relation), plainArray(rows.map(({ ctid }) => ctid))],
+  );
+}
+
+/** A whole pass would have tried these again, so their rows are gone, changed or held. */
+export async function dropStaleBlocked(tx: Sql, policyId: number, passBeganAt: number): Promise<void> {
+  await tx.query(
+    `DELETE FROM lapse.blocked_rows WHERE ctid = ANY(ARRAY(
+       SELECT ctid FROM lapse.blocked_rows WHERE policy_id = $1 AND retry_at < lapse.at($2) FOR UPDATE SKIP LOCKED))`,
+    [policyId, passBeganAt],
+  );
+}
+
+export interface Surroundings {
+  /** How far the zone is ahead of UTC at the instant asked about, in milliseconds. */
+  zoneOffset: number;
+  /** A standby that is further behind than the store allows. */
+  laggingReplica: string | null;
+  hasBlocked: boolean;
+}
+
+export function readSurroundings(
+  sql: Sql,
+  { settings }: Store,
+  policyId: number,
+  { clock }: Layout,
+  instant: number,
+): Promise<Surroundings> {
+  // A WAL archiver never replays, so its lag grows for ever, and it has no replay position.
+  return one(
+    sql,
+    `SELECT round(date_part('epoch', lapse.at($3) AT TIME ZONE $2) * 1000) - $3 AS "zoneOffset",
+            (SELECT name FROM pg_stat_get_wal_senders() sender, LATERAL (SELECT application_name AS name FROM pg_stat_get_activity(sender.pid)) session
+              WHERE replay_lsn IS NOT NULL AND date_part('epoch', replay_lag) * 1000 > $5 AND name <> ALL($4::text[]) LIMIT 1) AS "laggingReplica",
+            EXISTS (SELECT FROM lapse.blocked_rows WHERE policy_id = $1) AS "hasBlocked"`,
+    [
+      policyId,
+      clock.timeZone ?? "UTC",
+      Math.max(0, instant),
+      [...settings.ignoreReplicas, NO_STANDBY],
+      settings.maxReplicaLag,
+    ],
+  );
+}

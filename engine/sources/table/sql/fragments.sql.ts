@@ -1,0 +1,228 @@
+import pg from "pg";
+import { DAY } from "../../../rules/duration.ts";
+import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
+import type { Column, Relation } from "../catalog/relations.sql.ts";
+import type { Cleared, Layout, MinimumOn, Selection, SubjectColumn } from "../plan/plan.ts";
+
+// In these statements the policy's table is always `t`. Names come quoted from the catalog, and values are parameters.
+
+const INTEGER_BITS: Record<string, number> = { int2: 16, int4: 32, int8: 64 };
+export const INTEGER_TYPES = Object.keys(INTEGER_BITS);
+const LATEST_CLOCK = Date.UTC(9999, 0, 1);
+
+/** Gathers a statement's parameters as its text is built. */
+export class Parameters {
+  readonly values: unknown[] = [];
+
+  add(value: unknown): string {
+    return `$${this.values.push(value)}`;
+  }
+}
+
+/** For a statement that is stored. Every value that it is given is a list of texts. */
+export class Literals extends Parameters {
+  override add(texts: string[]): string {
+    return pg.escapeLiteral(`{${texts.map((text) => `"${text.replace(/["\\]/g, "\\$&")}"`).join()}}`);
+  }
+}
+
+type Clocked = Pick<Selection, "clock">;
+
+/** The instant that the clock stands for, in epoch milliseconds, rounded up. Postgres reads an ambiguous time as the later. */
+export function clockInstant({ clock: { sql, type, timeZone, unit } }: Clocked): string {
+  if (INTEGER_TYPES.includes(type)) return `ceil(${sql}::float8 * ${unit})`;
+  const local = type === "date" ? `(${sql} + 1)::timestamp` : sql;
+  return `ceil(date_part('epoch', ${timeZone ? `${local} AT TIME ZONE ${pg.escapeLiteral(timeZone)}` : local}) * 1000)`;
+}
+
+/** A row's place along the clock's index: an integer's own value, or else milliseconds with no regard to zones. */
+export function clockPosition({ clock: { sql, type } }: Clocked): string {
+  return INTEGER_TYPES.includes(type) ? `${sql}::float8` : `floor(date_part('epoch', ${sql}) * 1000 - 0.001)`;
+}
+
+/** The position of an instant, given how far the policy's zone is ahead of UTC then. Rows before it have clocks before it. */
+export function positionAt({ clock: { type, unit } }: Clocked, instant: number, zoneOffset: number): number {
+  if (INTEGER_TYPES.includes(type)) return Math.ceil(instant / unit);
+  return instant + zoneOffset - (type === "date" ? DAY : 0);
+}
+
+/** Compares the bare clock, so that its index and partition pruning both apply. */
+export function clockCompared({ clock: { sql, type } }: Clocked, operator: "<" | ">=", position: number): string {
+  if (INTEGER_TYPES.includes(type)) return `${sql} ${operator} ${Math.trunc(position)}::int8`;
+  const time = new Date(Math.min(LATEST_CLOCK, Math.max(0, position))).toISOString();
+  return `${sql} ${operator} '${time}'::${type === "timestamptz" ? "timestamptz" : "timestamp"}`;
+}
+
+/** For a query over a subquery that has selected the clock as `lapse_clock`. */
+export function selectedClock({ clock }: Clocked): Clocked {
+  return { clock: { ...clock, sql: "t.lapse_clock" } };
+}
+
+export function firstPosition(layout: Clocked): number {
+  return positionAt(layout, EARLIEST_CLOCK, 0);
+}
+
+export function clockBetween(layout: Clocked, from: number, to: number): string {
+  return `${clockCompared(layout, ">=", Math.max(from, firstPosition(layout)))} AND ${clockCompared(layout, "<", to)}`;
+}
+
+/** The rule's `where`, for rows that are not cleared yet. Postgres reads each list as values of its column's type. */
+export function passesWhere({ where, clear }: Pick<Selection, "where" | "clear">, parameters: Parameters): string {
+  const tests = where.map(({ column, operator, values }) => {
+    if (operator === "IsNull" || operator === "IsNotNull")
+      return `t.${column.sql} ${operator === "IsNull" ? "IS NULL" : "IS NOT NULL"}`;
+    return `${operator === "In" ? "" : "NOT "}t.${column.sql}::${column.typeSql} ${column.equals} ANY(${parameters.add(values)})`;
+  });
+  return `(${[...tests, isUncleared(clear)].join(" AND ")})`;
+}
+
+/** Compares texts, since not every type has an equality. */
+export function isUncleared(clear: readonly Cleared[]): string {
+  const tests = clear.map(({ column, value }) =>
+    value === null
+      ? `t.${column.sql} IS DISTINCT FROM NULL`
+      : `t.${column.sql}::text COLLATE "C" IS DISTINCT FROM ${pg.escapeLiteral(value)}`,
+  );
+  return `(${tests.join(" OR ") || "true"})`;
+}
+
+/** The rule's `where` and its `condition`. */
+export function passes(selection: Selection, parameters: Parameters): string {
+  return `(${passesWhere(selection, parameters)} AND ${selection.condition?.sql ?? "true"})`;
+}
+
+/** What a minimum counts the row's age from: NULL if it does not cover the row, and infinity where there is any doubt. */
+export function minimumClock(minimum: MinimumOn, parameters: Parameters): string {
+  const tests = [
+    passesWhere(minimum, parameters),
+    `${minimum.condition?.sql ?? "true"} IS NOT FALSE`,
+    minimum.only ? `t.tableoid = ANY('{${minimum.only.join()}}'::oid[])` : "true",
+  ];
+  const instant = clockInstant(minimum);
+  return `CASE WHEN ${tests.join(" AND ")} THEN CASE WHEN ${instant} >= ${EARLIEST_CLOCK} THEN ${instant} ELSE 'infinity' END END`;
+}
+
+/** A list of those, for each minimum on one of the layout's tables. */
+export function minimumClocks({ minimums }: Layout, table: Relation, parameters: Parameters): string {
+  const own = minimums.filter((minimum) => minimum.table === table);
+  return `ARRAY[${own.map((minimum) => minimumClock(minimum, parameters)).join(", ")}]::float8[]`;
+}
+
+/** Whether a minimum would keep the row at `now`. It only saves locking such rows to ask the verdict. */
+export function isRetained(
+  { minimums, table }: Pick<Layout, "minimums" | "table">,
+  now: number,
+  parameters: Parameters,
+): string {
+  const own = minimums.filter((minimum) => minimum.table === table);
+  const tests = own.map((minimum) => `${minimumClock(minimum, parameters)} > ${now - minimum.minAge}`);
+  return `((${tests.join(" OR ") || "false"}) IS TRUE)`;
+}
+
+/** The policy's `where`, if the index serves only rows that pass it. Otherwise a scan is bounded by not applying it. */
+export function inIndex(layout: Layout, parameters: Parameters): string {
+  return layout.index.needsWhere ? passesWhere(layout, parameters) : "true";
+}
+
+/** Integers and uuids print one way only, so they compare as they are, through an index if there is one. */
+export function comparesDirectly({ type }: Column): boolean {
+  return type === "uuid" || INTEGER_TYPES.includes(type);
+}
+
+/** A value as text, spelt the same for all values that are equal. */
+function canonical(column: Column, value: string): string {
+  if (comparesDirectly(column)) return `${value}::text`;
+  const text =
+    column.type === "numeric"
+      ? `trim_scale(${value})::text`
+      : column.type.startsWith("json")
+        ? `${value} #>> '{}'`
+        : `${value}::text`;
+  return `btrim(${column.ignoresCase ? `lower((${text}) COLLATE "default")` : text}, E' \\t\\r\\n') COLLATE "C"`;
+}
+
+/** An escaped backslash or a surrogate pair, to keep, or else an escape that json takes and jsonb does not. */
+const ESCAPES = String.raw`(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u(?:0000|[dD][89a-fA-F]..)`;
+
+function asJsonb({ type }: Column, value: string): string {
+  if (type === "jsonb") return `to_jsonb(${value})`;
+  return `regexp_replace(to_json(${value})::text, ${pg.escapeLiteral(ESCAPES)}, E'\\\\1', 'g')::jsonb`;
+}
+
+/** The rows of an array's elements, or of every string and number in JSON. Undefined for a column with one value. */
+function elementsOf(column: Column, value: string): string | undefined {
+  if (column.type.startsWith("json"))
+    return `jsonb_path_query(${asJsonb(column, value)}, 'strict $.** ? (@.type() == "string" || @.type() == "number")') element`;
+  return column.isArray ? `unnest(${value}) element` : undefined;
+}
+
+/** A text as it is, so that the column's own collation compares it. */
+function trimmed(value: string): string {
+  return `btrim(${value}::text, E' \\t\\r\\n')`;
+}
+
+/** The rows of another table that a foreign key joins to this one, as `linked`. */
+function linkedRows({ table, comparisons, refersToUs }: NonNullable<SubjectColumn["via"]>, alias: string): string {
+  const [parent, child] = refersToUs ? [alias, "linked"] : ["linked", alias];
+  const tests = comparisons.map(
+    ({ referred, operator, referring, collate }) =>
+      `${parent}.${referred}${collate[refersToUs ? "down" : "up"]} ${operator} ${child}.${referring}`,
+  );
+  return `FROM ${table.sql} linked WHERE ${tests.join(" AND ")}`;
+}
+
+/** A subject column's canonical text, or where it has many a JSON list of them. */
+export function subjectValue(
+  { column, named = [], via }: SubjectColumn,
+  alias: string,
+  parameters: Parameters,
+): string {
+  if (via) {
+    const each = `to_jsonb(${subjectValue({ kind: "accounts", column, named }, "linked", parameters)})`;
+    return `(SELECT jsonb_path_query_array(coalesce(jsonb_agg(${each}), '[]'), 'lax $[*][*] ? (@ != null)') ${linkedRows(via, alias)})`;
+  }
+  const value = `${alias}.${column.sql}`;
+  const elements = elementsOf(column, value) ?? (column.isCollated && `(SELECT ${value}) single (element)`);
+  if (!elements) return canonical(column, value);
+  const equal = column.isCollated
+    ? `UNION ALL SELECT named COLLATE "C" FROM ${elements}, unnest(${parameters.add(named)}::text[]) named WHERE named = ${trimmed("element")}`
+    : "";
+  return `to_jsonb(ARRAY(SELECT ${canonical(column, "element")} FROM ${elements} ${equal}))`;
+}
+
+export function fitsInteger({ type }: Pick<Column, "type">, value: bigint): boolean {
+  return BigInt.asIntN(INTEGER_BITS[type] ?? 0, value) === value;
+}
+
+/** Whether a column has one of these canonical values. Null where the column is. */
+export function hasValue(column: Column, values: readonly string[], parameters: Parameters, alias = "t"): string {
+  // An instant prints by the session's zone, and the application's session runs this too.
+  const direct = comparesDirectly(column) || column.type === "timestamptz";
+  // Postgres hashes a list only if it has the column's own type. Otherwise each row is compared with every value.
+  const list = `${parameters.add(values)}::${direct ? column.type : "text"}[]`;
+  const test = (value: string): string =>
+    `(${direct ? value : canonical(column, value)} = ANY(${list})${column.isCollated ? ` OR ${trimmed(value)} = ANY(${list})` : ""})`;
+  const elements = elementsOf(column, `${alias}.${column.sql}`);
+  return elements ? `EXISTS (SELECT FROM ${elements} WHERE ${test("element")})` : test(`${alias}.${column.sql}`);
+}
+
+/** Whether any subject column has one of its values. `values` has a list for each column. */
+export function hasSubject(
+  { subjects }: Pick<Layout, "subjects">,
+  values: readonly (readonly string[])[],
+  parameters: Parameters,
+): string {
+  const tests = subjects.flatMap(({ column, via }, index) => {
+    if (!values[index]?.length) return [];
+    const test = hasValue(column, values[index], parameters, via ? "linked" : "t");
+    return via ? `EXISTS (SELECT ${linkedRows(via, "t")} AND ${test})` : test;
+  });
+  return `(${tests.join(" OR ") || "false"})`;
+}
+
+export function rowIdentity({ identity, table }: Pick<Layout, "identity" | "table">): string {
+  const fallback = `${pg.escapeLiteral(table.sql)} || ${table.family.length > 1 ? "'/' || t.tableoid || " : ""}t.ctid::text`;
+  return identity.length === 0
+    ? fallback
+    : `coalesce(${identity.map((column) => `t.${column.sql}::text`).join(" || ',' || ")}, ${fallback})`;
+}
