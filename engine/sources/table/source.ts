@@ -60,7 +60,7 @@ export const tableSource: Source<Row> = {
   find: findRows,
   exportRecords: async (_engine, _snapshot, rows) =>
     rows.map(({ id, raw: { row, dependents }, prepared }) => ({
-      fields: { id, table: prepared.layout.table.sql, row, dependents },
+      fields: { id, table: prepared.plan.table.sql, row, dependents },
     })),
   async *copies(engine, snapshot, named): ReturnType<typeof undoCopiesIn> {
     yield* undoCopiesIn(engine, snapshot, named);

@@ -7,18 +7,18 @@ import { grantsOf, requireUsable, type Use } from "../catalog/grants.ts";
 import { requireReplicable } from "../catalog/publications.sql.ts";
 import type { Relation } from "../catalog/relations.sql.ts";
 import { Unusable } from "../catalog/unusable.ts";
-import { type Layout, type Partition, type Selection, tablesIn } from "../plan/plan.ts";
+import { type Partition, type Selection, type TablePlan, tablesIn } from "../plan/plan.ts";
 import type { Inspecting } from "../plan/selection.ts";
 import { boundedPartitions, isRangePartitionedByClock } from "./dropPartition/bounds.sql.ts";
 
-type Acting = Pick<Layout, "table" | "cascade" | "keys" | "clear" | "stamp">;
+type Acting = Pick<TablePlan, "table" | "cascade" | "keys" | "clear" | "stamp">;
 
-function useOf(layout: Acting, spec: TableSpec, table: Relation): Use {
+function useOf(plan: Acting, spec: TableSpec, table: Relation): Use {
   const undoes = spec.undoFor !== undefined;
   if (spec.clear)
-    return { deletes: false, inserts: false, updates: [...layout.clear.map(({ column }) => column), ...layout.stamp] };
-  const deletes = !layout.cascade.some((listed) => listed.table === table && listed.keepsRows);
-  const changed = layout.keys.flatMap(({ from, effect, columns }) =>
+    return { deletes: false, inserts: false, updates: [...plan.clear.map(({ column }) => column), ...plan.stamp] };
+  const deletes = !plan.cascade.some((listed) => listed.table === table && listed.keepsRows);
+  const changed = plan.keys.flatMap(({ from, effect, columns }) =>
     from === table && effect === "change" ? columns : [],
   );
   return {
@@ -26,15 +26,15 @@ function useOf(layout: Acting, spec: TableSpec, table: Relation): Use {
     inserts: deletes && undoes,
     // Postgres itself changes a referring column. Only a restore has Lapse write it.
     updates: table.columns.filter(({ name }) => undoes && changed.includes(name)),
-    lockColumn: findColumn(table, (table === layout.table ? spec.clock?.column : changed[0]) ?? ""),
+    lockColumn: findColumn(table, (table === plan.table ? spec.clock?.column : changed[0]) ?? ""),
   };
 }
 
 /** Throws unless the role may do all that the policy says. The message has every grant that is missing. */
-export function requireRights(layout: Acting, spec: TableSpec, role: string): void {
-  const refusals = tablesIn(layout).flatMap((table) => {
+export function requireRights(plan: Acting, spec: TableSpec, role: string): void {
+  const refusals = tablesIn(plan).flatMap((table) => {
     try {
-      requireUsable(table, useOf(layout, spec, table), role);
+      requireUsable(table, useOf(plan, spec, table), role);
       if (spec.undoFor !== undefined) requireRestorable(table, spec);
       return [];
     } catch (error) {
@@ -44,7 +44,7 @@ export function requireRights(layout: Acting, spec: TableSpec, role: string): vo
   const [first, ...others] = refusals;
   if (first?.error.reason === "MissingGrant") {
     const more = others.filter(({ error }) => error.reason === "MissingGrant");
-    const grants = more.flatMap(({ table }) => grantsOf(table, useOf(layout, spec, table), role));
+    const grants = more.flatMap(({ table }) => grantsOf(table, useOf(plan, spec, table), role));
     first.error.message += [...new Set(grants)]
       .map((grant) => (first.error.message.includes(grant) ? "" : ` ${grant}`))
       .join("");
@@ -53,9 +53,9 @@ export function requireRights(layout: Acting, spec: TableSpec, role: string): vo
 }
 
 /** Throws if a publication forbids one of the writes that the policy makes, itself or through a key. */
-export async function requireWritable(tx: Sql, layout: Acting): Promise<void> {
-  await requireReplicable(tx, layout.table, layout.clear.length > 0 ? "update" : "delete");
-  for (const { from, effect } of layout.keys)
+export async function requireWritable(tx: Sql, plan: Acting): Promise<void> {
+  await requireReplicable(tx, plan.table, plan.clear.length > 0 ? "update" : "delete");
+  for (const { from, effect } of plan.keys)
     if (effect !== "block") await requireReplicable(tx, from, effect === "change" ? "update" : "delete");
 }
 

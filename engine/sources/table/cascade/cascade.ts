@@ -1,5 +1,5 @@
 import type { Holdable } from "../../../rules/coverage.ts";
-import type { Key } from "../plan/plan.ts";
+import type { ForeignKey } from "../plan/plan.ts";
 import { type RowKey, type RowLocation, rowKey } from "../sql/locations.sql.ts";
 import { append, type Edges, Removal, type RowGraph, reversed } from "./removal.ts";
 
@@ -52,7 +52,7 @@ export class Cascade {
     return cascade;
   }
 
-  link(parent: RowKey, key: Key, rows: readonly RowKey[]): void {
+  link(parent: RowKey, key: ForeignKey, rows: readonly RowKey[]): void {
     this.links += rows.length;
     for (const row of rows) {
       if (key.isCascade) append(this.#graph.cascades, parent, row);

@@ -2,7 +2,7 @@ import pg from "pg";
 import type { Sql } from "../../../db/database.ts";
 import { type Direction, refersTo } from "../catalog/foreignKeys.sql.ts";
 import { type Relation, rowsOf } from "../catalog/relations.sql.ts";
-import { isTree, type Key, type Layout, type Owner } from "../plan/plan.ts";
+import { type ForeignKey, isTree, type Owner, type TablePlan } from "../plan/plan.ts";
 import { type SubjectValues, subjectColumns } from "../scan/rows.sql.ts";
 import { Parameters } from "../sql/fragments.sql.ts";
 import { type OidList, oidList, type RowKey, unnested } from "../sql/locations.sql.ts";
@@ -17,11 +17,11 @@ interface Walk {
   direction: Direction;
   list?: OidList;
   /** A further test on the referring row `r`. */
-  follows?(key: Key): string;
+  follows?(key: ForeignKey): string;
 }
 
 /** Defines `reached (origin, relation, place)`: the rows in `start`, and all that the keys lead to from each. */
-function withReached(start: string, keys: readonly Key[], { direction, list, follows }: Walk): string {
+function withReached(start: string, keys: readonly ForeignKey[], { direction, list, follows }: Walk): string {
   const steps = keys.map((key) => {
     const [near, far] =
       direction === "down" ? [isReached("p", key.toOids, list), "r"] : [isReached("r", key.fromOids, list), "p"];
@@ -36,7 +36,7 @@ const FROM_ROW = "SELECT 0, t.tableoid, t.ctid";
 const BELOW_ROW = "reached WHERE (relation, place) <> (t.tableoid, t.ctid)";
 
 /** The rows that would be deleted with `t`: counts by relation, or their keys where two parents can share one. */
-export function countedDependents({ table, keys }: Layout): string {
+export function countedDependents({ table, keys }: TablePlan): string {
   const deleting = keys.filter(({ effect }) => effect === "delete");
   if (deleting.length === 0) return "NULL::json";
   const result = isTree(table, deleting)
@@ -46,7 +46,7 @@ export function countedDependents({ table, keys }: Layout): string {
 }
 
 /** A row that a higher key ties to its owner is counted with that, so a count does not run on into live rows' dependents. */
-function isCountedBy({ ownership, isCascade, from, to }: Key, table: Relation): string {
+function isCountedBy({ ownership, isCascade, from, to }: ForeignKey, table: Relation): string {
   if (!ownership || isCascade) return "true";
   if (from === table) return "false";
   const isAbove = ownership.above.some((key) => key.to === to);
@@ -62,7 +62,7 @@ export function asTexts(alias: string): string {
 }
 
 /** The rows that `t` preserves, each once, as a JSON list. */
-export function wholeDependents(keys: readonly Key[], list: OidList = oidList): string {
+export function wholeDependents(keys: readonly ForeignKey[], list: OidList = oidList): string {
   if (keys.length === 0) return "'[]'::jsonb";
   const tableOf = new Map(keys.flatMap(({ from, fromOids }) => fromOids.map((oid): [number, Relation] => [oid, from])));
   const lists = [...Map.groupBy(tableOf.keys(), (oid) => tableOf.get(oid) as Relation)].map(([table, oids]) => {

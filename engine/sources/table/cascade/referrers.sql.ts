@@ -1,7 +1,7 @@
 import type { Sql } from "../../../db/database.ts";
 import { refersTo } from "../catalog/foreignKeys.sql.ts";
 import { rowsOf } from "../catalog/relations.sql.ts";
-import type { Key, Ownership, SubjectColumn } from "../plan/plan.ts";
+import type { ForeignKey, Ownership, SubjectColumn } from "../plan/plan.ts";
 import { type SubjectValues, subjectColumns } from "../scan/rows.sql.ts";
 import { Parameters } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey, rowKeyOf, rowsIn, unnested } from "../sql/locations.sql.ts";
@@ -17,7 +17,7 @@ export interface Referrers extends SubjectValues {
 /** Locks the rows that refer to these locked parents. If there are more than `most`, it locks none and returns undefined. */
 export async function lockReferrers(
   tx: Sql,
-  key: Key,
+  key: ForeignKey,
   subjects: readonly SubjectColumn[],
   parents: readonly RowKey[],
   most: number,
@@ -40,7 +40,7 @@ export async function lockReferrers(
 /** Which of these locked parents are referred to: by each of the `candidates`, and by any other row, as a null. */
 export function findReferrers(
   tx: Sql,
-  key: Key,
+  key: ForeignKey,
   parents: readonly RowKey[],
   candidates: readonly RowKey[],
 ): Promise<{ parent: RowKey; row: RowKey | null }[]> {

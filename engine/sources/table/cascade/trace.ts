@@ -1,7 +1,7 @@
 import type { Sql } from "../../../db/database.ts";
 import type { Batch } from "../../../expiry/source.ts";
 import type { Holdable } from "../../../rules/coverage.ts";
-import type { Key } from "../plan/plan.ts";
+import type { ForeignKey } from "../plan/plan.ts";
 import type { Prepared, Row } from "../plan/prepared.ts";
 import { minimumClocksOf } from "../plan/prepared.ts";
 import type { SubjectMatcher } from "../plan/subjects.ts";
@@ -25,7 +25,7 @@ const DEPENDENTS_PER_BATCH = 20_000;
  * It returns the first of the rows: as many as touch no more than a batch's share of others, and at least one.
  */
 export async function traceRows({ tx, rules, now }: Batch, prepared: Prepared, rows: Row[]): Promise<Row[]> {
-  const { keys, owners, minimums } = prepared.layout;
+  const { keys, owners, minimums } = prepared.plan;
   if (keys.length + owners.length + minimums.length === 0) return rows;
   const budget = Math.min(DEPENDENTS_PER_BATCH, prepared.spec.maxRowsPerSecond);
   // What lies below a held row is not locked, since nothing there will be deleted for it.
@@ -60,7 +60,7 @@ async function trace(
   const cascade = new Cascade(candidates);
   for (let level = candidates, depth = 0; level.length > 0; level = await nextLevel(tx, prepared, cascade), depth++) {
     if (depth > MOST_LEVELS) return undefined;
-    for (const key of prepared.layout.keys) {
+    for (const key of prepared.plan.keys) {
       const parents = rowsIn(level, key.toOids);
       if (parents.length === 0) continue;
       if (key.effect === "block") await noteBlocks(tx, cascade, key, parents, candidates);
@@ -72,15 +72,15 @@ async function trace(
 }
 
 /** Once all that certainly goes is locked, it is time to ask which claimed rows go with it. */
-async function nextLevel(tx: Sql, { layout }: Prepared, cascade: Cascade): Promise<RowKey[]> {
+async function nextLevel(tx: Sql, { plan }: Prepared, cascade: Cascade): Promise<RowKey[]> {
   const level = cascade.takeUnexplored();
   const undecided = level.length > 0 ? [] : cascade.undecided();
   if (undecided.length === 0) return level;
   // A row of the policy's own table belongs to no dependent.
-  const own = new Set(rowsIn(undecided, layout.table.family));
+  const own = new Set(rowsIn(undecided, plan.table.family));
   const dependents = undecided.filter((row) => !own.has(row));
   const owners = new Map<RowKey, RowKey[]>();
-  const byTable = new Map(layout.keys.flatMap(({ from, ownership }) => (ownership ? [[from, ownership]] : [])));
+  const byTable = new Map(plan.keys.flatMap(({ from, ownership }) => (ownership ? [[from, ownership]] : [])));
   for (const [{ family }, ownership] of byTable) {
     const rows = rowsIn(dependents, family);
     const found = rows.length > 0 ? await findReferred(tx, ownership, rows) : [];
@@ -99,7 +99,7 @@ async function nextLevel(tx: Sql, { layout }: Prepared, cascade: Cascade): Promi
 async function noteBlocks(
   tx: Sql,
   cascade: Cascade,
-  key: Key,
+  key: ForeignKey,
   parents: readonly RowKey[],
   candidates: readonly RowKey[],
 ): Promise<void> {
@@ -114,7 +114,7 @@ async function follow(
   tx: Sql,
   { heldMatchers }: Prepared,
   cascade: Cascade,
-  key: Key,
+  key: ForeignKey,
   parents: readonly RowKey[],
   most: number,
 ): Promise<boolean> {
@@ -134,8 +134,8 @@ async function follow(
   return found !== undefined;
 }
 
-async function noteOwners(tx: Sql, { layout, heldMatchers }: Prepared, cascade: Cascade): Promise<void> {
-  for (const owner of layout.owners) {
+async function noteOwners(tx: Sql, { plan, heldMatchers }: Prepared, cascade: Cascade): Promise<void> {
+  for (const owner of plan.owners) {
     const matcher = heldMatchers.get(owner.table) as SubjectMatcher;
     const below = owner.preserving.flatMap(({ fromOids }) => fromOids);
     const rows = rowsIn(cascade.touched(), below);
@@ -150,20 +150,18 @@ async function noteOwners(tx: Sql, { layout, heldMatchers }: Prepared, cascade: 
 /** Returns the clocks of every touched row under the minimums that cover it. */
 async function noteMinimums(
   tx: Sql,
-  { layout }: Prepared,
+  { plan }: Prepared,
   cascade: Cascade,
   now: number,
 ): Promise<Map<RowKey, Record<string, number>>> {
   const found = new Map<RowKey, Record<string, number>>();
-  for (const table of new Set(layout.minimums.map((minimum) => minimum.table))) {
+  for (const table of new Set(plan.minimums.map((minimum) => minimum.table))) {
     const rows = rowsIn(cascade.touched(), table.family);
     if (rows.length === 0) continue;
-    for (const { key, clocks } of await despiteFailures(tx, layout, (safe) =>
-      readMinimumClocks(tx, safe, table, rows),
-    )) {
-      const minimumClocks = minimumClocksOf(layout, table, clocks);
+    for (const { key, clocks } of await despiteFailures(tx, plan, (safe) => readMinimumClocks(tx, safe, table, rows))) {
+      const minimumClocks = minimumClocksOf(plan, table, clocks);
       found.set(key, minimumClocks);
-      const keeping = layout.minimums.find(({ name, minAge }) => (minimumClocks[name] ?? -Infinity) + minAge > now);
+      const keeping = plan.minimums.find(({ name, minAge }) => (minimumClocks[name] ?? -Infinity) + minAge > now);
       if (keeping)
         cascade.noteSubjects([key], { ...NO_SUBJECTS, acceptedAt: null, cause: MINIMUM + keeping.name, minimumClocks });
     }

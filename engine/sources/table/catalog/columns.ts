@@ -2,7 +2,7 @@ import { type Sql, sqlState } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
 import { readingsOf } from "../../../rules/sqlName.ts";
 import type { RowSelection } from "../../../rules/tablePolicy.ts";
-import type { Layout } from "../plan/plan.ts";
+import type { TablePlan } from "../plan/plan.ts";
 import { requireSchemas } from "./grants.ts";
 import { type Column, type Relation, tryEquality } from "./relations.sql.ts";
 import { Unusable } from "./unusable.ts";
@@ -28,8 +28,8 @@ export async function whereOf(
   table: Relation,
   { where }: RowSelection,
   role: string,
-): Promise<Layout["where"]> {
-  const tests: Layout["where"] = [];
+): Promise<TablePlan["where"]> {
+  const tests: TablePlan["where"] = [];
   for (const { column: name, operator, values = [] } of where) {
     const column = requireColumn(table, name, "where");
     if (values.length > 0) {

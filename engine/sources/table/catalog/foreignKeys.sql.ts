@@ -1,5 +1,5 @@
 import type { Sql } from "../../../db/database.ts";
-import type { Key } from "../plan/plan.ts";
+import type { ForeignKey } from "../plan/plan.ts";
 import { type OidList, oidList } from "../sql/locations.sql.ts";
 import { NAMES_OF, type Relation } from "./relations.sql.ts";
 
@@ -16,7 +16,7 @@ export interface Comparison {
 /** From a row to those that refer to it, or the other way. */
 export type Direction = "down" | "up";
 
-export interface ForeignKey {
+export interface KeyConstraint {
   name: string;
   referring: number;
   /** The top of the referring table's partition tree. */
@@ -29,7 +29,7 @@ export interface ForeignKey {
   referredColumns: string[];
   comparisons: Comparison[];
   /** "change" is SET NULL or SET DEFAULT, and "block" is NO ACTION or RESTRICT. */
-  onDelete: Key["effect"];
+  onDelete: ForeignKey["effect"];
   actsOnUpdate: boolean;
   /** It matches by overlap, and another row may cover the same period. */
   hasPeriod: boolean;
@@ -56,7 +56,7 @@ const PAIRS = `
     JOIN pg_operator o ON o.oid = equality`;
 
 /** The foreign keys that refer to a table or its partitions, each once: Postgres also keeps a copy for every partition. */
-export function foreignKeysTo(sql: Sql, { family }: Relation): Promise<ForeignKey[]> {
+export function foreignKeysTo(sql: Sql, { family }: Relation): Promise<KeyConstraint[]> {
   // Read through JSON, because the catalog has conenforced and conperiod only from Postgres 18.
   return sql.query(
     `SELECT conname AS name, conrelid AS referring, coalesce(pg_partition_root(conrelid), conrelid)::oid AS "referringRoot", confrelid AS referred,
@@ -82,7 +82,7 @@ export function foreignKeysTo(sql: Sql, { family }: Relation): Promise<ForeignKe
 
 /** Whether the row `r` refers to the row `p` through the key. */
 export function refersTo(
-  { from, fromOids, to, toOids, comparisons }: Key,
+  { from, fromOids, to, toOids, comparisons }: ForeignKey,
   direction: Direction,
   list: OidList = oidList,
 ): string {

@@ -1,6 +1,6 @@
 import { one, type Sql } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
-import type { Layout } from "../plan/plan.ts";
+import type { TablePlan } from "../plan/plan.ts";
 import { clockBetween, Parameters, passesWhere, positionAt } from "../sql/fragments.sql.ts";
 
 interface PlanNode {
@@ -26,13 +26,13 @@ function nodesOf(node: PlanNode): PlanNode[] {
 /** Asks the planner how it would find a policy's candidates. A partition that `where` rules out is not in the answer. */
 export async function planScan(
   tx: Sql,
-  layout: Layout,
+  plan: TablePlan,
   inOrder: boolean,
 ): Promise<{ scans: PlannedScan[]; sorts: boolean }> {
   const parameters = new Parameters();
-  const text = `EXPLAIN (VERBOSE, FORMAT JSON) SELECT t.ctid FROM ${layout.table.sql} t
-    WHERE ${clockBetween(layout, 0, positionAt(layout, Date.UTC(2038, 0, 1), 0))} AND ${passesWhere(layout, parameters)}
-    ${inOrder ? `ORDER BY ${layout.clock.sql} LIMIT 1` : ""}`;
+  const text = `EXPLAIN (VERBOSE, FORMAT JSON) SELECT t.ctid FROM ${plan.table.sql} t
+    WHERE ${clockBetween(plan, 0, positionAt(plan, Date.UTC(2038, 0, 1), 0))} AND ${passesWhere(plan, parameters)}
+    ${inOrder ? `ORDER BY ${plan.clock.sql} LIMIT 1` : ""}`;
   const explain = async (): Promise<PlanNode> => {
     await tx.query("SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off");
     return (await one<{ "QUERY PLAN": [{ Plan: PlanNode }] }>(tx, text, parameters.values))["QUERY PLAN"][0].Plan;

@@ -8,7 +8,7 @@ import type { Batch } from "../../../expiry/source.ts";
 import { type Cleanup, PURGE } from "../../../expiry/tombstones.sql.ts";
 import { chunks } from "../../../rules/chunks.ts";
 import { append, type Edges } from "../cascade/removal.ts";
-import type { Layout } from "../plan/plan.ts";
+import type { TablePlan } from "../plan/plan.ts";
 import { type RowKey, rowsIn } from "../sql/locations.sql.ts";
 import { type Filed, readFiles, unusedFiles } from "./files.sql.ts";
 
@@ -23,7 +23,7 @@ export function fileHash(batch: Pick<Batch, "engine" | "store" | "keyringId" | "
 export type File = [column: number, id: string];
 
 /** The files of these locked rows. */
-export async function filesOf(tx: Sql, { files }: Layout, rows: readonly RowKey[]): Promise<Edges<File>> {
+export async function filesOf(tx: Sql, { files }: TablePlan, rows: readonly RowKey[]): Promise<Edges<File>> {
   const found: Edges<File> = new Map();
   for (const [index, column] of files.entries()) {
     const own = rowsIn(rowsIn(rows, column.table.family), column.through.family);

@@ -12,7 +12,7 @@ import { asUnusable, Unusable } from "../catalog/unusable.ts";
 import { sharedTarget } from "../places/files.ts";
 import { lockClaims, readClaims } from "./claims.sql.ts";
 import { inspect } from "./inspect.ts";
-import { type Layout, tablesEmptiedBy } from "./plan.ts";
+import { type TablePlan, tablesEmptiedBy } from "./plan.ts";
 import { warningsFor } from "./warnings.ts";
 
 // Whoever can read a policy can read these messages, so they name no hold.
@@ -40,21 +40,20 @@ async function admit(tx: Sql, proposal: Proposal): Promise<Admission> {
   const refuse = ({ reason, message }: Unusable): Admission => ({ objection: { reason, message } });
   const inspection = await inspect(tx, proposed.name, specOf(proposed) as TableSpec, rules).catch(asUnusable);
   if (inspection instanceof Unusable) return refuse(inspection);
-  const { layout, unfit } = inspection;
+  const { plan, unfit } = inspection;
   if (unfit) return refuse(unfit);
-  const objection = (await droppedHoldColumn(tx, proposal, layout)) ?? (await droppedHoldTable(tx, proposal, layout));
+  const objection = (await droppedHoldColumn(tx, proposal, plan)) ?? (await droppedHoldTable(tx, proposal, plan));
   const spec = specOf(proposed) as TableSpec;
   const overrules = ({ name, minAge }: Minimum): boolean =>
-    layout.minimums.some(
+    plan.minimums.some(
       (each) =>
-        each.name === name &&
-        (minAge > spec.maxAge || each.table !== layout.table || each.clock.sql !== layout.clock.sql),
+        each.name === name && (minAge > spec.maxAge || each.table !== plan.table || each.clock.sql !== plan.clock.sql),
     );
   return {
     objection,
     warnings: [
       ...rules.minimums.filter(overrules).map(overruledBy),
-      ...(await warningsFor(tx, layout, proposed.name, spec)),
+      ...(await warningsFor(tx, plan, proposed.name, spec)),
     ],
   };
 }
@@ -63,7 +62,7 @@ async function admit(tx: Sql, proposal: Proposal): Promise<Admission> {
 async function droppedHoldTable(
   tx: Sql,
   { rules, current, proposed }: Proposal,
-  layout: Layout,
+  plan: TablePlan,
 ): Promise<Objection | undefined> {
   const before = specOf(current);
   if (!before || agreeOn(before, specOf(proposed) as TableSpec, ["name", "cascade", "children"])) return undefined;
@@ -76,7 +75,7 @@ async function droppedHoldTable(
   const dropped =
     earlier instanceof Unusable
       ? undefined
-      : tablesEmptiedBy(earlier.layout).find(({ oid }) => !tablesEmptiedBy(layout).some((table) => areKin(table, oid)));
+      : tablesEmptiedBy(earlier.plan).find(({ oid }) => !tablesEmptiedBy(plan).some((table) => areKin(table, oid)));
   return (
     dropped && {
       reason: "HoldReliesOnTable",
@@ -89,21 +88,21 @@ async function droppedHoldTable(
 async function droppedHoldColumn(
   tx: Sql,
   { rules, current, proposed }: Proposal,
-  layout: Layout,
+  plan: TablePlan,
 ): Promise<Objection | undefined> {
   const before = specOf(current);
   if (!before || rules.holds.holds.length === 0) return undefined;
   const [named] = await resolveTables(tx, [before.name]);
   const claimed = (await readClaims(tx)).filter(({ policyId }) => policyId === current.id);
   const earlier = [{ relation: named, subjects: before.subjects }, ...claimed].find(
-    ({ relation, subjects }) => subjects && areKin(layout.table, relation),
+    ({ relation, subjects }) => subjects && areKin(plan.table, relation),
   );
   if (earlier?.relation === undefined || !earlier.subjects) return undefined;
   const table = await describeRelation(tx, earlier.relation);
   const written = (specOf(proposed) as TableSpec).subjects;
   for (const kind of SUBJECT_KINDS) {
     const names = earlier.subjects[kind];
-    const kept = written[kind].map((name) => findColumn(layout.table, name)?.name ?? name);
+    const kept = written[kind].map((name) => findColumn(plan.table, name)?.name ?? name);
     // A column that was renamed or dropped may be replaced, one for one.
     const dropped = names.find((name) => {
       const column = findColumn(table, name);

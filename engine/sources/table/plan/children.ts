@@ -2,13 +2,13 @@ import { type Sql, sqlState } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { requireColumn } from "../catalog/columns.ts";
-import { type Comparison, type ForeignKey, tryComparison } from "../catalog/foreignKeys.sql.ts";
+import { type Comparison, type KeyConstraint, tryComparison } from "../catalog/foreignKeys.sql.ts";
 import { type Column, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { Unusable } from "../catalog/unusable.ts";
 
 /** A policy's `children`, as the foreign keys that the database does not have. */
-export function declaredKeys(sql: Sql, parent: Relation, children: TableSpec["children"]): Promise<ForeignKey[]> {
-  return Array.fromAsync(children, async ({ table: name, on }): Promise<ForeignKey> => {
+export function declaredKeys(sql: Sql, parent: Relation, children: TableSpec["children"]): Promise<KeyConstraint[]> {
+  return Array.fromAsync(children, async ({ table: name, on }): Promise<KeyConstraint> => {
     const [oid] = await resolveTables(sql, [name]);
     if (oid === undefined) throw new Unusable("NoSuchTable", `children names ${name}, which is not a table.`);
     const child = await describeRelation(sql, oid);

@@ -6,7 +6,7 @@ import { dependentTables, tablesNamedBy } from "../../../rules/tablePolicy.ts";
 import { findColumn } from "../catalog/columns.ts";
 import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, Unusable } from "../catalog/unusable.ts";
-import { isTree, type Layout, type Owner, type SubjectColumn, tablesIn } from "./plan.ts";
+import { isTree, type Owner, type SubjectColumn, type TablePlan, tablesIn } from "./plan.ts";
 import { ReferenceGraph } from "./references.ts";
 import type { Inspecting } from "./selection.ts";
 import { subjectName, subjectOf } from "./subjectColumns.ts";
@@ -27,7 +27,7 @@ interface Neighbour {
   canMend: boolean;
 }
 
-type Tree = Owner & Pick<Layout, "cascade">;
+type Tree = Owner & Pick<TablePlan, "cascade">;
 
 function distinct(subjects: SubjectColumn[]): SubjectColumn[] {
   return [...new Map(subjects.map((subject) => [subjectName(subject), subject])).values()];

@@ -4,7 +4,7 @@ import { requireColumn } from "../catalog/columns.ts";
 import { type PlannedScan, planScan } from "../catalog/queryPlans.sql.ts";
 import type { Leaf, Relation } from "../catalog/relations.sql.ts";
 import { bytesOf } from "../reports/counts.sql.ts";
-import type { ClockIndex, Layout } from "./plan.ts";
+import type { ClockIndex, TablePlan } from "./plan.ts";
 
 /** A table up to this size may be scanned. */
 const SMALL_BYTES = 4 * 1024 * 1024;
@@ -44,16 +44,16 @@ export function plainIndexesFor(table: Relation, clock: string): string[] {
 /** How the policy's candidates can be found without reading the table, or else the indexes to make. */
 export async function findClockIndex(
   tx: Sql,
-  layout: Layout,
+  plan: TablePlan,
   spec: TableSpec,
 ): Promise<{ index: ClockIndex; missing: string[] }> {
-  const { table, clock } = layout;
+  const { table, clock } = plan;
   const { column, expression } = clock;
   let missing = column ? plainIndexesFor(table, column.name) : [];
   if (column && missing.length === 0) return { index: PLAIN_INDEX, missing };
   for (const inOrder of column || expression ? [true, false] : []) {
-    const { scans, sorts } = await planScan(tx, layout, inOrder);
-    const unserved = new Set(scans.filter((scan) => !searchesByClock(scan, layout)).map(({ relation }) => relation));
+    const { scans, sorts } = await planScan(tx, plan, inOrder);
+    const unserved = new Set(scans.filter((scan) => !searchesByClock(scan, plan)).map(({ relation }) => relation));
     const lacking = table.leaves.filter(
       ({ oid, indexed }) => unserved.has(oid) && !indexed.includes(column?.name ?? ""),
     );
@@ -70,7 +70,7 @@ export function isSmall(table: Relation): boolean {
 }
 
 /** The planner also "uses" a B-tree by reading all of it. A search needs every column before the clock to be fixed. */
-function searchesByClock({ indexes }: PlannedScan, { clock, where }: Layout): boolean {
+function searchesByClock({ indexes }: PlannedScan, { clock, where }: TablePlan): boolean {
   const isFixed = (name: string | null): boolean =>
     where.some(({ column, operator }) => column.name === name && (operator === "In" || operator === "IsNull"));
   return indexes.some(({ method, columns }) => {

@@ -15,13 +15,13 @@ import { HoldReach } from "./holdReach.ts";
 import { findClockIndex, isSmall, keyIndexesFor, PLAIN_INDEX } from "./indexes.ts";
 import { checkLargeObjects } from "./largeObjects.ts";
 import { minimumsOn } from "./minimums.ts";
-import type { Layout } from "./plan.ts";
+import type { TablePlan } from "./plan.ts";
 import { ReferenceGraph } from "./references.ts";
 import { beginInspecting, selectionOf } from "./selection.ts";
 import { subjectsOf } from "./subjectColumns.ts";
 
 export interface Inspection {
-  layout: Layout;
+  plan: TablePlan;
   /** Set if deleting would scan a large table, or leave large objects behind. It stops the deleting, and not an export. */
   unfit: Unusable | undefined;
   /** Stops the deleting, and is no objection to the spec: two policies could otherwise each wait for the other. */
@@ -63,14 +63,14 @@ export async function inspect(tx: Sql, policyName: string, spec: TableSpec, rule
   const { files, lost: lostFiles } = await fileColumnsOf(inspecting, rules, filing, emptied, clear);
   const { hasLargeObjects, obstacle } = await checkLargeObjects(tx, spec, emptied, clear);
   const record = own.find(({ kind, column, via }) => kind === "records" && !column.isArray && !via)?.column;
-  const layout: Layout = {
+  const plan: TablePlan = {
     ...{ ...tree, ...selection, clear, stamp, keys, minimums, files, hasLargeObjects, index: PLAIN_INDEX },
     accounts: own.filter(({ kind }) => kind === "accounts"),
     identity: record ? [record] : table.primaryKey.map((name) => requireColumn(table, name, "The primary key")),
     partitions: spec.dropPartitions ? await partitionsOf(inspecting, selection) : [],
     owners: await reach.ownersOf(tree),
   };
-  const { index, missing } = await findClockIndex(tx, layout, spec);
+  const { index, missing } = await findClockIndex(tx, plan, spec);
   const isUnserved = index.absent && spec.scanEvery === undefined && !servesErasureAlone(spec) && !isSmall(table);
   const forLookups = [
     ...missingIndexes,
@@ -78,7 +78,7 @@ export async function inspect(tx: Sql, policyName: string, spec: TableSpec, rule
     ...files.flatMap((file) => keyIndexesFor(file.table, [file.column.name])),
   ];
   return {
-    layout: { ...layout, index },
+    plan: { ...plan, index },
     unfit: missingIndex(spec, isUnserved ? missing : undefined, forLookups) ?? obstacle,
     lostReach: reach.lost,
     lostRule: lost ?? lostFiles,

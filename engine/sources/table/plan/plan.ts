@@ -20,7 +20,7 @@ export interface SubjectColumn {
 }
 
 /** A foreign key, and what it means for a policy. */
-export interface Key {
+export interface ForeignKey {
   name: string;
   /** The tables to read the referring and the referred rows through. */
   from: Relation;
@@ -43,16 +43,16 @@ export interface Key {
 /** The keys of one table, by which its rows belong to others. */
 export interface Ownership {
   /** Those that lead towards the policy's table. A row belongs to all that it refers to through them. */
-  above: Key[];
+  above: ForeignKey[];
   /** Those to its own table, or to one below it. They count only for a row that refers to nothing above. */
-  others: Key[];
+  others: ForeignKey[];
 }
 
 /** A governed table whose held rows preserve all that refers to them through these keys, whoever else would delete it. */
 export interface Owner {
   table: Relation;
   subjects: SubjectColumn[];
-  preserving: Key[];
+  preserving: ForeignKey[];
 }
 
 /** How the clock's index can be read. */
@@ -121,7 +121,7 @@ export interface FileColumn extends Pick<Selection, "table" | "where" | "clear">
 }
 
 /** A table policy resolved against the catalog: all that its statements are built from. */
-export interface Layout extends Owner, Selection {
+export interface TablePlan extends Owner, Selection {
   /** The policy's own account columns, by which an erasure finds rows. */
   accounts: SubjectColumn[];
   stamp: Column[];
@@ -140,34 +140,34 @@ export interface Layout extends Owner, Selection {
   /** The tables in `cascade`, `children` and `setNull`, and the columns through which holds reach each. */
   cascade: (Pick<Owner, "table" | "subjects"> & { keepsRows?: boolean })[];
   /** The keys to the tables that it deletes from. One that blocks is left to Postgres if Lapse cannot read its table. */
-  keys: Key[];
+  keys: ForeignKey[];
   owners: Owner[];
 }
 
 /** The table, and all in its `cascade`. */
-export function tablesIn({ table, cascade }: Pick<Layout, "table" | "cascade">): Relation[] {
+export function tablesIn({ table, cascade }: Pick<TablePlan, "table" | "cascade">): Relation[] {
   return [...new Set([table, ...cascade.map((listed) => listed.table)])];
 }
 
 /** Whether no row can be reached from two of the table's rows, or be one of them. */
-export function isTree({ family }: Relation, keys: readonly Key[]): boolean {
+export function isTree({ family }: Relation, keys: readonly ForeignKey[]): boolean {
   const reached = [...family, ...keys.flatMap(({ fromOids }) => fromOids)];
   return new Set(reached).size === reached.length && !keys.some(({ mayShare }) => mayShare);
 }
 
 /** Keys that differ only in their names and referring partitions, as one. */
-export function mergeKeys(keys: readonly Key[]): Key[] {
+export function mergeKeys(keys: readonly ForeignKey[]): ForeignKey[] {
   const alike = Map.groupBy(keys, ({ from, toOids, comparisons, effect, isCascade }) =>
     JSON.stringify([from.oid, toOids, comparisons, effect, isCascade]),
   );
   return [...alike.values()].map((group) => ({
-    ...(group[0] as Key),
+    ...(group[0] as ForeignKey),
     fromOids: [...new Set(group.flatMap(({ fromOids }) => fromOids))],
   }));
 }
 
 /** The tables that the policy destroys rows of. */
-export function tablesEmptiedBy({ table, cascade }: Layout): Relation[] {
+export function tablesEmptiedBy({ table, cascade }: TablePlan): Relation[] {
   return tablesIn({ table, cascade: cascade.filter(({ keepsRows }) => !keepsRows) });
 }
 
@@ -176,18 +176,18 @@ export function expressionsOf({ clock, condition }: Selection): Expression[] {
 }
 
 /** The other tables that its statements read. */
-export function tablesReadBy(layout: Layout): Relation[] {
+export function tablesReadBy(plan: TablePlan): Relation[] {
   return [
-    ...layout.files.map(({ table }) => table),
-    ...[layout, ...layout.minimums].flatMap(expressionsOf).flatMap(({ reads }) => reads),
-    ...[layout, ...layout.cascade, ...layout.owners].flatMap(({ subjects }) =>
+    ...plan.files.map(({ table }) => table),
+    ...[plan, ...plan.minimums].flatMap(expressionsOf).flatMap(({ reads }) => reads),
+    ...[plan, ...plan.cascade, ...plan.owners].flatMap(({ subjects }) =>
       subjects.flatMap(({ via }) => via?.table ?? []),
     ),
   ];
 }
 
 /** How old a row must be before it is worth locking: a minimum on every row, by the same clock, raises the policy's age. */
-export function ageOfScan({ table, clock, minimums }: Layout, maxAge: number): number {
+export function ageOfScan({ table, clock, minimums }: TablePlan, maxAge: number): number {
   const isSame = (other: Clock): boolean =>
     other.sql === clock.sql && other.timeZone === clock.timeZone && other.unit === clock.unit;
   const whole = minimums.filter(

@@ -10,7 +10,7 @@ import type { WholeRow } from "../reports/lookups.sql.ts";
 import { lockTables, type RawRow } from "../scan/rows.sql.ts";
 import type { RowLocation } from "../sql/locations.sql.ts";
 import { type Inspection, inspect } from "./inspect.ts";
-import { type Layout, tablesIn, tablesReadBy } from "./plan.ts";
+import { type TablePlan, tablesIn, tablesReadBy } from "./plan.ts";
 import { subjectName } from "./subjectColumns.ts";
 import { SubjectMatcher } from "./subjects.ts";
 
@@ -22,7 +22,7 @@ const FEW_HELD = 1000;
 /** A table policy made ready for one revision of its namespace's rules. */
 export interface Prepared {
   spec: TableSpec;
-  layout: Layout;
+  plan: TablePlan;
   /** For holds in force and those lately released, and for open erasures. */
   matcher: SubjectMatcher;
   /** For holds in force alone. */
@@ -46,7 +46,7 @@ export interface Prepared {
 export interface Row extends RowFacts, RowLocation {
   id: string;
   raw: RawRow & WholeRow;
-  prepared: Pick<Prepared, "layout"> & Partial<Prepared>;
+  prepared: Pick<Prepared, "plan"> & Partial<Prepared>;
   note?: string;
   /** What the batch that has it locked would touch. */
   cascade?: Cascade;
@@ -69,7 +69,7 @@ export function toRow(raw: RawRow, matcher: SubjectMatcher, prepared: Row["prepa
     records,
     acceptedAt: null,
     clockAt: raw.clock,
-    minimumClocks: raw.minimums && minimumClocksOf(prepared.layout, prepared.layout.table, raw.minimums),
+    minimumClocks: raw.minimums && minimumClocksOf(prepared.plan, prepared.plan.table, raw.minimums),
     relation: raw.relation,
     ctid: raw.ctid,
     id: raw.id,
@@ -80,11 +80,11 @@ export function toRow(raw: RawRow, matcher: SubjectMatcher, prepared: Row["prepa
 
 /** The clocks that `minimumClocks` selected from a table, by their minimum's name. */
 export function minimumClocksOf(
-  layout: Layout,
+  plan: TablePlan,
   table: Relation,
   clocks: readonly (number | null)[],
 ): Record<string, number> {
-  const own = layout.minimums.filter((minimum) => minimum.table === table);
+  const own = plan.minimums.filter((minimum) => minimum.table === table);
   return Object.fromEntries(
     own.flatMap(({ name }, index) => (clocks[index] === null ? [] : [[name, Number(clocks[index])]])),
   );
@@ -96,28 +96,28 @@ const cache = new WeakMap<Policy, Prepared>();
 /** The relations behind each policy when it was last prepared. A wrong guess costs only a second look. */
 const lastRelations = new Map<string, number[]>();
 
-export function relationsBehind(layout: Layout): number[] {
-  const above = layout.owners.flatMap(({ table, preserving }) => [table, ...preserving.map(({ from }) => from)]);
-  return [...tablesIn(layout), ...above, ...tablesReadBy(layout)].flatMap(({ family }) => family);
+export function relationsBehind(plan: TablePlan): number[] {
+  const above = plan.owners.flatMap(({ table, preserving }) => [table, ...preserving.map(({ from }) => from)]);
+  return [...tablesIn(plan), ...above, ...tablesReadBy(plan)].flatMap(({ family }) => family);
 }
 
-function stampOf(sql: Sql, layout: Layout): Promise<string> {
-  return shapeStamp(sql, relationsBehind(layout));
+function stampOf(sql: Sql, plan: TablePlan): Promise<string> {
+  return shapeStamp(sql, relationsBehind(plan));
 }
 
 /** What can change while the stamp stays: a table grows, or another policy's name comes to mean this table. */
-function shapeOf(layout: Layout, obstacle: Unusable | undefined): string {
-  const reach = [layout, ...layout.cascade, ...layout.owners].map(({ table, subjects }) => [
+function shapeOf(plan: TablePlan, obstacle: Unusable | undefined): string {
+  const reach = [plan, ...plan.cascade, ...plan.owners].map(({ table, subjects }) => [
     table.oid,
     subjects.map(subjectName),
   ]);
   return JSON.stringify([
-    layout.index,
-    layout.hasLargeObjects,
-    layout.files.map(({ policy, table }) => [policy, table.oid]),
+    plan.index,
+    plan.hasLargeObjects,
+    plan.files.map(({ policy, table }) => [policy, table.oid]),
     obstacle?.message,
     reach,
-    layout.minimums.map(({ name, table }) => [name, table.oid]),
+    plan.minimums.map(({ name, table }) => [name, table.oid]),
   ]);
 }
 
@@ -135,31 +135,31 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
   const guess = lastRelations.get(key);
   const stampBefore = guess && (await shapeStamp(sql, guess));
   const first = await look();
-  if (locking) await lockTables(sql, first.layout);
-  const stamp = await stampOf(sql, first.layout);
-  lastRelations.set(key, relationsBehind(first.layout));
+  if (locking) await lockTables(sql, first.plan);
+  const stamp = await stampOf(sql, first.plan);
+  lastRelations.set(key, relationsBehind(first.plan));
   if (
     earlier?.stamp === stamp &&
-    shapeOf(earlier.layout, earlier.obstacle) === shapeOf(first.layout, first.lostRule ?? first.unfit)
+    shapeOf(earlier.plan, earlier.obstacle) === shapeOf(first.plan, first.lostRule ?? first.unfit)
   ) {
     earlier.madeAt = performance.now();
     cache.set(policy, earlier);
     return earlier;
   }
   // The look that counts comes after a stamp like this one, so that any change since shows as a changed stamp.
-  const { layout, unfit, lostRule } = stampBefore === stamp ? first : await look();
+  const { plan, unfit, lostRule } = stampBefore === stamp ? first : await look();
   const held = subjectsNamedBy(rules.holds.holds);
   const heldMatchers = new Map<Relation, SubjectMatcher>();
-  for (const { table, subjects } of [layout, ...layout.cascade, ...layout.owners])
+  for (const { table, subjects } of [plan, ...plan.cascade, ...plan.owners])
     if (!heldMatchers.has(table)) heldMatchers.set(table, await SubjectMatcher.of(sql, subjects, held));
-  const heldMatcher = heldMatchers.get(layout.table) as SubjectMatcher;
+  const heldMatcher = heldMatchers.get(plan.table) as SubjectMatcher;
   const named = subjectsNamedBy([...rules.holds.holds, ...rules.released.holds]);
   const accounts = [...new Set([...named.accounts, ...rules.erasures.accountsIn(policy.id)])];
   const isSame = rules.released.holds.length === 0 && accounts.length === held.accounts.length;
-  const matcher = isSame ? heldMatcher : await SubjectMatcher.of(sql, layout.subjects, { ...named, accounts });
+  const matcher = isSame ? heldMatcher : await SubjectMatcher.of(sql, plan.subjects, { ...named, accounts });
   const prepared = {
     spec,
-    layout: { ...layout, subjects: matcher.columns },
+    plan: { ...plan, subjects: matcher.columns },
     matcher,
     heldMatcher,
     heldMatchers,
@@ -168,7 +168,7 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
     busyUntil: 0,
     metHeld: heldMatcher
       .values()
-      .map((values, index) => new Set(values.length > FEW_HELD || layout.subjects[index]?.via ? [] : values)),
+      .map((values, index) => new Set(values.length > FEW_HELD || plan.subjects[index]?.via ? [] : values)),
     claimedTo: -Infinity,
     stamp,
     madeAt: performance.now(),
@@ -178,7 +178,7 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
 }
 
 /**
- * The policy's layout as the catalog now has it. It needs a transaction. With `locking`, it stays so until the transaction ends:
+ * The policy's plan as the catalog now has it. It needs a transaction. With `locking`, it stays so until the transaction ends:
  * a foreign key added a moment ago could otherwise cascade into a table that nobody listed.
  */
 export async function prepare(
@@ -191,10 +191,10 @@ export async function prepare(
   const cached = cache.get(policy);
   if (!cached || performance.now() - cached.madeAt > freshFor) return prepareAnew(sql, policy, rules, locking);
   if (locking) {
-    await lockTables(sql, cached.layout).catch((error) => {
+    await lockTables(sql, cached.plan).catch((error) => {
       cache.delete(policy);
       throw error;
     });
   }
-  return (await stampOf(sql, cached.layout)) === cached.stamp ? cached : prepareAnew(sql, policy, rules, locking);
+  return (await stampOf(sql, cached.plan)) === cached.stamp ? cached : prepareAnew(sql, policy, rules, locking);
 }

@@ -1,14 +1,14 @@
 import type { Sql } from "../../../db/database.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { requireColumn } from "../catalog/columns.ts";
-import { type ForeignKey, foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
+import { foreignKeysTo, type KeyConstraint } from "../catalog/foreignKeys.sql.ts";
 import { requireSchemas } from "../catalog/grants.ts";
 import { describeRelation, type Relation } from "../catalog/relations.sql.ts";
 import { Unusable } from "../catalog/unusable.ts";
 import { declaredKeys } from "./children.ts";
 import { keyIndexesFor } from "./indexes.ts";
 import { withOwnership } from "./ownership.ts";
-import { type Key, mergeKeys } from "./plan.ts";
+import { type ForeignKey, mergeKeys } from "./plan.ts";
 
 /** The other tables that a policy names. */
 export interface Listed {
@@ -25,7 +25,7 @@ export class ReferenceGraph {
   readonly #cascade: readonly Relation[];
   readonly #setNull: readonly Relation[];
   /** The table, and each listed one that some chain of keys leads to from it. */
-  readonly #keysTo = new Map<Relation, ForeignKey[]>();
+  readonly #keysTo = new Map<Relation, KeyConstraint[]>();
 
   private constructor(sql: Sql, table: Relation, { cascade, setNull = [] }: Listed) {
     this.#sql = sql;
@@ -47,7 +47,7 @@ export class ReferenceGraph {
   }
 
   /** Through which a held row preserves others. In doubt Lapse keeps, so a key on one partition stands for its whole table. */
-  preservingKeys(): Key[] {
+  preservingKeys(): ForeignKey[] {
     const keys = [...this.#keysTo].flatMap(([parent, referring]) =>
       referring.flatMap((foreignKey) => {
         const child = this.#listed(foreignKey);
@@ -60,8 +60,13 @@ export class ReferenceGraph {
   }
 
   /** The keys that a delete meets, exactly as Postgres applies them. Throws if one would write to a table that is not listed. */
-  async deletingKeys(role: string): Promise<{ keys: Key[]; missingIndexes: string[] }> {
-    const [acting, blocking, periods, missingIndexes]: [Key[], Key[], Key[], string[]] = [[], [], [], []];
+  async deletingKeys(role: string): Promise<{ keys: ForeignKey[]; missingIndexes: string[] }> {
+    const [acting, blocking, periods, missingIndexes]: [ForeignKey[], ForeignKey[], ForeignKey[], string[]] = [
+      [],
+      [],
+      [],
+      [],
+    ];
     const deletedFrom = new Set([this.#table]);
     for (const parent of deletedFrom) {
       for (const foreignKey of this.#keysTo.get(parent) ?? []) {
@@ -93,7 +98,7 @@ export class ReferenceGraph {
     );
   }
 
-  async #effectOf(key: ForeignKey, from: Relation): Promise<Key["effect"]> {
+  async #effectOf(key: KeyConstraint, from: Relation): Promise<ForeignKey["effect"]> {
     if (key.onDelete !== "change") return this.#listed(key) && !key.hasPeriod ? "delete" : "block";
     // Changing a column that is itself referred to would go on to change rows that nobody has looked at.
     const goesOn = (await foreignKeysTo(this.#sql, from)).some(
@@ -103,20 +108,20 @@ export class ReferenceGraph {
     return goesOn ? "block" : "change";
   }
 
-  #listed({ referring }: ForeignKey): Relation | undefined {
+  #listed({ referring }: KeyConstraint): Relation | undefined {
     return this.#cascade.find(({ family }) => family.includes(referring));
   }
 
-  #changeable({ referring, onDelete }: ForeignKey): Relation | undefined {
+  #changeable({ referring, onDelete }: KeyConstraint): Relation | undefined {
     return onDelete === "change" ? this.#setNull.find(({ family }) => family.includes(referring)) : undefined;
   }
 
-  #own({ referring }: ForeignKey): Relation | undefined {
+  #own({ referring }: KeyConstraint): Relation | undefined {
     return this.#table.family.includes(referring) ? this.#table : undefined;
   }
 }
 
-function asKey(foreignKey: ForeignKey, from: Relation, to: Relation, effect: Key["effect"]): Key {
+function asKey(foreignKey: KeyConstraint, from: Relation, to: Relation, effect: ForeignKey["effect"]): ForeignKey {
   const { name, referringOids, referredOids, referringColumns, referredColumns, comparisons } = foreignKey;
   // A child by inheritance can have a key on a column that its parent lacks.
   for (const column of referringColumns) requireColumn(from, column, name);
@@ -134,7 +139,7 @@ function asKey(foreignKey: ForeignKey, from: Relation, to: Relation, effect: Key
   };
 }
 
-function unlisted({ name, onDelete }: ForeignKey, parent: Relation, referring: Relation): Unusable {
+function unlisted({ name, onDelete }: KeyConstraint, parent: Relation, referring: Relation): Unusable {
   return new Unusable(
     "UnlistedCascade",
     `Deleting from ${parent.sql} would ${onDelete} rows of ${referring.sql}, through ${name}. Add that table to ${onDelete === "change" ? "setNull" : "cascade"} to allow it, or make the key ON DELETE NO ACTION.`,

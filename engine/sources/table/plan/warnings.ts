@@ -2,11 +2,11 @@ import type { Sql } from "../../../db/database.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
 import { type Trigger, triggersOn } from "../catalog/triggers.sql.ts";
-import type { Layout } from "./plan.ts";
+import type { TablePlan } from "./plan.ts";
 
 /** What a policy does, or leaves behind, that its author may not expect. None of it stops the policy. */
-export async function warningsFor(sql: Sql, layout: Layout, name: string, spec: TableSpec): Promise<string[]> {
-  const warnings = layout.files
+export async function warningsFor(sql: Sql, plan: TablePlan, name: string, spec: TableSpec): Promise<string[]> {
+  const warnings = plan.files
     .filter(({ policy }) => policy !== name)
     .map(
       ({ policy, through, column, targets }) =>
@@ -15,14 +15,14 @@ export async function warningsFor(sql: Sql, layout: Layout, name: string, spec: 
   if (spec.clear)
     return [
       ...warnings,
-      ...triggerWarnings(await triggersOn(sql, layout.table, "update"), `clearing in ${layout.table.sql}`),
+      ...triggerWarnings(await triggersOn(sql, plan.table, "update"), `clearing in ${plan.table.sql}`),
     ];
-  const deleting = layout.keys.filter(({ effect }) => effect === "delete");
-  const deletedFrom = new Set([layout.table, ...deleting.map(({ from }) => from)]);
+  const deleting = plan.keys.filter(({ effect }) => effect === "delete");
+  const deletedFrom = new Set([plan.table, ...deleting.map(({ from }) => from)]);
   for (const table of deletedFrom)
     warnings.push(...triggerWarnings(await triggersOn(sql, table, "delete"), `delete from ${table.sql}`));
-  for (const { table } of layout.cascade.filter(({ keepsRows }) => !keepsRows)) {
-    const direct = deleting.filter(({ from, to }) => from === table && to === layout.table);
+  for (const { table } of plan.cascade.filter(({ keepsRows }) => !keepsRows)) {
+    const direct = deleting.filter(({ from, to }) => from === table && to === plan.table);
     const columns = [...new Set(direct.map((key) => key.columns.join(", ")))];
     if (columns.length > 1)
       warnings.push(
@@ -39,9 +39,9 @@ export async function warningsFor(sql: Sql, layout: Layout, name: string, spec: 
         `Rows of ${keyless.join(", ")} stay when their parent goes: unlike the rest of ${table.sql}, they have no foreign key to it. Add the key there.`,
       );
   }
-  if (spec.dropPartitions && (await foreignKeysTo(sql, layout.table)).length > 0)
+  if (spec.dropPartitions && (await foreignKeysTo(sql, plan.table)).length > 0)
     warnings.push(
-      `A foreign key refers to ${layout.table.sql}, so its partitions are emptied row by row and not dropped.`,
+      `A foreign key refers to ${plan.table.sql}, so its partitions are emptied row by row and not dropped.`,
     );
   return warnings;
 }

@@ -3,7 +3,7 @@ import type { Bucket } from "../../../expiry/forecast.ts";
 import { DAY } from "../../../rules/duration.ts";
 import { FAR_BUCKET, NEAR_BUCKET, SAMPLED_PAGES } from "../../schedule/counts.sql.ts";
 import type { Relation } from "../catalog/relations.sql.ts";
-import type { Layout, MinimumOn } from "../plan/plan.ts";
+import type { MinimumOn, TablePlan } from "../plan/plan.ts";
 import { EXPRESSION_FAILED } from "../sql/failures.sql.ts";
 import {
   clockBetween,
@@ -42,7 +42,7 @@ export interface Counting {
 }
 
 /** The table as `t`, or a sample of its pages with the weight of each row in it. */
-function sampleOf({ table, failure }: Pick<Layout, "table" | "failure">): { from: string; weight: number } {
+function sampleOf({ table, failure }: Pick<TablePlan, "table" | "failure">): { from: string; weight: number } {
   // Guarded expressions cost far more for each row.
   const percent = Math.min(
     100,
@@ -52,22 +52,22 @@ function sampleOf({ table, failure }: Pick<Layout, "table" | "failure">): { from
 }
 
 /** What counts read: the whole table where an index bounds the work, and otherwise a sample. */
-function countedRows(layout: Layout): { from: string; weight: number } {
-  return layout.index.absent ? sampleOf(layout) : { from: `${layout.table.sql} t`, weight: 1 };
+function countedRows(plan: TablePlan): { from: string; weight: number } {
+  return plan.index.absent ? sampleOf(plan) : { from: `${plan.table.sql} t`, weight: 1 };
 }
 
 /** Rows past their deadline, by what keeps them. Behind the high-water mark and ahead of it are counted apart. */
-export function countOverdue(tx: Sql, layout: Layout, counting: Counting): Promise<OverdueGroup[]> {
+export function countOverdue(tx: Sql, plan: TablePlan, counting: Counting): Promise<OverdueGroup[]> {
   const { policyId, highWaterMark, now, cutoff, zoneOffset, held } = counting;
   const parameters = new Parameters();
-  const end = positionAt(layout, cutoff, zoneOffset);
-  const { from: rows, weight } = countedRows(layout);
-  const facts = `${hasSubject(layout, held, parameters)} IS TRUE AS held, ${isRetained(layout, now, parameters)} AS retained`;
-  const test = passes(layout, parameters);
+  const end = positionAt(plan, cutoff, zoneOffset);
+  const { from: rows, weight } = countedRows(plan);
+  const facts = `${hasSubject(plan, held, parameters)} IS TRUE AS held, ${isRetained(plan, now, parameters)} AS retained`;
+  const test = passes(plan, parameters);
   const part = (from: number, to: number, passed: boolean): string =>
-    `(SELECT t.tableoid AS relation, t.ctid AS place, ${facts}, ${passed} AS passed, ${clockInstant(layout)} AS clock FROM ${rows}
-       WHERE ${clockBetween(layout, from, to)} AND ${test} ${layout.index.absent ? "" : `ORDER BY ${layout.clock.sql} LIMIT ${COUNT_LIMIT}`})`;
-  const parts = layout.index.absent
+    `(SELECT t.tableoid AS relation, t.ctid AS place, ${facts}, ${passed} AS passed, ${clockInstant(plan)} AS clock FROM ${rows}
+       WHERE ${clockBetween(plan, from, to)} AND ${test} ${plan.index.absent ? "" : `ORDER BY ${plan.clock.sql} LIMIT ${COUNT_LIMIT}`})`;
+  const parts = plan.index.absent
     ? [part(0, end, true)]
     : [part(0, Math.min(highWaterMark, end), true), part(highWaterMark, end, false)];
   return tx.query(
@@ -80,7 +80,11 @@ export function countOverdue(tx: Sql, layout: Layout, counting: Counting): Promi
 }
 
 /** Rows on which an expression failed, and which have not changed since. */
-export function countFailed(tx: Sql, { table }: Layout, policyId: number): Promise<{ cause: string; rows: number }[]> {
+export function countFailed(
+  tx: Sql,
+  { table }: TablePlan,
+  policyId: number,
+): Promise<{ cause: string; rows: number }[]> {
   return tx.query(
     `SELECT cause, count(*)::int AS rows FROM lapse.blocked_rows b WHERE policy_id = $1 AND cause LIKE '${EXPRESSION_FAILED}%'
         AND EXISTS (SELECT FROM ${table.sql} t WHERE t.ctid = b.place AND t.tableoid = b.relation OFFSET 0) GROUP BY 1`,
@@ -89,15 +93,15 @@ export function countFailed(tx: Sql, { table }: Layout, policyId: number): Promi
 }
 
 /** Rows whose clock is taken for unset, and the earliest clock among the others. */
-export function surveyClocks(tx: Sql, layout: Layout): Promise<{ unset: number; earliest: number | null }> {
+export function surveyClocks(tx: Sql, plan: TablePlan): Promise<{ unset: number; earliest: number | null }> {
   const parameters = new Parameters();
-  const { from, weight } = countedRows(layout);
+  const { from, weight } = countedRows(plan);
   return one(
     tx,
     `SELECT (SELECT round(count(*) * ${weight})::float8 FROM (
-               SELECT FROM ${from} WHERE ${clockCompared(layout, "<", firstPosition(layout))} AND ${passes(layout, parameters)} LIMIT ${COUNT_LIMIT}) old) AS unset,
-            (SELECT ${clockInstant(layout)} FROM ${from} WHERE ${clockCompared(layout, ">=", firstPosition(layout))} AND ${inIndex(layout, parameters)}
-              ORDER BY ${layout.clock.sql} LIMIT 1) AS earliest`,
+               SELECT FROM ${from} WHERE ${clockCompared(plan, "<", firstPosition(plan))} AND ${passes(plan, parameters)} LIMIT ${COUNT_LIMIT}) old) AS unset,
+            (SELECT ${clockInstant(plan)} FROM ${from} WHERE ${clockCompared(plan, ">=", firstPosition(plan))} AND ${inIndex(plan, parameters)}
+              ORDER BY ${plan.clock.sql} LIMIT 1) AS earliest`,
     parameters.values,
   );
 }
@@ -105,21 +109,18 @@ export function surveyClocks(tx: Sql, layout: Layout): Promise<{ unset: number; 
 /** Buckets by clock, from `cutoff` on: exact for `near` milliseconds, and from a sample of pages for the rest of a day. */
 export function countUpcoming(
   tx: Sql,
-  layout: Layout,
+  plan: TablePlan,
   { now, cutoff, zoneOffset }: Counting,
   near: number,
 ): Promise<Bucket[]> {
   const parameters = new Parameters();
-  const test = `${passes(layout, parameters)} AND NOT ${isRetained(layout, now + DAY, parameters)}`;
+  const test = `${passes(plan, parameters)} AND NOT ${isRetained(plan, now + DAY, parameters)}`;
   const part = (from: number, to: number, width: number, rows: { from: string; weight: number }): string =>
-    `SELECT (${from} + floor((${clockInstant(layout)} - ${from}) / ${width}) * ${width})::float8 AS at, ${width} AS width, (count(*) * ${rows.weight})::float8 AS records
+    `SELECT (${from} + floor((${clockInstant(plan)} - ${from}) / ${width}) * ${width})::float8 AS at, ${width} AS width, (count(*) * ${rows.weight})::float8 AS records
        FROM ${rows.from}
-      WHERE ${clockBetween(layout, positionAt(layout, from, zoneOffset), positionAt(layout, to, zoneOffset))} AND ${test} GROUP BY 1`;
-  const far = part(cutoff + near, cutoff + DAY, FAR_BUCKET, sampleOf(layout));
-  return tx.query(
-    `${part(cutoff, cutoff + near, NEAR_BUCKET, countedRows(layout))} UNION ALL ${far}`,
-    parameters.values,
-  );
+      WHERE ${clockBetween(plan, positionAt(plan, from, zoneOffset), positionAt(plan, to, zoneOffset))} AND ${test} GROUP BY 1`;
+  const far = part(cutoff + near, cutoff + DAY, FAR_BUCKET, sampleOf(plan));
+  return tx.query(`${part(cutoff, cutoff + near, NEAR_BUCKET, countedRows(plan))} UNION ALL ${far}`, parameters.values);
 }
 
 /** The rows that a minimum keeps at `now`: exact for a small table, and from a sample of pages for a large one. */

@@ -6,7 +6,7 @@ import type { Impact } from "../../../rules/guard.ts";
 import { type Policy, policiesOf } from "../../../rules/rules.ts";
 import { Unusable } from "../catalog/unusable.ts";
 import { heldCopiesIn } from "../places/held/copies.ts";
-import type { Layout } from "../plan/plan.ts";
+import type { TablePlan } from "../plan/plan.ts";
 import { prepare } from "../plan/prepared.ts";
 import { NO_SUBJECTS, SubjectMatcher } from "../plan/subjects.ts";
 import { type AccountValues, countLeft, countRowsOf, listRows } from "../scan/erasureList.sql.ts";
@@ -14,8 +14,8 @@ import { despiteFailures } from "../sql/failures.sql.ts";
 import { countAllRows } from "./impact.ts";
 import { prepareToRead } from "./lookups.ts";
 
-export async function accountValues(sql: Sql, layout: Layout, accounts: readonly string[]): Promise<AccountValues> {
-  return (await SubjectMatcher.of(sql, layout.accounts, { ...NO_SUBJECTS, accounts })).values();
+export async function accountValues(sql: Sql, plan: TablePlan, accounts: readonly string[]): Promise<AccountValues> {
+  return (await SubjectMatcher.of(sql, plan.accounts, { ...NO_SUBJECTS, accounts })).values();
 }
 
 export async function erasureImpact(
@@ -23,10 +23,10 @@ export async function erasureImpact(
   policy: Policy,
   accounts: readonly string[],
 ): Promise<Pick<Impact, "withinHour" | "total">> {
-  const { layout } = await database.transaction((tx) => prepare(tx, policy, rules, false));
-  const values = await accountValues(database, layout, accounts);
-  const count = (tx: Sql): Promise<number> => despiteFailures(tx, layout, (safe) => countRowsOf(tx, safe, values));
-  return { withinHour: await database.transaction(count, PATIENT_LIMITS), total: await countAllRows(database, layout) };
+  const { plan } = await database.transaction((tx) => prepare(tx, policy, rules, false));
+  const values = await accountValues(database, plan, accounts);
+  const count = (tx: Sql): Promise<number> => despiteFailures(tx, plan, (safe) => countRowsOf(tx, safe, values));
+  return { withinHour: await database.transaction(count, PATIENT_LIMITS), total: await countAllRows(database, plan) };
 }
 
 export async function listForErasure(
@@ -35,8 +35,8 @@ export async function listForErasure(
   policy: Policy,
   { id, accounts }: Pick<Erasure, "id" | "accounts">,
 ): Promise<void> {
-  const { layout } = await prepare(tx, policy, rules, false);
-  await listRows(tx, layout, id, policy.id, await accountValues(tx, layout, accounts));
+  const { plan } = await prepare(tx, policy, rules, false);
+  await listRows(tx, plan, id, policy.id, await accountValues(tx, plan, accounts));
 }
 
 export async function surveyListed(snapshot: Snapshot): Promise<Left[]> {
@@ -50,7 +50,7 @@ export async function surveyListed(snapshot: Snapshot): Promise<Left[]> {
     const accounts = rules.erasures.accountsIn(policy.id);
     const prepared = accounts.length > 0 ? await prepareToRead(snapshot, policy) : undefined;
     if (!prepared || prepared instanceof Unusable) continue;
-    for await (const page of heldCopiesIn(snapshot, { ...NO_SUBJECTS, accounts }, prepared.layout.table.sql))
+    for await (const page of heldCopiesIn(snapshot, { ...NO_SUBJECTS, accounts }, prepared.plan.table.sql))
       for (const { id } of page.flatMap((copy) => rules.erasures.naming(policy.id, copy.accounts)))
         left.push({ erasureId: id, policyId: policy.id, cause: OBLIGATION, records: 1, isCopy: true });
   }

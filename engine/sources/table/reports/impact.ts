@@ -9,7 +9,7 @@ import { verdict } from "../../../rules/verdict.ts";
 import { asUnusable, Unusable } from "../catalog/unusable.ts";
 import { agreeOn, specOf } from "../plan/admit.ts";
 import { inspect } from "../plan/inspect.ts";
-import { type Layout, tablesEmptiedBy } from "../plan/plan.ts";
+import { type TablePlan, tablesEmptiedBy } from "../plan/plan.ts";
 import { toRow } from "../plan/prepared.ts";
 import { SubjectMatcher } from "../plan/subjects.ts";
 import { guarded, orGuarded } from "../sql/failures.sql.ts";
@@ -31,22 +31,22 @@ export async function tableImpact(proposal: Proposal): Promise<Impact> {
     actsAlike && agreeOn(before, after, ["name", "clock", "where", "condition"]) && after.maxAge >= before.maxAge;
   if (isLonger || servesErasureAlone(after)) return { ...NO_IMPACT };
 
-  const look = (spec: TableSpec): Promise<Layout> =>
-    database.transaction(async (tx) => (await inspect(tx, proposed.name, spec, rules)).layout);
-  const layout = await look(after);
+  const look = (spec: TableSpec): Promise<TablePlan> =>
+    database.transaction(async (tx) => (await inspect(tx, proposed.name, spec, rules)).plan);
+  const plan = await look(after);
   const earlier = actsAlike ? await look(before).catch(asUnusable) : undefined;
-  const comparable = earlier instanceof Unusable || earlier?.table.oid !== layout.table.oid ? undefined : earlier;
-  const matcher = await SubjectMatcher.of(database, layout.subjects, subjectsNamedBy(rules.holds.holds));
-  const total = await countAllRows(database, layout);
+  const comparable = earlier instanceof Unusable || earlier?.table.oid !== plan.table.oid ? undefined : earlier;
+  const matcher = await SubjectMatcher.of(database, plan.subjects, subjectsNamedBy(rules.holds.holds));
+  const total = await countAllRows(database, plan);
   // No zone is a whole day from UTC.
-  const end = positionAt(layout, now + DAY - after.maxAge + 1, DAY);
+  const end = positionAt(plan, now + DAY - after.maxAge + 1, DAY);
   return orGuarded(async (isGuarded) => {
-    const [counts, tally] = [{ ...NO_IMPACT, total }, new Tally(layout)];
-    const asked = { ...layout, subjects: matcher.columns };
+    const [counts, tally] = [{ ...NO_IMPACT, total }, new Tally(plan)];
+    const asked = { ...plan, subjects: matcher.columns };
     const compared = isGuarded ? comparable && guarded(comparable, true) : comparable;
     for await (const page of proposedRows(database, isGuarded ? guarded(asked) : asked, compared, end)) {
       for (const raw of page) {
-        const row = toRow(raw, matcher, { layout });
+        const row = toRow(raw, matcher, { plan });
         const was = verdict({ ...row, clockAt: raw.currentClock }, current, rules);
         const uncounted = tally.uncounted(raw);
         const records = uncounted.reduce((sum, { rows }) => sum + rows, 0);
@@ -57,9 +57,9 @@ export async function tableImpact(proposal: Proposal): Promise<Impact> {
   });
 }
 
-export async function countAllRows(database: Database, layout: Layout): Promise<number> {
+export async function countAllRows(database: Database, plan: TablePlan): Promise<number> {
   let total = 0;
-  for (const table of tablesEmptiedBy(layout))
+  for (const table of tablesEmptiedBy(plan))
     total += await database.transaction((tx) => countRows(tx, table), PATIENT_LIMITS);
   return total;
 }
@@ -76,8 +76,8 @@ class Tally {
   readonly #tableOf: Map<number, string>;
   readonly #counted = new Set<RowKey>();
 
-  constructor(layout: Layout) {
-    const tables = tablesEmptiedBy(layout);
+  constructor(plan: TablePlan) {
+    const tables = tablesEmptiedBy(plan);
     this.byTable = Object.fromEntries(tables.map(({ sql }) => [sql, 0]));
     this.#tableOf = new Map(tables.toReversed().flatMap(({ family, sql }) => family.map((oid) => [oid, sql] as const)));
   }

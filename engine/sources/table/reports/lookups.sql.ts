@@ -4,7 +4,7 @@ import { type Database, PATIENT_LIMITS, type Sql } from "../../../db/database.ts
 import { asTexts, countedDependents, wholeDependents } from "../cascade/reachable.sql.ts";
 import type { Column, Relation } from "../catalog/relations.sql.ts";
 import { rowsOf } from "../catalog/relations.sql.ts";
-import type { Layout } from "../plan/plan.ts";
+import type { TablePlan } from "../plan/plan.ts";
 import { type RawRow, rowColumns } from "../scan/rows.sql.ts";
 import {
   clockBetween,
@@ -35,8 +35,8 @@ async function* pagesOf<Row>(
   yield* pages;
 }
 
-function governedClock(layout: Layout, parameters: Parameters): string {
-  return `CASE WHEN ${passes(layout, parameters)} THEN ${clockInstant(layout)} END`;
+function governedClock(plan: TablePlan, parameters: Parameters): string {
+  return `CASE WHEN ${passes(plan, parameters)} THEN ${clockInstant(plan)} END`;
 }
 
 export interface ProposedRow extends RawRow {
@@ -46,11 +46,11 @@ export interface ProposedRow extends RawRow {
   dependents: Record<string, number> | string[] | null;
 }
 
-/** The rows that a proposed layout governs before a position, with what the current one says of each. */
+/** The rows that a proposed plan governs before a position, with what the current one says of each. */
 export function proposedRows(
   database: Database,
-  proposed: Layout,
-  current: Layout | undefined,
+  proposed: TablePlan,
+  current: TablePlan | undefined,
   before: number,
 ): AsyncIterable<ProposedRow[]> {
   const parameters = new Parameters();
@@ -69,40 +69,40 @@ export interface SubjectScan {
   /** For each subject column, the values wanted. Undefined for every row. */
   values: readonly (readonly string[])[] | undefined;
   /** Policies that share the table, so that each row is found once: those whose rows are done, and whether more follow. */
-  earlier: readonly Layout[];
+  earlier: readonly TablePlan[];
   isLast: boolean;
   whole: boolean;
 }
 
 export function rowsWithSubjects(
   database: Database,
-  layout: Layout,
+  plan: TablePlan,
   { values, earlier, isLast, whole }: SubjectScan,
 ): AsyncIterable<WholeRow[]> {
   const parameters = new Parameters();
   const tests = [
-    values ? hasSubject(layout, values, parameters) : "true",
+    values ? hasSubject(plan, values, parameters) : "true",
     ...earlier.map((other) => `${passesWhere(other, parameters)} IS NOT TRUE`),
-    isLast ? "true" : passesWhere(layout, parameters),
+    isLast ? "true" : passesWhere(plan, parameters),
   ];
-  const text = `SELECT ${rowColumns(layout, parameters, governedClock(layout, parameters))} ${whole ? `, ${asTexts("t")} AS row, ${wholeDependents(layout.preserving)} AS dependents` : ""}
-    FROM ${layout.table.sql} t WHERE ${tests.join(" AND ")}`;
+  const text = `SELECT ${rowColumns(plan, parameters, governedClock(plan, parameters))} ${whole ? `, ${asTexts("t")} AS row, ${wholeDependents(plan.preserving)} AS dependents` : ""}
+    FROM ${plan.table.sql} t WHERE ${tests.join(" AND ")}`;
   return pagesOf(database, text, parameters, whole ? 100 : 5000);
 }
 
 /** The first rows that have this canonical value in a column, each with what blocks it. */
 export function rowsWithValue(
   tx: Sql,
-  layout: Layout,
+  plan: TablePlan,
   policyId: number,
   column: Column,
   value: string,
 ): Promise<(RawRow & { cause: string | null })[]> {
   const parameters = new Parameters();
   return tx.query(
-    `SELECT ${rowColumns(layout, parameters, governedClock(layout, parameters))},
+    `SELECT ${rowColumns(plan, parameters, governedClock(plan, parameters))},
             (SELECT cause FROM lapse.blocked_rows b WHERE b.policy_id = ${policyId} AND b.relation = t.tableoid AND b.place = t.ctid) AS cause
-       FROM ${layout.table.sql} t WHERE ${hasValue(column, [value], parameters)} LIMIT 20`,
+       FROM ${plan.table.sql} t WHERE ${hasValue(column, [value], parameters)} LIMIT 20`,
     parameters.values,
   );
 }
@@ -113,9 +113,9 @@ export async function sampleValue(sql: Sql, table: Relation, column: Column): Pr
   return (await sql.query<{ value: number | null }>(text))[0]?.value ?? undefined;
 }
 
-export function rowsAt(tx: Sql, layout: Layout, rows: readonly RowKey[]): Promise<RawRow[]> {
+export function rowsAt(tx: Sql, plan: TablePlan, rows: readonly RowKey[]): Promise<RawRow[]> {
   const parameters = new Parameters();
-  const text = `SELECT ${rowColumns(layout, parameters, governedClock(layout, parameters))} FROM ${rowsOf(layout.table)} t
-    WHERE ${isAt(layout.table, "t", rows, parameters)}`;
+  const text = `SELECT ${rowColumns(plan, parameters, governedClock(plan, parameters))} FROM ${rowsOf(plan.table)} t
+    WHERE ${isAt(plan.table, "t", rows, parameters)}`;
   return tx.query(text, parameters.values);
 }

@@ -39,17 +39,17 @@ export async function* listRows(
   all.sort((first, second) => Number(first.policy.deleted) - Number(second.policy.deleted));
   const sharing = Map.groupBy(
     all,
-    ({ prepared: { layout } }) => `${layout.table.oid} ${layout.subjects.map(subjectName).sort()}`,
+    ({ prepared: { plan } }) => `${plan.table.oid} ${plan.subjects.map(subjectName).sort()}`,
   );
   for (const group of sharing.values()) {
-    const preserving = mergeKeys(group.flatMap(({ prepared }) => prepared.layout.preserving));
+    const preserving = mergeKeys(group.flatMap(({ prepared }) => prepared.plan.preserving));
     for (const [index, { policy, prepared }] of group.entries()) {
-      const { subjects } = prepared.layout;
+      const { subjects } = prepared.plan;
       const wanted = await SubjectMatcher.of(store.database, subjects, scope);
       // A row also has to show the other holds that cover it.
       const named = subjectsNamedBy([{ scope }, ...rules.holds.holds]);
       const matcher = await SubjectMatcher.of(store.database, subjects, named);
-      const earlier = group.slice(0, index).map((other) => other.prepared.layout);
+      const earlier = group.slice(0, index).map((other) => other.prepared.plan);
       const scan = {
         values: scope.all ? undefined : wanted.values(),
         earlier,
@@ -57,9 +57,9 @@ export async function* listRows(
         whole,
       };
       // Pages that have been handed on cannot be read again, so no expression may fail.
-      const readable = snapshot.keyringId === null ? prepared.layout : guarded(prepared.layout, true);
-      const layout = { ...readable, subjects: matcher.columns, preserving };
-      for await (const page of rowsWithSubjects(store.database, layout, scan)) {
+      const readable = snapshot.keyringId === null ? prepared.plan : guarded(prepared.plan, true);
+      const plan = { ...readable, subjects: matcher.columns, preserving };
+      for await (const page of rowsWithSubjects(store.database, plan, scan)) {
         yield { policy, records: page.map((raw) => toRow(raw, matcher, prepared)) };
       }
     }
@@ -70,11 +70,11 @@ export async function findRows(_engine: Engine, snapshot: Snapshot, policy: Poli
   const { store } = snapshot;
   const prepared = policy.deleted ? undefined : await prepareToRead(snapshot, policy, HOUR);
   if (!prepared || prepared instanceof Unusable) return [];
-  const [column, ...others] = prepared.layout.identity;
+  const [column, ...others] = prepared.plan.identity;
   const [value] = column && others.length === 0 ? await canonicalValues(store.database, column, [id]) : [];
   if (!column || !value) return [];
   const found = await store.database.transaction(
-    (tx) => rowsWithValue(tx, guarded(prepared.layout, true), policy.id, column, value),
+    (tx) => rowsWithValue(tx, guarded(prepared.plan, true), policy.id, column, value),
     PATIENT_LIMITS,
   );
   return found.map((raw) => ({

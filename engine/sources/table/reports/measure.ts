@@ -64,12 +64,12 @@ async function measure(
   const result: Measure = { ...emptyMeasure(policy.id), rateLimit: spec.maxRowsPerSecond };
   if (servesErasureAlone(spec)) return result;
 
-  const [cutoff, age] = [now - spec.maxAge, ageOfScan(prepared.layout, spec.maxAge)];
+  const [cutoff, age] = [now - spec.maxAge, ageOfScan(prepared.plan, spec.maxAge)];
   const { zoneOffset, laggingReplica, hasBlocked } = await readSurroundings(
     tx,
     store,
     policy.id,
-    prepared.layout,
+    prepared.plan,
     cutoff,
   );
   const counting = {
@@ -80,10 +80,10 @@ async function measure(
     zoneOffset,
     held: heldMatcher.values(),
   };
-  const { overdue, clocks, upcoming } = await despiteFailures(tx, prepared.layout, async (layout) => ({
-    overdue: await countOverdue(tx, layout, counting),
-    clocks: spec.clock ? await surveyClocks(tx, layout) : { unset: 0, earliest: null },
-    upcoming: spec.clock ? await countUpcoming(tx, layout, { ...counting, cutoff: now - age }, near) : [],
+  const { overdue, clocks, upcoming } = await despiteFailures(tx, prepared.plan, async (plan) => ({
+    overdue: await countOverdue(tx, plan, counting),
+    clocks: spec.clock ? await surveyClocks(tx, plan) : { unset: 0, earliest: null },
+    upcoming: spec.clock ? await countUpcoming(tx, plan, { ...counting, cutoff: now - age }, near) : [],
   }));
 
   const allHeld = rules.holds.holds.some(({ scope }) => scope.all);
@@ -95,13 +95,13 @@ async function measure(
     else {
       result.due += rows;
       // Nothing says when a condition came true, or a minimum ended, but it was after the last pass began.
-      const isUntimed = passed && (spec.condition !== undefined || prepared.layout.minimums.length > 0);
+      const isUntimed = passed && (spec.condition !== undefined || prepared.plan.minimums.length > 0);
       const since = Math.max(oldestClock + age, (isUntimed && marks?.passedAt) || 0);
       oldestDueAt = Math.min(oldestDueAt, since + ((passed && spec.scanEvery) || 0));
     }
   }
   const failed =
-    hasBlocked && expressionsOf(prepared.layout).length > 0 ? await countFailed(tx, prepared.layout, policy.id) : [];
+    hasBlocked && expressionsOf(prepared.plan).length > 0 ? await countFailed(tx, prepared.plan, policy.id) : [];
   for (const { cause, rows } of failed) result.blockedBy[cause] = rows;
   if (clocks.unset > 0) result.blockedBy.ClockBefore1971 = clocks.unset;
 
@@ -113,12 +113,12 @@ async function measure(
     ...rules.released.holds.map(({ releasedAt }) => releasedAt ?? 0),
   );
   // A pass is on time while the latest began less than a period ago, whatever a sample finds.
-  if (prepared.layout.index.absent && spec.scanEvery !== undefined)
+  if (prepared.plan.index.absent && spec.scanEvery !== undefined)
     oldestDueAt = Math.max(marks?.rescanBeganAt ?? 0, freedAt) + spec.scanEvery;
   if (oldestDueAt < Infinity) result.oldestDueAt = Math.max(oldestDueAt, freedAt);
   result.forecast = upcoming.map((bucket) => ({ ...bucket, at: withinHours(spec, bucket.at + age) }));
-  result.isScanning = prepared.layout.index.absent && (marks?.passedAt ?? 0) < (marks?.rescanBeganAt ?? 0);
-  result.waitsOnTarget = freedAt > now || prepared.layout.index.absent;
+  result.isScanning = prepared.plan.index.absent && (marks?.passedAt ?? 0) < (marks?.rescanBeganAt ?? 0);
+  result.waitsOnTarget = freedAt > now || prepared.plan.index.absent;
   if (spec.during && freedAt > now) {
     const message = `Rows are destroyed ${hoursInWords(spec.during)}, next at ${formatInstant(freedAt)}.`;
     result.rest = { reason: "OutsideHours", message };
@@ -136,10 +136,10 @@ function withinHours({ during }: TableSpec, instant: number): number {
 }
 
 function clockTrouble(
-  { layout, spec }: Prepared,
+  { plan, spec }: Prepared,
   { unset, earliest }: { unset: number; earliest: number | null },
 ): Objection | undefined {
-  const column = layout.clock.column?.sql ?? "clock.expression";
+  const column = plan.clock.column?.sql ?? "clock.expression";
   if (unset > 0 && earliest === null) {
     const hint =
       spec.clock?.unit === "ms" ? "If it counts seconds, set clock.unit: s." : "Such a clock is taken for unset.";

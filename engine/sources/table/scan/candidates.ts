@@ -47,20 +47,20 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
   const overhead = performance.now() - startedAt;
   if (prepared instanceof Unusable || prepared.obstacle) return progress.rest(IDLE, isErasure);
 
-  const { layout } = prepared;
-  const cutoff = now - ageOfScan(layout, prepared.spec.maxAge) - 1;
-  const { zoneOffset, laggingReplica, hasBlocked } = await readSurroundings(tx, store, policy.id, layout, cutoff);
+  const { plan } = prepared;
+  const cutoff = now - ageOfScan(plan, prepared.spec.maxAge) - 1;
+  const { zoneOffset, laggingReplica, hasBlocked } = await readSurroundings(tx, store, policy.id, plan, cutoff);
   if (laggingReplica !== null) return progress.rest(SECOND, isErasure);
   if (isErasure) return { ...(await lockListed(batch, prepared, progress)), overhead };
 
   const partition = await lockDuePartition(batch, prepared, cutoff);
   if (partition) return { records: [partition], next: scan.position ?? null, finish: () => progress.save(now, 0) };
 
-  const span = { from: firstPosition(layout), to: positionAt(layout, cutoff, zoneOffset) };
+  const span = { from: firstPosition(plan), to: positionAt(plan, cutoff, zoneOffset) };
   const due = { ...span, cutoff, now, blockedFor: hasBlocked ? policy.id : undefined, limit: progress.limit };
   const scanning = { batch, scan, prepared, progress, due, zoneOffset };
-  const found = await (layout.index.absent ? inPhysicalOrder(scanning) : alongIndex(scanning));
-  if (layout.condition) for (const row of found.records) row.failedAt = found.lookedAt;
+  const found = await (plan.index.absent ? inPhysicalOrder(scanning) : alongIndex(scanning));
+  if (plan.condition) for (const row of found.records) row.failedAt = found.lookedAt;
   return { ...found, overhead, allowance: prepared.spec.scanEvery };
 }
 
@@ -68,13 +68,13 @@ type Found = Candidates<Row> & { lookedAt?: number | undefined };
 
 async function alongIndex({ batch, prepared, progress, due, zoneOffset }: Scanning): Promise<Found> {
   const { tx, policy, now } = batch;
-  const { layout } = prepared;
+  const { plan } = prepared;
   const { limit, isParallel } = progress;
   const [start, end, lookedAt] = [progress.start ?? due.from, due.to, progress.lookedAt(false)];
   const startedAt = performance.now();
   const { from, to } = isParallel
-    ? await ownWindow(batch, layout, progress.start === null ? start : Math.max(start, prepared.claimedTo), end, limit)
-    : await windowFrom(tx, layout, start, end, limit + STEPPED_OVER);
+    ? await ownWindow(batch, plan, progress.start === null ? start : Math.max(start, prepared.claimedTo), end, limit)
+    : await windowFrom(tx, plan, start, end, limit + STEPPED_OVER);
   if (isParallel) prepared.claimedTo = to;
   const { records, stoppedAt, lockedAt } = await lockWindow(batch, prepared, { ...due, from, to });
 
@@ -90,11 +90,11 @@ async function alongIndex({ batch, prepared, progress, due, zoneOffset }: Scanni
     async finish(destroyed: number): Promise<void> {
       if (rescanEnded !== undefined && due.blockedFor) await dropStaleBlocked(tx, policy.id, rescanEnded);
       if (hasMore) return progress.save(now, destroyed);
-      const awaitsDrop = layout.partitions.some(({ lastClock }) => lastClock <= due.cutoff);
+      const awaitsDrop = plan.partitions.some(({ lastClock }) => lastClock <= due.cutoff);
       const mayIdle = records.length === 0 && !due.blockedFor && !awaitsDrop;
       const probe = mayIdle ? await probeFor(tx, prepared, now - due.cutoff, zoneOffset, 2 * IDLE) : undefined;
       if (probe) return progress.save(now + IDLE, 0, probe);
-      const soon = await nextClock(tx, layout, end, positionAt(layout, due.cutoff + IDLE, zoneOffset) + 1);
+      const soon = await nextClock(tx, plan, end, positionAt(plan, due.cutoff + IDLE, zoneOffset) + 1);
       return progress.save(Math.min(now + IDLE, (soon ?? Infinity) + now - due.cutoff + 1), destroyed);
     },
   };
@@ -108,7 +108,7 @@ async function inPhysicalOrder({ batch, scan, prepared, progress, due }: Scannin
   const isOwnPass = scan.kind === "sweep" && scanEvery === undefined;
   if (!isOwnPass && progress.pass.dueAt > now) return progress.rest(progress.pass.dueAt - now);
   const [first, lookedAt] = [isOwnPass ? (progress.start ?? 0) : progress.pass.page, progress.lookedAt(true)];
-  const { pages, parts } = await extentOf(tx, prepared.layout.table, first);
+  const { pages, parts } = await extentOf(tx, prepared.plan.table, first);
   const last = first + Math.ceil(scan.limit / ROWS_PER_PAGE / Math.max(1, parts));
   const startedAt = performance.now();
   const { records, stoppedAt, lockedAt } = await lockWindow(batch, prepared, { ...due, pages: [first, last] });

@@ -2,7 +2,7 @@ import { one, type Sql } from "../../../db/database.ts";
 import { type Left, OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
 import { countedDependents } from "../cascade/reachable.sql.ts";
 import { type Column, rowsOf } from "../catalog/relations.sql.ts";
-import type { Layout } from "../plan/plan.ts";
+import type { TablePlan } from "../plan/plan.ts";
 import { hasSubject, isUncleared, Parameters, passes, subjectValue } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey, rowKeyOf } from "../sql/locations.sql.ts";
 import { type RawRow, rowColumns } from "./rows.sql.ts";
@@ -14,45 +14,45 @@ const ERASURE_LOCK = 1279348832;
 /** For each of the policy's account columns, the values that an erasure names. */
 export type AccountValues = readonly (readonly string[])[];
 
-function hasAccount({ accounts }: Layout, values: AccountValues, parameters: Parameters): string {
+function hasAccount({ accounts }: TablePlan, values: AccountValues, parameters: Parameters): string {
   return hasSubject({ subjects: accounts }, values, parameters);
 }
 
 /** A table with no key at all has its rows known by a hash, which any update changes. */
 const ROW_HASH = "md5(ROW(t.*)::text)";
 
-function keyColumns({ table, identity }: Layout): Column[] {
+function keyColumns({ table, identity }: TablePlan): Column[] {
   return table.primaryKey.length > 0 ? table.columns.filter(({ name }) => table.primaryKey.includes(name)) : identity;
 }
 
 export async function listRows(
   tx: Sql,
-  layout: Layout,
+  plan: TablePlan,
   erasureId: number,
   policyId: number,
   values: AccountValues,
 ): Promise<void> {
   const parameters = new Parameters();
-  const parts = keyColumns(layout).map(({ sql }) => `t.${sql}::text`);
+  const parts = keyColumns(plan).map(({ sql }) => `t.${sql}::text`);
   const key =
     parts.length > 0
       ? `CASE WHEN num_nulls(${parts.join(", ")}) = 0 THEN to_jsonb(ARRAY[${parts.join(", ")}]) END`
       : "NULL";
   await tx.query(
     `INSERT INTO lapse.erasure_rows (erasure_id, policy_id, key)
-     SELECT DISTINCT ${erasureId}, ${policyId}, coalesce(${key}, to_jsonb(${ROW_HASH})) FROM ${layout.table.sql} t
-      WHERE ${hasAccount(layout, values, parameters)} AND ${isUncleared(layout.clear)}`,
+     SELECT DISTINCT ${erasureId}, ${policyId}, coalesce(${key}, to_jsonb(${ROW_HASH})) FROM ${plan.table.sql} t
+      WHERE ${hasAccount(plan, values, parameters)} AND ${isUncleared(plan.clear)}`,
     parameters.values,
   );
 }
 
 /** The rows that an erasure would take, with their dependents. */
-export async function countRowsOf(tx: Sql, layout: Layout, values: AccountValues): Promise<number> {
+export async function countRowsOf(tx: Sql, plan: TablePlan, values: AccountValues): Promise<number> {
   const parameters = new Parameters();
   const text = `SELECT coalesce(sum(1 + CASE json_typeof(below) WHEN 'array' THEN json_array_length(below)
         WHEN 'object' THEN (SELECT sum(value::int8) FROM json_each_text(below)) ELSE 0 END), 0)::float8 AS rows
-    FROM (SELECT ${countedDependents(layout)} AS below FROM ${layout.table.sql} t
-           WHERE ${hasAccount(layout, values, parameters)} AND ${passes(layout, parameters)} OFFSET 0) found`;
+    FROM (SELECT ${countedDependents(plan)} AS below FROM ${plan.table.sql} t
+           WHERE ${hasAccount(plan, values, parameters)} AND ${passes(plan, parameters)} OFFSET 0) found`;
   return (await one<{ rows: number }>(tx, text, parameters.values)).rows;
 }
 
@@ -81,25 +81,25 @@ export async function takeEntries(
 /** Where the entries' rows are now. One that has passed to another account is no longer the erasure's. One with none still is. */
 export function findListed(
   tx: Sql,
-  layout: Layout,
+  plan: TablePlan,
   entries: readonly Entry[],
   values: AccountValues,
 ): Promise<{ entry: number; key: RowKey }[]> {
   const parameters = new Parameters();
-  const isOwn = hasAccount(layout, values, parameters);
-  const hasNone = layout.accounts.map(
+  const isOwn = hasAccount(plan, values, parameters);
+  const hasNone = plan.accounts.map(
     (each) => `coalesce(to_jsonb(${subjectValue(each, "t", parameters)}), '[]') = '[]'`,
   );
   const ids = parameters.add(entries.map(({ id }) => id));
   const select = (type: string, test: string): string =>
     `SELECT e.id::float8 AS entry, ${rowKeyOf("t")} AS key
-       FROM (SELECT id, key FROM lapse.erasure_rows WHERE id = ANY(${ids}::int8[]) AND jsonb_typeof(key) = '${type}' OFFSET 0) e, ${rowsOf(layout.table)} t
-      WHERE ${test} AND ${isUncleared(layout.clear)}`;
-  const byKey = keyColumns(layout).map(
+       FROM (SELECT id, key FROM lapse.erasure_rows WHERE id = ANY(${ids}::int8[]) AND jsonb_typeof(key) = '${type}' OFFSET 0) e, ${rowsOf(plan.table)} t
+      WHERE ${test} AND ${isUncleared(plan.clear)}`;
+  const byKey = keyColumns(plan).map(
     ({ sql, equals, declaredSql }, index) => `t.${sql} ${equals} (e.key->>${index})::${declaredSql}`,
   );
-  const byHash = layout.table.primaryKey.length === 0 && select("string", `${isOwn} AND ${ROW_HASH} = e.key #>> '{}'`);
-  const isUnique = layout.table.primaryKey.length > 0;
+  const byHash = plan.table.primaryKey.length === 0 && select("string", `${isOwn} AND ${ROW_HASH} = e.key #>> '{}'`);
+  const isUnique = plan.table.primaryKey.length > 0;
   const text = [
     select("array", `${byKey.join(" AND ") || "false"} AND (${isOwn} OR ${isUnique} AND ${hasNone.join(" AND ")})`),
     byHash,
@@ -107,10 +107,10 @@ export function findListed(
   return tx.query(text.filter(Boolean).join(" UNION ALL "), parameters.values);
 }
 
-export function lockAt(tx: Sql, layout: Layout, rows: readonly RowKey[]): Promise<RawRow[]> {
+export function lockAt(tx: Sql, plan: TablePlan, rows: readonly RowKey[]): Promise<RawRow[]> {
   const parameters = new Parameters();
-  const text = `SELECT ${rowColumns({ ...layout, minimums: [] }, parameters, "NULL::float8")} FROM ${rowsOf(layout.table)} t
-    WHERE ${isAt(layout.table, "t", rows, parameters)} FOR UPDATE OF t SKIP LOCKED`;
+  const text = `SELECT ${rowColumns({ ...plan, minimums: [] }, parameters, "NULL::float8")} FROM ${rowsOf(plan.table)} t
+    WHERE ${isAt(plan.table, "t", rows, parameters)} FOR UPDATE OF t SKIP LOCKED`;
   return tx.query(text, parameters.values);
 }
 

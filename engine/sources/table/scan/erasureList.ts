@@ -22,7 +22,7 @@ import type { Progress } from "./progress.ts";
 /** Locks the next rows on an erasure's list. They then go the way of any others. */
 export async function lockListed(batch: Batch, prepared: Prepared, progress: Progress): Promise<Candidates<Row>> {
   const { tx, policy, rules, now } = batch;
-  const { layout } = prepared;
+  const { plan } = prepared;
   const entries = await takeEntries(
     tx,
     policy.id,
@@ -32,12 +32,12 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
   const erasure = rules.erasures.erasures.find(({ id }) => id === entries[0]?.erasureId);
   if (!erasure) return { records: [], next: undefined };
 
-  const places = await findListed(tx, layout, entries, await accountValues(tx, layout, erasure.accounts));
+  const places = await findListed(tx, plan, entries, await accountValues(tx, plan, erasure.accounts));
   const raws =
     places.length > 0
       ? await lockAt(
           tx,
-          layout,
+          plan,
           places.map(({ key }) => key),
         )
       : [];

@@ -16,8 +16,8 @@ export async function probeFor(
   zoneOffset: number,
   ahead: number,
 ): Promise<string | undefined> {
-  const { layout, stamp } = prepared;
-  const { sql, type, unit } = layout.clock;
+  const { plan, stamp } = prepared;
+  const { sql, type, unit } = plan.clock;
   const instant = `($1::float8 + ${ahead - age + zoneOffset - (type === "date" ? DAY : 0)})`;
   const time = `to_timestamp(greatest(${instant}, 0) / 1000)`;
   const end = INTEGER_TYPES.includes(type)
@@ -25,8 +25,8 @@ export async function probeFor(
     : type === "timestamptz"
       ? time
       : `(${time} AT TIME ZONE 'UTC')`;
-  const probe = `SELECT EXISTS (SELECT FROM ${layout.table.sql} t WHERE ${sql} < ${end} AND ${inIndex(layout, new Literals())})
-    OR ${shapeStampOf(relationsBehind(layout))} <> ${pg.escapeLiteral(stamp)} AS has_work`;
+  const probe = `SELECT EXISTS (SELECT FROM ${plan.table.sql} t WHERE ${sql} < ${end} AND ${inIndex(plan, new Literals())})
+    OR ${shapeStampOf(relationsBehind(plan))} <> ${pg.escapeLiteral(stamp)} AS has_work`;
   const startedAt = performance.now();
   const { has_work } = await one<{ has_work: boolean }>(
     tx,

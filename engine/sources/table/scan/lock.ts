@@ -19,14 +19,14 @@ export interface Locked {
 export async function lockWindow(batch: Batch, prepared: Prepared, bounds: Omit<Window, "held">): Promise<Locked> {
   const { tx, policy } = batch;
   const window = { ...bounds, held: prepared.metHeld.map((values) => [...values]) };
-  const locked = await despiteFailures(tx, prepared.layout, async (layout) => {
-    const failing = layout.failure ? await failingRows(tx, layout, window) : [];
+  const locked = await despiteFailures(tx, prepared.plan, async (plan) => {
+    const failing = plan.failure ? await failingRows(tx, plan, window) : [];
     await recordBlocked(
       tx,
       policy.id,
       failing.map((row) => ({ ...row, cause: causeOfFailure(row.code) })),
     );
-    return lockRows(tx, layout, window);
+    return lockRows(tx, plan, window);
   });
   const lockedAt = performance.now();
   const records = await traceRows(
@@ -35,7 +35,7 @@ export async function lockWindow(batch: Batch, prepared: Prepared, bounds: Omit<
     locked.map((row) => toRow(row, prepared.matcher, prepared)),
   );
   // Postgres tests a row again when it locks it, but any subquery as of before the lock.
-  if (expressionsOf(prepared.layout).some(({ reads }) => reads.length > 0))
+  if (expressionsOf(prepared.plan).some(({ reads }) => reads.length > 0))
     await evaluateLocked(batch, prepared, records);
   rememberHeld(prepared, records);
   const stoppedShort = records.length === window.limit || records.length < locked.length;
@@ -47,9 +47,9 @@ export async function lockWindow(batch: Batch, prepared: Prepared, bounds: Omit<
 }
 
 /** Sets each row's clock as it now is, and returns those that pass `where` and `condition`. */
-export async function evaluateLocked({ tx }: Batch, { layout }: Prepared, rows: readonly Row[]): Promise<Row[]> {
+export async function evaluateLocked({ tx }: Batch, { plan }: Prepared, rows: readonly Row[]): Promise<Row[]> {
   if (rows.length === 0) return [];
-  const found = await despiteFailures(tx, layout, (safe) => evaluateAgain(tx, safe, rows.map(rowKey)), true);
+  const found = await despiteFailures(tx, plan, (safe) => evaluateAgain(tx, safe, rows.map(rowKey)), true);
   const byKey = new Map(found.map((each) => [each.key, each]));
   return rows.filter((row) => {
     const { passes = false, clock = null, failure } = byKey.get(rowKey(row)) ?? {};

@@ -2,7 +2,7 @@ import { one, plainArray, type Sql } from "../../../db/database.ts";
 import { NO_STANDBY } from "../../../db/state.sql.ts";
 import type { Store } from "../../../db/store.ts";
 import type { Work } from "../../../expiry/source.ts";
-import type { Layout } from "../plan/plan.ts";
+import type { TablePlan } from "../plan/plan.ts";
 import type { RowLocation } from "../sql/locations.sql.ts";
 
 export interface ScanProgress {
@@ -171,7 +171,7 @@ export function readSurroundings(
   sql: Sql,
   { settings }: Store,
   policyId: number,
-  { clock }: Layout,
+  { clock }: TablePlan,
   instant: number,
 ): Promise<Surroundings> {
   // A WAL archiver never replays, so its lag grows for ever, and it has no replay position.

@@ -1,7 +1,7 @@
 import { one, type Sql } from "../../../db/database.ts";
 import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
 import { type Column, type Relation, rowsOf } from "../catalog/relations.sql.ts";
-import { type Layout, type SubjectColumn, tablesEmptiedBy, tablesIn } from "../plan/plan.ts";
+import { type SubjectColumn, type TablePlan, tablesEmptiedBy, tablesIn } from "../plan/plan.ts";
 import {
   clockBetween,
   clockInstant,
@@ -42,9 +42,9 @@ export function subjectColumns(subjects: readonly SubjectColumn[], alias: string
   return subjects.map((subject, index) => `, ${subjectValue(subject, alias, parameters)} AS s${index}`).join("");
 }
 
-export function rowColumns(layout: Layout, parameters: Parameters, clock = clockInstant(layout)): string {
-  const minimums = layout.minimums.length > 0 ? `, ${minimumClocks(layout, layout.table, parameters)} AS minimums` : "";
-  return `t.tableoid AS relation, t.ctid, ${rowIdentity(layout)} AS id, ${clock} AS clock${minimums}${subjectColumns(layout.subjects, "t", parameters)}`;
+export function rowColumns(plan: TablePlan, parameters: Parameters, clock = clockInstant(plan)): string {
+  const minimums = plan.minimums.length > 0 ? `, ${minimumClocks(plan, plan.table, parameters)} AS minimums` : "";
+  return `t.tableoid AS relation, t.ctid, ${rowIdentity(plan)} AS id, ${clock} AS clock${minimums}${subjectColumns(plan.subjects, "t", parameters)}`;
 }
 
 function isBlocked(policyId: number, condition = "true"): string {
@@ -52,10 +52,10 @@ function isBlocked(policyId: number, condition = "true"): string {
 }
 
 /** Keeps the tables' columns and keys as they are until the batch ends, and gives way quickly to the application's own locks. */
-export async function lockTables(tx: Sql, layout: Layout): Promise<void> {
-  const emptied = layout.clear.length > 0 ? [] : tablesEmptiedBy(layout);
+export async function lockTables(tx: Sql, plan: TablePlan): Promise<void> {
+  const emptied = plan.clear.length > 0 ? [] : tablesEmptiedBy(plan);
   // LOCK TABLE needs a right on the whole table. Planning an update takes the same lock with a right on one column.
-  const locks = tablesIn(layout).map((table) =>
+  const locks = tablesIn(plan).map((table) =>
     emptied.includes(table)
       ? `LOCK TABLE ${table.sql} IN ROW EXCLUSIVE MODE`
       : `EXPLAIN UPDATE ${table.sql} SET ${table.columns.find(({ canUpdate }) => canUpdate)?.sql} = DEFAULT`,
@@ -66,32 +66,32 @@ export async function lockTables(tx: Sql, layout: Layout): Promise<void> {
 /** The position that lies `rows` index entries after `from`, if there are that many before `to`. */
 export async function positionAfter(
   tx: Sql,
-  layout: Layout,
+  plan: TablePlan,
   from: number,
   to: number,
   rows: number,
 ): Promise<number | undefined> {
   const parameters = new Parameters();
-  const text = `SELECT ${clockPosition(selectedClock(layout))} AS position FROM (${clocksBetween(layout, from, to, parameters)} ORDER BY 1 OFFSET ${rows} LIMIT 1) t`;
+  const text = `SELECT ${clockPosition(selectedClock(plan))} AS position FROM (${clocksBetween(plan, from, to, parameters)} ORDER BY 1 OFFSET ${rows} LIMIT 1) t`;
   return (await tx.query<{ position: number }>(text, parameters.values))[0]?.position;
 }
 
 /** For an index that gives no order: the median position among any `rows` before `to`, if there are that many. */
 export async function medianOfSome(
   tx: Sql,
-  layout: Layout,
+  plan: TablePlan,
   from: number,
   to: number,
   rows: number,
 ): Promise<number | undefined> {
   const parameters = new Parameters();
-  const text = `SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY ${clockPosition(selectedClock(layout))}) AS position
-    FROM (${clocksBetween(layout, from, to, parameters)} LIMIT ${rows + 1}) t HAVING count(*) > ${rows}`;
+  const text = `SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY ${clockPosition(selectedClock(plan))}) AS position
+    FROM (${clocksBetween(plan, from, to, parameters)} LIMIT ${rows + 1}) t HAVING count(*) > ${rows}`;
   return (await tx.query<{ position: number }>(text, parameters.values))[0]?.position;
 }
 
-function clocksBetween(layout: Layout, from: number, to: number, parameters: Parameters): string {
-  return `SELECT ${layout.clock.sql} AS lapse_clock FROM ${layout.table.sql} t WHERE ${clockBetween(layout, from, to)} AND ${inIndex(layout, parameters)}`;
+function clocksBetween(plan: TablePlan, from: number, to: number, parameters: Parameters): string {
+  return `SELECT ${plan.clock.sql} AS lapse_clock FROM ${plan.table.sql} t WHERE ${clockBetween(plan, from, to)} AND ${inIndex(plan, parameters)}`;
 }
 
 export interface Window {
@@ -113,23 +113,23 @@ function inPages({ pages }: Window): string {
   return pages ? `t.ctid >= '(${pages[0]},0)' AND t.ctid < '(${pages[1]},0)'` : "true";
 }
 
-/** The rows in a window on which a guarded layout's expressions fail. */
-export function failingRows(tx: Sql, layout: Layout, window: Window): Promise<(RowLocation & { code: string })[]> {
+/** The rows in a window on which a guarded plan's expressions fail. */
+export function failingRows(tx: Sql, plan: TablePlan, window: Window): Promise<(RowLocation & { code: string })[]> {
   const parameters = new Parameters();
-  const inRange = clockBetween(layout, window.from, window.to);
+  const inRange = clockBetween(plan, window.from, window.to);
   return tx.query(
-    `SELECT * FROM (SELECT t.tableoid AS relation, t.ctid, ${layout.failure} AS code FROM ${rowsOf(layout.table)} t
-       WHERE ${inPages(window)} AND ${passesWhere(layout, parameters)} AND (${inRange}) ${window.pages ? "IS NOT FALSE" : ""} OFFSET 0) tried
+    `SELECT * FROM (SELECT t.tableoid AS relation, t.ctid, ${plan.failure} AS code FROM ${rowsOf(plan.table)} t
+       WHERE ${inPages(window)} AND ${passesWhere(plan, parameters)} AND (${inRange}) ${window.pages ? "IS NOT FALSE" : ""} OFFSET 0) tried
       WHERE code IS NOT NULL`,
     parameters.values,
   );
 }
 
 /** Locks the first candidates in a window. A row that changes meanwhile is tested again as it now is. */
-export async function lockRows(tx: Sql, layout: Layout, window: Window): Promise<LockedRow[]> {
+export async function lockRows(tx: Sql, plan: TablePlan, window: Window): Promise<LockedRow[]> {
   const { from, to, pages, cutoff, now, held, blockedFor, limit } = window;
   const parameters = new Parameters();
-  const { table, clock, subjects, identity } = layout;
+  const { table, clock, subjects, identity } = plan;
   const read = subjects.flatMap(({ column, via }) =>
     via ? table.columns.filter(({ name }) => via.columns.includes(name)) : column,
   );
@@ -138,13 +138,13 @@ export async function lockRows(tx: Sql, layout: Layout, window: Window): Promise
   const lists = [
     listOf("t.ctid", true),
     listOf(
-      rowIdentity(layout),
+      rowIdentity(plan),
       identity.length > 0 &&
         identity.every((column) => printsPlainly(column) && table.primaryKey.includes(column.name)),
     ),
-    listOf(`(${clockInstant(selectedClock(layout))})::int8`, true),
+    listOf(`(${clockInstant(selectedClock(plan))})::int8`, true),
     table.family.length > 1 ? listOf("t.tableoid", true) : "NULL",
-    isLocal ? listOf(`(${clockPosition(selectedClock(layout))})::int8`, true) : "NULL",
+    isLocal ? listOf(`(${clockPosition(selectedClock(plan))})::int8`, true) : "NULL",
     ...subjects.map((subject) =>
       listOf(subjectValue(subject, "t", parameters), printsPlainly(subject.column) && !subject.via),
     ),
@@ -153,8 +153,8 @@ export async function lockRows(tx: Sql, layout: Layout, window: Window): Promise
     tx,
     `SELECT ${lists.map((list, index) => `${list} AS list${index}`).join(", ")} FROM (
        SELECT t.tableoid, t.ctid, ${clock.sql} AS lapse_clock${[...needed].join("")} FROM ${rowsOf(table)} t
-        WHERE ${inPages(window)} AND ${clockBetween(layout, from, to)} ${isLocal ? `AND ${clockInstant(layout)} BETWEEN ${EARLIEST_CLOCK} AND ${cutoff}` : ""}
-          AND ${passes(layout, parameters)} AND ${hasSubject(layout, held, parameters)} IS NOT TRUE AND NOT ${isRetained(layout, now, parameters)}
+        WHERE ${inPages(window)} AND ${clockBetween(plan, from, to)} ${isLocal ? `AND ${clockInstant(plan)} BETWEEN ${EARLIEST_CLOCK} AND ${cutoff}` : ""}
+          AND ${passes(plan, parameters)} AND ${hasSubject(plan, held, parameters)} IS NOT TRUE AND NOT ${isRetained(plan, now, parameters)}
           ${blockedFor === undefined ? "" : `AND NOT ${isBlocked(blockedFor, "b.retry_at > now()")}`}
         ${pages ? "" : `ORDER BY ${clock.sql}`} LIMIT ${limit} FOR UPDATE OF t SKIP LOCKED) t`,
     parameters.values,
@@ -199,9 +199,9 @@ export async function claimWindow(tx: Sql, policyId: number, from: number): Prom
 }
 
 /** The instant of the first clock between two positions. */
-export async function nextClock(tx: Sql, layout: Layout, from: number, to: number): Promise<number | undefined> {
+export async function nextClock(tx: Sql, plan: TablePlan, from: number, to: number): Promise<number | undefined> {
   const parameters = new Parameters();
-  const text = `SELECT ${clockInstant(selectedClock(layout))} AS clock FROM (${clocksBetween(layout, from, to, parameters)} ORDER BY 1 LIMIT 1) t`;
+  const text = `SELECT ${clockInstant(selectedClock(plan))} AS clock FROM (${clocksBetween(plan, from, to, parameters)} ORDER BY 1 LIMIT 1) t`;
   return (await tx.query<{ clock: number }>(text, parameters.values))[0]?.clock;
 }
 
@@ -215,24 +215,24 @@ export function extentOf(tx: Sql, { leaves }: Relation, page: number): Promise<{
 /** What the policy's expressions say of locked rows, in a snapshot that is newer than the locks. */
 export function evaluateAgain(
   tx: Sql,
-  layout: Layout,
+  plan: TablePlan,
   rows: readonly RowKey[],
 ): Promise<{ key: RowKey; passes: boolean; clock: number | null; failure: string | null }[]> {
   const parameters = new Parameters();
-  const text = `SELECT ${rowKeyOf("t")} AS key, ${passes(layout, parameters)} IS TRUE AS passes, ${clockInstant(layout)} AS clock,
-      ${layout.failure ?? "NULL"} AS failure FROM ${rowsOf(layout.table)} t WHERE ${isAt(layout.table, "t", rows, parameters)}`;
+  const text = `SELECT ${rowKeyOf("t")} AS key, ${passes(plan, parameters)} IS TRUE AS passes, ${clockInstant(plan)} AS clock,
+      ${plan.failure ?? "NULL"} AS failure FROM ${rowsOf(plan.table)} t WHERE ${isAt(plan.table, "t", rows, parameters)}`;
   return tx.query(text, parameters.values);
 }
 
 /** The clocks of locked rows under the minimums on their table. */
 export function readMinimumClocks(
   tx: Sql,
-  layout: Layout,
+  plan: TablePlan,
   table: Relation,
   rows: readonly RowKey[],
 ): Promise<{ key: RowKey; clocks: (number | null)[] }[]> {
   const parameters = new Parameters();
-  const text = `SELECT ${rowKeyOf("t")} AS key, ${minimumClocks(layout, table, parameters)} AS clocks
+  const text = `SELECT ${rowKeyOf("t")} AS key, ${minimumClocks(plan, table, parameters)} AS clocks
     FROM ${rowsOf(table)} t WHERE ${isAt(table, "t", rows, parameters)}`;
   return tx.query(text, parameters.values);
 }

@@ -1,6 +1,6 @@
 import type { Sql } from "../../../db/database.ts";
 import type { Batch } from "../../../expiry/source.ts";
-import type { Layout } from "../plan/plan.ts";
+import type { TablePlan } from "../plan/plan.ts";
 import { claimWindow, medianOfSome, positionAfter } from "./rows.sql.ts";
 
 /** A stretch of the clock's index. */
@@ -10,12 +10,12 @@ interface Span {
 }
 
 /** The stretch from `from` that has about `entries` in it. It never ends among rows with one clock. */
-export async function windowFrom(tx: Sql, layout: Layout, from: number, end: number, entries: number): Promise<Span> {
-  if (layout.index.ordered)
-    return { from, to: Math.min(end, ((await positionAfter(tx, layout, from, end, entries)) ?? end) + 2) };
+export async function windowFrom(tx: Sql, plan: TablePlan, from: number, end: number, entries: number): Promise<Span> {
+  if (plan.index.ordered)
+    return { from, to: Math.min(end, ((await positionAfter(tx, plan, from, end, entries)) ?? end) + 2) };
   // A sample's median finds it at once where the table is roughly in the clock's order, and halving does in any other.
   for (let to = end, round = 0; ; round++) {
-    const median = await medianOfSome(tx, layout, from, to, entries);
+    const median = await medianOfSome(tx, plan, from, to, entries);
     const nearer = Math.min((median ?? to) + 2, round < 3 ? to : Math.ceil((from + to) / 2));
     if (median === undefined || nearer >= to) return { from, to };
     to = nearer;
@@ -23,9 +23,15 @@ export async function windowFrom(tx: Sql, layout: Layout, from: number, end: num
 }
 
 /** The first window that no other batch is in, so that workers do not step over each other's locked rows. */
-export async function ownWindow(batch: Batch, layout: Layout, from: number, end: number, limit: number): Promise<Span> {
+export async function ownWindow(
+  batch: Batch,
+  plan: TablePlan,
+  from: number,
+  end: number,
+  limit: number,
+): Promise<Span> {
   // A little under the limit, so that a batch finishes its window.
-  const window = await windowFrom(batch.tx, layout, from, end, Math.floor(limit * 0.95));
+  const window = await windowFrom(batch.tx, plan, from, end, Math.floor(limit * 0.95));
   const isOwn = window.to >= end || (await claimWindow(batch.tx, batch.policy.id, from));
-  return isOwn ? window : ownWindow(batch, layout, window.to, end, limit);
+  return isOwn ? window : ownWindow(batch, plan, window.to, end, limit);
 }

@@ -3,7 +3,7 @@
 import pg from "pg";
 import { type Sql, sqlState } from "../../../db/database.ts";
 import { Unusable } from "../catalog/unusable.ts";
-import { expressionsOf, type Layout, type Selection } from "../plan/plan.ts";
+import { expressionsOf, type Selection, type TablePlan } from "../plan/plan.ts";
 import type { Expression } from "./compile.ts";
 
 export const EXPRESSION_FAILED = "ExpressionFailed";
@@ -39,13 +39,13 @@ export function guardedSelection<S extends Selection>(selection: S, guardsClock:
   return { ...selection, clock: { ...clock, sql }, condition: condition && guardedExpression(condition) };
 }
 
-/** The layout whose expressions cannot fail. A clock that an index serves is left as it is, so that the index still does. */
-export function guarded(layout: Layout, guardsClock = Boolean(layout.index.absent)): Layout {
-  const { clock, condition } = layout;
-  const own = guardedSelection(layout, guardsClock);
+/** The plan whose expressions cannot fail. A clock that an index serves is left as it is, so that the index still does. */
+export function guarded(plan: TablePlan, guardsClock = Boolean(plan.index.absent)): TablePlan {
+  const { clock, condition } = plan;
+  const own = guardedSelection(plan, guardsClock);
   const ofClock = clock.expression && guardsClock ? `${evaluated(clock.expression)}.failure` : "NULL::text";
   const failure = `CASE WHEN ${own.condition?.sql ?? "true"} THEN ${ofClock} ELSE ${condition ? `${evaluated(condition)}.failure` : "NULL"} END`;
-  return { ...own, minimums: layout.minimums.map((minimum) => guardedSelection(minimum, true)), failure };
+  return { ...own, minimums: plan.minimums.map((minimum) => guardedSelection(minimum, true)), failure };
 }
 
 /** Runs `work`, and again with `guarded` if an expression fails. What it throws never quotes a row. */
@@ -69,15 +69,15 @@ export async function orGuarded<T>(work: (isGuarded: boolean) => Promise<T>): Pr
 /** The same within a transaction. */
 export async function despiteFailures<T>(
   tx: Sql,
-  layout: Layout,
-  work: (layout: Layout) => Promise<T>,
+  plan: TablePlan,
+  work: (plan: TablePlan) => Promise<T>,
   guardsClock?: boolean,
 ): Promise<T> {
-  if ([layout, ...layout.minimums].flatMap(expressionsOf).length === 0) return work(layout);
+  if ([plan, ...plan.minimums].flatMap(expressionsOf).length === 0) return work(plan);
   // It is not released: deleting rows that another subtransaction has locked would cost a multixact each.
   await tx.query("SAVEPOINT expression");
   return orGuarded(async (isGuarded) => {
     if (isGuarded) await tx.query("ROLLBACK TO SAVEPOINT expression");
-    return work(isGuarded ? guarded(layout, guardsClock) : layout);
+    return work(isGuarded ? guarded(plan, guardsClock) : plan);
   });
 }

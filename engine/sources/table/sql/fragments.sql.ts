@@ -2,7 +2,7 @@ import pg from "pg";
 import { DAY } from "../../../rules/duration.ts";
 import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
 import type { Column, Relation } from "../catalog/relations.sql.ts";
-import type { Cleared, Layout, MinimumOn, Selection, SubjectColumn } from "../plan/plan.ts";
+import type { Cleared, MinimumOn, Selection, SubjectColumn, TablePlan } from "../plan/plan.ts";
 
 // In these statements the policy's table is always `t`. Names come quoted from the catalog, and values are parameters.
 
@@ -58,12 +58,12 @@ export function selectedClock({ clock }: Clocked): Clocked {
   return { clock: { ...clock, sql: "t.lapse_clock" } };
 }
 
-export function firstPosition(layout: Clocked): number {
-  return positionAt(layout, EARLIEST_CLOCK, 0);
+export function firstPosition(plan: Clocked): number {
+  return positionAt(plan, EARLIEST_CLOCK, 0);
 }
 
-export function clockBetween(layout: Clocked, from: number, to: number): string {
-  return `${clockCompared(layout, ">=", Math.max(from, firstPosition(layout)))} AND ${clockCompared(layout, "<", to)}`;
+export function clockBetween(plan: Clocked, from: number, to: number): string {
+  return `${clockCompared(plan, ">=", Math.max(from, firstPosition(plan)))} AND ${clockCompared(plan, "<", to)}`;
 }
 
 /** The rule's `where`, for rows that are not cleared yet. Postgres reads each list as values of its column's type. */
@@ -102,15 +102,15 @@ export function minimumClock(minimum: MinimumOn, parameters: Parameters): string
   return `CASE WHEN ${tests.join(" AND ")} THEN CASE WHEN ${instant} >= ${EARLIEST_CLOCK} THEN ${instant} ELSE 'infinity' END END`;
 }
 
-/** A list of those, for each minimum on one of the layout's tables. */
-export function minimumClocks({ minimums }: Layout, table: Relation, parameters: Parameters): string {
+/** A list of those, for each minimum on one of the plan's tables. */
+export function minimumClocks({ minimums }: TablePlan, table: Relation, parameters: Parameters): string {
   const own = minimums.filter((minimum) => minimum.table === table);
   return `ARRAY[${own.map((minimum) => minimumClock(minimum, parameters)).join(", ")}]::float8[]`;
 }
 
 /** Whether a minimum would keep the row at `now`. It only saves locking such rows to ask the verdict. */
 export function isRetained(
-  { minimums, table }: Pick<Layout, "minimums" | "table">,
+  { minimums, table }: Pick<TablePlan, "minimums" | "table">,
   now: number,
   parameters: Parameters,
 ): string {
@@ -120,8 +120,8 @@ export function isRetained(
 }
 
 /** The policy's `where`, if the index serves only rows that pass it. Otherwise a scan is bounded by not applying it. */
-export function inIndex(layout: Layout, parameters: Parameters): string {
-  return layout.index.needsWhere ? passesWhere(layout, parameters) : "true";
+export function inIndex(plan: TablePlan, parameters: Parameters): string {
+  return plan.index.needsWhere ? passesWhere(plan, parameters) : "true";
 }
 
 /** Integers and uuids print one way only, so they compare as they are, through an index if there is one. */
@@ -208,7 +208,7 @@ export function hasValue(column: Column, values: readonly string[], parameters: 
 
 /** Whether any subject column has one of its values. `values` has a list for each column. */
 export function hasSubject(
-  { subjects }: Pick<Layout, "subjects">,
+  { subjects }: Pick<TablePlan, "subjects">,
   values: readonly (readonly string[])[],
   parameters: Parameters,
 ): string {
@@ -220,7 +220,7 @@ export function hasSubject(
   return `(${tests.join(" OR ") || "false"})`;
 }
 
-export function rowIdentity({ identity, table }: Pick<Layout, "identity" | "table">): string {
+export function rowIdentity({ identity, table }: Pick<TablePlan, "identity" | "table">): string {
   const fallback = `${pg.escapeLiteral(table.sql)} || ${table.family.length > 1 ? "'/' || t.tableoid || " : ""}t.ctid::text`;
   return identity.length === 0
     ? fallback

@@ -4,7 +4,7 @@ import { withSavepoint } from "../../../../db/transactions.sql.ts";
 import type { Doomed } from "../../../../expiry/judge.ts";
 import type { Effects } from "../../cascade/cascade.ts";
 import { type Relation, resolveTables } from "../../catalog/relations.sql.ts";
-import { type Layout, tablesIn } from "../../plan/plan.ts";
+import { type TablePlan, tablesIn } from "../../plan/plan.ts";
 import { type RowKey, type RowLocation, relationOf } from "../../sql/locations.sql.ts";
 import { checkDeferred, countKeyWrites, type Deletion, deleteRows } from "./deletes.sql.ts";
 
@@ -19,11 +19,11 @@ export class UnseenChange extends Error {}
 /** Deletes what the trace found, and returns how many rows went. It throws if any more, or any fewer, were touched. */
 export async function deleteExactly(
   tx: Sql,
-  layout: Layout,
+  plan: TablePlan,
   doomed: Doomed<RowLocation>,
   { deleted, changed }: Effects,
 ): Promise<number> {
-  const tables = tablesIn(layout);
+  const tables = tablesIn(plan);
   const relations = tables.flatMap(({ family }) => family);
   const hasUserTriggers = tables.some((table) => table.hasUserTriggers);
   const deletions = byTable(tables, deleted);

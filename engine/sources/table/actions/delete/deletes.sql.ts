@@ -1,7 +1,7 @@
 import { one, type Sql } from "../../../../db/database.ts";
 import type { Doomed } from "../../../../expiry/judge.ts";
 import { type Relation, rowsOf } from "../../catalog/relations.sql.ts";
-import type { Layout } from "../../plan/plan.ts";
+import type { TablePlan } from "../../plan/plan.ts";
 import { isUncleared, Parameters } from "../../sql/fragments.sql.ts";
 import { isAt, type RowKey, type RowLocation, rowKey } from "../../sql/locations.sql.ts";
 
@@ -63,8 +63,8 @@ export function countKeyWrites(tx: Sql, relations: readonly number[]): Promise<W
 }
 
 /** Sets the columns that the policy clears, in some of the doomed rows. Returns how many then have those values. */
-export async function clearRows(tx: Sql, layout: Layout, doomed: Doomed<RowLocation>): Promise<number> {
-  const { table, clear, stamp } = layout;
+export async function clearRows(tx: Sql, plan: TablePlan, doomed: Doomed<RowLocation>): Promise<number> {
+  const { table, clear, stamp } = plan;
   const parameters = new Parameters();
   const settings = [
     ...clear.map(({ column, value }) => `${column.sql} = ${parameters.add(value)}::text::${column.declaredSql}`),

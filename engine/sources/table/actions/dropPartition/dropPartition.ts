@@ -22,17 +22,17 @@ class Kept extends Error {}
 
 /** The oldest partition that is due whole, as one record that has all the reasons that any of its rows has to stay. */
 export async function lockDuePartition(batch: Batch, prepared: Prepared, cutoff: number): Promise<Row | undefined> {
-  const { layout, dropRetries } = prepared;
+  const { plan, dropRetries } = prepared;
   // A held row of another table may keep any of these, which only a look at each can tell.
-  if (layout.owners.length > 0) return undefined;
-  for (const due of layout.partitions) {
+  if (plan.owners.length > 0) return undefined;
+  for (const due of plan.partitions) {
     if (due.lastClock > cutoff || (dropRetries.get(due.oid) ?? 0) > batch.now) continue;
     if (prepared.busyUntil > batch.now || !(await isEverFree(batch, prepared))) return undefined;
     dropRetries.set(due.oid, batch.now + 10 * MINUTE);
     const lock = async (): Promise<Row> => {
       const record = await asRecord(batch, prepared, due);
       // Files and large objects go with each row, which a drop does not read.
-      const needsRows = record.partition?.rows !== 0 && (layout.files.length > 0 || layout.hasLargeObjects);
+      const needsRows = record.partition?.rows !== 0 && (plan.files.length > 0 || plan.hasLargeObjects);
       if (needsRows || judge(batch, [record]).doomed.length === 0) throw new Kept();
       return record;
     };
@@ -48,7 +48,7 @@ export async function lockDuePartition(batch: Batch, prepared: Prepared, cutoff:
 /** So that a long reader, such as pg_dump, costs the application nothing: the partition is not even locked against writes. */
 async function isEverFree({ tx, now }: Batch, prepared: Prepared): Promise<boolean> {
   for (let look = 0; look < LOOKS; look++) {
-    if (!(await isInUse(tx, prepared.layout.table))) return true;
+    if (!(await isInUse(tx, prepared.plan.table))) return true;
     await sleep(PAUSE_MILLISECONDS);
   }
   prepared.busyUntil = now + IDLE;
@@ -58,8 +58,8 @@ async function isEverFree({ tx, now }: Batch, prepared: Prepared): Promise<boole
 async function asRecord({ tx }: Batch, prepared: Prepared, partition: Partition): Promise<Row> {
   const table = await describeRelation(tx, partition.oid);
   const { hasUnsetClock, held, minimums, rows } = await lockedAgainstWrites(tx, table, async () => ({
-    ...(await despiteFailures(tx, prepared.layout, (layout) =>
-      readPartitionFacts(tx, layout, { ...table, ...partition }, prepared.heldMatcher.values()),
+    ...(await despiteFailures(tx, prepared.plan, (plan) =>
+      readPartitionFacts(tx, plan, { ...table, ...partition }, prepared.heldMatcher.values()),
     )),
     rows: await countRows(tx, table),
   }));
@@ -79,7 +79,7 @@ export async function dropWhole(batch: Batch, doomed: Doomed<Row>): Promise<Dest
   const { partition, prepared, relation } = recordsOf(doomed)[0] as Row;
   for (let attempt = 1; ; attempt++) {
     try {
-      await withSavepoint(batch.tx, () => dropPartition(batch.tx, prepared.layout.table, doomed));
+      await withSavepoint(batch.tx, () => dropPartition(batch.tx, prepared.plan.table, doomed));
       return { gone: doomed, whole: { partition: partition?.table.sql ?? "", records: partition?.rows ?? 0 } };
     } catch (error) {
       if (sqlState(error) !== LOCK_NOT_AVAILABLE || attempt === TRIES) {

@@ -1,7 +1,7 @@
 import { one, type Sql, USUAL_LIMITS } from "../../../../db/database.ts";
 import type { Doomed } from "../../../../expiry/judge.ts";
 import type { Relation } from "../../catalog/relations.sql.ts";
-import type { Layout, Partition } from "../../plan/plan.ts";
+import type { Partition, TablePlan } from "../../plan/plan.ts";
 import { type SubjectValues, subjectColumns } from "../../scan/rows.sql.ts";
 import { clockCompared, firstPosition, hasSubject, minimumClock, Parameters } from "../../sql/fragments.sql.ts";
 
@@ -34,17 +34,17 @@ export interface PartitionFacts {
 /** All that could keep any of a partition's rows. Without holds and minimums it reads none of them. */
 export function readPartitionFacts(
   tx: Sql,
-  layout: Layout,
+  plan: TablePlan,
   partition: Relation & Partition,
   held: readonly (readonly string[])[],
 ): Promise<PartitionFacts> {
   const parameters = new Parameters();
   const from = `FROM ${partition.sql} t`;
-  const isUnset = partition.reachesBefore1971 ? clockCompared(layout, "<", firstPosition(layout)) : "false";
-  const latest = layout.minimums.map((minimum) => `(SELECT max(${minimumClock(minimum, parameters)}) ${from})`);
+  const isUnset = partition.reachesBefore1971 ? clockCompared(plan, "<", firstPosition(plan)) : "false";
+  const latest = plan.minimums.map((minimum) => `(SELECT max(${minimumClock(minimum, parameters)}) ${from})`);
   const text = `SELECT EXISTS (SELECT ${from} WHERE ${isUnset}) AS "hasUnsetClock", ARRAY[${latest.join(", ")}]::float8[] AS minimums,
-    (SELECT to_json(first) FROM (SELECT true${subjectColumns(layout.subjects, "t", parameters)} ${from}
-      WHERE ${hasSubject(layout, held, parameters)} LIMIT 1) first) AS held`;
+    (SELECT to_json(first) FROM (SELECT true${subjectColumns(plan.subjects, "t", parameters)} ${from}
+      WHERE ${hasSubject(plan, held, parameters)} LIMIT 1) first) AS held`;
   return one(tx, text, parameters.values);
 }
 

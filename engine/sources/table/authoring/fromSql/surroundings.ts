@@ -1,9 +1,9 @@
 import type { Sql } from "../../../../db/database.ts";
-import { type ForeignKey, foreignKeysTo } from "../../catalog/foreignKeys.sql.ts";
+import { foreignKeysTo, type KeyConstraint } from "../../catalog/foreignKeys.sql.ts";
 import { grantsOf, schemaGrants } from "../../catalog/grants.ts";
 import { describeRelation, type Relation } from "../../catalog/relations.sql.ts";
 import { keyIndexesFor } from "../../plan/indexes.ts";
-import type { Key } from "../../plan/plan.ts";
+import type { ForeignKey } from "../../plan/plan.ts";
 import { tablesHidingRows } from "./rowSecurity.sql.ts";
 
 export interface Needs {
@@ -12,10 +12,10 @@ export interface Needs {
 }
 
 /** A key that a delete meets. Its `effect` is what it does under a plain DELETE. */
-export interface MetKey extends Key {
+export interface MetKey extends ForeignKey {
   referredColumns: string[];
   /** What it does under the drafted policy. */
-  policyEffect: Key["effect"];
+  policyEffect: ForeignKey["effect"];
 }
 
 export interface Surroundings extends Needs {
@@ -23,7 +23,7 @@ export interface Surroundings extends Needs {
   keys: MetKey[];
 }
 
-export function metKey(key: ForeignKey, from: Relation, to: Relation, effect = key.onDelete): MetKey {
+export function metKey(key: KeyConstraint, from: Relation, to: Relation, effect = key.onDelete): MetKey {
   const { name, comparisons, referredColumns } = key;
   const places = { from, to, fromOids: key.referringOids, toOids: key.referredOids };
   return { name, ...places, columns: key.referringColumns, referredColumns, comparisons, effect, policyEffect: effect };

@@ -11,7 +11,7 @@ import { Unusable } from "../../catalog/unusable.ts";
 import { specOf } from "../../plan/admit.ts";
 import { readClaims } from "../../plan/claims.sql.ts";
 import { inspect } from "../../plan/inspect.ts";
-import { type Layout, mergeKeys, type Owner, tablesEmptiedBy } from "../../plan/plan.ts";
+import { mergeKeys, type Owner, type TablePlan, tablesEmptiedBy } from "../../plan/plan.ts";
 import { subjectName } from "../../plan/subjectColumns.ts";
 import { SubjectMatcher } from "../../plan/subjects.ts";
 import { prepareToRead } from "../../reports/lookups.ts";
@@ -46,18 +46,18 @@ export async function protectionFor(
 
 /** A table as every policy that names it sees it. */
 function reachOf(
-  layouts: readonly Layout[],
+  plans: readonly TablePlan[],
   { oid }: Relation,
-): Owner & { identity: Layout["identity"]; owners: Owner[] } {
-  const naming = layouts.filter((layout) => tablesEmptiedBy(layout).some((each) => each.oid === oid));
-  const views = naming.flatMap((layout) => [layout, ...layout.cascade].filter(({ table }) => table.oid === oid));
+): Owner & { identity: TablePlan["identity"]; owners: Owner[] } {
+  const naming = plans.filter((plan) => tablesEmptiedBy(plan).some((each) => each.oid === oid));
+  const views = naming.flatMap((plan) => [plan, ...plan.cascade].filter(({ table }) => table.oid === oid));
   const { table } = views[0] as Owner;
   return {
     table,
     subjects: [...new Map(views.flatMap(({ subjects }) => subjects).map((each) => [subjectName(each), each])).values()],
     preserving: mergeKeys(naming.flatMap(({ preserving }) => preserving)),
     identity:
-      naming.find((layout) => layout.table.oid === oid)?.identity ??
+      naming.find((plan) => plan.table.oid === oid)?.identity ??
       table.columns.filter(({ name }) => table.primaryKey.includes(name)),
     owners: naming.filter(
       ({ subjects, preserving }) => subjects.length > 0 && preserving.some(({ from }) => from.oid === oid),
@@ -69,19 +69,19 @@ export async function renewProtection(store: Store, namespace: string): Promise<
   // Read before the rules, so that a hold which arrives in between is not taken for one that the filter knows.
   const holdsThrough = await latestWidening(store.database, namespace);
   const snapshot = await store.snapshot(namespace);
-  const usable = new Map<Policy, Layout>();
+  const usable = new Map<Policy, TablePlan>();
   const protections: Protection[] = [];
   for (const policy of policiesOf(snapshot.rules, "table")) {
     const prepared = await prepareToRead(snapshot, policy);
-    if (!(prepared instanceof Unusable)) usable.set(policy, prepared.layout);
+    if (!(prepared instanceof Unusable)) usable.set(policy, prepared.plan);
     else if (!policy.deleted)
       protections.push({ table: specOf(policy)?.name ?? policy.name, kinds: [...SUBJECT_KINDS], hasTriggers: false });
   }
-  const layouts = [...usable.values()];
+  const plans = [...usable.values()];
   const copied: Relation[] = [];
-  for (const table of new Map(layouts.flatMap(tablesEmptiedBy).map((each) => [each.oid, each])).values()) {
+  for (const table of new Map(plans.flatMap(tablesEmptiedBy).map((each) => [each.oid, each])).values()) {
     const { found, needed } = await countTriggers(store.database, table, namespace);
-    const { subjects, owners } = reachOf(layouts, table);
+    const { subjects, owners } = reachOf(plans, table);
     const kinds = [subjects, ...owners.map((owner) => owner.subjects)].flat().map(({ kind }) => kind);
     protections.push({ table: table.sql, kinds, hasTriggers: found === needed });
     if (found > 0) copied.push(table);
@@ -99,9 +99,9 @@ async function writeAll(
   holdsThrough: string,
 ): Promise<void> {
   await qualifyNames(tx);
-  const layouts = await Array.fromAsync(
+  const plans = await Array.fromAsync(
     policies,
-    async (policy) => (await inspect(tx, policy.name, specOf(policy) as TableSpec, rules)).layout,
+    async (policy) => (await inspect(tx, policy.name, specOf(policy) as TableSpec, rules)).plan,
   );
   const named = subjectsNamedBy(rules.holds.holds);
   const held = async <T extends Owner>(owner: T): Promise<Held<T>> => {
@@ -110,7 +110,7 @@ async function writeAll(
   };
   const holdsAll = rules.holds.holds.some(({ scope }) => scope.all);
   for (const table of tables) {
-    const reach = reachOf(layouts, table);
+    const reach = reachOf(plans, table);
     await writeCopying(
       tx,
       rules.namespace,

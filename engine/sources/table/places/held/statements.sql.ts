@@ -2,7 +2,7 @@ import pg from "pg";
 import { one, type Sql } from "../../../../db/database.ts";
 import { aboveRow, asTexts, wholeDependents } from "../../cascade/reachable.sql.ts";
 import type { Relation } from "../../catalog/relations.sql.ts";
-import type { Layout, Owner, SubjectColumn } from "../../plan/plan.ts";
+import type { Owner, SubjectColumn, TablePlan } from "../../plan/plan.ts";
 import { hasSubject, Literals, rowIdentity, subjectValue } from "../../sql/fragments.sql.ts";
 import type { OidList } from "../../sql/locations.sql.ts";
 import { subjectTypeOf } from "../copySubjects.ts";
@@ -11,7 +11,7 @@ import { subjectTypeOf } from "../copySubjects.ts";
 export type Held<T> = T & { values: readonly (readonly string[])[] };
 
 /** A table as holds reach it: through its own columns, and through its owners'. */
-export interface Reached extends Held<Owner>, Pick<Layout, "identity"> {
+export interface Reached extends Held<Owner>, Pick<TablePlan, "identity"> {
   owners: Held<Owner>[];
 }
 

@@ -7,7 +7,7 @@ import { deleteExactly, RowsMissed, UnseenChange } from "../../actions/delete/de
 import { checkDeferred, clearRows, deleteRows } from "../../actions/delete/deletes.sql.ts";
 import { dropWhole } from "../../actions/dropPartition/dropPartition.ts";
 import { Cascade, type Effects, takenWith } from "../../cascade/cascade.ts";
-import { type Layout, tablesIn } from "../../plan/plan.ts";
+import { type TablePlan, tablesIn } from "../../plan/plan.ts";
 import type { Row } from "../../plan/prepared.ts";
 import { clearBlocked, recordBlocked } from "../../scan/progress.sql.ts";
 import { type RowKey, rowKey } from "../../sql/locations.sql.ts";
@@ -23,14 +23,14 @@ export async function destroyRows(batch: Batch, all: Doomed<Row>): Promise<Destr
   const { tx, policy } = batch;
   const { prepared, partition } = (all[0] as Judged<Row>).record;
   if (partition) return dropWhole(batch, all);
-  const { layout } = prepared;
-  const { doomed, keep } = await beginCopy(batch, layout, all);
-  const files = await filesOf(tx, layout, layout.files.length > 0 ? takenWith(recordsOf(doomed)) : []);
-  const isPlain = layout.clear.length + layout.keys.length === 0 && !tablesIn(layout).some((each) => each.hasTriggers);
+  const { plan } = prepared;
+  const { doomed, keep } = await beginCopy(batch, plan, all);
+  const files = await filesOf(tx, plan, plan.files.length > 0 ? takenWith(recordsOf(doomed)) : []);
+  const isPlain = plan.clear.length + plan.keys.length === 0 && !tablesIn(plan).some((each) => each.hasTriggers);
   const { gone, dependents } =
     doomed.length === 0
       ? { gone: doomed, dependents: 0 }
-      : await (isPlain ? deleteAll : destroyByHalves)(tx, layout, doomed);
+      : await (isPlain ? deleteAll : destroyByHalves)(tx, plan, doomed);
 
   for (const { record } of gone) record.isGone = true;
   const blocked = recordsOf(all).flatMap((row) =>
@@ -39,25 +39,30 @@ export async function destroyRows(batch: Batch, all: Doomed<Row>): Promise<Destr
   await recordBlocked(tx, policy.id, blocked);
   if (!isPlain) await clearBlocked(tx, policy.id, recordsOf(gone));
   const uncopied = await keep(gone, files);
-  return { gone, dependents, cleanups: await purgesOf(batch, layout.files, uncopied, earliest(gone, "destroyAt")) };
+  return { gone, dependents, cleanups: await purgesOf(batch, plan.files, uncopied, earliest(gone, "destroyAt")) };
 }
 
-async function deleteAll(tx: Sql, { table }: Layout, doomed: Doomed<Row>): Promise<Destruction<Row>> {
+async function deleteAll(tx: Sql, { table }: TablePlan, doomed: Doomed<Row>): Promise<Destruction<Row>> {
   const rows = doomed.map(({ record }) => rowKey(record));
   if ((await deleteRows(tx, doomed, [{ table, rows }])) !== rows.length) throw new RowsMissed();
   return { gone: doomed };
 }
 
-async function clearExactly(tx: Sql, layout: Layout, doomed: Doomed<Row>, { deleted: rows }: Effects): Promise<number> {
+async function clearExactly(
+  tx: Sql,
+  plan: TablePlan,
+  doomed: Doomed<Row>,
+  { deleted: rows }: Effects,
+): Promise<number> {
   const part = only(doomed, (row) => rows.has(rowKey(row)));
-  if ((await clearRows(tx, layout, part)) !== part.length) throw new RowsMissed();
+  if ((await clearRows(tx, plan, part)) !== part.length) throw new RowsMissed();
   await checkDeferred(tx);
   return part.length;
 }
 
 /** Destroys all the rows that Postgres will let go, and names the cause for the others. */
-async function destroyByHalves(tx: Sql, layout: Layout, doomed: Doomed<Row>): Promise<Destruction<Row>> {
-  const destroy = layout.clear.length > 0 ? clearExactly : deleteExactly;
+async function destroyByHalves(tx: Sql, plan: TablePlan, doomed: Doomed<Row>): Promise<Destruction<Row>> {
+  const destroy = plan.clear.length > 0 ? clearExactly : deleteExactly;
   const keys = doomed.map(({ record }) => rowKey(record));
   const cascade = doomed[0]?.record.cascade ?? new Cascade(keys);
   const removal = cascade.removal();
@@ -70,7 +75,7 @@ async function destroyByHalves(tx: Sql, layout: Layout, doomed: Doomed<Row>): Pr
     const effects = cascade.effectsOf(removal.takenWith(part, free, deleted).keys(), deleted);
     if (effects.deleted.size === 0) continue;
     try {
-      rows += await withSavepoint(tx, () => destroy(tx, layout, doomed, effects));
+      rows += await withSavepoint(tx, () => destroy(tx, plan, doomed, effects));
       for (const row of effects.deleted) deleted.add(row);
       settled = true;
     } catch (error) {

@@ -4,7 +4,7 @@ import type { Batch } from "../../../../expiry/source.ts";
 import { currentVersion } from "../../../../rules/rules.ts";
 import { takenWith } from "../../cascade/cascade.ts";
 import type { Edges } from "../../cascade/removal.ts";
-import type { Layout } from "../../plan/plan.ts";
+import type { TablePlan } from "../../plan/plan.ts";
 import type { Row } from "../../plan/prepared.ts";
 import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
 import { subjectTypeOf } from "../copySubjects.ts";
@@ -24,7 +24,7 @@ export interface Copying {
 }
 
 /** For a policy with `undoFor`: reads the rows that are about to go, and all that will go or change with them. */
-export async function beginCopy(batch: Batch, layout: Layout, all: Doomed<Row>): Promise<Copying> {
+export async function beginCopy(batch: Batch, plan: TablePlan, all: Doomed<Row>): Promise<Copying> {
   const { tx, policy, rules, now } = batch;
   const undoFor = currentVersion(policy)?.spec.table?.undoFor;
   if (undoFor === undefined)
@@ -37,11 +37,11 @@ export async function beginCopy(batch: Batch, layout: Layout, all: Doomed<Row>):
 
   const { erased = [], wanted = [] } = Object.groupBy(recordsOf(all), (row) => (isErased(row) ? "erased" : "wanted"));
   let rows = wanted;
-  let texts = await readTouched(batch, layout, rows, erased);
+  let texts = await readTouched(batch, plan, rows, erased);
   while (!texts) {
     if (rows.length === 1) (rows[0] as Row).blockedBy = "TooLargeToCopy";
     rows = rows.slice(0, rows.length === 1 ? 0 : Math.ceil(rows.length / 4));
-    texts = await readTouched(batch, layout, rows, erased);
+    texts = await readTouched(batch, plan, rows, erased);
   }
   const [read, leftOut] = [texts, new Set(wanted.slice(rows.length))];
 
@@ -54,14 +54,14 @@ export async function beginCopy(batch: Batch, layout: Layout, all: Doomed<Row>):
     const copied = records.map(
       (row): CopiedRecord => ({
         id: row.id,
-        rows: rowsOf(row, shareOf(row), layout, read, deleted),
+        rows: rowsOf(row, shareOf(row), plan, read, deleted),
         files: files.size > 0 ? filesAt(shareOf(row), files) : undefined,
       }),
     );
     if (copied.length > 0) {
       // From after the delete, so that a batch that stalled does not shorten the period.
       const head = { sequence: null, destroyedAt: now, neededUntil: (await clockOf(tx)) + (undoFor ?? 0) };
-      await sealCopy(batch, head, { format: 2, session: await readSession(tx), ...described(layout), records: copied });
+      await sealCopy(batch, head, { format: 2, session: await readSession(tx), ...described(plan), records: copied });
     }
     return filesAt(uncopied.flatMap(shareOf), files);
   }
@@ -72,12 +72,12 @@ function filesAt(rows: readonly RowKey[], files: Edges<File>): File[] {
   return rows.flatMap((row) => files.get(row) ?? []);
 }
 
-function described(layout: Layout): Pick<Content, "tables" | "purges"> {
+function described(plan: TablePlan): Pick<Content, "tables" | "purges"> {
   return {
-    tables: [layout, ...layout.cascade].map(({ table: { sql, oid, columns }, subjects }) => ({
+    tables: [plan, ...plan.cascade].map(({ table: { sql, oid, columns }, subjects }) => ({
       name: sql,
       columns: columns.map(({ name }) => name),
-      stamps: layout.stamp.map(({ name }) => name),
+      stamps: plan.stamp.map(({ name }) => name),
       subjects: subjects.map(subjectTypeOf),
       catalog: {
         oid,
@@ -85,7 +85,7 @@ function described(layout: Layout): Pick<Content, "tables" | "purges"> {
         types: columns.map(({ declaredSql }) => declaredSql),
       },
     })),
-    purges: layout.files.map(({ table, column, targets, clear }) => ({
+    purges: plan.files.map(({ table, column, targets, clear }) => ({
       ...{ table: table.sql, column: column.name, targets },
       cleared: Object.fromEntries(clear.map((each) => [each.column.name, each.value])),
     })),
@@ -95,7 +95,7 @@ function described(layout: Layout): Pick<Content, "tables" | "purges"> {
 /** Undefined if they are too large. */
 async function readTouched(
   { tx }: Batch,
-  layout: Layout,
+  plan: TablePlan,
   rows: readonly Row[],
   erased: readonly Row[],
 ): Promise<Map<RowKey, CopiedRow> | undefined> {
@@ -104,7 +104,7 @@ async function readTouched(
   let unread = [...new Set([...deleted, ...(rows[0]?.cascade?.effectsOf(deleted, new Set()).changed ?? [])])];
   const found = new Map<RowKey, CopiedRow>();
   let room = COPY_BYTES;
-  for (const [index, { table, subjects }] of [layout, ...layout.cascade].entries()) {
+  for (const [index, { table, subjects }] of [plan, ...plan.cascade].entries()) {
     const own = rowsIn(unread, table.family);
     if (own.length === 0) continue;
     const texts = await readTexts(tx, { table, columns: table.columns, subjects }, own, room);
@@ -120,7 +120,7 @@ async function readTouched(
 function rowsOf(
   { cascade }: Row,
   share: readonly RowKey[],
-  { clear }: Layout,
+  { clear }: TablePlan,
   texts: ReadonlyMap<RowKey, CopiedRow>,
   deleted: ReadonlySet<RowKey>,
 ): CopiedRow[] {

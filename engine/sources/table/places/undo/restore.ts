@@ -145,9 +145,9 @@ async function dueCheck(snapshot: Snapshot): Promise<DueCheck> {
   return async (tx, rows) => {
     const due = new Map<RowKey, string>();
     for (const { policy, prepared } of running) {
-      const own = prepared instanceof Unusable ? [] : rowsIn(rows, prepared.layout.table.family);
+      const own = prepared instanceof Unusable ? [] : rowsIn(rows, prepared.plan.table.family);
       if (prepared instanceof Unusable || own.length === 0) continue;
-      for (const raw of await despiteFailures(tx, prepared.layout, (layout) => rowsAt(tx, layout, own), true)) {
+      for (const raw of await despiteFailures(tx, prepared.plan, (plan) => rowsAt(tx, plan, own), true)) {
         const { keptBy, dueAt } = verdict(
           toRow(raw, prepared.matcher, prepared),
           { ...policy, tripped: false },
