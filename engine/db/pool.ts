@@ -2,9 +2,11 @@ import { readFileSync } from "node:fs";
 import pg from "pg";
 import type { ConnectionSettings } from "../runtime/settings.ts";
 import { sqlState } from "./database.ts";
-import { lacksTls, tlsPolicyOf } from "./tlsPolicy.ts";
+import { tlsPolicyOf } from "./tlsPolicy.ts";
 
 const REFUSED_BY_PG_HBA = "28000";
+/** What a server that has no TLS answers to the request for it. */
+const NO_TLS = "N";
 const GOODBYE_MILLISECONDS = 2000;
 
 type Connected = ((error: Error) => void) | ((error: null, client: pg.Client) => void);
@@ -20,8 +22,8 @@ export function openPool(settings: ConnectionSettings, config: pg.PoolConfig): P
   const { passwordFile } = settings;
   /** Kept from one connection to the next, so that each does not begin with an attempt that fails. */
   let encrypts = tls.attempts[0];
-  /** For each error that the other kind of connection might not meet, whether the attempt was encrypted. */
-  const turnedDown = new WeakMap<object, boolean>();
+  /** For each error that the other kind of connection might not meet, how the attempt went. */
+  const turnedDown = new WeakMap<object, { wasEncrypted: boolean; lacksTls: boolean }>();
 
   class Client extends pg.Client {
     constructor(options?: pg.ClientConfig) {
@@ -32,8 +34,13 @@ export function openPool(settings: ConnectionSettings, config: pg.PoolConfig): P
     override connect(): Promise<pg.Client>;
     override connect(callback: Connected): void;
     override connect(callback?: Connected): Promise<pg.Client> | undefined {
+      let lacksTls = false;
       const open = async (): Promise<pg.Client> => {
         if (this.ssl) Object.assign(this.ssl, tls.options());
+        if (this.ssl && tls.negotiation !== "direct")
+          this.connection.stream.once("data", (answer) => {
+            lacksTls = String(answer) === NO_TLS;
+          });
         // A file made with `echo` ends in a line break.
         if (passwordFile) this.password = readFileSync(passwordFile, "utf8").replace(/\r?\n$/, "");
         return super.connect();
@@ -43,8 +50,10 @@ export function openPool(settings: ConnectionSettings, config: pg.PoolConfig): P
       open().then(
         () => done(null),
         (error) => {
-          if (isAboutEncryption(error)) turnedDown.set(error, Boolean(this.ssl));
-          done(tls.explain(error));
+          const code = sqlState(error) ?? "";
+          if (lacksTls || code === REFUSED_BY_PG_HBA || code.startsWith("ERR_SSL_"))
+            turnedDown.set(error, { wasEncrypted: Boolean(this.ssl), lacksTls });
+          done(tls.explain(error, lacksTls));
         },
       );
       return undefined;
@@ -71,22 +80,19 @@ export function openPool(settings: ConnectionSettings, config: pg.PoolConfig): P
 
   async function connectTheOtherWay(first: Error): Promise<pg.PoolClient> {
     if (tls.attempts.length === 1 || !turnedDown.has(first)) throw first;
-    encrypts = !turnedDown.get(first);
+    encrypts = !turnedDown.get(first)?.wasEncrypted;
     try {
       return await pool.connect();
     } catch (second) {
       if (!turnedDown.has(second as Error)) throw second;
       encrypts = tls.attempts[0];
       // Of two refusals, the one over TLS says more, unless the server has no TLS.
-      const [encrypted, plain] = turnedDown.get(first) ? [first, second as Error] : [second as Error, first];
-      throw lacksTls(encrypted) ? plain : encrypted;
+      const [encrypted, plain] = turnedDown.get(first)?.wasEncrypted
+        ? [first, second as Error]
+        : [second as Error, first];
+      throw turnedDown.get(encrypted)?.lacksTls ? plain : encrypted;
     }
   }
 
   return { connect: () => pool.connect().catch(connectTheOtherWay), end: () => pool.end() };
-}
-
-function isAboutEncryption(error: Error): boolean {
-  const code = sqlState(error) ?? "";
-  return lacksTls(error) || code === REFUSED_BY_PG_HBA || code.startsWith("ERR_SSL_");
 }
