@@ -21,5 +21,13 @@ for suite in "$@"; do
   passed=$((passed + suite_passed)) failed=$((failed + suite_failed))
 done
 
+# So that the end of the log says what failed.
+for report in "$reports"/*.json; do
+  node -e 'for (const file of require(process.argv[1]).testResults) {
+    const failed = file.assertionResults.filter(({ status }) => status !== "passed");
+    if (file.status === "failed" && failed.length === 0) console.log(`FAILED ${file.name}: ${file.message}`);
+    for (const { fullName, failureMessages } of failed) console.log(`FAILED ${fullName}: ${failureMessages[0]?.slice(0, 300)}`);
+  }' "$report"
+done
 echo "$passed passed, $failed failed"
 ((failed == 0))
