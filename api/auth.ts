@@ -1,5 +1,5 @@
 import { decodeJwt, decodeProtectedHeader, errors, type JWTPayload, jwtVerify, SignJWT } from "jose";
-import type { Caller } from "../engine/expiry/engine.ts";
+import type { Caller } from "../engine/expiry/sources.ts";
 import { SECOND } from "../engine/rules/duration.ts";
 import { NAMESPACE_NAME } from "../engine/rules/manifest.ts";
 import { Refusal } from "../engine/rules/refusal.ts";

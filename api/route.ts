@@ -1,6 +1,7 @@
 import type { FastifyRequest } from "fastify";
 import type { z } from "zod";
-import type { Caller, Engine } from "../engine/expiry/engine.ts";
+import type { Engine } from "../engine/expiry/engine.ts";
+import type { Caller } from "../engine/expiry/sources.ts";
 import { check, inOneLine, withoutNulls } from "../engine/rules/problems.ts";
 import { Refusal } from "../engine/rules/refusal.ts";
 import { identifier } from "../engine/sources/wire.ts";

@@ -1,5 +1,5 @@
 import type { PolicyView } from "../engine/reports/views/policies.ts";
-import type { Views } from "../engine/reports/views/views.ts";
+import type { Views } from "../engine/reports/views/shape.ts";
 import { HOUR } from "../engine/rules/duration.ts";
 import { formatInstant } from "../engine/rules/instant.ts";
 import { date, number, plural, span } from "./format.ts";

@@ -1,8 +1,9 @@
 import type { Checkpoint } from "../engine/audit/seal.ts";
 import type { Store } from "../engine/db/store.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
+import type { Views } from "../engine/reports/views/shape.ts";
 import { type Survey, surveyInstallation } from "../engine/reports/views/survey.ts";
-import { readViews, type ViewOptions, type Views } from "../engine/reports/views/views.ts";
+import { readViews, type ViewOptions } from "../engine/reports/views/views.ts";
 import { runLoop, Wakeup } from "../engine/runtime/loop.ts";
 
 export interface LatestViews {

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import type { Views } from "../engine/reports/views/views.ts";
+import type { Views } from "../engine/reports/views/shape.ts";
 import { type Content, type Html, html } from "./html.ts";
 import { auditPage } from "./pages/audit.ts";
 import { obligationsPage } from "./pages/obligations.ts";

@@ -1,5 +1,5 @@
 import { hash } from "node:crypto";
-import type { Views } from "../engine/reports/views/views.ts";
+import type { Views } from "../engine/reports/views/shape.ts";
 import { date, time } from "./format.ts";
 import { html, trusted } from "./html.ts";
 import { layout, PAGES, readAssets, view } from "./layout.ts";

@@ -1,5 +1,5 @@
 import Fastify, { type FastifyInstance, type FastifyReply } from "fastify";
-import type { Views } from "../engine/reports/views/views.ts";
+import type { Views } from "../engine/reports/views/shape.ts";
 import { causeOf } from "../engine/runtime/log.ts";
 import { requireToken } from "./access.ts";
 import { time } from "./format.ts";

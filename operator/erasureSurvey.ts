@@ -1,5 +1,5 @@
 import { erasuresSince } from "../engine/erasures/erasures.sql.ts";
-import { type ErasureReport, reportErasures, totalOf } from "../engine/erasures/report.ts";
+import { type ErasureReport, PAUSED, reportErasures, totalOf } from "../engine/erasures/report.ts";
 import { type ErasureStatus, isInEffect } from "../engine/rules/status.ts";
 import type { Context } from "./context.ts";
 import { copyKey } from "./copyKeys.ts";
@@ -65,6 +65,7 @@ function completeness(report: ErasureReport): Omit<Finding, "type"> {
       report.notReached.length > 0 ? ` It did not reach these policies: ${report.notReached.join(", ")}.` : "";
     return { holds: true, reason: "Complete", message: `Nothing that it reaches is left.${unreached}` };
   }
+  if (blockedBy?.[PAUSED]) return not("Paused", "Records are still to go, and wait for `lapse resume`.");
   if (blockedBy) return not("Blocked", "Some records cannot be destroyed. status.blockedBy has the causes.");
   if (remaining > 0)
     return not("InProgress", "Records are still to go. If this lasts, see the OnTime condition of their policies.");

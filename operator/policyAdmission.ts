@@ -1,6 +1,6 @@
 import type { Store } from "../engine/db/store.ts";
-import { storesConcerned } from "../engine/expiry/engine.ts";
 import type { Objection } from "../engine/expiry/reporting.ts";
+import { storesConcerned } from "../engine/expiry/sources.ts";
 import { type Assessment, admit, assess, type PolicyName, propose } from "../engine/policies/admission.ts";
 import type { PolicyHead } from "../engine/policies/policies.sql.ts";
 import { agesInWords, clearedColumnsLost, type PolicySpec } from "../engine/rules/policy.ts";

@@ -1,7 +1,7 @@
 import { approvalDigest } from "../engine/crypto/hashes.ts";
 import type { Store } from "../engine/db/store.ts";
-import { storesConcerned } from "../engine/expiry/engine.ts";
 import type { Objection } from "../engine/expiry/reporting.ts";
+import { storesConcerned } from "../engine/expiry/sources.ts";
 import type { Assessment } from "../engine/policies/admission.ts";
 import { policyHeads } from "../engine/policies/policies.sql.ts";
 import { renewClaims, writePolicy } from "../engine/policies/write.ts";
@@ -76,7 +76,7 @@ export async function reconcilePolicy(context: PolicyContext, key: string): Prom
   // A dry run on a large source is counted again less often, in step with what it costs.
   const cost = Math.max(decision.countMilliseconds ?? 0, performance.now() - startedAt);
   // What a source has to claim can change with no edit to the policy.
-  const canChange = spec && engine.sources[sourceOf(spec)]?.claim;
+  const canChange = spec && engine.sources[sourceOf(spec)].guest?.claim;
   const isQuiet = (): boolean =>
     (!canChange || context.idlePolicies.has(key)) && performance.now() - startedAt < POLICY_RESYNC;
   const again = Math.max(RECHECK, 50 * cost);

@@ -1,7 +1,7 @@
 import { TOLERATED_SKEW } from "../engine/db/installation.ts";
 import type { Store } from "../engine/db/store.ts";
-import { storesConcerned } from "../engine/expiry/engine.ts";
 import { dueBefore } from "../engine/expiry/forecast.ts";
+import { storesConcerned } from "../engine/expiry/sources.ts";
 import { TRIPPED } from "../engine/reports/obstacles.ts";
 import type { PolicyReport, StoreReport } from "../engine/reports/status.ts";
 import type { Withheld } from "../engine/reports/withheld.ts";

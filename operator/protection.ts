@@ -20,7 +20,10 @@ export class ProtectionKeeper {
         .filter((each) => each.metadata.namespace === namespace && holds.findingOn(each, "Active")?.status === "True");
       const { results, failures } = await health.inEach(health.storesOf(namespace), async (store) => ({
         tables: (
-          await Array.fromAsync(Object.values(engine.sources), (source) => source.protect?.(store, namespace) ?? [])
+          await Array.fromAsync(
+            Object.values(engine.sources),
+            (source) => source.guest?.protect(store, namespace) ?? [],
+          )
         ).flat(),
         scopes: new Map((await store.snapshot(namespace)).rules.holds.holds.map(({ name, scope }) => [name, scope])),
       }));

@@ -7,12 +7,14 @@ const BREACHES = {
   "engine/expiry/upward.ts": ['export { plan } from "../reports/plan.ts";', "only those above it"],
   "engine/db/blobs/upward.ts": ['export { judge } from "../../expiry/judge.ts";', "only those above it"],
   "engine/holds/source.ts": ['export { hide } from "../sources/messages/expiry.ts";', "by their interface"],
-  "engine/holds/statement.ts": ['export const rows = await sql.query<Row>("SELECT 1");', "SQL belongs in"],
+  "engine/holds/one.ts": ['import type { Other } from "./other.ts";\nexport type One = Other[];', "part of a cycle"],
+  "engine/holds/other.ts": ['import type { One } from "./one.ts";\nexport type Other = One[];', "part of a cycle"],
   "operator/branch.ts": ['export const isTable = policy.source === "table";', "branch on a source"],
+  "engine/sources/table/taken.ts": ["export const rows = keys as Taken;", "Only behindFence"],
   "engine/sources/table/forged.ts": ["export const doomed = rows as Doomed<Row>;", "Only behindFence"],
 };
 
-test("the linter refuses an import from below, stray SQL, a branch on a source and a forged verdict", async () => {
+test("the linter refuses an import from below, files that import each other, a branch on a source and a forged verdict", async () => {
   const folder = scratchFolder("lint");
   for (const path of ["biome.json", ".gitignore", "scripts/lint"])
     cpSync(join(ROOT, path), join(folder, path), { recursive: true });

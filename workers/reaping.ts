@@ -4,7 +4,7 @@ import { ensureReapQueue, REAP_QUEUE, startJobs } from "../engine/db/jobs.ts";
 import type { Store } from "../engine/db/store.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
 import { Reaper } from "../engine/expiry/reaper.ts";
-import type { Work } from "../engine/expiry/source.ts";
+import type { Work } from "../engine/expiry/work.ts";
 import type { WorkDone } from "../engine/expiry/workSamples.sql.ts";
 import { delay, runLoop, Wakeup } from "../engine/runtime/loop.ts";
 import { currentTrace, type TraceCarrier, traced } from "../engine/runtime/tracing.ts";
@@ -17,8 +17,7 @@ const JOB_BUDGET = 400;
 const QUEUE_SUSPECT_AFTER = 5000;
 
 /** A job names a policy and nothing of its records, and takes whatever is due when it runs. */
-interface ReapJob extends Omit<Work, "scan"> {
-  walk: Work["scan"];
+interface ReapJob extends Work {
   slice: number;
   trace: TraceCarrier;
 }
@@ -40,7 +39,7 @@ export async function runReaping(
   async function enqueue(jobs: ReapJob[]): Promise<void> {
     const rows = jobs.map((data) => ({
       data,
-      singletonKey: `${data.policyId}/${data.walk}/${data.slice}`,
+      singletonKey: `${data.place}/${data.policyId || data.namespace}/${data.scan}/${data.slice}`,
       priority: data.slices > 1 ? 0 : 1,
     }));
     await boss?.insert(REAP_QUEUE, rows);
@@ -63,9 +62,7 @@ export async function runReaping(
     await traced("detect", { "lapse.store": store.name }, () => {
       const trace = currentTrace();
       return enqueue(
-        found.flatMap(({ scan: walk, ...work }) =>
-          Array.from({ length: work.slices }, (_, slice) => ({ ...work, walk, slice, trace })),
-        ),
+        found.flatMap((work) => Array.from({ length: work.slices }, (_, slice) => ({ ...work, slice, trace }))),
       );
     });
   }
@@ -80,7 +77,7 @@ export async function runReaping(
       const { end, records } = await traced(
         "job",
         { "lapse.store": store.name },
-        () => reaper.run({ ...job.data, scan: job.data.walk, budget: JOB_BUDGET }),
+        () => reaper.run({ ...job.data, budget: JOB_BUDGET }),
         job.data.trace,
       );
       done.records += records;

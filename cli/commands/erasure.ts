@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import type { Command } from "commander";
 import { type Certificate, issueCertificate, verifyCertificate } from "../../engine/erasures/certificate.ts";
-import type { Place } from "../../engine/erasures/report.ts";
+import type { PolicyOutcome } from "../../engine/erasures/report.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { count, namespaceOption, type OutputOptions, print, withOutputOption } from "../output.ts";
 
@@ -61,14 +61,17 @@ function inWords({
   ];
 }
 
-function placeInWords({ erased, dependents, columns, lastErasedAt, kept, remaining, awaitsPurge }: Place): string {
+function placeInWords(place: PolicyOutcome): string {
+  const { erased, dependents, copies, columns, lastErasedAt, kept, remaining, blockedBy, awaitsPurge } = place;
+  const causes = Object.entries(blockedBy).map(([cause, records]) => `${cause}: ${count(records)}`);
   const how = columns
     ? `cleared of ${columns.join(", ")}`
     : `destroyed${dependents > 0 ? `, with ${count(dependents)} dependent rows,` : ""}`;
   const parts = [
     erased > 0 && `${count(erased)} ${how} by ${lastErasedAt}`,
+    copies > 0 && `${count(copies)} removed from copies`,
     kept > 0 && `${count(kept)} kept under a legal obligation`,
-    remaining > 0 && `${count(remaining)} still to go`,
+    remaining > 0 && `${count(remaining)} still to go${causes.length > 0 ? ` (${causes.join(", ")})` : ""}`,
     awaitsPurge && "a purge is not acknowledged yet",
   ];
   return parts.filter(Boolean).join("; ") || "nothing was found";

@@ -5,8 +5,9 @@ import { publicKeyOf, signStatement, statementIsSigned } from "../../engine/cryp
 import { keyringFor } from "../../engine/db/installation.ts";
 import { storeState } from "../../engine/db/state.sql.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
+import type { Views } from "../../engine/reports/views/shape.ts";
 import { surveyInstallation } from "../../engine/reports/views/survey.ts";
-import { readViews, type Views } from "../../engine/reports/views/views.ts";
+import { readViews } from "../../engine/reports/views/views.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { checkpointsIn } from "../checkpoints.ts";
 import { withEngine } from "../installation.ts";

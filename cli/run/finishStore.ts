@@ -1,5 +1,5 @@
 import type { Store } from "../../engine/db/store.ts";
-import type { ErasureReport, Place } from "../../engine/erasures/report.ts";
+import type { ErasureReport, PolicyOutcome } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import type { PolicyProgress } from "../../engine/reports/progress.ts";
 import { SECOND } from "../../engine/rules/duration.ts";
@@ -72,6 +72,7 @@ async function reap({ engine, store, signal, openErasures, look }: StoreRun): Pr
 }
 
 function isUnderWay({ places }: ErasureReport): boolean {
-  const blocked = (place: Place): number => Object.values(place.blockedBy).reduce((sum, records) => sum + records, 0);
+  const blocked = (place: PolicyOutcome): number =>
+    Object.values(place.blockedBy).reduce((sum, records) => sum + records, 0);
   return places.some((place) => place.awaitsPurge || place.remaining > blocked(place));
 }

@@ -1,6 +1,7 @@
 import type { ChangeView } from "../../engine/reports/views/changes.ts";
+import type { Views } from "../../engine/reports/views/shape.ts";
 import type { ChainView } from "../../engine/reports/views/survey.ts";
-import { CHANGES_SHOWN, type Views } from "../../engine/reports/views/views.ts";
+import { CHANGES_SHOWN } from "../../engine/reports/views/views.ts";
 import { plural, time, withCode } from "../format.ts";
 import { type Html, html } from "../html.ts";
 import { type Column, card, note, table } from "../parts.ts";

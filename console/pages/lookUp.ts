@@ -1,4 +1,4 @@
-import type { Views } from "../../engine/reports/views/views.ts";
+import type { Views } from "../../engine/reports/views/shape.ts";
 import { withCode } from "../format.ts";
 import { type Html, html } from "../html.ts";
 import { card, note } from "../parts.ts";

@@ -1,5 +1,5 @@
 import type { Obligation } from "../../engine/reports/views/obligations.ts";
-import type { Views } from "../../engine/reports/views/views.ts";
+import type { Views } from "../../engine/reports/views/shape.ts";
 import { date, number, span, withCode } from "../format.ts";
 import { type Html, html } from "../html.ts";
 import { badge, type Column, card, note, type Tone, table } from "../parts.ts";

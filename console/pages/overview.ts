@@ -1,6 +1,5 @@
-import type { Attention } from "../../engine/reports/views/attention.ts";
 import { sumOf } from "../../engine/reports/views/policies.ts";
-import type { Views } from "../../engine/reports/views/views.ts";
+import type { Attention, Views } from "../../engine/reports/views/shape.ts";
 import { destroyedChart, forecastChart } from "../charts.ts";
 import { number, plural, span, withCode } from "../format.ts";
 import { type Html, html } from "../html.ts";

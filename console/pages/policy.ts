@@ -1,6 +1,6 @@
 import { blockedCauseInWords } from "../../engine/reports/views/attention.ts";
 import { type PolicyView, sumOf } from "../../engine/reports/views/policies.ts";
-import type { Views } from "../../engine/reports/views/views.ts";
+import type { Views } from "../../engine/reports/views/shape.ts";
 import { destroyedChart, forecastChart, lagChart } from "../charts.ts";
 import { number, plural, span, time, withCode } from "../format.ts";
 import { type Html, html } from "../html.ts";

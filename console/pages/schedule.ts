@@ -1,6 +1,6 @@
 import type { PolicyView } from "../../engine/reports/views/policies.ts";
 import type { RuleInWords } from "../../engine/reports/views/ruleInWords.ts";
-import type { Views } from "../../engine/reports/views/views.ts";
+import type { Views } from "../../engine/reports/views/shape.ts";
 import { date, number, size, withCode } from "../format.ts";
 import { type Html, html } from "../html.ts";
 import { type Column, card, type Links, note, policyLink, stateBadge, table } from "../parts.ts";

@@ -1,5 +1,6 @@
 import type { AuditContent, AuditKind, Link } from "../crypto/chain.ts";
 import { one, type Sql } from "../db/database.ts";
+import { LOCKS } from "../db/locks.ts";
 
 export interface NewEntry {
   at: number;
@@ -44,11 +45,10 @@ export function entriesMentioning(
 
 const CONTENT = `a.id::float8, lapse.ms(a.at) AS at, namespace, kind, detail, encode(sha256(receipts), 'hex') AS "receiptsDigest"`;
 const LINK = `a.position::float8, hold_entries AS "holdEntries", previous, hash`;
-const SEALER_LOCK = 1279348822;
 
 /** Waits for, and takes, the right to extend or trim the chain. */
 export async function lockChain(tx: Sql): Promise<void> {
-  await tx.query(`SELECT pg_advisory_xact_lock(${SEALER_LOCK}, 0)`);
+  await tx.query(`SELECT pg_advisory_xact_lock(${LOCKS.auditChain}, 0)`);
 }
 
 export async function hasUnsealed(sql: Sql): Promise<boolean> {

@@ -1,8 +1,8 @@
 import type pg from "pg";
 import type { ConnectionSettings } from "../runtime/settings.ts";
+import { LOCKS } from "./locks.ts";
 import { openPool } from "./pool.ts";
 
-const LEADER_LOCK = 1279348830;
 /** The server ends the session of a holder that has hung, or lost its network, for this long. */
 const SILENCE = 10_000;
 /** Well within that, so a holder that is cut off stands down before another can take over. */
@@ -47,17 +47,12 @@ export class LeaderLock {
   }
 }
 
-/** A pooler lends a session only for a transaction, so behind one the lock lives in a transaction, which holds no snapshot. */
+/** The lock lives in an open transaction, which is all that a pooler lends a session for. That holds no snapshot, so vacuum goes on. */
 async function tryLock(client: pg.PoolClient): Promise<boolean> {
-  const { processID } = client as pg.PoolClient & { processID: number | null };
-  const isDirect = (await client.query("SELECT WHERE pg_backend_pid() = $1::int8", [processID])).rowCount === 1;
   await client.query(
-    isDirect
-      ? `SET idle_session_timeout = ${SILENCE}`
-      : `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = ${SILENCE}`,
+    `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = ${SILENCE}`,
   );
-  const lock = isDirect ? "pg_try_advisory_lock" : "pg_try_advisory_xact_lock";
-  const taken = (await client.query(`SELECT WHERE ${lock}(${LEADER_LOCK}, 0)`)).rowCount === 1;
-  if (!taken && !isDirect) await client.query("ROLLBACK");
+  const taken = (await client.query(`SELECT WHERE pg_try_advisory_xact_lock(${LOCKS.leader}, 0)`)).rowCount === 1;
+  if (!taken) await client.query("ROLLBACK");
   return taken;
 }

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Refusal } from "../rules/refusal.ts";
 import { type Database, LOCK_NOT_AVAILABLE, one, type Sql, sqlState } from "./database.ts";
 import { letRead, tablesIn } from "./guest.sql.ts";
+import { LOCKS } from "./locks.ts";
 
 export const SCHEMAS = { store: "lapse", keys: "lapse_keys" } as const;
 export type SchemaKind = keyof typeof SCHEMAS;
@@ -13,7 +14,6 @@ export const JOB_SCHEMA = "lapse_jobs";
 
 /** A migration that older releases cannot run on starts with this line. */
 const BREAKING = "-- breaking";
-const MIGRATION_LOCK = 1279348821;
 const ATTEMPTS = 20;
 
 interface Migration {
@@ -38,7 +38,7 @@ async function appliedTo(sql: Sql, kind: SchemaKind): Promise<Migration[]> {
 }
 
 export async function lockMigrations(tx: Sql): Promise<void> {
-  await tx.query(`SELECT pg_advisory_xact_lock(${MIGRATION_LOCK}, 0)`);
+  await tx.query(`SELECT pg_advisory_xact_lock(${LOCKS.migration}, 0)`);
 }
 
 /** Runs a change of schema, one at a time. What it makes is open to the backup role from the moment that it exists. */

@@ -33,7 +33,7 @@ export interface SnapshotRow {
   keyring_id: string | null;
   confirmed: boolean;
   paused: boolean;
-  unreadable_rule: boolean;
+  unreadable_hold: boolean;
   resumed_at: number;
 }
 
@@ -43,19 +43,19 @@ export async function enterFence(
   namespace: string,
   lock: "shared" | "exclusive" | "none",
 ): Promise<SnapshotRow> {
-  if (lock === "none") return one(sql, "SELECT * FROM lapse.standing_of($1)", [namespace]);
-  if (lock === "shared") return one(sql, "SELECT * FROM lapse.enter($1, false)", [namespace]);
+  if (lock === "none") return one(sql, "SELECT * FROM lapse.state_of($1)", [namespace]);
+  if (lock === "shared") return one(sql, "SELECT * FROM lapse.fence($1, false)", [namespace]);
   // A database may be set to commit without waiting for the disk. A hold must not be.
   await sql.query(
     "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'",
   );
-  return one(sql, "SELECT * FROM lapse.enter($1, true)", [namespace]);
+  return one(sql, "SELECT * FROM lapse.fence($1, true)", [namespace]);
 }
 
 /** The same for every namespace that has, or has had, a rule. */
 export function readEveryStanding(sql: Sql): Promise<(SnapshotRow & { name: string })[]> {
   return sql.query(
-    "SELECT name, standing.* FROM lapse.namespaces, lapse.standing_of(name) standing WHERE name <> '*' ORDER BY name",
+    "SELECT name, standing.* FROM lapse.namespaces, lapse.state_of(name) standing WHERE name <> '*' ORDER BY name",
   );
 }
 

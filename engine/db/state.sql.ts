@@ -51,12 +51,10 @@ export async function markConfirmed(
   waiting: readonly string[],
 ): Promise<boolean> {
   const rows = await tx.query(
-    `UPDATE lapse.confirmation SET incarnation = $1, keyring_id = $2
+    `UPDATE lapse.confirmation SET incarnation = $1, keyring_id = $2, waiting_namespaces = $3
       WHERE lapse.incarnation() = $1 AND coalesce(keyring_id = $2, true) RETURNING true`,
-    [incarnation, keyringId],
+    [incarnation, keyringId, waiting],
   );
-  // The statement above empties the list, by a trigger.
-  if (rows.length > 0) await tx.query("UPDATE lapse.confirmation SET waiting_namespaces = $1", [waiting]);
   return rows.length > 0;
 }
 

@@ -105,7 +105,7 @@ export class Store {
       if (stored.revision !== null) this.#rules.set(namespace, stored);
     }
     const { policies, holds, released, minimums, erasures } = stored;
-    const unreadable = row.unreadable_rule || stored.hasUnreadableHold;
+    const unreadable = row.unreadable_hold || stored.hasUnreadableHold;
     const stoppedBy = !row.confirmed ? "unconfirmed" : row.paused ? "paused" : unreadable ? "unreadableHold" : null;
     const rules: Rules = {
       namespace,

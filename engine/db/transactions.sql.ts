@@ -37,3 +37,8 @@ export async function clockOf(sql: Sql): Promise<number> {
 export async function bareClockOf(sql: Sql): Promise<number> {
   return (await one<{ now: number }>(sql, "SELECT floor(date_part('epoch', clock_timestamp()) * 1000) AS now")).now;
 }
+
+/** Runs the deferred checks and triggers now, while a savepoint can still undo what caused them. */
+export async function checkDeferred(tx: Sql): Promise<void> {
+  await tx.query("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED");
+}

@@ -1,6 +1,7 @@
 import type { Snapshot, Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { type Left, OBLIGATION, WAITING } from "../expiry/reporting.ts";
+import { placesOf } from "../expiry/sources.ts";
 import { summariseCleanups } from "../expiry/tombstones.sql.ts";
 import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
 import type { SourceName } from "../rules/policy.ts";
@@ -9,8 +10,11 @@ import { currentVersion, type Policy } from "../rules/rules.ts";
 import { erasedBy, erasuresNamed, erasuresSince, type StoredErasure } from "./erasures.sql.ts";
 import { endErasure } from "./write.ts";
 
+/** In `blockedBy`: `lapse pause` is all that keeps them. */
+export const PAUSED = "Paused";
+
 /** What an erasure has done under one policy, in one store. */
-export interface Place {
+export interface PolicyOutcome {
   store: string;
   policy: string;
   source: SourceName;
@@ -19,6 +23,8 @@ export interface Place {
   columns?: string[] | undefined;
   erased: number;
   dependents: number;
+  /** Undo copies of rows, and copies at purge targets. */
+  copies: number;
   firstErasedAt: string | null;
   lastErasedAt: string | null;
   /** Under a legal obligation, which is all that is said of it. */
@@ -34,18 +40,18 @@ export interface ErasureReport
   state: "open" | "complete" | "withdrawn";
   effectiveAt: string;
   endedAt: string | null;
-  places: Place[];
+  places: PolicyOutcome[];
   notReached: string[];
 }
 
 interface Part {
   store: Store;
   stored: StoredErasure;
-  places: Place[];
+  places: PolicyOutcome[];
   notReached: string[];
 }
 
-export function totalOf({ places }: ErasureReport, count: (place: Place) => number): number {
+export function totalOf({ places }: ErasureReport, count: (place: PolicyOutcome) => number): number {
   return places.reduce((sum, place) => sum + count(place), 0);
 }
 
@@ -133,9 +139,9 @@ async function surveyStore(
 ): Promise<{ store: Store; parts: Part[]; withAccounts: string[] }> {
   const found = await erasuresNamed(store.database, namespace, names);
   const snapshot = await store.snapshot(namespace);
-  const left: Left[] = [];
-  for (const source of found.some(isOpen) ? Object.values(engine.sources) : [])
-    left.push(...(await source.surveyErasures(engine, snapshot, hastening)));
+  const left: (Left & { isCopy: boolean })[] = [];
+  for (const { place, hasCopies } of found.some(isOpen) ? placesOf(engine) : [])
+    for (const each of await place.surveyErasures(snapshot, hastening)) left.push({ ...each, isCopy: hasCopies });
   const erased = await erasedBy(
     store.database,
     found.map(({ id }) => id),
@@ -147,32 +153,35 @@ async function surveyStore(
     // A policy that cannot be read may still have the account's records.
     const isReached = (policy: Policy): boolean =>
       stored.policyIds.includes(policy.id) && (isOptedIn(policy) || policy.fault !== null);
-    const places = [...snapshot.rules.policies.values()].flatMap((policy): Place[] => {
+    const places = [...snapshot.rules.policies.values()].flatMap((policy): PolicyOutcome[] => {
       const gone = erased.find(({ erasureId, policyId }) => erasureId === stored.id && policyId === policy.id);
-      // A deleted policy's table is no longer Lapse's to change. The copies that it made still are.
+      // A policy that the erasure does not reach keeps its own rows. Its copies may still have another policy's.
       const own = left.filter(
-        (each) =>
-          each.erasureId === stored.id &&
-          each.policyId === policy.id &&
-          (isReached(policy) || (each.isCopy && policy.deleted)),
+        (each) => each.erasureId === stored.id && each.policyId === policy.id && (isReached(policy) || each.isCopy),
       );
       const isListed = isOpen(stored) ? isReached(policy) || own.length > 0 : stored.policyIds.includes(policy.id);
       if (!gone && !isListed) return [];
       const counts: Record<string, number> = policy.fault !== null && isOpen(stored) ? { UnreadablePolicy: 1 } : {};
-      for (const { cause, records } of own) counts[cause] = (counts[cause] ?? 0) + records;
+      const stop = snapshot.rules.stoppedBy === "paused" ? PAUSED : policy.suspended ? "Suspended" : WAITING;
+      for (const { cause: found, records } of own) {
+        const cause = found === WAITING ? stop : found;
+        counts[cause] = (counts[cause] ?? 0) + records;
+      }
       const { [OBLIGATION]: kept = 0, [WAITING]: waiting = 0, ...blockedBy } = counts;
       const { table } = currentVersion(policy)?.spec ?? {};
       const lastOwedAt = Math.max(stored.effectiveAt, gone?.lastAt ?? 0);
       return [
         {
-          ...{
-            store: store.name,
-            policy: policy.name,
-            source: policy.source,
-            table: table?.name,
-            columns: table?.clear && Object.keys(table.clear),
-          },
-          ...{ erased: gone?.records ?? 0, dependents: gone?.dependents ?? 0, kept, blockedBy },
+          store: store.name,
+          policy: policy.name,
+          source: policy.source,
+          table: table?.name,
+          columns: table?.clear && Object.keys(table.clear),
+          erased: gone?.records ?? 0,
+          dependents: gone?.dependents ?? 0,
+          copies: gone?.copies ?? 0,
+          kept,
+          blockedBy,
           firstErasedAt: formatInstantOrNull(gone?.firstAt ?? null),
           lastErasedAt: formatInstantOrNull(gone?.lastAt ?? null),
           remaining: Object.values(blockedBy).reduce((sum, records) => sum + records, waiting),

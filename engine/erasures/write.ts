@@ -3,7 +3,7 @@ import { keyedHash } from "../crypto/hashes.ts";
 import { PATIENT_LIMITS, type Sql } from "../db/database.ts";
 import type { Snapshot, Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
-import { reconsider } from "../expiry/source.ts";
+import { reconsider } from "../expiry/sources.ts";
 import { brokenLimit } from "../rules/guard.ts";
 import { isOptedIn } from "../rules/reach.ts";
 import { Refusal } from "../rules/refusal.ts";
@@ -81,7 +81,7 @@ export async function placeErasure(engine: Engine, store: Store, order: ErasureO
     const id = await beginErasure(tx, { ...order, accountHashes: accountHashes(engine, namespace, accounts) });
     if (id === undefined) return undefined;
     for (const policy of policies)
-      await engine.sources[policy.source]?.listForErasure?.(tx, snapshot, policy, { id, accounts });
+      await engine.sources[policy.source].guest?.listForErasure(tx, snapshot, policy, { id, accounts });
     return id;
   };
   const id = await store.database.transaction(list, PATIENT_LIMITS);
@@ -105,7 +105,7 @@ export async function placeErasure(engine: Engine, store: Store, order: ErasureO
       return;
     const detail = { erasure: name, event: "effective", reference, requestedBy, accounts: accounts.length };
     await appendEntry(tx, { at, namespace, kind: "erasure", detail });
-    await reconsider(engine, tx, namespace, { kind: "erasure" });
+    await reconsider(engine, tx, namespace, { kind: "erasure", effectiveAt: Math.min(at, order.effectiveAt ?? at) });
   });
 }
 

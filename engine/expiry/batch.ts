@@ -2,14 +2,17 @@ import { vetoClockAhead } from "../db/installation.ts";
 import { takeBatchSlot } from "../db/rules.sql.ts";
 import type { Store } from "../db/store.ts";
 import type { Policy } from "../rules/rules.ts";
+import { blankPolicy } from "../rules/rules.ts";
 import { traced } from "../runtime/tracing.ts";
 import { requireWithinHourlyLimit } from "./breaker.ts";
 import { type Condemnation, condemn } from "./condemn.ts";
-import type { Engine } from "./engine.ts";
-import { hide, judge } from "./judge.ts";
-import type { Batch, Candidates, Scan, Work } from "./source.ts";
+import type { Batch, Engine, Place } from "./engine.ts";
+import { judge } from "./judge.ts";
+import { hide } from "./purges.ts";
+import type { Candidates, Scan, Work } from "./work.ts";
+import { NO_POLICY } from "./work.ts";
 
-export interface Reaped extends Condemnation, Omit<Candidates<unknown>, "records"> {
+export interface Reaped extends Condemnation, Omit<Candidates<unknown>, "records" | "finish"> {
   policy: Policy;
   /** The database's clock, and this process's monotonic one, as the batch began. */
   began: { now: number; elapsed: number };
@@ -29,27 +32,40 @@ export function reapBatch(
   return traced("batch", attributes, () =>
     store.behindFence(work.namespace, async (fenced) => {
       const began = { now: fenced.now, elapsed: performance.now() };
-      const policy = fenced.rules.policies.get(work.policyId);
-      const source = policy && engine.sources[policy.source];
-      if (!policy || !source) return undefined;
+      const { places } = engine.sources[work.source];
+      const place: Place | undefined = places.find(({ name }) => name === work.place);
+      const policy =
+        work.policyId === NO_POLICY
+          ? blankPolicy(work.namespace, "", work.source)
+          : fenced.rules.policies.get(work.policyId);
+      if (!policy || !place) return undefined;
       vetoClockAhead(engine, fenced);
       // Storms leave the last slot to quiet policies.
       const slots = Math.max(1, store.settings.maxBatches - (work.slices > 1 ? 1 : 0));
       if (!(await takeBatchSlot(fenced.tx, slots))) return "busy";
 
       const batch: Batch = { ...fenced, engine, policy };
-      const { records, ...found } = await source.lockCandidates(batch, scan);
+      const { records, finish, ...found } = await place.lockCandidates(batch, scan);
       // The stored deadline is only a hint: a save or a hold may have arrived since.
       const { judged, doomed, spared } = judge(batch, records);
-      await hide(batch, source, judged);
-      await source.spare(batch, spared);
-      const condemnation = await condemn(batch, source, doomed);
-      const destroyed = condemnation.destroyAts.length + condemnation.dependents;
+      await hide(batch, place, judged);
+      await place.spare?.(batch, spared);
+      const hasCopies = place !== places[0];
+      const { gone, blocked, ...condemnation } = await condemn(
+        batch,
+        place,
+        doomed,
+        hasCopies ? place.name : undefined,
+      );
+      const destroyed = gone.length + condemnation.dependents;
       // Where a purge does the destroying, it is too late to count by then.
-      await requireWithinHourlyLimit(batch, source.beginPurge ? doomed.length : destroyed);
-      await found.finish?.(destroyed);
+      if (!hasCopies) await requireWithinHourlyLimit(batch, place.destroysByPurge ? doomed.length : destroyed);
+      await finish?.({ judged, gone, blocked, destroyed });
+      const reaped = { ...found, ...condemnation, policy, began };
+      // A record is counted once, when it leaves the place where it lived.
+      if (hasCopies) return { ...reaped, destroyAts: [], candidates: 0, early: 0 };
       const early = spared.filter(({ verdict }) => verdict.hideAt > batch.now).length;
-      return { ...found, ...condemnation, policy, began, candidates: records.length, early };
+      return { ...reaped, candidates: records.length, early };
     }),
   );
 }

@@ -1,10 +1,9 @@
 import { one, type Sql } from "../db/database.ts";
-
-const BREAKER_LOCK = 1279348831;
+import { LOCKS } from "../db/locks.ts";
 
 /** Adds to a policy's count, and returns what it has destroyed within the last hour, to the minute. */
 export async function countTowardsBreaker(tx: Sql, policyId: number, records: number): Promise<number> {
-  await tx.query(`SELECT pg_advisory_xact_lock(${BREAKER_LOCK}, $1)`, [policyId]);
+  await tx.query(`SELECT pg_advisory_xact_lock(${LOCKS.breaker}, $1)`, [policyId]);
   const text = `WITH ended AS (DELETE FROM lapse.breaker_counts WHERE policy_id = $1 AND minute < now() - interval '61 minutes'),
       added AS (INSERT INTO lapse.breaker_counts AS old VALUES ($1, date_trunc('minute', now()), $2)
                 ON CONFLICT (policy_id, minute) DO UPDATE SET records = old.records + $2)

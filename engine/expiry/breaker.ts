@@ -2,8 +2,8 @@ import { appendEntry } from "../audit/entries.sql.ts";
 import type { Store } from "../db/store.ts";
 import { currentVersion } from "../rules/rules.ts";
 import { countTowardsBreaker, setTripped } from "./breaker.sql.ts";
-import type { Engine } from "./engine.ts";
-import { type Batch, reconsider } from "./source.ts";
+import type { Batch, Engine } from "./engine.ts";
+import { reconsider } from "./sources.ts";
 
 /** Undoes a batch that would take its policy past `guard.maxPerHour`. */
 export class PastHourlyLimit extends Error {}

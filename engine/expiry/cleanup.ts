@@ -5,9 +5,8 @@ import type { Policy } from "../rules/rules.ts";
 import { causeOf } from "../runtime/log.ts";
 import { isOpenTo } from "../runtime/settings.ts";
 import type { Reaped } from "./batch.ts";
-import type { Engine } from "./engine.ts";
-import type { PurgeFailure, PurgeItem, PurgeTarget } from "./purges.ts";
-import type { CleanupHandler, ConditionalPurge } from "./source.ts";
+import type { CheckedPurge, CleanupHandler, Engine } from "./engine.ts";
+import type { PurgeFailure, PurgeItem, PurgeTarget } from "./purgeTarget.ts";
 import * as tombstones from "./tombstones.sql.ts";
 
 /** An attempt is cut off well before its lease ends, since a hold becomes Active when the lease does. */
@@ -22,7 +21,7 @@ interface Attempt {
   items: readonly (PurgeItem | string)[];
   /** The source's own handler. Without one, the tombstone is a purge target's. */
   handler?: CleanupHandler;
-  conditional?: ConditionalPurge;
+  checked?: CheckedPurge;
 }
 
 /** Runs a committed batch's final cleanup, and reports its lag, which is measured to here. If this fails, the tombstone remains. */
@@ -64,12 +63,12 @@ function begin(engine: Engine, store: Store, namespace: string, id: string): Pro
   return store.behindFence(namespace, async (fenced) => {
     const tombstone = await tombstones.leaseTombstone(fenced.tx, id, fenced.now, LEASE);
     const policy = tombstone && fenced.rules.policies.get(tombstone.policyId);
-    const source = policy && engine.sources[policy.source];
     if (!tombstone || !policy) return undefined;
-    const { kind, items } = tombstone;
-    if (!tombstone.conditional) return { tombstone, policy, items, handler: source?.cleanups?.[kind] };
-    const conditional = await source?.beginPurge?.({ ...fenced, engine, policy }, tombstones.cleanupName(kind), items);
-    return conditional && { tombstone, policy, items: conditional.items, conditional };
+    const { kind, items, conditional, origin } = tombstone;
+    const source = engine.sources[policy.source];
+    if (!conditional && !origin) return { tombstone, policy, items, handler: source.cleanups?.[kind] };
+    const checked = await source.beginPurge?.({ ...fenced, engine, policy }, tombstone);
+    return checked && { tombstone, policy, items: checked.items, checked };
   });
 }
 
@@ -79,14 +78,13 @@ async function purge(
   attempt: Attempt,
   endsAt: number,
 ): Promise<PurgeFailure | undefined> {
-  const { tombstone, policy, conditional } = attempt;
+  const { tombstone, policy, checked } = attempt;
   if (attempt.items.length === 0) return undefined;
   const name = tombstones.cleanupName(tombstone.kind);
   const target = targets.get(name);
   if (!target || !isOpenTo(engine.settings.purgeTargets[name] ?? {}, policy.namespace))
     throw new Error("the target is no longer in the settings, or no longer open to the namespace");
-  const withheld = await conditional?.withhold();
-  const items = (attempt.items as PurgeItem[]).filter(({ id }) => !withheld?.failedIds.includes(id));
+  const { send: items = attempt.items as PurgeItem[], failure: withheld } = (await checked?.screen()) ?? {};
   if (items.length === 0) return withheld;
   const timeLeft = Math.ceil(endsAt - performance.now());
   // A process that was frozen after it took the lease must not send what a hold may have caught since.
@@ -100,11 +98,11 @@ async function purge(
 }
 
 async function end(engine: Engine, store: Store, attempt: Attempt, failure: PurgeFailure | undefined): Promise<void> {
-  const { tombstone, policy, items, handler, conditional } = attempt;
+  const { tombstone, policy, items, handler, checked } = attempt;
   const failedIds = new Set(failure?.failedIds);
   const { left = [], done = [] } = Object.groupBy(items, (item) => (failedIds.has(idOf(item)) ? "left" : "done"));
   const { now, gone } = await store.behindFence(policy.namespace, async (fenced) => {
-    const gone = (await conditional?.finish({ ...fenced, engine, policy }, new Set(done.map(idOf)))) ?? [];
+    const gone = (await checked?.finish?.({ ...fenced, engine, policy }, new Set(done.map(idOf)))) ?? [];
     if (!failure) await tombstones.deleteTombstone(fenced.tx, tombstone.id);
     else await tombstones.deferTombstone(fenced.tx, tombstone, left, retryDelay(attempt, failure), failure.cause);
     return { now: fenced.now, gone };

@@ -2,10 +2,12 @@ import { appendEntry } from "../audit/entries.sql.ts";
 import { packReceipts } from "../crypto/receipts.ts";
 import { keyringFor } from "../db/installation.ts";
 import { SECOND } from "../rules/duration.ts";
+import type { Facts, OrphanFacts } from "../rules/facts.ts";
+import type { Batch, Place } from "./engine.ts";
 import { noteErased } from "./erased.sql.ts";
 import type { Doomed } from "./judge.ts";
-import type { Batch, ExpiringSource } from "./source.ts";
 import { type Condemned, writeTombstone } from "./tombstones.sql.ts";
+import type { Destruction } from "./work.ts";
 
 /** The batch's own worker runs its final cleanup at once. Others step in after this long. */
 const HEAD_START = 2 * SECOND;
@@ -23,20 +25,21 @@ export interface Condemnation {
  * The only way to destruction: deletes the records, and writes their receipts and a tombstone for all that is still owed.
  * Without `destroy`, a purge or the caller removes them. With `target`, the receipts say that only that target's copy has gone so far.
  */
-export async function condemn<R>(
+export async function condemn<R extends Facts | OrphanFacts>(
   batch: Batch,
-  source: Pick<ExpiringSource<R>, "identify"> & Partial<ExpiringSource<R>>,
+  place: Pick<Place<R>, "identify"> & Partial<Pick<Place<R>, "destroy">>,
   doomed: Doomed<R>,
   target?: string,
-): Promise<Condemnation> {
+): Promise<Condemnation & Pick<Destruction<R>, "gone" | "blocked">> {
   const { tx, engine, policy, now } = batch;
-  const destruction = doomed.length > 0 ? await source.destroy?.(batch, doomed) : undefined;
-  const { gone = doomed, dependents = 0, whole, cleanups = [] } = destruction ?? {};
+  const destruction = doomed.length > 0 ? await place.destroy?.(batch, doomed) : undefined;
+  const { gone = doomed, blocked, dependents = 0, whole, cleanups = [] } = destruction ?? {};
+
   const destroyed: string[] = [];
   // One audit entry for each version and reason.
   for (const [version, ofVersion] of Map.groupBy(gone, ({ verdict }) => verdict.version)) {
     for (const [reason, group] of Map.groupBy(ofVersion, ({ verdict }) => verdict.reason)) {
-      const ids = group.map(({ record }) => source.identify(record).id);
+      const ids = group.map(({ record }) => place.identify(record).id);
       const lags = group.map(({ verdict }) => now - verdict.destroyAt);
       const detail = { policy: policy.name, source: policy.source, version, reason, records: group.length };
       await appendEntry(tx, {
@@ -63,12 +66,14 @@ export async function condemn<R>(
   }
   let final: Condemnation["final"];
   for (const cleanup of cleanups) {
-    const isFinal = source.cleanups?.[cleanup.kind]?.isFinal;
-    const id = await writeTombstone(tx, policy.id, cleanup, now + (isFinal ? HEAD_START : 0));
+    const isFinal = engine.sources[policy.source].cleanups?.[cleanup.kind]?.isFinal;
+    const id = await writeTombstone(tx, cleanup.policyId ?? policy.id, cleanup, now + (isFinal ? HEAD_START : 0));
     if (isFinal) final = { id, kind: cleanup.kind };
   }
   const destroyAts = gone.map(({ verdict }) => verdict.destroyAt);
   return {
+    gone,
+    blocked,
     ids: destroyed as readonly string[] as Condemned<string>,
     destroyAts,
     dependents: whole ? whole.records - 1 : dependents,

@@ -1,33 +1,145 @@
+// The engine and its sources, as each sees the other. A source is given the engine, so the two are declared together.
+
+import type { Sql } from "../db/database.ts";
 import type { Installation } from "../db/installation.ts";
-import type { Store } from "../db/store.ts";
-import type { Facts } from "../rules/facts.ts";
-import { type PolicySpec, type SourceName, sourceOf } from "../rules/policy.ts";
-import { isOpenTo } from "../runtime/settings.ts";
-import type { ReportingSource } from "./reporting.ts";
-import type { ExpiringSource } from "./source.ts";
+import type { Fenced, Snapshot, Store } from "../db/store.ts";
+import type { Erasure } from "../rules/erasure.ts";
+import type { Facts, OrphanFacts } from "../rules/facts.ts";
+import type { Impact } from "../rules/guard.ts";
+import type { Scope } from "../rules/hold.ts";
+import type { Minimum } from "../rules/minimum.ts";
+import type { PolicySpec, SourceName } from "../rules/policy.ts";
+import type { Policy, Rules } from "../rules/rules.ts";
+import type { TableSpec } from "../rules/tablePolicy.ts";
+import type { Doomed, Judged } from "./judge.ts";
+import type { PurgeFailure, PurgeItem } from "./purgeTarget.ts";
+import type {
+  ActionInWords,
+  Admission,
+  ExportedRecord,
+  Left,
+  Measure,
+  Objection,
+  Proposal,
+  Protection,
+} from "./reporting.ts";
+import type { Cleanup, Condemned, Tombstone } from "./tombstones.sql.ts";
+import type { Candidates, Destruction, FoundWork, RuleChange, Scan } from "./work.ts";
 
-export type Source<R extends Facts = Facts> = ExpiringSource<R> & ReportingSource<R>;
-
-/** An installation with its sources plugged in. A store may also know a source from a newer release, which is left alone. */
+/** An installation with its sources plugged in. */
 export interface Engine extends Installation {
-  sources: Partial<Record<SourceName, Source>>;
+  sources: Record<SourceName, Source>;
 }
 
-/** Who is calling, as their token says. */
-export interface Caller {
-  namespace: string;
-  account: string;
-  /** A backend, rather than a person's device. */
-  service: boolean;
+/** One kind of record. A source finds, locks and deletes its records, and decides nothing. */
+export interface Source<R extends Facts = Facts> extends ReportingSource<R> {
+  /** Where its records can be. The first is where they live, and any others have copies of them. */
+  places: readonly [Place<R>, ...Place[]];
+  /** Its own kinds of tombstone, by their stored names. */
+  cleanups?: Record<string, CleanupHandler>;
+  /** Prepares each attempt at a purge that has to be checked again before it is sent. */
+  beginPurge?(batch: Batch, tombstone: Tombstone): Promise<CheckedPurge>;
+  /** A step of work that a call left unfinished, and of trimming its own bounded tables. True if there is more. */
+  catchUp?(engine: Engine, store: Store): Promise<boolean>;
+  trim?(engine: Engine, store: Store): Promise<boolean>;
+  /** For the sweep: each destroys what has outlived its record, and says how many. The names are those of its findings. */
+  orphans?: Record<string, (engine: Engine, store: Store, hasTime: () => boolean) => Promise<number>>;
+  /** Only for a source whose records are in the application's own tables. */
+  guest?: GuestSource;
 }
 
-export function storesFor({ stores }: Installation, namespace: string, source: SourceName): Store[] {
-  return [...stores.values()].filter(
-    ({ settings }) => settings.sources.includes(source) && isOpenTo(settings, namespace),
-  );
+/** Somewhere that records can be. The one batch runs every place. A place may keep what the verdict dooms, and never the reverse. */
+export interface Place<R extends Facts | OrphanFacts = Facts | OrphanFacts> {
+  /** Receipts for a copy name its place as their target. */
+  name: string;
+  /** Its records are destroyed by a purge, after the batch. */
+  destroysByPurge?: boolean;
+
+  // Which records are due.
+  /** SQL that is true if `detect`, or its source's `catchUp`, could find anything. An idle worker asks only this. */
+  hasWork: string;
+  /** Every few seconds: looks for work that nothing announces. */
+  wake?(store: Store): Promise<void>;
+  detect(store: Store): Promise<FoundWork[]>;
+  lockCandidates(batch: Batch, scan: Scan): Promise<Candidates<R>>;
+  /** Runs in the transaction that changed the rules, which every batch waits for. So it only notes what to look at again. */
+  reconsider(tx: Sql, namespace: string, change: RuleChange): Promise<void>;
+
+  // What becomes of them.
+  /** Tells readers of the records that have just reached `hideAt`, and returns the purges that are then owed. */
+  hide?(batch: Batch, judged: readonly Judged<R>[]): Promise<Cleanup[]>;
+  /** Files records that stay, so that later batches step over them. */
+  spare?(batch: Batch, judged: readonly Judged<R>[]): Promise<void>;
+  /** Only `condemn` calls this. */
+  destroy(batch: Batch, doomed: Doomed<R>): Promise<Destruction<R>>;
+  /** What receipts and purge targets know the record by. */
+  identify(record: R): PurgeItem;
+
+  // What it has of some subjects.
+  /** Pages of the namespace's records, unlocked and each once, among them all that `scope` covers. */
+  list(engine: Engine, snapshot: Snapshot, scope: Scope, forExport: boolean): AsyncIterable<Listed<R>>;
+  exportRecords(engine: Engine, snapshot: Snapshot, records: R[]): Promise<ExportedRecord[]>;
+  /** What the namespace's open erasures have left here. With `hastening`, it also hastens what they have made due. */
+  surveyErasures(snapshot: Snapshot, hastening: boolean): Promise<Left[]>;
 }
 
-/** The stores in which a policy has to be in force. */
-export function storesConcerned(engine: Engine, namespace: string, spec: PolicySpec): Store[] {
-  return engine.sources[sourceOf(spec)]?.chooseStores(storesFor(engine, namespace, sourceOf(spec)), spec) ?? [];
+export interface Listed<R> {
+  policy: Policy;
+  records: (R & Facts)[];
+}
+
+/** One policy's records, behind the fence. */
+export interface Batch extends Fenced {
+  engine: Engine;
+  policy: Policy;
+}
+
+/** What the operator, `plan`, `status`, `explain` and exports need of one kind of record. None of it destroys. */
+export interface ReportingSource<R extends Facts = Facts> {
+  /** Of the stores that take the source for a namespace, those in which a spec has to be in force. */
+  chooseStores(open: Store[], spec: PolicySpec): Store[];
+  admit(engine: Engine, proposal: Proposal): Promise<Admission>;
+  impact(proposal: Proposal): Promise<Impact>;
+  /** Every policy of this source in the store. `near` is how many milliseconds ahead the forecast must be exact. */
+  measure(store: Store, snapshots: readonly Snapshot[], near: number): Promise<Measure[]>;
+  /** With a note of anything else that `explain` should say. */
+  find(engine: Engine, snapshot: Snapshot, policy: Policy, id: string): Promise<(R & { note?: string })[]>;
+  countRetained(snapshot: Snapshot, minimum: Minimum): Promise<number>;
+  /** What erasing these accounts would take from one policy, and how many records that has. */
+  erasureImpact(
+    snapshot: Snapshot,
+    policy: Policy,
+    accounts: readonly string[],
+  ): Promise<Pick<Impact, "withinHour" | "total">>;
+}
+
+/** What only a source needs whose records the application names, writes and renames without asking Lapse. */
+export interface GuestSource {
+  /** Notes the tables that a policy's names now stand for, which can change with no edit to it. */
+  claim(tx: Sql, rules: Pick<Rules, "namespace" | "holds">, policy: Policy): Promise<void>;
+  /** Why a minimum does not fit the store, if it does not. */
+  admitMinimum(tx: Sql, namespace: string, minimum: Minimum): Promise<Objection | undefined>;
+  claimMinimum(tx: Sql, namespace: string, minimum: Minimum): Promise<void>;
+  /** Brings the copying of held rows up to date, and lists where the application itself can change them. */
+  protect(store: Store, namespace: string): Promise<Protection[]>;
+  /** A row does not say when it was made, so this notes those that an erasure is about to reach. */
+  listForErasure(tx: Sql, snapshot: Snapshot, policy: Policy, erasure: Pick<Erasure, "id" | "accounts">): Promise<void>;
+  /** What a table's spec does to a row, in words. */
+  describe(spec: TableSpec): ActionInWords;
+}
+
+export interface CleanupHandler {
+  run(engine: Engine, ids: Condemned<string>, signal?: AbortSignal): Promise<PurgeFailure | undefined>;
+  /** It is what makes a record unreadable, so the batch's own worker runs it at once, and lag is measured to it. */
+  isFinal?: boolean;
+  /** The longest wait between attempts, if it must not grow to an hour. */
+  longestDelay?: number;
+}
+
+export interface CheckedPurge {
+  items: PurgeItem[];
+  /** Runs outside the transaction, and says which items to send. One that is neither sent nor failed is no longer owed. */
+  screen(): Promise<{ send: PurgeItem[]; failure?: PurgeFailure | undefined }>;
+  /** Records what the target has removed, and returns the lags of the records that are then gone. */
+  finish?(batch: Batch, ids: ReadonlySet<string>): Promise<number[]>;
 }

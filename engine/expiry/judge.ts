@@ -1,7 +1,7 @@
+import type { Fenced } from "../db/store.ts";
 import type { Facts, OrphanFacts } from "../rules/facts.ts";
+import type { Policy } from "../rules/rules.ts";
 import { type Verdict, verdict } from "../rules/verdict.ts";
-import type { Batch, ExpiringSource } from "./source.ts";
-import { writeTombstone } from "./tombstones.sql.ts";
 
 export interface Judged<R> {
   record: R;
@@ -14,7 +14,7 @@ declare const DOOMED: unique symbol;
 export type Doomed<R> = readonly Judged<R>[] & { readonly [DOOMED]: true };
 
 export function judge<R extends Facts | OrphanFacts>(
-  { policy, rules, now }: Batch,
+  { policy, rules, now }: Fenced & { policy: Policy },
   records: readonly R[],
 ): { judged: Judged<R>[]; doomed: Doomed<R>; spared: Judged<R>[] } {
   const judged = records.map((record) => ({ record, verdict: verdict(record, policy, rules, now) }));
@@ -35,14 +35,4 @@ export function recordsOf<R>(judged: readonly Judged<R>[]): R[] {
 
 export function idsOf(judged: readonly Judged<{ id: string }>[]): string[] {
   return judged.map(({ record }) => record.id);
-}
-
-/** The first step of a record's end, the same for held and unheld: tell the readers, and owe the `when: hide` purges. */
-export async function hide<R>(
-  batch: Batch,
-  source: Pick<ExpiringSource<R>, "hide">,
-  judged: Judged<R>[],
-): Promise<void> {
-  for (const cleanup of (await source.hide?.(batch, judged)) ?? [])
-    await writeTombstone(batch.tx, batch.policy.id, cleanup, batch.now);
 }

@@ -1,43 +1,13 @@
 import { chunks } from "../rules/chunks.ts";
+import type { Facts, OrphanFacts } from "../rules/facts.ts";
 import { targetsSince } from "../rules/rules.ts";
+import type { Batch, Place } from "./engine.ts";
 import type { Judged } from "./judge.ts";
-import type { Batch } from "./source.ts";
-import { type Cleanup, PURGE } from "./tombstones.sql.ts";
+import type { PurgeItem } from "./purgeTarget.ts";
+import { type Cleanup, PURGE, writeTombstone } from "./tombstones.sql.ts";
 
 /** Few enough that one attempt can finish them. */
 export const ITEMS_PER_PURGE = 500;
-
-/** A place that keeps other copies. */
-export interface PurgeTarget {
-  /** Undefined once every copy is gone. Never throws, and sends nothing more once `signal` aborts. */
-  purge(request: PurgeRequest, signal: AbortSignal): Promise<PurgeFailure | undefined>;
-  close(): Promise<void>;
-}
-
-/** What a target needs to find its copy of one record. */
-export interface PurgeItem {
-  id: string;
-  conversationId?: string;
-  mediaIds?: string[];
-}
-
-export interface PurgeRequest {
-  /** The same on every attempt at the same items, so that a receiver can tell a retry. */
-  deliveryId: string;
-  namespace: string;
-  policy: string;
-  source: string;
-  when: Cleanup["stage"];
-  items: PurgeItem[];
-}
-
-export interface PurgeFailure {
-  /** Ids whose copies may remain. */
-  failedIds: string[];
-  /** For people and logs, so it names no id: `HTTP 503`. */
-  cause: string;
-  retryAfterMilliseconds?: number;
-}
 
 /** The targets that are owed a record at one stage. One that has left the settings is still owed, and says so. */
 export function targetsAt({ engine, policy }: Batch, version: number, stage: Cleanup["stage"]): string[] {
@@ -69,4 +39,14 @@ export function purgesOwed<R extends { version: number }>(
 
 export function earliest(judged: readonly Judged<unknown>[], field: "hideAt" | "destroyAt"): number {
   return judged.reduce((least, { verdict }) => Math.min(least, verdict[field]), Infinity);
+}
+
+/** The first step of a record's end, the same for held and unheld: tell the readers, and owe the `when: hide` purges. */
+export async function hide<R extends Facts | OrphanFacts>(
+  batch: Batch,
+  place: Pick<Place<R>, "hide">,
+  judged: Judged<R>[],
+): Promise<void> {
+  for (const cleanup of (await place.hide?.(batch, judged)) ?? [])
+    await writeTombstone(batch.tx, batch.policy.id, cleanup, batch.now);
 }

@@ -5,7 +5,8 @@ import { FIRST_BATCH, nextBatchSize } from "./batchSize.ts";
 import { PastHourlyLimit, setBreaker } from "./breaker.ts";
 import { finishBatch } from "./cleanup.ts";
 import type { Engine } from "./engine.ts";
-import type { Scan, Work } from "./source.ts";
+import { placesOf } from "./sources.ts";
+import type { Scan, Work } from "./work.ts";
 
 export interface Run extends Omit<Work, "scan"> {
   scan: Scan["kind"];
@@ -26,7 +27,7 @@ export interface RunOutcome {
 export class Reaper {
   readonly #engine: Engine;
   readonly #store: Store;
-  readonly #sizes = new Map<number, number>();
+  readonly #sizes = new Map<string, number>();
 
   constructor(engine: Engine, store: Store) {
     this.#engine = engine;
@@ -35,13 +36,14 @@ export class Reaper {
 
   async wake(): Promise<void> {
     await this.#store.requireSchema();
-    for (const source of Object.values(this.#engine.sources)) await source.wake?.(this.#store);
+    for (const { place } of placesOf(this.#engine)) await place.wake?.(this.#store);
   }
 
   async detect(): Promise<Work[]> {
     await this.#store.requireSchema();
     const found: Work[] = [];
-    for (const source of Object.values(this.#engine.sources)) found.push(...(await source.detect(this.#store)));
+    for (const { source, place } of placesOf(this.#engine))
+      for (const work of await place.detect(this.#store)) found.push({ ...work, source, place: place.name });
     return found;
   }
 
@@ -74,17 +76,18 @@ export class Reaper {
   }
 
   async #batch(run: Run, position: unknown): ReturnType<typeof reapBatch> {
-    const limit = this.#sizes.get(run.policyId) ?? FIRST_BATCH;
+    const key = `${run.place} ${run.policyId}`;
+    const limit = this.#sizes.get(key) ?? FIRST_BATCH;
     try {
       const reaped = await reapBatch(this.#engine, this.#store, run, { kind: run.scan, limit, position });
       if (typeof reaped !== "object") return reaped;
       const took = performance.now() - reaped.began.elapsed;
       const labels = { store: this.#store.name, source: reaped.policy.source };
       this.#engine.metrics.observe("lapse_batch_seconds", labels, took);
-      this.#sizes.set(run.policyId, nextBatchSize(limit, took - (reaped.overhead ?? 0), reaped.next !== undefined));
+      this.#sizes.set(key, nextBatchSize(limit, took - (reaped.overhead ?? 0), reaped.next !== undefined));
       return reaped;
     } catch (error) {
-      if (!isHung(error)) this.#sizes.set(run.policyId, Math.ceil(limit / 4));
+      if (!isHung(error)) this.#sizes.set(key, Math.ceil(limit / 4));
       if (!(error instanceof PastHourlyLimit)) throw error;
       // Smaller batches use up the limit, so that a resume always gets further.
       if (limit > 1) return this.#batch(run, position);

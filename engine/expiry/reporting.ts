@@ -1,58 +1,14 @@
 import type { Sql } from "../db/database.ts";
-import type { Snapshot, Store } from "../db/store.ts";
-import type { Erasure } from "../rules/erasure.ts";
-import type { CopyFacts, Facts } from "../rules/facts.ts";
-import type { Impact } from "../rules/guard.ts";
-import type { Scope, SubjectKind, Subjects } from "../rules/hold.ts";
-import type { Minimum } from "../rules/minimum.ts";
-import type { PolicySpec } from "../rules/policy.ts";
-import type { Policy, Rules } from "../rules/rules.ts";
-import type { Engine } from "./engine.ts";
+import type { Snapshot } from "../db/store.ts";
+import type { SubjectKind } from "../rules/hold.ts";
+import type { Policy } from "../rules/rules.ts";
 import type { Bucket } from "./forecast.ts";
 
-/** What the operator, `plan`, `status`, `explain` and exports need of one kind of record. None of it destroys. */
-export interface ReportingSource<R extends Facts = Facts> {
-  /** Of the stores that take the source for a namespace, those in which a spec has to be in force. */
-  chooseStores(open: Store[], spec: PolicySpec): Store[];
-  admit(engine: Engine, proposal: Proposal): Promise<Admission>;
-  /** Notes what a policy in force governs, where that can change with no edit to it. */
-  claim?(tx: Sql, rules: Pick<Rules, "namespace" | "holds">, policy: Policy): Promise<void>;
-  impact(proposal: Proposal): Promise<Impact>;
-  /** Every policy of this source in the store. `near` is how many milliseconds ahead the forecast must be exact. */
-  measure(store: Store, snapshots: readonly Snapshot[], near: number): Promise<Measure[]>;
-  /** Pages of the namespace's records, unlocked and each once, among them all that `scope` covers. */
-  list(snapshot: Snapshot, scope: Scope, forExport: boolean): AsyncIterable<{ policy: Policy; records: R[] }>;
-  /** With a note of anything else that `explain` should say. */
-  find(engine: Engine, snapshot: Snapshot, policy: Policy, id: string): Promise<(R & { note?: string })[]>;
-  exportRecords(engine: Engine, snapshot: Snapshot, records: R[]): Promise<ExportedRecord[]>;
-  /** Pages of what it has kept aside of records that are gone or changed, with the subjects in `named` that each has. */
-  copies?(engine: Engine, snapshot: Snapshot, named: Subjects): AsyncIterable<{ policy: Policy; records: Copy[] }>;
-  /** Brings the copying of held records up to date, and lists where the application itself can change them. */
-  protect?(store: Store, namespace: string): Promise<Protection[]>;
-  /** Why a minimum does not fit the store, if it does not. */
-  admitMinimum?(tx: Sql, namespace: string, minimum: Minimum): Promise<Objection | undefined>;
-  /** Notes what a stored minimum's names now stand for. */
-  claimMinimum?(tx: Sql, namespace: string, minimum: Minimum): Promise<void>;
-  countRetained(snapshot: Snapshot, minimum: Minimum): Promise<number>;
-  /** What erasing these accounts would take from one policy, and how many records that has. */
-  erasureImpact(
-    snapshot: Snapshot,
-    policy: Policy,
-    accounts: readonly string[],
-  ): Promise<Pick<Impact, "withinHour" | "total">>;
-  /** For records that do not say when they were made: notes those that an erasure is about to reach. */
-  listForErasure?(
-    tx: Sql,
-    snapshot: Snapshot,
-    policy: Policy,
-    erasure: Pick<Erasure, "id" | "accounts">,
-  ): Promise<void>;
-  /** What the namespace's open erasures have left. With `hastening`, it also hastens what they have made due. */
-  surveyErasures(engine: Engine, snapshot: Snapshot, hastening: boolean): Promise<Left[]>;
-}
-
-export interface Copy extends CopyFacts {
-  fields: Record<string, unknown>;
+/** Names from the database are in backticks. */
+export interface ActionInWords {
+  /** It follows "A row", as "is deleted" does. */
+  fate: string;
+  details: string[];
 }
 
 export interface Protection {
@@ -69,8 +25,15 @@ export interface Left {
   /** `OBLIGATION`, `WAITING`, or what blocks them. */
   cause: string;
   records: number;
-  /** Lapse's own copies of rows that have left their table. */
-  isCopy?: boolean;
+}
+
+/** Adds up the counts that have the same erasure, policy and cause. */
+export function sumLeft(left: readonly Left[]): Left[] {
+  const alike = Map.groupBy(left, ({ erasureId, policyId, cause }) => `${erasureId} ${policyId} ${cause}`);
+  return [...alike.values()].map((group) => ({
+    ...(group[0] as Left),
+    records: group.reduce((sum, { records }) => sum + records, 0),
+  }));
 }
 
 /** A hold or a minimum. Whoever asked for the erasure is not told which. */

@@ -15,9 +15,14 @@ export type Condemned<Item> = readonly Item[] & { readonly [CONDEMNED]: true };
 export interface Cleanup<Item = unknown> {
   kind: string;
   stage: "hide" | "destroy";
+  /** The purge is itself the destruction, so the verdict is asked again before each attempt. */
   conditional: boolean;
   items: Item[];
   owedSince: number;
+  /** JSON from which its source can tell, before each attempt, whether something has come to need the items. */
+  origin?: unknown;
+  /** Default: the batch's policy. */
+  policyId?: number;
 }
 
 export interface Tombstone extends Omit<Cleanup, "items"> {
@@ -40,10 +45,19 @@ export async function writeTombstone(
   cleanup: Cleanup,
   firstAttemptAt: number,
 ): Promise<string> {
-  const { kind, stage, conditional, items, owedSince } = cleanup;
-  const text = `INSERT INTO lapse.tombstones (policy_id, debt, stage, conditional, items, owed_since, next_attempt_at)
-    VALUES ($1, $2, $3, $4, $5, lapse.at($6), lapse.at($7)) RETURNING id`;
-  const values = [policyId, kind, stage, conditional, JSON.stringify(items), owedSince, firstAttemptAt];
+  const { kind, stage, conditional, items, owedSince, origin } = cleanup;
+  const text = `INSERT INTO lapse.tombstones (policy_id, debt, stage, conditional, items, owed_since, next_attempt_at, origin)
+    VALUES ($1, $2, $3, $4, $5, lapse.at($6), lapse.at($7), $8) RETURNING id`;
+  const values = [
+    policyId,
+    kind,
+    stage,
+    conditional,
+    JSON.stringify(items),
+    owedSince,
+    firstAttemptAt,
+    JSON.stringify(origin),
+  ];
   return (await one<{ id: string }>(tx, text, values)).id;
 }
 
@@ -75,7 +89,7 @@ export async function leaseTombstone(tx: Sql, id: string, now: number, lease: nu
   const [tombstone] = await tx.query<Tombstone>(
     `UPDATE lapse.tombstones SET leased_at = lapse.at($2), next_attempt_at = lapse.at($2 + $3), attempts = attempts + 1
       WHERE id = (SELECT id FROM lapse.tombstones WHERE id = $1 AND next_attempt_at <= clock_timestamp() FOR UPDATE SKIP LOCKED)
-     RETURNING id, policy_id AS "policyId", debt AS kind, stage, conditional, items, lapse.ms(owed_since) AS "owedSince", attempts`,
+     RETURNING id, policy_id AS "policyId", debt AS kind, stage, conditional, items, origin, lapse.ms(owed_since) AS "owedSince", attempts`,
     [id, now, lease],
   );
   return tombstone;

@@ -8,7 +8,7 @@ import type { Snapshot } from "../db/store.ts";
 import { clockOf } from "../db/transactions.sql.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { chunks } from "../rules/chunks.ts";
-import { HoldIndex, subjectsNamedBy } from "../rules/coverage.ts";
+import type { Facts } from "../rules/facts.ts";
 import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
 import { Refusal } from "../rules/refusal.ts";
 import { verdict } from "../rules/verdict.ts";
@@ -145,35 +145,22 @@ class ExportWriter {
 
   async addRecords(engine: Engine, snapshot: Snapshot): Promise<void> {
     const holds = snapshot.rules.holds.holds.filter((hold) => hold.name === this.#request.name);
-    for await (const { policy, source, records } of coveredBy(engine, snapshot, holds, true)) {
+    for await (const { policy, place, hasCopies, records } of coveredBy(engine, snapshot, holds, true)) {
       for (const covered of chunks(records, EXPORTED_AT_ONCE)) {
         const page = covered.map(({ record }) => record);
-        const exported = await source.exportRecords(engine, snapshot, page);
+        const exported = await place.exportRecords(engine, snapshot, page);
         for (const [index, { fields, mediaIds = [], missing }] of exported.entries()) {
-          const deadline = page[index] && formatInstantOrNull(verdict(page[index], policy, snapshot.rules).hideAt);
+          const deadline = hasCopies
+            ? null
+            : formatInstantOrNull(verdict(page[index] as Facts, policy, snapshot.rules).hideAt);
           const media: (string | null)[] = [];
           for (const mediaId of mediaIds) media.push(await this.#addMedia(engine, mediaId));
-          const about = { source: policy.source, store: snapshot.store.name, policy: policy.name, deadline };
+          const about = { source: policy.source, store: snapshot.store.name, policy: policy.name || null, deadline };
           this.#addLine({ ...about, ...fields, ...(media.length > 0 && { mediaIds, media }), missing });
           this.counts.missing += missing ? 1 : 0;
         }
         if (this.#lines.length >= FILE_BYTES) await this.flush();
         this.#request.onProgress(this.counts);
-      }
-    }
-    // After the records, so that one which the application deletes meanwhile is in one or both.
-    const index = new HoldIndex(holds);
-    for (const source of Object.values(engine.sources)) {
-      for await (const { policy, records } of source.copies?.(engine, snapshot, subjectsNamedBy(holds)) ?? []) {
-        for (const { fields } of records.filter((copy) => index.covering(copy).length > 0))
-          this.#addLine({
-            source: policy.source,
-            store: snapshot.store.name,
-            policy: policy.name || null,
-            deadline: null,
-            ...fields,
-          });
-        if (this.#lines.length >= FILE_BYTES) await this.flush();
       }
     }
   }

@@ -1,6 +1,6 @@
 import type { Snapshot } from "../db/store.ts";
-import type { Engine } from "../expiry/engine.ts";
-import type { ReportingSource } from "../expiry/reporting.ts";
+import type { Engine, Place } from "../expiry/engine.ts";
+import { placesOf } from "../expiry/sources.ts";
 import { type Hold, HoldIndex, subjectsNamedBy } from "../rules/coverage.ts";
 import type { Facts } from "../rules/facts.ts";
 import { type Scope, SUBJECT_KINDS, type SubjectKind } from "../rules/hold.ts";
@@ -10,7 +10,8 @@ const UNMATCHED_SHOWN = 50;
 
 export interface CoveredPage {
   policy: Policy;
-  source: ReportingSource;
+  place: Place;
+  hasCopies: boolean;
   records: { record: Facts; holds: readonly Hold[] }[];
 }
 
@@ -19,7 +20,7 @@ export async function* coveredBy(
   engine: Engine,
   snapshot: Snapshot,
   holds: readonly Hold[],
-  whole = false,
+  forExport = false,
 ): AsyncIterable<CoveredPage> {
   const index = new HoldIndex(holds);
   const scope: Scope = {
@@ -28,12 +29,13 @@ export async function* coveredBy(
     from: null,
     until: null,
   };
-  for (const source of Object.values(engine.sources)) {
-    for await (const { policy, records: page } of source.list(snapshot, scope, whole)) {
+  // Copies come after their records, so that a row which the application deletes meanwhile is in one or both.
+  for (const { place, hasCopies } of placesOf(engine).filter(({ hasCopies }) => forExport || !hasCopies)) {
+    for await (const { policy, records: page } of place.list(engine, snapshot, scope, forExport)) {
       const records = page
         .map((record) => ({ record, holds: index.covering(record) }))
         .filter((covered) => covered.holds.length > 0);
-      if (records.length > 0) yield { policy, source, records };
+      if (records.length > 0) yield { policy, place, hasCopies, records };
     }
   }
 }

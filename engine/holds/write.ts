@@ -4,7 +4,7 @@ import type { Sql } from "../db/database.ts";
 import { setHoldUnreadable } from "../db/state.sql.ts";
 import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
-import { reconsider } from "../expiry/source.ts";
+import { reconsider } from "../expiry/sources.ts";
 import { type HoldSpec, SUBJECT_KINDS, storedScope, widen } from "../rules/hold.ts";
 import { Refusal } from "../rules/refusal.ts";
 import {

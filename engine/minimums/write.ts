@@ -2,9 +2,9 @@ import { appendEntry } from "../audit/entries.sql.ts";
 import { canonicalJson } from "../crypto/hashes.ts";
 import type { Sql } from "../db/database.ts";
 import type { Store } from "../db/store.ts";
-import { type Engine, storesFor } from "../expiry/engine.ts";
+import type { Engine } from "../expiry/engine.ts";
 import type { Objection } from "../expiry/reporting.ts";
-import { reconsider } from "../expiry/source.ts";
+import { reconsider, storesFor } from "../expiry/sources.ts";
 import {
   extendMinimum,
   type Minimum,
@@ -36,7 +36,7 @@ export function admitMinimum(
   namespace: string,
   minimum: Minimum,
 ): Promise<Objection | undefined> | undefined {
-  return engine.sources[sourceKeptBy(minimum)]?.admitMinimum?.(tx, namespace, minimum);
+  return engine.sources[sourceKeptBy(minimum)].guest?.admitMinimum(tx, namespace, minimum);
 }
 
 /** What the store must write to cover `order`, or undefined if it does already. A released resource stays released. */
@@ -75,7 +75,7 @@ export async function placeMinimum(engine: Engine, store: Store, order: MinimumO
   };
   const claim = async (tx: Sql, { spec }: StoredMinimum): Promise<void> => {
     const minimum = { ...minimumSpec.parse(spec), name };
-    await engine.sources[sourceKeptBy(minimum)]?.claimMinimum?.(tx, namespace, minimum);
+    await engine.sources[sourceKeptBy(minimum)].guest?.claimMinimum(tx, namespace, minimum);
   };
   const inForce = (known: StoredMinimum[]): StoredMinimum | undefined =>
     known.find(({ releasedAt }) => releasedAt === null);

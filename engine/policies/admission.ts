@@ -1,6 +1,7 @@
 import type { Snapshot, Store } from "../db/store.ts";
-import { type Engine, storesConcerned } from "../expiry/engine.ts";
+import type { Engine } from "../expiry/engine.ts";
 import type { Admission, Proposal } from "../expiry/reporting.ts";
+import { storesConcerned } from "../expiry/sources.ts";
 import { addImpacts, brokenLimit, type Impact, NO_IMPACT } from "../rules/guard.ts";
 import { coversPolicy, overruledBy } from "../rules/minimum.ts";
 import { type PolicySpec, sourceOf, storeNamedBy } from "../rules/policy.ts";

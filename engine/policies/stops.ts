@@ -3,7 +3,7 @@ import type { Sql } from "../db/database.ts";
 import { markConfirmed, setPaused } from "../db/state.sql.ts";
 import { EVERY_NAMESPACE, type Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
-import { reconsider } from "../expiry/source.ts";
+import { reconsider } from "../expiry/sources.ts";
 import { type PauseStates, readPauseStates, stampPause } from "./pauses.sql.ts";
 
 type PauseState = PauseStates[string];

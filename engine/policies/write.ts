@@ -2,7 +2,7 @@ import { appendEntry } from "../audit/entries.sql.ts";
 import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import type { Objection } from "../expiry/reporting.ts";
-import { reconsider } from "../expiry/source.ts";
+import { reconsider } from "../expiry/sources.ts";
 import { agesInWords, type PolicySpec } from "../rules/policy.ts";
 import { Refusal } from "../rules/refusal.ts";
 import { currentVersion } from "../rules/rules.ts";
@@ -74,7 +74,7 @@ export async function writePolicy(
     const policyId = await addVersion(tx, version, now);
     await setSuspended(tx, policyId, suspended, now);
     await audit("inForce", version, { digest, ages: agesInWords(after), suspended });
-    await engine.sources[source]?.claim?.(tx, proposal.rules, { ...proposal.proposed, id: policyId });
+    await engine.sources[source].guest?.claim(tx, proposal.rules, { ...proposal.proposed, id: policyId });
     const before = currentVersion(proposal.current)?.spec;
     return void (await reconsider(engine, tx, namespace, { kind: "version", policyId, before, after }));
   });
@@ -82,7 +82,7 @@ export async function writePolicy(
 
 /** Has a policy in force note what it now governs: a table may have been renamed, or swapped for another. */
 export async function renewClaims(engine: Engine, store: Store, { id, namespace, source }: PolicyHead): Promise<void> {
-  const claim = engine.sources[source]?.claim;
+  const claim = engine.sources[source].guest?.claim;
   if (!claim) return;
   const { rules } = await store.snapshot(namespace);
   const policy = rules.policies.get(id);

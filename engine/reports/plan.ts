@@ -1,8 +1,9 @@
 import { approvalDigest } from "../crypto/hashes.ts";
 import { policiesWithAccounts } from "../erasures/report.ts";
 import { assessErasure, type ErasureAssessment } from "../erasures/write.ts";
-import { type Engine, storesConcerned } from "../expiry/engine.ts";
+import type { Engine } from "../expiry/engine.ts";
 import type { Objection } from "../expiry/reporting.ts";
+import { storesConcerned } from "../expiry/sources.ts";
 import { coveredBy, Matches } from "../holds/survey.ts";
 import { admitMinimum, storesToKeep } from "../minimums/write.ts";
 import { admit, assess, type PolicyName, proposalIn } from "../policies/admission.ts";

@@ -1,5 +1,6 @@
 import type { Snapshot, Store } from "../db/store.ts";
-import { type Engine, storesConcerned } from "../expiry/engine.ts";
+import type { Engine } from "../expiry/engine.ts";
+import { storesConcerned } from "../expiry/sources.ts";
 import { admitMinimum, storesToKeep } from "../minimums/write.ts";
 import { admit, proposalIn } from "../policies/admission.ts";
 import { HoldIndex } from "../rules/coverage.ts";

@@ -58,8 +58,8 @@ export interface OrphanFacts {
 /** A row that has left its table, and is kept aside for `lapse restore` or for a hold. */
 export interface CopyFacts extends Holdable {
   source: "copy";
-  /** The accounts of the row itself, without those of its dependents. */
-  subjects?: { accounts: readonly string[] };
+  /** Whose the row itself is, as each policy that has such rows would say. Erasures go by this, and holds by all its subjects. */
+  owners: readonly { policyId: number; accounts: readonly string[] }[];
   neededUntil: number;
 }
 

@@ -26,3 +26,8 @@ export function tableReadings(text: string): SqlName[] {
         readingsOf(name).map((reading) => ({ schema: inSchema, name: reading })),
       );
 }
+
+/** Names from the database for a sentence, each in backticks. */
+export function namesInWords(names: readonly string[]): string {
+  return new Intl.ListFormat("en-GB").format(names.map((name) => `\`${name}\``));
+}

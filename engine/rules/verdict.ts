@@ -126,9 +126,14 @@ function clockUnder(minimum: Minimum, record: Facts, policy: Policy): number | u
 }
 
 /** An erasure reaches what existed when it took effect, under policies that have opted in. */
-function erasuresOf(record: Facts, policy: Policy, { erasures }: Rules): readonly Erasure[] {
-  if (erasures.erasures.length === 0 || !currentVersion(policy)?.spec.erasure) return NO_ERASURES;
-  if (record.source === "copy") return erasures.naming(policy.id, (record.subjects ?? record).accounts);
+function erasuresOf(record: Facts, policy: Policy, { erasures, policies }: Rules): readonly Erasure[] {
+  if (erasures.erasures.length === 0) return NO_ERASURES;
+  const optsIn = (each: Policy | undefined): unknown => each && currentVersion(each)?.spec.erasure;
+  if (record.source === "copy") {
+    const owners = record.owners.filter(({ policyId }) => optsIn(policies.get(policyId)));
+    return [...new Set(owners.flatMap(({ policyId, accounts }) => erasures.naming(policyId, accounts)))];
+  }
+  if (!optsIn(policy)) return NO_ERASURES;
   if (record.source === "table") {
     const { listedBy } = record;
     if (!listedBy || policy.deleted) return NO_ERASURES;

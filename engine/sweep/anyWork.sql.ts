@@ -1,6 +1,7 @@
 import { IS_BEHIND_CHAIN } from "../audit/totals.sql.ts";
 import { one, type Sql } from "../db/database.ts";
 import type { Engine } from "../expiry/engine.ts";
+import { placesOf } from "../expiry/sources.ts";
 import { DUE_KINDS } from "../expiry/tombstones.sql.ts";
 
 /** Whether a worker could find anything to do in a store, in one statement. */
@@ -18,8 +19,8 @@ export function hasSourceWork(engine: Engine, sql: Sql): Promise<boolean> {
   return passesAny(sql, sourceTests(engine));
 }
 
-function sourceTests({ sources }: Engine): string[] {
-  return Object.values(sources).map(({ hasWork }) => hasWork);
+function sourceTests(engine: Engine): string[] {
+  return placesOf(engine).map(({ place }) => place.hasWork);
 }
 
 async function passesAny(sql: Sql, tests: readonly string[]): Promise<boolean> {

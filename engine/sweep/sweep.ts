@@ -54,8 +54,7 @@ export class StoreSweep {
     if (namespaces) {
       findings.unpaidTombstones = (await this.#step(() => this.#cleanUp(engine.settings.lagObjective, 0.2))) ?? 0;
       await this.#step(() => this.#reaper.wake());
-      for (const work of (await this.#step(() => this.#reaper.detect())) ?? [])
-        await this.#step(() => this.#follow({ ...work, slices: 1 }, 0.5));
+      await this.#followAll(0.5);
       finished = (await this.#step(() => this.#judgeAll(namespaces))) ?? false;
       await this.#step(() => this.#cleanUp(0, 0.85));
       const searches = Object.values(engine.sources).flatMap(({ orphans = {} }) => Object.entries(orphans));
@@ -76,6 +75,13 @@ export class StoreSweep {
     return work().catch((error) => void this.#errors.add(causeOf(error)));
   }
 
+  /** Does the work that a worker would find. Reviews go first, since they can make more due. */
+  async #followAll(share: number): Promise<void> {
+    for (const isReview of [true, false])
+      for (const work of (await this.#step(() => this.#reaper.detect())) ?? [])
+        if ((work.scan === "review") === isReview) await this.#step(() => this.#follow({ ...work, slices: 1 }, share));
+  }
+
   /** Judges every record of every policy, from where the last sweep stopped. True if it reached the end. */
   async #judgeAll(namespaces: readonly Rules[]): Promise<boolean> {
     const { database } = this.#store;
@@ -83,11 +89,12 @@ export class StoreSweep {
     const policies = namespaces
       .flatMap((rules) => [...rules.policies.values()])
       .sort((first, second) => first.id - second.id);
-    for (const { id: policyId, namespace } of policies.filter(({ id }) => id >= (mark?.policyId ?? 0))) {
+    for (const { id: policyId, namespace, source } of policies.filter(({ id }) => id >= (mark?.policyId ?? 0))) {
       const position = policyId === mark?.policyId ? mark.position : undefined;
       const onBatch = ({ next }: Reaped): Promise<void> =>
         writeBookmark(database, SCAN_BOOKMARK, { policyId: policyId + Number(next === undefined), position: next });
-      const run = { policyId, namespace, slices: 1, scan: "sweep", position, onBatch } as const;
+      const place = this.#engine.sources[source].places[0].name;
+      const run = { source, place, policyId, namespace, slices: 1, scan: "sweep", position, onBatch } as const;
       if ((await this.#step(() => this.#follow(run, 0.75))) === false) return false;
     }
     await writeBookmark(database, SCAN_BOOKMARK, { policyId: 0 });

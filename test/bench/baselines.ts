@@ -33,7 +33,7 @@ export async function bareSql({ store, keys }: Rig) {
 
 // One prepared statement does a message's whole end, behind the fence. Its job stands in for the tombstone.
 const END_ONE = `
-  WITH fence AS MATERIALIZED (SELECT * FROM lapse.enter('chat', false)),
+  WITH fence AS MATERIALIZED (SELECT * FROM lapse.fence('chat', false)),
        gone AS (DELETE FROM lapse.messages USING fence WHERE id = $1 AND confirmed AND due_at <= lapse.at(fence.now) RETURNING id, accounts, due_at),
        told AS (
          INSERT INTO lapse.sync_log (inbox, events)

@@ -18,7 +18,7 @@ const SABOTAGES: Record<string, Sabotage> = {
     from: "({ verdict }) => verdict.destroyAt <= now",
     to: "({ record }) => (record.dueAt ?? 0) <= now",
   },
-  fence: { file: "dist/engine/db/rules.sql.js", from: "lapse.enter($1, false)", to: "lapse.standing_of($1)" },
+  fence: { file: "dist/engine/db/rules.sql.js", from: "lapse.fence($1, false)", to: "lapse.state_of($1)" },
   "read-check": {
     file: "dist/engine/sources/messages/present.js",
     from: "hideAtFor(record, verdict, views.get(account)) > now",
@@ -37,7 +37,7 @@ const SABOTAGES: Record<string, Sabotage> = {
   },
   "undo-period": { file: "dist/engine/sources/table/places/undo/keep.js", from: "+ (undoFor ?? 0)", to: "" },
   "partition-holds": {
-    file: "dist/engine/sources/table/actions/dropPartition/dropPartition.js",
+    file: "dist/engine/sources/table/actions/dropPartition/action.js",
     from: "...held,",
     to: "",
   },

@@ -1,10 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { type Device, type DeviceOptions, type LocalStore, memoryStore, openDevice } from "../../client/index.ts";
-import type { World } from "./world.ts";
 
 /** The real client, with clocks that follow the world's and a network that a test can break. */
 export class Phone {
-  readonly #world: World;
+  readonly #world;
   readonly account: string;
   readonly deviceId = randomUUID();
   /** As `GET /v1/sync`. */
@@ -17,7 +16,7 @@ export class Phone {
   slept = 0;
   meddle = async (_path: string, response: Response) => response;
 
-  constructor(world: World, account: string) {
+  constructor(world, account: string) {
     this.#world = world;
     this.account = account;
   }

@@ -67,7 +67,14 @@ export async function startWorld() {
         `SELECT DISTINCT policy_id AS id FROM lapse.messages WHERE lane = 'scheduled' AND due_at <= lapse.at(lapse.clock())`,
       );
       const reviews = (await reaper.detect()).filter(({ scan }) => scan !== "due");
-      const work = due.map(({ id }) => ({ namespace: NAMESPACE, policyId: id, scan: "due" as const, slices: 1 }));
+      const work = due.map(({ id }) => ({
+        source: "messages",
+        place: "messages",
+        namespace: NAMESPACE,
+        policyId: id,
+        scan: "due" as const,
+        slices: 1,
+      }));
       for (const job of [...reviews, ...work]) await reaper.run({ ...job, budget: Infinity });
       await store.database.transaction((tx) => trimLog(tx, engine.settings.syncHorizon));
     },

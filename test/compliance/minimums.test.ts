@@ -86,18 +86,3 @@ test.concurrent("a message under a minimum is hidden on time, outlives its sende
   await lapse.minimum("records", { minAge: "1y", messages: {}, ...RELEASE }, { namespace });
   await Promise.all([timed, deleted].map(tenant.destroyed));
 });
-
-test.concurrent("release 0.1 is told to stop a namespace whose minimum, or whose hold's way to a table, it cannot know", async () => {
-  const tenant = await tableTenant(lapse, ITEMS);
-  const stopsRelease = async () =>
-    (await lapse.sql("SELECT unreadable_hold FROM lapse.enter($1, false)", [tenant.namespace]))[0].unreadable_hold;
-  await tenant.hold([1]);
-  await tenant.expire({ maxAge: "9y" });
-  expect(await stopsRelease()).toBe(false);
-  await tenant.minimum(TAX);
-  expect(await stopsRelease()).toBe(true);
-  await tenant.minimum({ ...TAX, ...RELEASE });
-  expect(await stopsRelease()).toBe(false);
-  await tenant.expire({ maxAge: "9y", condition: "amount > 0" });
-  expect(await stopsRelease()).toBe(true);
-});

@@ -17,8 +17,8 @@ test("holds placed at random instants of a storm lose nothing they cover", async
 });
 
 test("the same race loses held records once the fence is taken out", async () => {
-  await race.lapse.sql(`CREATE OR REPLACE FUNCTION lapse.enter(tenant text, writing boolean) RETURNS lapse.standing
-    LANGUAGE sql VOLATILE RETURN lapse.standing_of(tenant)`);
+  await race.lapse.sql(`CREATE OR REPLACE FUNCTION lapse.fence(tenant text, writing boolean) RETURNS lapse.standing
+    LANGUAGE sql VOLATILE RETURN lapse.state_of(tenant)`);
   let lost = 0;
   for (let storms = 0; lost === 0 && storms < 30; storms++) {
     await race.storm();

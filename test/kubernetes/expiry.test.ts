@@ -111,7 +111,7 @@ test("a damaged copy of a hold stops its own namespace, and the store is confirm
   const copy = (await copies()).find((name) => !before.includes(name));
   await kubectl("-n", SYSTEM, "patch", copy, "--type=merge", "-p", '{"binaryData":{"chunk":"AAAA"}}');
   await query(lapse.secrets.default, "DELETE FROM lapse.marker");
-  const state = "SELECT (lapse.standing_of('chat')).confirmed, (lapse.standing_of('damaged')).unreadable_hold";
+  const state = "SELECT (lapse.state_of('chat')).confirmed, (lapse.state_of('damaged')).unreadable_hold";
   await untilPasses(async () =>
     expect(await query(lapse.secrets.default, state)).toEqual([{ confirmed: true, unreadable_hold: true }]),
   );
@@ -125,7 +125,7 @@ test("a store that comes back with a narrower hold is not confirmed until it has
     DELETE FROM lapse.marker`;
   await query(lapse.secrets.default, failover);
   const confirmed =
-    "SELECT scope->'accounts' AS accounts FROM lapse.holds WHERE name = 'case-3' AND (lapse.standing_of('chat')).confirmed";
+    "SELECT scope->'accounts' AS accounts FROM lapse.holds WHERE name = 'case-3' AND (lapse.state_of('chat')).confirmed";
   const first = await eventually(async () => (await query(lapse.secrets.default, confirmed))[0]);
   expect(first.accounts).toEqual(["fay", "gus"]);
 });

@@ -1,12 +1,11 @@
 // Plays steps on the engine and on the model, and throws where they part.
 import { reportErasures } from "../../engine/erasures/report.ts";
-import type { PurgeTarget } from "../../engine/expiry/purges.ts";
+import type { PurgeTarget } from "../../engine/expiry/purgeTarget.ts";
 import { HOUR, SECOND } from "../../engine/rules/duration.ts";
 import { deleteMessage } from "../../engine/sources/messages/actions.ts";
 import { putConversation } from "../../engine/sources/messages/conversations.ts";
 import { readConversationMessages } from "../../engine/sources/messages/read.ts";
 import { sendMessage } from "../../engine/sources/messages/send.ts";
-import { undoCopiesIn } from "../../engine/sources/table/places/undo/expire.ts";
 import { restore } from "../../engine/sources/table/places/undo/restore.ts";
 import { sendRequest } from "../../engine/sources/wire.ts";
 import { Breach, type Entry, type Erasure, Promises, type Stored } from "./promises.ts";

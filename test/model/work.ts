@@ -2,6 +2,7 @@
 import { attemptCleanup, type Targets } from "../../engine/expiry/cleanup.ts";
 import { Reaper } from "../../engine/expiry/reaper.ts";
 import { dueKinds } from "../../engine/expiry/tombstones.sql.ts";
+import type { Work } from "../../engine/expiry/work.ts";
 import { StoreSweep } from "../../engine/sweep/sweep.ts";
 import type { Rig } from "./rig.ts";
 
@@ -16,8 +17,14 @@ async function drain(what: string, turn: () => Promise<unknown>) {
 export async function work({ engine, store }: Rig, targets: Targets) {
   const reaper = new Reaper(engine, store);
   await reaper.wake();
-  for (const found of await reaper.detect()) await reaper.run({ ...found, budget: BUDGET });
-  await drain("Judging copies", () => engine.sources.table.catchUp(engine, store));
+  const run = async (isWanted: (found: Work) => boolean) => {
+    const all = (await reaper.detect()).filter(isWanted);
+    for (const found of all) await reaper.run({ ...found, budget: BUDGET });
+    return all.length > 0;
+  };
+  await run(({ scan }) => scan === "review");
+  await run(() => true);
+  await drain("Judging copies", () => run(({ source, place }) => source !== place));
   for (const kind of await dueKinds(store.database))
     await drain("Cleaning up", async () => (await attemptCleanup(engine, store, targets, kind)) === "done");
 }

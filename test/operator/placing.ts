@@ -91,7 +91,15 @@ export async function newNamespace(lapse: Lapse, governor: Governor, storeName =
     /** Judges every row, as a sweep in another process would, and says whose are left. */
     async sweep() {
       const [{ id: policyId }] = await sql("SELECT id FROM lapse.policies WHERE namespace = '~'");
-      const run = { policyId, namespace, slices: 1, scan: "sweep", budget: 10_000 } as const;
+      const run = {
+        source: "table",
+        place: "table",
+        policyId,
+        namespace,
+        slices: 1,
+        scan: "sweep",
+        budget: 10_000,
+      } as const;
       await eventually(async () => (await new Reaper(lapse.engine, store).run(run)).end === "done");
       return self.owners();
     },

@@ -1,6 +1,6 @@
 import { PutObjectCommand } from "@aws-sdk/client-s3";
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from "vitest";
-import type { PurgeItem } from "../../engine/expiry/purges.ts";
+import type { PurgeItem } from "../../engine/expiry/purgeTarget.ts";
 import type { BucketSettings, PurgeTargetSettings } from "../../engine/runtime/settings.ts";
 import { openPurgeTarget } from "../../workers/targets/open.ts";
 import { type Minio, startMinio } from "../support/minio.ts";

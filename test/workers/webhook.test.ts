@@ -1,7 +1,7 @@
 import { createHmac } from "node:crypto";
 import { Webhook } from "standardwebhooks";
 import { afterEach, beforeEach, expect, test } from "vitest";
-import type { PurgeRequest } from "../../engine/expiry/purges.ts";
+import type { PurgeRequest } from "../../engine/expiry/purgeTarget.ts";
 import { openPurgeTarget } from "../../workers/targets/open.ts";
 import { postWebhook } from "../../workers/targets/webhook.ts";
 import { eventually } from "../support/processes.ts";

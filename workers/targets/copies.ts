@@ -1,4 +1,4 @@
-import type { PurgeFailure, PurgeRequest } from "../../engine/expiry/purges.ts";
+import type { PurgeFailure, PurgeRequest } from "../../engine/expiry/purgeTarget.ts";
 import { keysOf } from "../../engine/rules/keyTemplate.ts";
 
 export interface Copy {

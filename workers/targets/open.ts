@@ -1,4 +1,4 @@
-import type { PurgeTarget } from "../../engine/expiry/purges.ts";
+import type { PurgeTarget } from "../../engine/expiry/purgeTarget.ts";
 import type { PurgeTargetSettings } from "../../engine/runtime/settings.ts";
 import { openRedisTarget } from "./redis.ts";
 import { openS3Target } from "./s3.ts";

@@ -1,5 +1,5 @@
 import { Valkey } from "iovalkey";
-import type { PurgeFailure, PurgeTarget } from "../../engine/expiry/purges.ts";
+import type { PurgeFailure, PurgeTarget } from "../../engine/expiry/purgeTarget.ts";
 import { SECOND } from "../../engine/rules/duration.ts";
 import type { PurgeTargetSettings } from "../../engine/runtime/settings.ts";
 import { copiesOf, failureOf } from "./copies.ts";

@@ -1,6 +1,6 @@
 import { openBucket } from "../../engine/db/blobs/bucket.ts";
 import { removeKeys } from "../../engine/db/blobs/removal.ts";
-import type { PurgeFailure, PurgeTarget } from "../../engine/expiry/purges.ts";
+import type { PurgeFailure, PurgeTarget } from "../../engine/expiry/purgeTarget.ts";
 import type { PurgeTargetSettings } from "../../engine/runtime/settings.ts";
 import { copiesOf, failureOf } from "./copies.ts";
 

@@ -1,6 +1,6 @@
 import { unescape as percentDecode } from "node:querystring";
 import { Webhook } from "standardwebhooks";
-import type { PurgeFailure, PurgeTarget } from "../../engine/expiry/purges.ts";
+import type { PurgeFailure, PurgeTarget } from "../../engine/expiry/purgeTarget.ts";
 import { SECOND } from "../../engine/rules/duration.ts";
 import type { WebhookSettings } from "../../engine/runtime/settings.ts";
 

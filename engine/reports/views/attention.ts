@@ -1,15 +1,6 @@
 import { durationInWords, SECOND } from "../../rules/duration.ts";
 import type { PolicyView } from "./policies.ts";
-import type { Views } from "./views.ts";
-
-/** Something that needs a person. */
-export interface Attention {
-  /** A problem breaks a promise, or leaves it unproven. The rest wait for a decision. */
-  isProblem: boolean;
-  title: string;
-  advice: string;
-  policy?: { namespace: string; name: string };
-}
+import type { Attention, Views } from "./shape.ts";
 
 const CAUSES: Record<string, string> = {
   ForeignKey: "Rows of another table still refer to them. Give that table a policy, or list it in this one's cascade.",
@@ -17,6 +8,7 @@ const CAUSES: Record<string, string> = {
   HeldParent: "A held row keeps them. They go when the hold ends.",
   Trigger: "A trigger refuses or skips the delete. Ask the table's owner.",
   Constraint: "A constraint refuses the delete. Ask the table's owner.",
+  UnreadableUndoCopy: "Their undo copy cannot be read. The log has the cause.",
   Locked: "The application has a row locked. Lapse tries again by itself.",
   TooSlow: "The delete takes too long. Check that the foreign keys to this table have indexes.",
   TooManyDependents: "Too many rows depend on them. Give the dependent table a policy of its own.",

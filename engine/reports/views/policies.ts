@@ -1,4 +1,5 @@
 import type { DayOfPolicy } from "../../audit/totals.sql.ts";
+import type { Engine } from "../../expiry/engine.ts";
 import { dueBefore } from "../../expiry/forecast.ts";
 import type { Objection } from "../../expiry/reporting.ts";
 import { HOUR, SECOND } from "../../rules/duration.ts";
@@ -62,9 +63,9 @@ function keyOf({ namespace, name }: { namespace: string; name: string }): string
 
 /** Each policy once, with its figures from every store added up. */
 export function policyViews(
+  engine: Engine,
   stores: readonly StoreFigures[],
   withheld: readonly Withheld[],
-  lagObjective: number,
 ): PolicyView[] {
   const parts = Map.groupBy(stores.flatMap(partsIn), ({ policy }) => keyOf(policy));
   const totals = Map.groupBy(
@@ -87,8 +88,8 @@ export function policyViews(
       blockedBy[cause] = (blockedBy[cause] ?? 0) + rows;
     return {
       ...{ namespace, name, obstacle, blockedBy },
-      state: obstacle ? "stopped" : lag > lagObjective ? "late" : idle,
-      versions: versionsOf(own),
+      state: obstacle ? "stopped" : lag > engine.settings.lagObjective ? "late" : idle,
+      versions: versionsOf(engine, own),
       rest: own.find(({ rest }) => rest)?.rest?.message ?? null,
       waiting: waiting.get(key) ?? null,
       due: sumOf(own, ({ due }) => due),
@@ -116,13 +117,13 @@ function dueInHour({ forecast, now }: Part, hour: number): number {
   return dueBefore(forecast, now + (hour + 1) * HOUR) - (hour === 0 ? 0 : dueBefore(forecast, now + hour * HOUR));
 }
 
-function versionsOf(parts: readonly Part[]): PolicyView["versions"] {
+function versionsOf(engine: Engine, parts: readonly Part[]): PolicyView["versions"] {
   const byNumber = new Map(parts.flatMap(({ versions }) => versions).map((each) => [each.version, each]));
   return [...byNumber.values()]
     .sort((first, second) => second.version - first.version)
     .map(({ version, inForceAt, spec }) => {
       const readable = policySpec.safeParse(spec).data;
-      return { version, inForceAt: formatInstant(inForceAt), rule: readable ? ruleInWords(readable) : null };
+      return { version, inForceAt: formatInstant(inForceAt), rule: readable ? ruleInWords(engine, readable) : null };
     });
 }
 

@@ -1,7 +1,9 @@
+import type { Engine } from "../../expiry/engine.ts";
+import type { ActionInWords } from "../../expiry/reporting.ts";
 import { durationInWords } from "../../rules/duration.ts";
 import { hoursInWords } from "../../rules/hours.ts";
 import type { MessagesSpec, PolicySpec } from "../../rules/policy.ts";
-import { dependentTables, type RowSelection, servesErasureAlone, type TableSpec } from "../../rules/tablePolicy.ts";
+import { type RowSelection, servesErasureAlone, type TableSpec } from "../../rules/tablePolicy.ts";
 
 export interface RuleInWords {
   /** A table's name, or a kind of record. */
@@ -16,8 +18,15 @@ const AND = new Intl.ListFormat("en-GB");
 const OR = new Intl.ListFormat("en-GB", { type: "disjunction" });
 
 /** A policy's spec for someone who has never read a manifest. Every field that changes what goes, or when, is said here. */
-export function ruleInWords({ messages, external, table, purge, erasure, guard }: PolicySpec): RuleInWords {
-  const rule = table ? tableRule(table) : messages ? messageRule(messages) : externalRule(external?.maxAge ?? 0);
+export function ruleInWords(
+  engine: Engine,
+  { messages, external, table, purge, erasure, guard }: PolicySpec,
+): RuleInWords {
+  const rule = table
+    ? tableRule(table, engine.sources.table.guest?.describe(table))
+    : messages
+      ? messageRule(messages)
+      : externalRule(external?.maxAge ?? 0);
   const copies = table?.purgeId ? `The file that ${code(table.purgeId)} names is` : "Copies are";
   const more = present(
     purge.length > 0 && `${copies} removed from ${AND.format(purge)}.`,
@@ -36,13 +45,8 @@ function present(...sentences: (string | false | undefined)[]): string[] {
   return sentences.filter((sentence) => typeof sentence === "string");
 }
 
-function tableRule(spec: TableSpec): RuleInWords {
-  const { name, clock, clear, stamp, setNull, dropPartitions, during, undoFor, scanEvery, subjects } = spec;
-  const cleared = Object.keys(clear ?? {}).map(code);
-  const fate = clear
-    ? `stays, and its ${AND.format(cleared)} ${cleared.length > 1 ? "are" : "is"} cleared`
-    : "is deleted";
-  const dependents = dependentTables(spec).map(code);
+function tableRule(spec: TableSpec, { fate, details }: ActionInWords = { fate: "goes", details: [] }): RuleInWords {
+  const { name, clock, during, undoFor, scanEvery, subjects } = spec;
   const reach = [...subjects.accounts, ...subjects.conversations, ...subjects.records].map(code);
   return {
     subject: name,
@@ -50,10 +54,7 @@ function tableRule(spec: TableSpec): RuleInWords {
     details: present(
       // With no clock, the condition is when the row goes, and has been said.
       selectionInWords(clock ? spec : { where: spec.where }),
-      stamp.length > 0 && `The time of clearing is written to ${AND.format(stamp.map(code))}.`,
-      dependents.length > 0 && `Rows of ${AND.format(dependents)} that refer to it go with it, or lose the reference.`,
-      setNull.length > 0 && `Rows of ${AND.format(setNull.map(code))} stay, and lose their reference to it.`,
-      dropPartitions && "A partition is dropped whole once all of it is due.",
+      ...details,
       during && `That happens only ${hoursInWords(during)}.`,
       scanEvery !== undefined &&
         `The table is read every ${durationInWords(scanEvery)}, so a row may stay that much longer.`,

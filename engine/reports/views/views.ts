@@ -7,12 +7,13 @@ import { causeOf } from "../../runtime/log.ts";
 import { reportAllErasures } from "../erasures.ts";
 import { reportOn } from "../status.ts";
 import { readWithheld } from "../withheld.ts";
-import { type Attention, needsAttention } from "./attention.ts";
+import { needsAttention } from "./attention.ts";
 import { type ChangeView, changeInWords } from "./changes.ts";
 import { holdViews } from "./holds.ts";
-import { erasureView, minimumViews, type Obligation } from "./obligations.ts";
-import { type PolicyView, policyViews, type StoreFigures } from "./policies.ts";
-import type { ChainView, Survey } from "./survey.ts";
+import { erasureView, minimumViews } from "./obligations.ts";
+import { policyViews, type StoreFigures } from "./policies.ts";
+import type { Views } from "./shape.ts";
+import type { Survey } from "./survey.ts";
 import {
   type HoldSpan,
   holdsSince,
@@ -20,7 +21,6 @@ import {
   latestVersions,
   type MinimumSpan,
   minimumsSince,
-  type TableSize,
 } from "./views.sql.ts";
 
 export const CHANGES_SHOWN = 500;
@@ -32,23 +32,6 @@ export interface ViewOptions {
   days: number;
   /** Without it, nothing in the views names a hold or an erasure, or says why or for whom it is. */
   showHolds: boolean;
-}
-
-/** All that the console and the report show, as plain data. It has no content, and no record's or subject's id. */
-export interface Views {
-  generatedAt: string;
-  /** The period's days, in UTC. */
-  days: string[];
-  showsHolds: boolean;
-  lagObjectiveSeconds: number;
-  stores: { name: string; error: string | null }[];
-  attention: Attention[];
-  policies: PolicyView[];
-  tablesWithoutPolicy: (TableSize & { store: string })[];
-  obligations: Obligation[];
-  changes: ChangeView[];
-  /** Null until they have been checked. */
-  chains: ChainView[] | null;
 }
 
 interface StoreReading extends StoreFigures {
@@ -91,7 +74,7 @@ export async function readViews(engine: Engine, options: ViewOptions, survey: Su
     showsHolds: options.showHolds,
     lagObjectiveSeconds: engine.settings.lagObjective / SECOND,
     stores: outcomes.map(({ name, error }) => ({ name, error })),
-    policies: policyViews(readings, withheld, engine.settings.lagObjective),
+    policies: policyViews(engine, readings, withheld),
     tablesWithoutPolicy: all(({ tables }) => tables).sort((first, second) => second.bytes - first.bytes),
     obligations: [
       ...holdViews(holds, options.showHolds),

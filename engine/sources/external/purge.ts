@@ -1,9 +1,12 @@
 import { keyringFor, vetoClockAhead } from "../../db/installation.ts";
 import { condemn } from "../../expiry/condemn.ts";
+import type { Batch, CheckedPurge } from "../../expiry/engine.ts";
 import { type Doomed, idsOf, judge, only, recordsOf } from "../../expiry/judge.ts";
-import { type PurgeItem, purgesOwed, targetsAt } from "../../expiry/purges.ts";
-import type { Batch, ConditionalPurge, Destruction } from "../../expiry/source.ts";
+import { purgesOwed, targetsAt } from "../../expiry/purges.ts";
+import type { PurgeItem } from "../../expiry/purgeTarget.ts";
+import type { Tombstone } from "../../expiry/tombstones.sql.ts";
 import { cleanupName } from "../../expiry/tombstones.sql.ts";
+import type { Destruction } from "../../expiry/work.ts";
 import { reschedule } from "../schedule/reschedule.ts";
 import { deleteExternals, EXTERNALS, markPurged, type StoredExternal } from "./externals.sql.ts";
 import { keptElsewhere } from "./sharedKeys.ts";
@@ -35,8 +38,9 @@ export async function owePurges(batch: Batch, doomed: Doomed<StoredExternal>): P
 }
 
 /** Asks the verdict again before an attempt. What it now keeps returns to the schedule. */
-export async function beginPurge(batch: Batch, target: string, owed: readonly PurgeItem[]): Promise<ConditionalPurge> {
+export async function beginPurge(batch: Batch, { kind, items: owed }: Tombstone): Promise<CheckedPurge> {
   const { engine, policy } = batch;
+  const target = cleanupName(kind);
   vetoClockAhead(engine, batch);
   // No purge without the means to write its receipt.
   keyringFor(engine, batch);
@@ -47,7 +51,10 @@ export async function beginPurge(batch: Batch, target: string, owed: readonly Pu
   const items = doomed.map(({ record }) => identify(record));
   return {
     items,
-    withhold: () => keptElsewhere(engine, policy, target, items),
+    async screen(): ReturnType<CheckedPurge["screen"]> {
+      const failure = await keptElsewhere(engine, policy, target, items);
+      return { send: items.filter(({ id }) => !failure?.failedIds.includes(id)), failure };
+    },
     finish: (later, ids) => recordPurged(later, target, doomed, ids),
   };
 }

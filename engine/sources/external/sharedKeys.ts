@@ -1,6 +1,6 @@
 import type { Store } from "../../db/store.ts";
 import type { Engine } from "../../expiry/engine.ts";
-import type { PurgeFailure, PurgeItem } from "../../expiry/purges.ts";
+import type { PurgeFailure, PurgeItem } from "../../expiry/purgeTarget.ts";
 import { idsElsewhere, keysOf } from "../../rules/keyTemplate.ts";
 import type { Policy } from "../../rules/rules.ts";
 import { verdict } from "../../rules/verdict.ts";
@@ -67,5 +67,5 @@ async function unlessDestroyable(
   const records = await source.find(engine, snapshot, policy, id);
   return records
     .filter((record) => verdict(record, policy, snapshot.rules).destroyAt > snapshot.now)
-    .map(source.identify);
+    .map(source.places[0].identify);
 }

@@ -1,5 +1,5 @@
 import type { Store } from "../../db/store.ts";
-import type { Engine, Source } from "../../expiry/engine.ts";
+import type { Engine, Place, Source } from "../../expiry/engine.ts";
 import { purgesOwed } from "../../expiry/purges.ts";
 import type { Admission, Proposal } from "../../expiry/reporting.ts";
 import { owesDestroyingPurge } from "../../expiry/tombstones.sql.ts";
@@ -16,27 +16,34 @@ const scheduled = scheduledSource(EXTERNALS, {
   sweepsPurging: async ({ tx, policy }) => !(await owesDestroyingPurge(tx, policy.id)),
 });
 
-export const externalSource: Source<StoredExternal> = {
-  ...scheduled,
+const place: Place<StoredExternal> = {
+  ...scheduled.place,
+  destroysByPurge: true,
   identify,
   hide: async (batch, judged) => purgesOwed(batch, newlyHidden(batch, judged), "hide", identify),
   spare: (batch, judged) => reschedule(batch, EXTERNALS, judged),
   destroy: owePurges,
-  beginPurge,
-
-  chooseStores: onlyStore,
-  admit,
-  measure: async (...asked) => (await scheduled.measure(...asked)).map((each) => ({ ...each, waitsOnTarget: true })),
-  async find(_engine, { store }, policy, id): Promise<StoredExternal[]> {
-    const record = await EXTERNALS.findById(store.database, policy.namespace, id);
-    const note = record?.lane === "purging" ? "It is destroyable, and waits for its purge." : undefined;
-    return record?.policyId === policy.id ? [Object.assign(record, { note })] : [];
-  },
   exportRecords: async (_engine, _snapshot, records) =>
     records.map(({ id, accounts, conversations, acceptedAt, hiddenAt, purged, cancelled }) => {
       const [registeredAt, expiredAt] = [formatInstant(acceptedAt), formatInstantOrNull(hiddenAt)];
       return { fields: { id, accounts, conversations, registeredAt, expiredAt, cancelled, purgedFrom: purged } };
     }),
+};
+
+export const externalSource: Source<StoredExternal> = {
+  ...scheduled.reports,
+  places: [place],
+  beginPurge,
+
+  chooseStores: onlyStore,
+  admit,
+  measure: async (...asked) =>
+    (await scheduled.reports.measure(...asked)).map((each) => ({ ...each, waitsOnTarget: true })),
+  async find(_engine, { store }, policy, id): Promise<StoredExternal[]> {
+    const record = await EXTERNALS.findById(store.database, policy.namespace, id);
+    const note = record?.lane === "purging" ? "It is destroyable, and waits for its purge." : undefined;
+    return record?.policyId === policy.id ? [Object.assign(record, { note })] : [];
+  },
 };
 
 /** A namespace's external ids live in one store, so that an id is unique: the default store if it can, else the first by name. */

@@ -1,7 +1,8 @@
 import { keyedHash } from "../../crypto/hashes.ts";
 import type { Fenced } from "../../db/store.ts";
 import { clockOf } from "../../db/transactions.sql.ts";
-import type { Caller, Engine } from "../../expiry/engine.ts";
+import type { Engine } from "../../expiry/engine.ts";
+import type { Caller } from "../../expiry/sources.ts";
 import { blankView, fetchGraceFor, graceEndFor, hideAtFor, type ViewState } from "../../rules/access.ts";
 import { notFound, Refusal } from "../../rules/refusal.ts";
 import { fetchKeys, keepKeys, openBody } from "../keys/keys.ts";

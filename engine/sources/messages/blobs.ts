@@ -1,6 +1,6 @@
 import { blobStore, defaultStore } from "../../db/installation.ts";
 import type { Engine } from "../../expiry/engine.ts";
-import type { PurgeFailure } from "../../expiry/purges.ts";
+import type { PurgeFailure } from "../../expiry/purgeTarget.ts";
 import type { Condemned } from "../../expiry/tombstones.sql.ts";
 import { markMediaPurged } from "./media.sql.ts";
 

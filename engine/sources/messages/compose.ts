@@ -1,6 +1,6 @@
 import type { z } from "zod";
 import type { Snapshot } from "../../db/store.ts";
-import type { Caller } from "../../expiry/engine.ts";
+import type { Caller } from "../../expiry/sources.ts";
 import { durationInWords } from "../../rules/duration.ts";
 import { ageFor } from "../../rules/policy.ts";
 import { Refusal } from "../../rules/refusal.ts";

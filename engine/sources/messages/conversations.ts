@@ -1,5 +1,6 @@
 import type { Sql } from "../../db/database.ts";
-import { type Caller, type Engine, storesFor } from "../../expiry/engine.ts";
+import type { Engine } from "../../expiry/engine.ts";
+import { type Caller, storesFor } from "../../expiry/sources.ts";
 import { notFound, Refusal } from "../../rules/refusal.ts";
 import { acceptingPolicy } from "../schedule/accept.ts";
 import type { Conversation, ConversationPage, ConversationRequest } from "../wire.ts";

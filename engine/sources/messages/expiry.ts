@@ -1,8 +1,10 @@
 import { keyDatabase } from "../../db/installation.ts";
+import type { Batch, Source } from "../../expiry/engine.ts";
 import { type Doomed, idsOf, type Judged, recordsOf } from "../../expiry/judge.ts";
-import { earliest, ITEMS_PER_PURGE, type PurgeItem, purgesOwed } from "../../expiry/purges.ts";
-import type { Batch, Destruction, ExpiringSource } from "../../expiry/source.ts";
+import { earliest, ITEMS_PER_PURGE, purgesOwed } from "../../expiry/purges.ts";
+import type { PurgeItem } from "../../expiry/purgeTarget.ts";
 import { type Cleanup, writeTombstone } from "../../expiry/tombstones.sql.ts";
+import type { Destruction } from "../../expiry/work.ts";
 import { chunks } from "../../rules/chunks.ts";
 import { SECOND } from "../../rules/duration.ts";
 import type { Reason } from "../../rules/verdict.ts";
@@ -23,7 +25,7 @@ const DELETE_REASONS: Partial<Record<Reason, "viewed" | "deleted">> = {
   erased: "deleted",
 };
 
-export const cleanups: ExpiringSource["cleanups"] = {
+export const cleanups: Source["cleanups"] = {
   [SHRED]: {
     run: async (engine, ids) => void (await deleteKeys(keyDatabase(engine), ids)),
     isFinal: true,

@@ -3,7 +3,8 @@ import { parseMessageId, storeTag } from "../../crypto/messageId.ts";
 import { askStores } from "../../db/askStores.ts";
 import { defaultStore } from "../../db/installation.ts";
 import type { Snapshot, Store } from "../../db/store.ts";
-import { type Engine, storesFor } from "../../expiry/engine.ts";
+import type { Engine } from "../../expiry/engine.ts";
+import { storesFor } from "../../expiry/sources.ts";
 import { notFound, Refusal } from "../../rules/refusal.ts";
 import { claimHome, lookUpHome, readConversation } from "./conversations.sql.ts";
 

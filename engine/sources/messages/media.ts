@@ -1,7 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { blobStore, defaultStore } from "../../db/installation.ts";
-import type { Caller, Engine } from "../../expiry/engine.ts";
+import type { Engine } from "../../expiry/engine.ts";
+import type { Caller } from "../../expiry/sources.ts";
 import { graceEndFor, hideAtFor } from "../../rules/access.ts";
 import { formatInstant } from "../../rules/instant.ts";
 import { notFound, Refusal } from "../../rules/refusal.ts";

@@ -1,6 +1,7 @@
 import { parseMessageId } from "../../crypto/messageId.ts";
 import type { Snapshot } from "../../db/store.ts";
-import type { Caller, Engine } from "../../expiry/engine.ts";
+import type { Engine } from "../../expiry/engine.ts";
+import type { Caller } from "../../expiry/sources.ts";
 import { notFound } from "../../rules/refusal.ts";
 import { fetchKeys, openBody } from "../keys/keys.ts";
 import type { Message, MessagePage } from "../wire.ts";

@@ -1,7 +1,7 @@
 import { keyedHash } from "../../crypto/hashes.ts";
 import type { Keyring } from "../../crypto/keyring.ts";
 import { seal, unseal } from "../../crypto/seal.ts";
-import type { Caller } from "../../expiry/engine.ts";
+import type { Caller } from "../../expiry/sources.ts";
 import { Refusal } from "../../rules/refusal.ts";
 import type { Sent } from "../wire.ts";
 

@@ -1,6 +1,6 @@
 import { parseMessageId } from "../../crypto/messageId.ts";
 import type { Snapshot } from "../../db/store.ts";
-import type { Engine, Source } from "../../expiry/engine.ts";
+import type { Engine, Place, Source } from "../../expiry/engine.ts";
 import type { Admission, ExportedRecord } from "../../expiry/reporting.ts";
 import { formatInstant, formatInstantOrNull } from "../../rules/instant.ts";
 import type { Policy } from "../../rules/rules.ts";
@@ -19,14 +19,24 @@ import { readViews } from "./views.sql.ts";
 
 const scheduled = scheduledSource(MESSAGES, { onKept: (batch, ids) => keepKeys(batch.engine, batch, ids) });
 
-export const messageSource: Source<StoredMessage> = {
-  ...scheduled,
-  ...{ hide, spare, destroy, identify, cleanups },
+const place: Place<StoredMessage> = {
+  ...scheduled.place,
+  hasWork: `${scheduled.place.hasWork} OR ${HAS_DEPARTURES}`,
   async reconsider(tx, namespace, change): Promise<void> {
     if (change.kind === "confirmation") await dropForeignEvents(tx);
-    await scheduled.reconsider(tx, namespace, change);
+    await scheduled.place.reconsider(tx, namespace, change);
   },
-  hasWork: `${scheduled.hasWork} OR ${HAS_DEPARTURES}`,
+  hide,
+  spare,
+  destroy,
+  identify,
+  exportRecords,
+};
+
+export const messageSource: Source<StoredMessage> = {
+  ...scheduled.reports,
+  places: [place],
+  cleanups,
   catchUp: finishDepartures,
   async trim({ settings }, { database }): Promise<boolean> {
     const hasMore = await database.transaction((tx) => trimLog(tx, settings.syncHorizon));
@@ -39,7 +49,8 @@ export const messageSource: Source<StoredMessage> = {
   },
 
   chooseStores: (open) => open,
-  ...{ admit, find, exportRecords },
+  admit,
+  find,
 };
 
 async function admit(engine: Engine): Promise<Admission> {

@@ -1,6 +1,7 @@
 import type { Fenced, Snapshot } from "../../db/store.ts";
 import type { Engine } from "../../expiry/engine.ts";
-import { hide, judge } from "../../expiry/judge.ts";
+import { judge } from "../../expiry/judge.ts";
+import { hide } from "../../expiry/purges.ts";
 import type { ViewState } from "../../rules/access.ts";
 import { verdict } from "../../rules/verdict.ts";
 import * as expiry from "./expiry.ts";

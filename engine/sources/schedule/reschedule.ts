@@ -1,5 +1,5 @@
+import type { Batch } from "../../expiry/engine.ts";
 import type { Judged } from "../../expiry/judge.ts";
-import type { Batch } from "../../expiry/source.ts";
 import { type Lane, scheduleEntryOf } from "../../rules/placement.ts";
 import type { Accepted, Scheduled, ScheduleTable } from "./schedule.sql.ts";
 

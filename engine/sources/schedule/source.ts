@@ -1,8 +1,8 @@
 import type { Sql } from "../../db/database.ts";
 import type { Store } from "../../db/store.ts";
-import type { Source } from "../../expiry/engine.ts";
+import type { Batch, Place, Source } from "../../expiry/engine.ts";
 import { idsOf, judge } from "../../expiry/judge.ts";
-import type { Batch, Candidates, RuleChange, Scan, Work } from "../../expiry/source.ts";
+import type { Candidates, FoundWork, RuleChange, Scan } from "../../expiry/work.ts";
 import { coversPolicy } from "../../rules/minimum.ts";
 import { type Lane, scheduleEntryOf } from "../../rules/placement.ts";
 import { shortens } from "../../rules/policy.ts";
@@ -27,21 +27,12 @@ interface SweepHooks {
 export function scheduledSource<R extends Accepted>(
   table: ScheduleTable<R>,
   { sweepsPurging, onKept }: SweepHooks,
-): Pick<
-  Source<R>,
-  | "hasWork"
-  | "detect"
-  | "lockCandidates"
-  | "reconsider"
-  | "impact"
-  | "measure"
-  | "list"
-  | "countRetained"
-  | "erasureImpact"
-  | "surveyErasures"
-> {
-  async function detect({ database }: Store): Promise<Work[]> {
-    const work: Work[] = [];
+): {
+  place: Pick<Place<R>, "name" | "hasWork" | "detect" | "lockCandidates" | "reconsider" | "list" | "surveyErasures">;
+  reports: Pick<Source<R>, "impact" | "measure" | "countRetained" | "erasureImpact">;
+} {
+  async function detect({ database }: Store): Promise<FoundWork[]> {
+    const work: FoundWork[] = [];
     for (const { depth, review, ...policy } of await table.duePolicies(database, SLICE_DEPTH * MOST_SLICES)) {
       if (depth > 0) work.push({ ...policy, scan: "due", slices: Math.ceil(depth / SLICE_DEPTH) });
       if (review) work.push({ ...policy, scan: "review", slices: 1 });
@@ -105,20 +96,25 @@ export function scheduledSource<R extends Accepted>(
     if (after.purge.some((target) => !before?.purge.includes(target))) await review("purging", policyId);
   }
 
+  const scans = { due: lockDue, review: lockReviewed, erasure: lockDue, sweep: lockMisscheduled };
   return {
-    hasWork: table.hasWork,
-    detect,
-    lockCandidates: (batch, scan) =>
-      ({ due: lockDue, review: lockReviewed, sweep: lockMisscheduled })[scan.kind](batch, scan),
-    reconsider,
-    impact: (proposal) => impact(proposal, table),
-    measure: (store, snapshots, near) => measure(store, table, snapshots, near),
-    list: (snapshot, scope) => listInScope(snapshot, table, scope),
-    countRetained({ store, rules, now }, minimum): Promise<number> {
-      const ids = [...rules.policies.values()].filter((policy) => coversPolicy(minimum, policy)).map(({ id }) => id);
-      return countAcceptedAfter(store.database, table, ids, now - minimum.minAge);
+    place: {
+      name: table.source,
+      hasWork: table.hasWork,
+      detect,
+      lockCandidates: (batch, scan) => scans[scan.kind](batch, scan),
+      reconsider,
+      list: (_engine, snapshot, scope) => listInScope(snapshot, table, scope),
+      surveyErasures: (snapshot, hastening) => surveyErasures(snapshot, table, hastening),
     },
-    erasureImpact: (snapshot, policy, accounts) => erasureImpact(snapshot, table, policy, accounts),
-    surveyErasures: (_engine, snapshot, hastening) => surveyErasures(snapshot, table, hastening),
+    reports: {
+      impact: (proposal) => impact(proposal, table),
+      measure: (store, snapshots, near) => measure(store, table, snapshots, near),
+      countRetained({ store, rules, now }, minimum): Promise<number> {
+        const ids = [...rules.policies.values()].filter((policy) => coversPolicy(minimum, policy)).map(({ id }) => id);
+        return countAcceptedAfter(store.database, table, ids, now - minimum.minAge);
+      },
+      erasureImpact: (snapshot, policy, accounts) => erasureImpact(snapshot, table, policy, accounts),
+    },
   };
 }

@@ -41,7 +41,7 @@ test("a batch of messages ends at 100,000 participants, and the next goes on fro
     reapBatch(
       lapse.engine,
       lapse.engine.stores.get("default"),
-      { policyId: id, namespace: t.namespace, slices: 1 },
+      { source: "messages", place: "messages", policyId: id, namespace: t.namespace, slices: 1 },
       { kind: "due", limit: 4000, position },
     );
   const first = await reap();
@@ -56,7 +56,9 @@ test("counting what a hold preserves reads only the messages that it may cover, 
   const snapshot = await lapse.engine.stores.get("default").snapshot(t.namespace);
   const read = async (subjects: object) => {
     const scope = { all: false, accounts: [], conversations: [], records: [], from: null, until: null, ...subjects };
-    const pages = await Array.fromAsync(lapse.engine.sources.messages.list(snapshot, scope, false));
+    const pages = await Array.fromAsync(
+      lapse.engine.sources.messages.places[0].list(lapse.engine, snapshot, scope, false),
+    );
     return pages.flatMap(({ records }) => records.map((record) => record.records[0])).sort();
   };
   expect(await read({ accounts: ["s0", "s20000", "s44999", "bob"] })).toEqual(

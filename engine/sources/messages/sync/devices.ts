@@ -1,5 +1,6 @@
 import { defaultStore } from "../../../db/installation.ts";
-import type { Caller, Engine } from "../../../expiry/engine.ts";
+import type { Engine } from "../../../expiry/engine.ts";
+import type { Caller } from "../../../expiry/sources.ts";
 import { notFound, Refusal } from "../../../rules/refusal.ts";
 import { LIMITS } from "../../wire.ts";
 import { type Cursor, decodeCursor, encodeCursor } from "./cursor.ts";

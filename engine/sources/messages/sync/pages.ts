@@ -1,6 +1,7 @@
 import { askStores } from "../../../db/askStores.ts";
 import type { Store } from "../../../db/store.ts";
-import { type Caller, type Engine, storesFor } from "../../../expiry/engine.ts";
+import type { Engine } from "../../../expiry/engine.ts";
+import { type Caller, storesFor } from "../../../expiry/sources.ts";
 import { formatInstant, formatInstantOrNull } from "../../../rules/instant.ts";
 import { Refusal } from "../../../rules/refusal.ts";
 import { LIMITS, type SyncEvent, type SyncPage } from "../../wire.ts";

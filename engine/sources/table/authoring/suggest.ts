@@ -1,9 +1,15 @@
 import type { Sql } from "../../../db/database.ts";
 import { grantsFor } from "../catalog/grants.ts";
-import { type Column, describeRelation, largestTables, type Relation, shardedKind } from "../catalog/relations.sql.ts";
+import {
+  bytesOf,
+  type Column,
+  describeRelation,
+  largestTables,
+  type Relation,
+  sampleValue,
+  shardedKind,
+} from "../catalog/relations.sql.ts";
 import { plainIndexesFor } from "../plan/indexes.ts";
-import { bytesOf } from "../reports/counts.sql.ts";
-import { sampleValue } from "../reports/lookups.sql.ts";
 import { INTEGER_TYPES } from "../sql/fragments.sql.ts";
 import { rowSecurityNeeds, surroundingsOf } from "./fromSql/surroundings.ts";
 

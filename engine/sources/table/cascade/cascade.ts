@@ -9,14 +9,6 @@ export interface Link extends Holdable {
   minimumClocks?: Record<string, number>;
 }
 
-/** What deleting some of the candidates comes to. */
-export interface Effects {
-  /** Parents before their dependents. */
-  deleted: Set<RowKey>;
-  /** A row is here once for each key of it that changes. */
-  changed: RowKey[];
-}
-
 export interface Change {
   row: RowKey;
   columns: readonly string[];
@@ -128,11 +120,13 @@ export class Cascade {
     return new Removal(this.#graph);
   }
 
-  /** What deleting these rows comes to, now that the rows in `gone` have been deleted. */
-  effectsOf(rows: Iterable<RowKey>, gone: ReadonlySet<RowKey>): Effects {
+  /** The rows that stay, and have a key changed, when these are deleted. A row is there once for each such key. */
+  changedBy(rows: readonly RowKey[], gone: ReadonlySet<RowKey> = new Set()): RowKey[] {
+    if (this.#changes.size === 0) return [];
     const deleted = new Set(rows);
-    const changed = this.#changes.size > 0 ? [...deleted].flatMap((parent) => this.#changes.get(parent) ?? []) : [];
-    return { deleted, changed: changed.filter((row) => !deleted.has(row) && !gone.has(row)) };
+    return rows
+      .flatMap((parent) => this.#changes.get(parent) ?? [])
+      .filter((row) => !deleted.has(row) && !gone.has(row));
   }
 
   #reach(row: RowKey): void {

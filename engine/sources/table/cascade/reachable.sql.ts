@@ -1,11 +1,12 @@
 import pg from "pg";
 import type { Sql } from "../../../db/database.ts";
-import { type Direction, refersTo } from "../catalog/foreignKeys.sql.ts";
+import type { Direction } from "../catalog/foreignKeys.sql.ts";
 import { type Relation, rowsOf } from "../catalog/relations.sql.ts";
 import { type ForeignKey, isTree, type Owner, type TablePlan } from "../plan/plan.ts";
 import { type SubjectValues, subjectColumns } from "../scan/rows.sql.ts";
-import { Parameters } from "../sql/fragments.sql.ts";
+import { refersTo } from "../sql/fragments.sql.ts";
 import { type OidList, oidList, type RowKey, unnested } from "../sql/locations.sql.ts";
+import { Parameters } from "../sql/parameters.ts";
 
 // These follow keys without locks, so each is one statement: only within a snapshot does a ctid go on naming its row.
 

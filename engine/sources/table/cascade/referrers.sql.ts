@@ -1,10 +1,10 @@
 import type { Sql } from "../../../db/database.ts";
-import { refersTo } from "../catalog/foreignKeys.sql.ts";
 import { rowsOf } from "../catalog/relations.sql.ts";
 import type { ForeignKey, Ownership, SubjectColumn } from "../plan/plan.ts";
 import { type SubjectValues, subjectColumns } from "../scan/rows.sql.ts";
-import { Parameters } from "../sql/fragments.sql.ts";
+import { refersTo } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey, rowKeyOf, rowsIn, unnested } from "../sql/locations.sql.ts";
+import { Parameters } from "../sql/parameters.ts";
 
 export interface Referrers extends SubjectValues {
   parent: RowKey;

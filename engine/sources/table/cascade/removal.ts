@@ -17,7 +17,7 @@ export interface RowGraph {
 }
 
 /** Rows that go, parents first, each with the rows that take it. A candidate has none. */
-type Taken = Map<RowKey, RowKey | RowKey[]>;
+type Takers = Map<RowKey, RowKey | RowKey[]>;
 
 const NONE: ReadonlySet<RowKey> = new Set();
 
@@ -43,7 +43,7 @@ export class Removal {
   }
 
   /** What goes with these candidates, now that the rows in `gone` have been deleted. */
-  takenBy(candidates: Iterable<RowKey>, gone = NONE): Taken {
+  takenBy(candidates: Iterable<RowKey>, gone = NONE): Takers {
     const taken = this.#cascadedBy(candidates, gone);
     const goes = (row: RowKey): boolean => taken.has(row) || gone.has(row);
     for (const row of taken.keys()) {
@@ -95,9 +95,9 @@ export class Removal {
   }
 
   /** What goes with `part` of the `free` candidates, which is widened to those others that it cannot go without. */
-  takenWith(part: readonly RowKey[], free: readonly RowKey[], gone: ReadonlySet<RowKey>): Taken {
+  takenWith(part: readonly RowKey[], free: readonly RowKey[], gone: ReadonlySet<RowKey>): Takers {
     const needsOf = (row: RowKey): RowKey[] => this.#graph.needs.get(row)?.map((need) => need.row) ?? [];
-    let all: Taken | undefined;
+    let all: Takers | undefined;
     for (const candidates = new Set(part); ; ) {
       const taken = this.takenBy(candidates, gone);
       const isLeft = (row: RowKey): boolean => !taken.has(row) && !gone.has(row);
@@ -129,8 +129,8 @@ export class Removal {
     return shares;
   }
 
-  #cascadedBy(candidates: Iterable<RowKey>, gone: ReadonlySet<RowKey>): Taken {
-    const taken: Taken = new Map();
+  #cascadedBy(candidates: Iterable<RowKey>, gone: ReadonlySet<RowKey>): Takers {
+    const taken: Takers = new Map();
     for (const row of candidates) if (!gone.has(row)) taken.set(row, []);
     for (const row of taken.keys())
       for (const next of this.#graph.cascades.get(row) ?? [])

@@ -1,12 +1,13 @@
 import type { Sql } from "../../../db/database.ts";
-import type { Batch } from "../../../expiry/source.ts";
+import type { Batch } from "../../../expiry/engine.ts";
 import type { Holdable } from "../../../rules/coverage.ts";
 import type { ForeignKey } from "../plan/plan.ts";
-import type { Prepared, Row } from "../plan/prepared.ts";
-import { minimumClocksOf } from "../plan/prepared.ts";
+import type { Prepared } from "../plan/prepared.ts";
 import type { SubjectMatcher } from "../plan/subjects.ts";
 import { NO_SUBJECTS } from "../plan/subjects.ts";
 import { HELD_DEPENDENT, HELD_PARENT, MINIMUM } from "../scan/progress.sql.ts";
+import type { Row } from "../scan/row.ts";
+import { minimumClocksOf } from "../scan/row.ts";
 import type { SubjectValues } from "../scan/rows.sql.ts";
 import { readMinimumClocks } from "../scan/rows.sql.ts";
 import { despiteFailures } from "../sql/failures.sql.ts";
@@ -40,14 +41,18 @@ export async function traceRows({ tx, rules, now }: Batch, prepared: Prepared, r
   cascade ??= Cascade.blocked(candidates, "TooManyDependents");
   const clocks = await noteMinimums(tx, prepared, cascade, now);
   const linked = cascade.linkedSubjects();
-  for (const [index, key] of candidates.entries())
-    Object.assign(unheld[index] as Row, {
+  const traced = new Set(candidates);
+  const firstLeft = unheld[candidates.length];
+  return rows.slice(0, firstLeft && rows.indexOf(firstLeft)).map((row) => {
+    const key = rowKey(row);
+    if (!traced.has(key)) return row;
+    return {
+      ...row,
       cascade,
       linked: linked.get(key),
       minimumClocks: linked.get(key)?.minimumClocks ?? clocks.get(key),
-    });
-  const firstLeft = unheld[candidates.length];
-  return firstLeft ? rows.slice(0, rows.indexOf(firstLeft)) : rows;
+    };
+  });
 }
 
 /** Locks from the top down, so that nothing can be added below a row once that row has been looked under. */

@@ -1,6 +1,4 @@
 import type { Sql } from "../../../db/database.ts";
-import type { ForeignKey } from "../plan/plan.ts";
-import { type OidList, oidList } from "../sql/locations.sql.ts";
 import { NAMES_OF, type Relation } from "./relations.sql.ts";
 
 /** One pair of a key's columns, compared as the key's own triggers compare them. */
@@ -29,7 +27,7 @@ export interface KeyConstraint {
   referredColumns: string[];
   comparisons: Comparison[];
   /** "change" is SET NULL or SET DEFAULT, and "block" is NO ACTION or RESTRICT. */
-  onDelete: ForeignKey["effect"];
+  onDelete: "delete" | "change" | "block";
   actsOnUpdate: boolean;
   /** It matches by overlap, and another row may cover the same period. */
   hasPeriod: boolean;
@@ -78,21 +76,6 @@ export function foreignKeysTo(sql: Sql, { family }: Relation): Promise<KeyConstr
       ORDER BY conname, conrelid`,
     [family],
   );
-}
-
-/** Whether the row `r` refers to the row `p` through the key. */
-export function refersTo(
-  { from, fromOids, to, toOids, comparisons }: ForeignKey,
-  direction: Direction,
-  list: OidList = oidList,
-): string {
-  return [
-    ...comparisons.map(
-      ({ referred, operator, referring, collate }) => `p.${referred}${collate[direction]} ${operator} r.${referring}`,
-    ),
-    ...(from.family.length > 1 ? [`r.tableoid = ANY(${list(fromOids)})`] : []),
-    ...(to.family.length > 1 ? [`p.tableoid = ANY(${list(toOids)})`] : []),
-  ].join(" AND ");
 }
 
 /** Throws what Postgres would, if it compared values of these types so. */

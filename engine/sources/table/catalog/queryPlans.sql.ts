@@ -1,7 +1,8 @@
 import { one, type Sql } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
 import type { TablePlan } from "../plan/plan.ts";
-import { clockBetween, Parameters, passesWhere, positionAt } from "../sql/fragments.sql.ts";
+import { clockBetween, passesWhere, positionAt } from "../sql/fragments.sql.ts";
+import { Parameters } from "../sql/parameters.ts";
 
 interface PlanNode {
   "Node Type": string;

@@ -199,10 +199,14 @@ export async function currentRole(sql: Sql): Promise<string> {
   return (await one<{ role: string }>(sql, "SELECT quote_ident(current_user) AS role")).role;
 }
 
-/** Each text as the type prints it, or null where it is no value of that type. */
-export async function asType(sql: Sql, texts: readonly string[], typeOid: number): Promise<(string | null)[]> {
-  const text = "SELECT lapse.as_type($1, $2::oid::regtype) AS printed";
-  return (await one<{ printed: (string | null)[] }>(sql, text, [texts, typeOid])).printed;
+/** Each text as the type prints it, or null where it is no value of that type. A copy's type may be gone, and then its texts stay. */
+export async function asType(
+  sql: Sql,
+  texts: readonly string[],
+  { type, typeOid }: Pick<Column, "type" | "typeOid">,
+): Promise<(string | null)[]> {
+  const text = "SELECT lapse.as_type($1, oid::regtype) AS printed FROM pg_type WHERE oid = $2 AND typname = $3";
+  return (await sql.query<{ printed: (string | null)[] }>(text, [texts, typeOid, type]))[0]?.printed ?? [...texts];
 }
 
 /** Throws what Postgres would, if a `where` tested the column for these values. */
@@ -232,4 +236,25 @@ export async function inLowerCase(sql: Sql, texts: readonly string[]): Promise<s
 export async function asDeclared(sql: Sql, { declaredSql }: Column, text: string | null): Promise<string | null> {
   return (await one<{ printed: string | null }>(sql, `SELECT $1::text::${declaredSql}::text AS printed`, [text]))
     .printed;
+}
+
+export function bytesOf({ leaves }: Relation): number {
+  return leaves.reduce((sum, { bytes }) => sum + bytes, 0);
+}
+
+const EXACT_COUNT = 1_000_000;
+
+/** Exact up to a million rows, and the planner's estimate beyond. */
+export async function countRows(tx: Sql, table: Relation): Promise<number> {
+  const { rows } = await one<{ rows: number }>(
+    tx,
+    `SELECT count(*)::int AS rows FROM (SELECT FROM ${table.sql} LIMIT ${EXACT_COUNT}) counted`,
+  );
+  return rows < EXACT_COUNT ? rows : Math.max(rows, table.estimatedRows);
+}
+
+/** The largest of an integer column's first values. */
+export async function sampleValue(sql: Sql, table: Relation, column: Column): Promise<number | undefined> {
+  const text = `SELECT max(value)::float8 AS value FROM (SELECT ${column.sql} AS value FROM ${table.sql} LIMIT 1000) first`;
+  return (await sql.query<{ value: number | null }>(text))[0]?.value ?? undefined;
 }

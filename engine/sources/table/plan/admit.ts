@@ -9,7 +9,6 @@ import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { findColumn } from "../catalog/columns.ts";
 import { areKin, describeRelation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, Unusable } from "../catalog/unusable.ts";
-import { sharedTarget } from "../places/files.ts";
 import { lockClaims, readClaims } from "./claims.sql.ts";
 import { inspect } from "./inspect.ts";
 import { type TablePlan, tablesEmptiedBy } from "./plan.ts";
@@ -115,4 +114,20 @@ async function droppedHoldColumn(
       };
   }
   return undefined;
+}
+
+/** A namespace's name ends at a character that none has, and comes before anything that the namespace chooses. */
+const OWN_PREFIX = /^[^{]*\{namespace\}[^a-z0-9{-]/;
+
+/** A tenant writes its own table's values, so it could name any key that the target's templates can make. */
+function sharedTarget({ settings }: Engine, names: readonly string[]): Objection | undefined {
+  const shared = names.find((name) => {
+    const { s3, redis, namespaces } = settings.purgeTargets[name] ?? {};
+    return namespaces?.length !== 1 && (s3 ?? redis)?.keys.some((template) => !OWN_PREFIX.test(template));
+  });
+  if (shared === undefined) return undefined;
+  return {
+    reason: "SharedPurgeTarget",
+    message: `The purge target ${shared} is open to other namespaces, whose keys a row could name. Begin each of its keys with "{namespace}/", or open it to one namespace.`,
+  };
 }

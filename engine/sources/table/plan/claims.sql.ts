@@ -1,6 +1,8 @@
 import type { Sql } from "../../../db/database.ts";
+import { LOCKS } from "../../../db/locks.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { resolveTables } from "../catalog/relations.sql.ts";
+import { OID_EPOCH } from "../catalog/renamed.ts";
 
 /** A table that a policy governs, or did. It follows the relation, whatever that is called now. */
 export interface Claim {
@@ -13,10 +15,6 @@ export interface Claim {
   subjects: TableSpec["subjects"] | null;
 }
 
-const CLAIM_LOCK = 1279348823;
-
-/** A restore from a dump gives every table a new oid, and this a new value. */
-export const OID_EPOCH = "(SELECT concat_ws(' ', tableoid, xmin) FROM lapse.identity)";
 const HAS_HOLD = "EXISTS (SELECT FROM lapse.holds WHERE namespace = p.namespace AND released_at IS NULL)";
 
 const CLAIMS = `
@@ -55,7 +53,7 @@ export async function namedByOthers(sql: Sql, namespace: string): Promise<{ name
 
 /** Namespaces have a fence each, so without this two could take one table at once. */
 export async function lockClaims(tx: Sql): Promise<void> {
-  await tx.query(`SELECT pg_advisory_xact_lock(${CLAIM_LOCK}, 0)`);
+  await tx.query(`SELECT pg_advisory_xact_lock(${LOCKS.tableClaims}, 0)`);
 }
 
 /** Makes these a policy's claims. It writes nothing if they already are. */

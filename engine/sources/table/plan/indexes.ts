@@ -3,7 +3,7 @@ import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { requireColumn } from "../catalog/columns.ts";
 import { type PlannedScan, planScan } from "../catalog/queryPlans.sql.ts";
 import type { Leaf, Relation } from "../catalog/relations.sql.ts";
-import { bytesOf } from "../reports/counts.sql.ts";
+import { bytesOf } from "../catalog/relations.sql.ts";
 import type { ClockIndex, TablePlan } from "./plan.ts";
 
 /** A table up to this size may be scanned. */

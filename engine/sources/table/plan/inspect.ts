@@ -2,8 +2,9 @@ import type { Sql } from "../../../db/database.ts";
 import { currentVersion, policiesOf, type Rules } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { dependentTables, servesErasureAlone, tablesNamedBy } from "../../../rules/tablePolicy.ts";
-import { clearingOf } from "../actions/clear/columns.ts";
-import { partitionsOf, requireRights, requireWritable } from "../actions/rights.ts";
+import type { Action } from "../actions/action.ts";
+import { actionsOf } from "../actions/actions.ts";
+import { requireRights, requireWritable } from "../actions/rights.ts";
 import { requireColumn } from "../catalog/columns.ts";
 import { requireOrdinary } from "../catalog/grants.ts";
 import { describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
@@ -40,21 +41,23 @@ export async function inspect(tx: Sql, policyName: string, spec: TableSpec, rule
   const reach = await HoldReach.around(inspecting, rules, policyName);
   const own = await subjectsOf(inspecting, table, spec.subjects);
   const subjects = reach.subjectsOf(table, own);
-  const { clear, stamp } = await clearingOf(tx, table, spec);
   const graph = await ReferenceGraph.read(tx, table, { cascade: listed, children: spec.children, setNull });
-  const { keys, missingIndexes } = spec.clear
-    ? { keys: [], missingIndexes: [] }
-    : await graph.deletingKeys(inspecting.role);
+  const selection = await selectionOf({ ...inspecting, table, writes: writesOf(spec) }, spec);
+  const actions = actionsOf(spec);
+  const { write } = actions[0];
+  let acting: Awaited<ReturnType<Action["check"]>> = {};
+  for (const action of actions)
+    acting = { ...acting, ...(await action.check({ ...inspecting, selection, graph }, spec)) };
+  const { keys = [], clear = [], stamp = [], partitions = [], missingIndexes = [] } = acting;
   requireRelated(graph.unrelated(), table, setNull);
   const cascade = [...listed, ...setNull].map((child) => ({
     table: child,
     subjects: reach.subjectsOfDependent(child, table, subjects),
     keepsRows: setNull.includes(child),
   }));
-  requireRights({ table, cascade, keys, clear, stamp }, spec, inspecting.role);
-  await requireWritable(tx, { table, cascade, keys, clear, stamp });
+  requireRights({ write, table, cascade, keys, clear, stamp }, spec, inspecting.role);
+  await requireWritable(tx, { write, table, cascade, keys, clear, stamp });
 
-  const selection = await selectionOf({ ...inspecting, table, writes: writesOf(spec) }, spec);
   const tree = { table, subjects, preserving: graph.preservingKeys(), cascade };
   const { minimums, lost } = await minimumsOn(inspecting, rules, tables);
   const emptied = [...new Set([table, ...keys.flatMap(({ from, effect }) => (effect === "delete" ? from : []))])];
@@ -64,10 +67,19 @@ export async function inspect(tx: Sql, policyName: string, spec: TableSpec, rule
   const { hasLargeObjects, obstacle } = await checkLargeObjects(tx, spec, emptied, clear);
   const record = own.find(({ kind, column, via }) => kind === "records" && !column.isArray && !via)?.column;
   const plan: TablePlan = {
-    ...{ ...tree, ...selection, clear, stamp, keys, minimums, files, hasLargeObjects, index: PLAIN_INDEX },
+    ...tree,
+    ...selection,
+    write,
+    clear,
+    stamp,
+    keys,
+    partitions,
+    minimums,
+    files,
+    hasLargeObjects,
+    index: PLAIN_INDEX,
     accounts: own.filter(({ kind }) => kind === "accounts"),
     identity: record ? [record] : table.primaryKey.map((name) => requireColumn(table, name, "The primary key")),
-    partitions: spec.dropPartitions ? await partitionsOf(inspecting, selection) : [],
     owners: await reach.ownersOf(tree),
   };
   const { index, missing } = await findClockIndex(tx, plan, spec);

@@ -122,6 +122,8 @@ export interface FileColumn extends Pick<Selection, "table" | "where" | "clear">
 
 /** A table policy resolved against the catalog: all that its statements are built from. */
 export interface TablePlan extends Owner, Selection {
+  /** What its action does to a row. */
+  write: "delete" | "update";
   /** The policy's own account columns, by which an erasure finds rows. */
   accounts: SubjectColumn[];
   stamp: Column[];

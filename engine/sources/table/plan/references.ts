@@ -11,7 +11,7 @@ import { withOwnership } from "./ownership.ts";
 import { type ForeignKey, mergeKeys } from "./plan.ts";
 
 /** The other tables that a policy names. */
-export interface Listed {
+export interface ListedTables {
   /** With those in `children`. */
   cascade: readonly Relation[];
   children: TableSpec["children"];
@@ -27,14 +27,14 @@ export class ReferenceGraph {
   /** The table, and each listed one that some chain of keys leads to from it. */
   readonly #keysTo = new Map<Relation, KeyConstraint[]>();
 
-  private constructor(sql: Sql, table: Relation, { cascade, setNull = [] }: Listed) {
+  private constructor(sql: Sql, table: Relation, { cascade, setNull = [] }: ListedTables) {
     this.#sql = sql;
     this.#table = table;
     this.#cascade = cascade;
     this.#setNull = setNull;
   }
 
-  static async read(sql: Sql, table: Relation, listed: Listed): Promise<ReferenceGraph> {
+  static async read(sql: Sql, table: Relation, listed: ListedTables): Promise<ReferenceGraph> {
     const graph = new ReferenceGraph(sql, table, listed);
     const reached = new Set([table]);
     for (const parent of reached) {

@@ -28,7 +28,7 @@ export async function canonicalValues(
       /^[0-9a-f]{32}$/.test(hex) ? hex.replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-") : null,
     );
   }
-  const printed = texts.length > 0 ? await asType(sql, texts, column.typeOid) : [];
+  const printed = texts.length > 0 ? await asType(sql, texts, column) : [];
   return column.type === "numeric"
     ? printed.map((text) => text?.replace(/(\.\d*?)0+$/, "$1").replace(/\.$/, "") ?? null)
     : printed;

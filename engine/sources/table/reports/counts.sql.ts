@@ -2,7 +2,7 @@ import { one, type Sql } from "../../../db/database.ts";
 import type { Bucket } from "../../../expiry/forecast.ts";
 import { DAY } from "../../../rules/duration.ts";
 import { FAR_BUCKET, NEAR_BUCKET, SAMPLED_PAGES } from "../../schedule/counts.sql.ts";
-import type { Relation } from "../catalog/relations.sql.ts";
+import { bytesOf } from "../catalog/relations.sql.ts";
 import type { MinimumOn, TablePlan } from "../plan/plan.ts";
 import { EXPRESSION_FAILED } from "../sql/failures.sql.ts";
 import {
@@ -13,10 +13,10 @@ import {
   hasSubject,
   inIndex,
   isRetained,
-  Parameters,
   passes,
   positionAt,
 } from "../sql/fragments.sql.ts";
+import { Parameters } from "../sql/parameters.ts";
 
 /** Each count stops here, so that a first run on a vast table does not read all of it just to report. */
 const COUNT_LIMIT = 1_000_000;
@@ -130,17 +130,4 @@ export async function countRetained(tx: Sql, minimum: MinimumOn, isGuarded: bool
   const test = isRetained({ table: minimum.table, minimums: [minimum] }, now, parameters);
   const text = `SELECT round(count(*) * ${weight})::float8 AS rows FROM ${from} WHERE ${test}`;
   return (await one<{ rows: number }>(tx, text, parameters.values)).rows;
-}
-
-export function bytesOf({ leaves }: Relation): number {
-  return leaves.reduce((sum, { bytes }) => sum + bytes, 0);
-}
-
-/** Exact up to a million rows, and the planner's estimate beyond. */
-export async function countRows(tx: Sql, table: Relation): Promise<number> {
-  const { rows } = await one<{ rows: number }>(
-    tx,
-    `SELECT count(*)::int AS rows FROM (SELECT FROM ${table.sql} LIMIT ${COUNT_LIMIT}) counted`,
-  );
-  return rows < COUNT_LIMIT ? rows : Math.max(rows, table.estimatedRows);
 }

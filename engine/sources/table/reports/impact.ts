@@ -6,17 +6,17 @@ import { countChange, type Impact, NO_IMPACT } from "../../../rules/guard.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { servesErasureAlone } from "../../../rules/tablePolicy.ts";
 import { verdict } from "../../../rules/verdict.ts";
+import { countRows } from "../catalog/relations.sql.ts";
 import { asUnusable, Unusable } from "../catalog/unusable.ts";
 import { agreeOn, specOf } from "../plan/admit.ts";
 import { inspect } from "../plan/inspect.ts";
 import { type TablePlan, tablesEmptiedBy } from "../plan/plan.ts";
-import { toRow } from "../plan/prepared.ts";
 import { SubjectMatcher } from "../plan/subjects.ts";
+import { type ProposedRow, proposedRows } from "../scan/lookups.sql.ts";
+import { rowFacts } from "../scan/row.ts";
 import { guarded, orGuarded } from "../sql/failures.sql.ts";
 import { positionAt } from "../sql/fragments.sql.ts";
 import { type RowKey, relationOf, rowKey } from "../sql/locations.sql.ts";
-import { countRows } from "./counts.sql.ts";
-import { type ProposedRow, proposedRows } from "./lookups.sql.ts";
 
 /** Beyond this many rows, a dependent that two parents share counts twice. */
 const MOST_REMEMBERED = 5_000_000;
@@ -46,7 +46,7 @@ export async function tableImpact(proposal: Proposal): Promise<Impact> {
     const compared = isGuarded ? comparable && guarded(comparable, true) : comparable;
     for await (const page of proposedRows(database, isGuarded ? guarded(asked) : asked, compared, end)) {
       for (const raw of page) {
-        const row = toRow(raw, matcher, { plan });
+        const row = rowFacts(raw, plan, matcher);
         const was = verdict({ ...row, clockAt: raw.currentClock }, current, rules);
         const uncounted = tally.uncounted(raw);
         const records = uncounted.reduce((sum, { rows }) => sum + rows, 0);

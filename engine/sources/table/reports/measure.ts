@@ -8,9 +8,11 @@ import { currentVersion, type Policy, policiesOf } from "../../../rules/rules.ts
 import { servesErasureAlone, type TableSpec } from "../../../rules/tablePolicy.ts";
 import { causeOf } from "../../../runtime/log.ts";
 import { Unusable } from "../catalog/unusable.ts";
+import { PLACES } from "../places/places.ts";
 import { specOf } from "../plan/admit.ts";
 import { ageOfScan, expressionsOf } from "../plan/plan.ts";
-import { type Prepared, prepare } from "../plan/prepared.ts";
+import { prepare } from "../plan/prepare.ts";
+import type { Prepared } from "../plan/prepared.ts";
 import { readScanMarks, readSurroundings, type ScanMarks } from "../scan/progress.sql.ts";
 import { despiteFailures } from "../sql/failures.sql.ts";
 import { countFailed, countOverdue, countUpcoming, surveyClocks } from "./counts.sql.ts";
@@ -48,7 +50,15 @@ export async function measureTables(store: Store, snapshots: readonly Snapshot[]
       measures.push(measured);
     }
   }
-  return measures;
+  const blocked = (await Array.fromAsync(PLACES, (place) => place.countBlocked?.(store.database) ?? [])).flat();
+  return measures.map((each) => {
+    const own = blocked.flatMap(({ policyId, cause, records }) =>
+      policyId === each.policyId ? [[cause, records]] : [],
+    );
+    return own.length > 0
+      ? { ...each, blockedBy: { ...each.blockedBy, ...Object.fromEntries(own) }, isIdle: false }
+      : each;
+  });
 }
 
 async function measure(

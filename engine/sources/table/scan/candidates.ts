@@ -1,19 +1,22 @@
-import { judge } from "../../../expiry/judge.ts";
-import type { Batch, Candidates, Scan } from "../../../expiry/source.ts";
+import type { Batch } from "../../../expiry/engine.ts";
+import { judge, recordsOf } from "../../../expiry/judge.ts";
+import type { Candidates, Outcome, Scan } from "../../../expiry/work.ts";
 import { HOUR, SECOND } from "../../../rules/duration.ts";
 import { servesErasureAlone } from "../../../rules/tablePolicy.ts";
 import { OLDEST_ROW } from "../../../rules/verdict.ts";
-import { lockDuePartition } from "../actions/dropPartition/dropPartition.ts";
+import { actionsOf } from "../actions/actions.ts";
 import { asUnusable, Unusable } from "../catalog/unusable.ts";
 import { specOf } from "../plan/admit.ts";
 import { ageOfScan } from "../plan/plan.ts";
-import { type Prepared, prepare, type Row } from "../plan/prepared.ts";
+import { prepare } from "../plan/prepare.ts";
+import type { Prepared } from "../plan/prepared.ts";
 import { firstPosition, positionAt } from "../sql/fragments.sql.ts";
 import { lockListed } from "./erasureList.ts";
 import { probeFor } from "./idle.sql.ts";
 import { lockWindow } from "./lock.ts";
-import { dropStaleBlocked, readSurroundings } from "./progress.sql.ts";
-import { IDLE, Progress } from "./progress.ts";
+import { clearBlocked, dropStaleBlocked, IDLE, readSurroundings, recordBlocked } from "./progress.sql.ts";
+import { Progress } from "./progress.ts";
+import type { Row } from "./row.ts";
 import { extentOf, nextClock, type Window } from "./rows.sql.ts";
 import { ownWindow, windowFrom } from "./windows.ts";
 
@@ -37,7 +40,7 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
   const { tx, policy, rules, now, store } = batch;
   const progress = await Progress.resume(batch, scan);
   if (!progress) return { records: [], next: undefined, waiting: true };
-  const isErasure = scan.kind === "review";
+  const isErasure = scan.kind === "erasure";
   const spec = specOf(policy);
   if (!isErasure && spec && servesErasureAlone(spec)) return progress.rest(HOUR);
   // If the verdict would keep any row at all, none is locked to ask it. A change of rules wakes the scan at once.
@@ -53,18 +56,48 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
   if (laggingReplica !== null) return progress.rest(SECOND, isErasure);
   if (isErasure) return { ...(await lockListed(batch, prepared, progress)), overhead };
 
-  const partition = await lockDuePartition(batch, prepared, cutoff);
-  if (partition) return { records: [partition], next: scan.position ?? null, finish: () => progress.save(now, 0) };
+  for (const action of actionsOf(prepared.spec)) {
+    const whole = await action.lockWhole?.(batch, prepared, cutoff);
+    if (whole) return { records: [whole], next: scan.position ?? null, finish: () => progress.save(now, 0) };
+  }
 
   const span = { from: firstPosition(plan), to: positionAt(plan, cutoff, zoneOffset) };
   const due = { ...span, cutoff, now, blockedFor: hasBlocked ? policy.id : undefined, limit: progress.limit };
   const scanning = { batch, scan, prepared, progress, due, zoneOffset };
-  const found = await (plan.index.absent ? inPhysicalOrder(scanning) : alongIndex(scanning));
-  if (plan.condition) for (const row of found.records) row.failedAt = found.lookedAt;
-  return { ...found, overhead, allowance: prepared.spec.scanEvery };
+  const { records, next, lookedAt, finish } = await (plan.index.absent
+    ? inPhysicalOrder(scanning)
+    : alongIndex(scanning));
+  return {
+    records: plan.condition ? records.map((row) => ({ ...row, failedAt: lookedAt })) : records,
+    next,
+    overhead,
+    allowance: prepared.spec.scanEvery,
+    async finish(outcome): Promise<void> {
+      await noteBlocked(batch, outcome, hasBlocked);
+      await finish(outcome.destroyed);
+    },
+  };
 }
 
-type Found = Candidates<Row> & { lookedAt?: number | undefined };
+/** Files the rows that stay for another row's sake, or that something refused to let go, so that later batches step over them. */
+async function noteBlocked(
+  { tx, policy, now }: Batch,
+  { judged, gone, blocked }: Outcome<Row>,
+  hadBlocked: boolean,
+): Promise<void> {
+  const staying = judged.flatMap(({ record, verdict }) => {
+    const cause = verdict.destroyAt > now ? record.linked?.cause : blocked?.get(record);
+    return cause ? { relation: record.relation, ctid: record.ctid, cause } : [];
+  });
+  await recordBlocked(tx, policy.id, staying);
+  if (hadBlocked) await clearBlocked(tx, policy.id, recordsOf(gone));
+}
+
+interface Found extends Pick<Candidates<Row>, "records" | "next"> {
+  /** When these rows were last looked at. */
+  lookedAt?: number | undefined;
+  finish(destroyed: number): Promise<void>;
+}
 
 async function alongIndex({ batch, prepared, progress, due, zoneOffset }: Scanning): Promise<Found> {
   const { tx, policy, now } = batch;
@@ -73,14 +106,20 @@ async function alongIndex({ batch, prepared, progress, due, zoneOffset }: Scanni
   const [start, end, lookedAt] = [progress.start ?? due.from, due.to, progress.lookedAt(false)];
   const startedAt = performance.now();
   const { from, to } = isParallel
-    ? await ownWindow(batch, plan, progress.start === null ? start : Math.max(start, prepared.claimedTo), end, limit)
+    ? await ownWindow(
+        batch,
+        plan,
+        progress.start === null ? start : Math.max(start, prepared.hints.claimedTo),
+        end,
+        limit,
+      )
     : await windowFrom(tx, plan, start, end, limit + STEPPED_OVER);
-  if (isParallel) prepared.claimedTo = to;
+  if (isParallel) prepared.hints.claimedTo = to;
   const { records, stoppedAt, lockedAt } = await lockWindow(batch, prepared, { ...due, from, to });
 
   const stoppedShort = stoppedAt !== undefined;
   const reached = stoppedShort ? Math.max(from, stoppedAt) : to;
-  if (isParallel && stoppedShort) prepared.claimedTo = -Infinity;
+  if (isParallel && stoppedShort) prepared.hints.claimedTo = -Infinity;
   const spent = stoppedShort ? 0 : lockedAt - startedAt;
   const { hasMore, rescanEnded } = progress.advance(reached, !stoppedShort && to >= end, spent);
   return {

@@ -1,15 +1,19 @@
 import { one, type Sql } from "../../../db/database.ts";
+import { LOCKS } from "../../../db/locks.ts";
 import { type Left, OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
+import type { Erasure } from "../../../rules/erasure.ts";
 import { countedDependents } from "../cascade/reachable.sql.ts";
 import { type Column, rowsOf } from "../catalog/relations.sql.ts";
 import type { TablePlan } from "../plan/plan.ts";
-import { hasSubject, isUncleared, Parameters, passes, subjectValue } from "../sql/fragments.sql.ts";
+import { hasSubject, isUncleared, passes, subjectValue } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey, rowKeyOf } from "../sql/locations.sql.ts";
+import { Parameters } from "../sql/parameters.ts";
 import { type RawRow, rowColumns } from "./rows.sql.ts";
 
 /** The row fails the policy's `where` or `condition`. It may pass once another table's rows have gone. */
 export const NOT_MATCHING = "NotMatching";
-const ERASURE_LOCK = 1279348832;
+
+const REVIEW_PAGE = 5000;
 
 /** For each of the policy's account columns, the values that an erasure names. */
 export type AccountValues = readonly (readonly string[])[];
@@ -70,7 +74,7 @@ export async function takeEntries(
 ): Promise<Entry[]> {
   const due = "FROM lapse.erasure_rows WHERE policy_id = $1 AND retry_at <= now()";
   const [first] = await tx.query<{ id: number; isOurs: boolean }>(
-    `SELECT id, pg_try_advisory_xact_lock(${ERASURE_LOCK}, id) AS "isOurs"
+    `SELECT id, pg_try_advisory_xact_lock(${LOCKS.erasureList}, id) AS "isOurs"
        FROM (SELECT erasure_id AS id ${due} AND erasure_id = ANY($2::int[]) ORDER BY retry_at LIMIT 1) first`,
     [policyId, erasureIds],
   );
@@ -140,13 +144,13 @@ export async function retryBlocked(tx: Sql, erasureId: number): Promise<void> {
   await tx.query(text, [erasureId]);
 }
 
-/** After a change of rules. Each keeps its cause until it has been tried. */
-export async function retryAll(tx: Sql, namespace: string): Promise<void> {
-  await tx.query(
-    `UPDATE lapse.erasure_rows SET retry_at = '-infinity' WHERE retry_at > now()
-        AND policy_id IN (SELECT id FROM lapse.policies WHERE source = 'table' AND $1 IN (namespace, '*'))`,
-    [namespace],
-  );
+/** After a change of rules: has the next page of entries tried at once, and returns the last one's id. Each keeps its cause until then. */
+export async function retryEntries(tx: Sql, namespace: string, after: number): Promise<number | undefined> {
+  const text = `WITH page AS (SELECT id FROM lapse.erasure_rows WHERE id > $2 AND policy_id IN (SELECT id FROM lapse.policies WHERE namespace = $1)
+                               ORDER BY id LIMIT ${REVIEW_PAGE}),
+                     retried AS (UPDATE lapse.erasure_rows SET retry_at = '-infinity' WHERE id IN (TABLE page) AND retry_at > now())
+                SELECT max(id)::float8 AS last FROM page`;
+  return (await one<{ last: number | null }>(tx, text, [namespace, after])).last ?? undefined;
 }
 
 /** For a policy that now names another table, of whose rows no list was taken. */
@@ -158,16 +162,10 @@ export async function leaveErasures(tx: Sql, policyId: number): Promise<void> {
   );
 }
 
-/** What is left on the lists, and then in undo copies. */
-export function countLeft(sql: Sql, erasureIds: readonly number[]): Promise<Left[]> {
+export function countListed(sql: Sql, erasures: readonly Erasure[]): Promise<Left[]> {
   return sql.query(
-    `SELECT erasure_id AS "erasureId", policy_id AS "policyId", coalesce(cause, '${WAITING}') AS cause, count(*)::float8 AS records, false AS "isCopy"
-       FROM lapse.erasure_rows WHERE erasure_id = ANY($1::int[]) AND cause IS DISTINCT FROM '${NOT_MATCHING}' GROUP BY 1, 2, 3
-     UNION ALL
-     SELECT erasure, policy_id, '${OBLIGATION}', count(*), true FROM lapse.undo_copies, unnest(kept_from) erasure WHERE erasure = ANY($1::int[]) GROUP BY 1, 2
-     UNION ALL
-     SELECT e.id, c.policy_id, '${WAITING}', count(*), true FROM lapse.undo_copies c JOIN lapse.erasures e ON c.policy_id = ANY(e.policy_ids)
-      WHERE c.check_at = '-infinity' AND e.id = ANY($1::int[]) AND c.destroyed_at <= e.effective_at AND e.id <> ALL(c.kept_from) GROUP BY 1, 2`,
-    [erasureIds],
+    `SELECT erasure_id AS "erasureId", policy_id AS "policyId", coalesce(cause, '${WAITING}') AS cause, count(*)::float8 AS records
+       FROM lapse.erasure_rows WHERE erasure_id = ANY($1::int[]) AND cause IS DISTINCT FROM '${NOT_MATCHING}' GROUP BY 1, 2, 3`,
+    [erasures.map(({ id }) => id)],
   );
 }

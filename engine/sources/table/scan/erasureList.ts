@@ -1,12 +1,16 @@
-import { judge } from "../../../expiry/judge.ts";
+import type { Sql } from "../../../db/database.ts";
+import type { Batch } from "../../../expiry/engine.ts";
+import { recordsOf } from "../../../expiry/judge.ts";
 import { OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
-import type { Batch, Candidates } from "../../../expiry/source.ts";
+import type { Candidates, Outcome } from "../../../expiry/work.ts";
 import { isOptedIn } from "../../../rules/reach.ts";
 import { isUnderObligation } from "../../../rules/verdict.ts";
 import { traceRows } from "../cascade/trace.ts";
-import { type Prepared, type Row, toRow } from "../plan/prepared.ts";
-import { accountValues } from "../reports/erasures.ts";
+import type { TablePlan } from "../plan/plan.ts";
+import type { Prepared } from "../plan/prepared.ts";
+import { NO_SUBJECTS, SubjectMatcher } from "../plan/subjects.ts";
 import { type RowKey, rowKey } from "../sql/locations.sql.ts";
+import type { AccountValues } from "./erasureList.sql.ts";
 import {
   type Attempt,
   findListed,
@@ -18,6 +22,8 @@ import {
 } from "./erasureList.sql.ts";
 import { evaluateLocked } from "./lock.ts";
 import type { Progress } from "./progress.ts";
+import type { Row } from "./row.ts";
+import { toRow } from "./row.ts";
 
 /** Locks the next rows on an erasure's list. They then go the way of any others. */
 export async function lockListed(batch: Batch, prepared: Prepared, progress: Progress): Promise<Candidates<Row>> {
@@ -41,19 +47,22 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
           places.map(({ key }) => key),
         )
       : [];
-  const locked = raws.map((raw): Row => ({ ...toRow(raw, prepared.matcher, prepared), isListed: true }));
-  const records = await traceRows(batch, prepared, locked);
-  for (const row of await evaluateLocked(batch, prepared, records)) row.listedBy = [erasure.id];
+  const locked = raws.map((raw) => toRow(raw, prepared));
+  const records = await evaluateLocked(batch, prepared, await traceRows(batch, prepared, locked), {
+    listedBy: [erasure.id],
+  });
 
-  async function finish(destroyed: number): Promise<void> {
+  async function finish({ judged, gone, blocked, destroyed }: Outcome<Row>): Promise<void> {
+    const went = new Set(recordsOf(gone));
     const outcomes = new Map<RowKey, Omit<Attempt, "id">>(
       locked.map((row) => [rowKey(row), { cause: WAITING, freeAt: now }]),
     );
     // A policy that is deleted or has opted out says nothing of whether its rows match.
     const unreached = isOptedIn(policy) ? NOT_MATCHING : WAITING;
-    for (const { record, verdict } of judge(batch, records).judged) {
-      const stays = isUnderObligation(verdict) ? OBLIGATION : (record.blockedBy ?? WAITING);
-      const cause = record.isGone ? null : verdict.erasures.length > 0 ? stays : (record.blockedBy ?? unreached);
+    for (const { record, verdict } of judged) {
+      const refusal = blocked?.get(record) ?? record.failure;
+      const stays = isUnderObligation(verdict) ? OBLIGATION : (refusal ?? WAITING);
+      const cause = went.has(record) ? null : verdict.erasures.length > 0 ? stays : (refusal ?? unreached);
       outcomes.set(rowKey(record), {
         cause,
         freeAt: verdict.destroyAt > now && verdict.destroyAt < Infinity ? verdict.destroyAt : null,
@@ -70,4 +79,8 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
     await progress.save(now, destroyed);
   }
   return { records, next: "more of the list", finish };
+}
+
+export async function accountValues(sql: Sql, plan: TablePlan, accounts: readonly string[]): Promise<AccountValues> {
+  return (await SubjectMatcher.of(sql, plan.accounts, { ...NO_SUBJECTS, accounts })).values();
 }

@@ -2,8 +2,10 @@ import pg from "pg";
 import { one, type Sql } from "../../../db/database.ts";
 import { DAY } from "../../../rules/duration.ts";
 import { shapeStampOf } from "../catalog/relations.sql.ts";
-import { type Prepared, relationsBehind } from "../plan/prepared.ts";
-import { INTEGER_TYPES, inIndex, Literals } from "../sql/fragments.sql.ts";
+import { relationsBehind } from "../plan/prepare.ts";
+import type { Prepared } from "../plan/prepared.ts";
+import { INTEGER_TYPES, inIndex } from "../sql/fragments.sql.ts";
+import { Literals } from "../sql/parameters.ts";
 
 /** A probe that takes longer, as over dead index entries, is left to the rescan, which has a budget. */
 const SLOWEST_PROBE = 50;

@@ -1,9 +1,13 @@
 import { one, plainArray, type Sql } from "../../../db/database.ts";
 import { NO_STANDBY } from "../../../db/state.sql.ts";
 import type { Store } from "../../../db/store.ts";
-import type { Work } from "../../../expiry/source.ts";
+import type { FoundWork } from "../../../expiry/work.ts";
+import { SECOND } from "../../../rules/duration.ts";
 import type { TablePlan } from "../plan/plan.ts";
 import type { RowLocation } from "../sql/locations.sql.ts";
+
+/** A table is looked at this often, since the application does not say when it inserts. */
+export const IDLE = 4 * SECOND;
 
 export interface ScanProgress {
   highWaterMark: number | null;
@@ -17,17 +21,17 @@ export interface ScanProgress {
   throttledUntil: number;
 }
 
-/** It is looked at hourly even so. `wake_at` stays near, for a release that runs no probes. */
+/** A table that has a probe waits for that to find something, and is looked at hourly even so. */
 const IS_IDLE = "probe IS NOT NULL AND wake_at > now() - interval '1 hour'";
 
 /** Table policies whose time to look has come, or that have rows on an erasure's list. One that has never run has no row yet. */
 export const WAKING_TABLES = `SELECT p.id AS "policyId", p.namespace, work.*
        FROM lapse.policies p LEFT JOIN lapse.table_walks w ON w.policy_id = p.id, LATERAL (
               SELECT 'due' AS scan, coalesce(w.slices, 1) AS slices WHERE coalesce(w.wake_at <= now() AND NOT (${IS_IDLE}), true)
-              UNION ALL (SELECT 'review', 1 FROM lapse.erasure_rows WHERE policy_id = p.id AND retry_at <= now() ORDER BY retry_at LIMIT 1)) work
+              UNION ALL (SELECT 'erasure', 1 FROM lapse.erasure_rows WHERE policy_id = p.id AND retry_at <= now() ORDER BY retry_at LIMIT 1)) work
       WHERE p.source = 'table' AND p.retired_at IS NULL AND NOT p.suspended AND p.tripped_at IS NULL AND coalesce(w.paid_until <= now(), true)`;
 
-export function wakingTables(sql: Sql): Promise<Work[]> {
+export function wakingTables(sql: Sql): Promise<FoundWork[]> {
   return sql.query(WAKING_TABLES);
 }
 
@@ -100,10 +104,9 @@ export async function readScanMarks(sql: Sql): Promise<Map<number, ScanMarks>> {
  * or rules that kept changing would keep it from ever getting there.
  */
 export async function rescanNow(tx: Sql, namespace: string): Promise<void> {
-  const own = "policy_id IN (SELECT id FROM lapse.policies WHERE source = 'table' AND $1 IN (namespace, '*'))";
   await tx.query(
-    `WITH freed AS (UPDATE lapse.blocked_rows SET retry_at = now() WHERE ${own} AND (cause IN ('${HELD_DEPENDENT}', '${HELD_PARENT}') OR cause LIKE '${MINIMUM}%'))
-     UPDATE lapse.table_walks SET back_due_at = '-infinity', wake_at = '-infinity', probe = NULL WHERE ${own}`,
+    `UPDATE lapse.table_walks SET back_due_at = '-infinity', wake_at = '-infinity', probe = NULL, rules_changed_at = clock_timestamp()
+      WHERE policy_id IN (SELECT id FROM lapse.policies WHERE source = 'table' AND $1 IN (namespace, '*'))`,
     [namespace],
   );
 }
@@ -121,6 +124,13 @@ export const HELD_PARENT = "HeldParent";
 /** Followed by the name of the minimum that keeps one of the rows that a delete would touch. */
 export const MINIMUM = "Minimum ";
 
+/** Whether the row `t` is blocked, and not to be tried yet. One that waits for a hold or a minimum is tried after any change of rules. */
+export function isBlocked(policyId: number): string {
+  const waitsForRule = `(b.cause IN ('${HELD_DEPENDENT}', '${HELD_PARENT}') OR b.cause LIKE '${MINIMUM}%')`;
+  return `EXISTS (SELECT FROM lapse.blocked_rows b WHERE b.policy_id = ${policyId} AND b.relation = t.tableoid AND b.place = t.ctid AND b.retry_at > now()
+    AND NOT (${waitsForRule} AND b.tried_at < (SELECT rules_changed_at FROM lapse.table_walks WHERE policy_id = ${policyId})))`;
+}
+
 export interface Blocked extends RowLocation {
   cause: string;
 }
@@ -129,10 +139,10 @@ export interface Blocked extends RowLocation {
 export async function recordBlocked(tx: Sql, policyId: number, rows: readonly Blocked[]): Promise<void> {
   if (rows.length === 0) return;
   await tx.query(
-    `INSERT INTO lapse.blocked_rows AS old (policy_id, relation, place, cause, retry_at)
-     SELECT $1, relation, place, cause, clock_timestamp() + interval '2 seconds' FROM unnest($2::oid[], $3::tid[], $4::text[]) AS b (relation, place, cause)
+    `INSERT INTO lapse.blocked_rows AS old (policy_id, relation, place, cause, tried_at, retry_at)
+     SELECT $1, relation, place, cause, clock_timestamp(), clock_timestamp() + interval '2 seconds' FROM unnest($2::oid[], $3::tid[], $4::text[]) AS b (relation, place, cause)
      ON CONFLICT (policy_id, relation, place) DO UPDATE
-       SET cause = excluded.cause, attempts = least(old.attempts + 1, 20),
+       SET cause = excluded.cause, tried_at = excluded.tried_at, attempts = least(old.attempts + 1, 20),
            retry_at = clock_timestamp() + make_interval(secs => least(600, 2 ^ (old.attempts + 1)))`,
     [
       policyId,

@@ -1,11 +1,11 @@
-import type { Batch, Candidates, Scan } from "../../../expiry/source.ts";
+import type { Batch } from "../../../expiry/engine.ts";
+import type { Scan } from "../../../expiry/work.ts";
 import { SECOND } from "../../../rules/duration.ts";
 import { currentVersion } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { readProgress, type ScanProgress, writeProgress } from "./progress.sql.ts";
+import { actionsOf } from "../actions/actions.ts";
+import { IDLE, readProgress, type ScanProgress, writeProgress } from "./progress.sql.ts";
 
-/** A table is looked at this often, since the application does not say when it inserts. */
-export const IDLE = 4 * SECOND;
 /** Rescanning held and blocked rows takes no more than this share of the time. */
 const RESCAN_DUTY = 0.02;
 /** A batch spends at most this much of the rate limit at once. */
@@ -106,13 +106,14 @@ export class Progress {
   }
 
   /** With `stops`, no batch of any kind runs until then. */
-  rest(milliseconds: number, stops = false): Candidates<never> {
+  rest(milliseconds: number, stops = false): { records: never[]; next: undefined; finish(): Promise<void> } {
     if (stops) this.#rest = milliseconds;
     return { records: [], next: undefined, finish: () => this.save(this.#batch.now + milliseconds, 0) };
   }
 }
 
 /** Only a scan along a column's index can be cut into windows that do not depend on each other. */
-function isSerial({ maxRowsPerSecond, clock, scanEvery, dropPartitions }: TableSpec): boolean {
-  return maxRowsPerSecond <= SERIAL_RATE || !clock?.column || scanEvery !== undefined || dropPartitions === true;
+function isSerial(spec: TableSpec): boolean {
+  const takesWholeParts = actionsOf(spec).length > 1;
+  return spec.maxRowsPerSecond <= SERIAL_RATE || !spec.clock?.column || spec.scanEvery !== undefined || takesWholeParts;
 }

@@ -1,4 +1,5 @@
 import { one, type Sql } from "../../../db/database.ts";
+import { LOCKS } from "../../../db/locks.ts";
 import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
 import { type Column, type Relation, rowsOf } from "../catalog/relations.sql.ts";
 import { type SubjectColumn, type TablePlan, tablesEmptiedBy, tablesIn } from "../plan/plan.ts";
@@ -11,7 +12,6 @@ import {
   inIndex,
   isRetained,
   minimumClocks,
-  Parameters,
   passes,
   passesWhere,
   rowIdentity,
@@ -20,6 +20,8 @@ import {
 } from "../sql/fragments.sql.ts";
 import type { RowLocation } from "../sql/locations.sql.ts";
 import { isAt, type RowKey, rowKeyOf } from "../sql/locations.sql.ts";
+import { Parameters } from "../sql/parameters.ts";
+import { isBlocked } from "./progress.sql.ts";
 
 /** Subject columns come as `s0`, `s1` and so on. */
 export type SubjectValues = Record<`s${number}`, string | string[] | null>;
@@ -35,9 +37,6 @@ export interface LockedRow extends RawRow {
   position: number;
 }
 
-/** Advisory locks on windows are numbered from here, by policy. */
-const WINDOW_LOCKS = 1279400000;
-
 export function subjectColumns(subjects: readonly SubjectColumn[], alias: string, parameters: Parameters): string {
   return subjects.map((subject, index) => `, ${subjectValue(subject, alias, parameters)} AS s${index}`).join("");
 }
@@ -47,13 +46,9 @@ export function rowColumns(plan: TablePlan, parameters: Parameters, clock = cloc
   return `t.tableoid AS relation, t.ctid, ${rowIdentity(plan)} AS id, ${clock} AS clock${minimums}${subjectColumns(plan.subjects, "t", parameters)}`;
 }
 
-function isBlocked(policyId: number, condition = "true"): string {
-  return `EXISTS (SELECT FROM lapse.blocked_rows b WHERE b.policy_id = ${policyId} AND b.relation = t.tableoid AND b.place = t.ctid AND ${condition})`;
-}
-
 /** Keeps the tables' columns and keys as they are until the batch ends, and gives way quickly to the application's own locks. */
 export async function lockTables(tx: Sql, plan: TablePlan): Promise<void> {
-  const emptied = plan.clear.length > 0 ? [] : tablesEmptiedBy(plan);
+  const emptied = plan.write === "delete" ? tablesEmptiedBy(plan) : [];
   // LOCK TABLE needs a right on the whole table. Planning an update takes the same lock with a right on one column.
   const locks = tablesIn(plan).map((table) =>
     emptied.includes(table)
@@ -155,7 +150,7 @@ export async function lockRows(tx: Sql, plan: TablePlan, window: Window): Promis
        SELECT t.tableoid, t.ctid, ${clock.sql} AS lapse_clock${[...needed].join("")} FROM ${rowsOf(table)} t
         WHERE ${inPages(window)} AND ${clockBetween(plan, from, to)} ${isLocal ? `AND ${clockInstant(plan)} BETWEEN ${EARLIEST_CLOCK} AND ${cutoff}` : ""}
           AND ${passes(plan, parameters)} AND ${hasSubject(plan, held, parameters)} IS NOT TRUE AND NOT ${isRetained(plan, now, parameters)}
-          ${blockedFor === undefined ? "" : `AND NOT ${isBlocked(blockedFor, "b.retry_at > now()")}`}
+          ${blockedFor === undefined ? "" : `AND NOT ${isBlocked(blockedFor)}`}
         ${pages ? "" : `ORDER BY ${clock.sql}`} LIMIT ${limit} FOR UPDATE OF t SKIP LOCKED) t`,
     parameters.values,
   );
@@ -195,7 +190,7 @@ function printsPlainly(column: Column): boolean {
 /** Claims the window that starts at a position, until the transaction ends. False if another batch has it. */
 export async function claimWindow(tx: Sql, policyId: number, from: number): Promise<boolean> {
   const text = "SELECT pg_try_advisory_xact_lock($1, hashfloat8($2)) AS claimed";
-  return (await one<{ claimed: boolean }>(tx, text, [WINDOW_LOCKS + policyId, from])).claimed;
+  return (await one<{ claimed: boolean }>(tx, text, [LOCKS.windows + policyId, from])).claimed;
 }
 
 /** The instant of the first clock between two positions. */

@@ -1,5 +1,5 @@
 import type { Sql } from "../../../db/database.ts";
-import type { Batch } from "../../../expiry/source.ts";
+import type { Batch } from "../../../expiry/engine.ts";
 import type { TablePlan } from "../plan/plan.ts";
 import { claimWindow, medianOfSome, positionAfter } from "./rows.sql.ts";
 

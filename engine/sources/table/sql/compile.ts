@@ -4,8 +4,8 @@ import { withSavepoint } from "../../../db/transactions.sql.ts";
 import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { Unusable } from "../catalog/unusable.ts";
 import { printField, type SqlField, type Writes } from "./expression.ts";
-import type { Setting } from "./printer.ts";
 import { findOverride, typeOfExpression } from "./probes.sql.ts";
+import type { Setting } from "./scope.ts";
 import { columnsOf } from "./scope.ts";
 import { type Fields, findAll, type Node, parseExpression, SqlProblem } from "./tree.ts";
 

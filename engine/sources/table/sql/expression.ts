@@ -2,7 +2,8 @@ import type { FieldProblem } from "../../../rules/problems.ts";
 import { readingsOf, tableReadings } from "../../../rules/sqlName.ts";
 import type { RowSelection, TableSpec } from "../../../rules/tablePolicy.ts";
 import type { Relation } from "../catalog/relations.sql.ts";
-import { Printer, type Setting } from "./printer.ts";
+import { Printer } from "./printer.ts";
+import type { Setting } from "./scope.ts";
 import { SelfReading } from "./selfReading.ts";
 import { type Node, parseExpression, SqlProblem } from "./tree.ts";
 

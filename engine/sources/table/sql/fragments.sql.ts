@@ -1,30 +1,18 @@
 import pg from "pg";
 import { DAY } from "../../../rules/duration.ts";
 import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
+import type { Direction } from "../catalog/foreignKeys.sql.ts";
 import type { Column, Relation } from "../catalog/relations.sql.ts";
-import type { Cleared, MinimumOn, Selection, SubjectColumn, TablePlan } from "../plan/plan.ts";
+import type { Cleared, ForeignKey, MinimumOn, Selection, SubjectColumn, TablePlan } from "../plan/plan.ts";
+import type { OidList } from "./locations.sql.ts";
+import { oidList } from "./locations.sql.ts";
+import type { Parameters } from "./parameters.ts";
 
 // In these statements the policy's table is always `t`. Names come quoted from the catalog, and values are parameters.
 
 const INTEGER_BITS: Record<string, number> = { int2: 16, int4: 32, int8: 64 };
 export const INTEGER_TYPES = Object.keys(INTEGER_BITS);
 const LATEST_CLOCK = Date.UTC(9999, 0, 1);
-
-/** Gathers a statement's parameters as its text is built. */
-export class Parameters {
-  readonly values: unknown[] = [];
-
-  add(value: unknown): string {
-    return `$${this.values.push(value)}`;
-  }
-}
-
-/** For a statement that is stored. Every value that it is given is a list of texts. */
-export class Literals extends Parameters {
-  override add(texts: string[]): string {
-    return pg.escapeLiteral(`{${texts.map((text) => `"${text.replace(/["\\]/g, "\\$&")}"`).join()}}`);
-  }
-}
 
 type Clocked = Pick<Selection, "clock">;
 
@@ -225,4 +213,19 @@ export function rowIdentity({ identity, table }: Pick<TablePlan, "identity" | "t
   return identity.length === 0
     ? fallback
     : `coalesce(${identity.map((column) => `t.${column.sql}::text`).join(" || ',' || ")}, ${fallback})`;
+}
+
+/** Whether the row `r` refers to the row `p` through the key. */
+export function refersTo(
+  { from, fromOids, to, toOids, comparisons }: ForeignKey,
+  direction: Direction,
+  list: OidList = oidList,
+): string {
+  return [
+    ...comparisons.map(
+      ({ referred, operator, referring, collate }) => `p.${referred}${collate[direction]} ${operator} r.${referring}`,
+    ),
+    ...(from.family.length > 1 ? [`r.tableoid = ANY(${list(fromOids)})`] : []),
+    ...(to.family.length > 1 ? [`p.tableoid = ANY(${list(toOids)})`] : []),
+  ].join(" AND ");
 }

@@ -1,6 +1,6 @@
 import { plainArray } from "../../../db/database.ts";
 import type { Relation } from "../catalog/relations.sql.ts";
-import type { Parameters } from "./fragments.sql.ts";
+import type { Parameters } from "./parameters.ts";
 
 /** Where a row is while it is locked. Two partitions can each have a row at one ctid, so the relation counts too. */
 export interface RowLocation {

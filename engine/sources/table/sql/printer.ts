@@ -1,17 +1,9 @@
 import pg from "pg";
-import type { Relation } from "../catalog/relations.sql.ts";
 import { AGGREGATES, builtIn, FUNCTIONS, requireAllowed, TYPES } from "./allowed.ts";
-import { type Range, type Reference, requireBuiltInType, resolve, type Scope } from "./scope.ts";
+import type { Printing, Setting } from "./scope.ts";
+import { type Reference, requireBuiltInType, resolve, type Scope } from "./scope.ts";
 import { printOrder, printSelect } from "./select.ts";
 import { DEEPEST_SQL, type Fields, fieldsOf, type Node, partsOf, SqlProblem } from "./tree.ts";
-
-export interface Setting {
-  row: Range;
-  /** Without a database there is no relation. */
-  tableOf(name: Fields<"RangeVar">): { relation: Relation | undefined; isOwn: boolean };
-  /** Prints for people, who get it as a policy's text. It says which names need quotes. */
-  needsQuotes?(name: string): boolean;
-}
 
 const COMPOUND = ["A_Expr", "BoolExpr", "BooleanTest", "NullTest", "CollateClause"];
 const PATTERN_WORDS: Record<string, string> = { "~~": "LIKE", "!~~": "NOT LIKE", "~~*": "ILIKE", "!~~*": "NOT ILIKE" };
@@ -21,7 +13,7 @@ const CLOCK_WORD = /^SVFOP_(CURRENT_DATE|CURRENT_TIMESTAMP|LOCALTIMESTAMP)$/;
  * Turns a parsed expression back into SQL. What it cannot print is refused, so it is also the allow-list.
  * It names pg_catalog wherever SQL lets it, so that no search path can send a name to a user's function.
  */
-export class Printer {
+export class Printer implements Printing {
   readonly setting: Setting;
   readonly references = new Map<Fields<"ColumnRef">, Reference>();
   #aliases = 0;

@@ -1,3 +1,4 @@
+import type { Node } from "libpg-query";
 import type { Relation } from "../catalog/relations.sql.ts";
 import { type Fields, partsOf, SqlProblem } from "./tree.ts";
 
@@ -56,4 +57,23 @@ export function requireBuiltInType({ column, foreignType }: Reference, about: un
   if (!foreignType) return;
   const message = `${column} is of type ${foreignType}, whose operators are not built in. Cast it first: ${column}::text.`;
   throw new SqlProblem(message, about);
+}
+
+export interface Setting {
+  row: Range;
+  /** Without a database there is no relation. */
+  tableOf(name: Fields<"RangeVar">): { relation: Relation | undefined; isOwn: boolean };
+  /** Prints for people, who get it as a policy's text. It says which names need quotes. */
+  needsQuotes?(name: string): boolean;
+}
+
+/** What printing a query needs of the printer of expressions, which in turn prints subqueries. */
+export interface Printing {
+  readonly setting: Setting;
+  readonly isPlain: boolean;
+  name(name: string): string;
+  aliasFor(name: string): string;
+  nested<T>(about: unknown, print: () => T): T;
+  print(node: Node | undefined, scope?: Scope, asText?: boolean): string;
+  list(nodes: readonly Node[] | undefined, scope: Scope): string;
 }

@@ -1,5 +1,5 @@
 import { builtIn, ROW_FUNCTIONS, requireAllowed } from "./allowed.ts";
-import type { Printer } from "./printer.ts";
+import type { Printing } from "./scope.ts";
 import { columnsOf, type Range, requireBuiltInType, resolve, type Scope } from "./scope.ts";
 import { type Fields, fieldsOf, type Node, partsOf, SqlProblem } from "./tree.ts";
 
@@ -7,7 +7,7 @@ type Select = Fields<"SelectStmt">;
 
 /** A subquery as SQL, and the names of its columns. Only under EXISTS may it select `*`. */
 export function printSelect(
-  printer: Printer,
+  printer: Printing,
   select: Select,
   outer: Scope,
   mayStar = false,
@@ -26,7 +26,7 @@ export function printSelect(
 }
 
 /** A bare name in ORDER BY means one of the query's own `outputs` first. */
-export function printOrder(printer: Printer, keys: Node[] | undefined, scope: Scope, outputs: string[] = []): string {
+export function printOrder(printer: Printing, keys: Node[] | undefined, scope: Scope, outputs: string[] = []): string {
   const printed = keys?.map((key) => {
     const sort = fieldsOf(key, "SortBy") ?? {};
     requireAllowed("SortBy", sort);
@@ -37,7 +37,7 @@ export function printOrder(printer: Printer, keys: Node[] | undefined, scope: Sc
   return printed ? ` ORDER BY ${printed.join(", ")}` : "";
 }
 
-function outputOrValue(printer: Printer, node: Node | undefined, scope: Scope, outputs: string[]): string {
+function outputOrValue(printer: Printing, node: Node | undefined, scope: Scope, outputs: string[]): string {
   const [name = "", ...rest] = partsOf(fieldsOf(node, "ColumnRef")?.fields);
   return rest.length === 0 && outputs.includes(name) ? printer.name(name) : printer.print(node, scope);
 }
@@ -48,12 +48,12 @@ interface Body {
   scope: Scope;
 }
 
-function combined(printer: Printer, { larg = {}, rarg = {}, op = "SETOP_UNION", all }: Select, outer: Scope): Body {
+function combined(printer: Printing, { larg = {}, rarg = {}, op = "SETOP_UNION", all }: Select, outer: Scope): Body {
   const [left, right] = [printSelect(printer, larg, outer), printSelect(printer, rarg, outer)];
   return { sql: `(${left.sql}) ${op.slice(6)}${all ? " ALL" : ""} (${right.sql})`, names: left.names, scope: outer };
 }
 
-function simple(printer: Printer, select: Select, outer: Scope, mayStar: boolean): Body {
+function simple(printer: Printing, select: Select, outer: Scope, mayStar: boolean): Body {
   const ranges: Range[] = [];
   const from = select.fromClause?.map((item) => printFrom(printer, item, ranges, outer));
   const scope = [ranges, ...outer];
@@ -87,7 +87,7 @@ function nameOf(node: Node | undefined): string {
 }
 
 /** Prints one item of a FROM clause, and adds what it names to `ranges`. */
-function printFrom(printer: Printer, item: Node | undefined, ranges: Range[], outer: Scope): string {
+function printFrom(printer: Printing, item: Node | undefined, ranges: Range[], outer: Scope): string {
   const [kind = "", fields = {}] = Object.entries(item ?? {})[0] ?? [];
   requireAllowed(kind, fields);
   const join = fieldsOf(item, "JoinExpr");
@@ -128,7 +128,7 @@ function printFrom(printer: Printer, item: Node | undefined, ranges: Range[], ou
   return `${printer.isPlain ? "" : "pg_catalog."}${called}(${value}) ${add(name, columns)} (${list})`;
 }
 
-function printJoin(printer: Printer, join: Fields<"JoinExpr">, ranges: Range[], outer: Scope): string {
+function printJoin(printer: Printing, join: Fields<"JoinExpr">, ranges: Range[], outer: Scope): string {
   const before = ranges.length;
   const left = printFrom(printer, join.larg, ranges, outer);
   const inner = printFrom(printer, join.rarg, ranges, outer);

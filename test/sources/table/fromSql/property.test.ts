@@ -66,7 +66,7 @@ async function afterPolicies(drafts, namespace: string) {
       await client.query("DELETE FROM lapse.blocked_rows; UPDATE lapse.table_walks SET paid_until = '-infinity'");
       let position: unknown;
       for (let batch = 0; batch === 0 || (position !== undefined && batch < MOST_RUNS); batch++) {
-        const work = { policyId, namespace, slices: 1 };
+        const work = { source: "table", place: "table", policyId, namespace, slices: 1 };
         const reaped = await reapBatch(lapse.engine, store, work, {
           kind: "sweep",
           limit: pass === 0 ? 4 : 250,

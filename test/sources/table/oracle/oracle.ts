@@ -126,7 +126,13 @@ export async function openOracle(serverUrl?: string) {
     const unhindered = await afterDelete(schema, due);
     if (unhindered) assert.equal(impact.withinHour, goneFrom(unhindered), "The guard counts what a DELETE removes.");
 
-    const counted = await expire(schema, { policyId, namespace: id.namespace, slices: 1 });
+    const counted = await expire(schema, {
+      source: "table",
+      place: "table",
+      policyId,
+      namespace: id.namespace,
+      slices: 1,
+    });
     const end = await stateOf(schema, "app");
     const gone = due.filter((each) => !end[each]);
     checkLiveRowsKeepTheirs(atStart, gone, end);

@@ -1,40 +1,30 @@
 import pg from "pg";
 import { type Sql, sqlState } from "../../../../db/database.ts";
-import { withSavepoint } from "../../../../db/transactions.sql.ts";
-import type { Doomed } from "../../../../expiry/judge.ts";
-import type { Effects } from "../../cascade/cascade.ts";
+import { checkDeferred, withSavepoint } from "../../../../db/transactions.sql.ts";
+import type { Effects, Taken } from "../../cascade/doomedRows.ts";
+import { groupTaken } from "../../cascade/doomedRows.ts";
 import { type Relation, resolveTables } from "../../catalog/relations.sql.ts";
 import { type TablePlan, tablesIn } from "../../plan/plan.ts";
-import { type RowKey, type RowLocation, relationOf } from "../../sql/locations.sql.ts";
-import { checkDeferred, countKeyWrites, type Deletion, deleteRows } from "./deletes.sql.ts";
+import { type RowKey, relationOf } from "../../sql/locations.sql.ts";
+import { RowsMissed, UnseenChange } from "../halving.ts";
+import { countKeyWrites, type Deletion, deleteRows } from "./deletes.sql.ts";
 
 const CHANGED_BY_TRIGGER = "27000";
 
-/** A trigger skipped a row's delete, or has moved the row since it was locked. */
-export class RowsMissed extends Error {}
-
-/** Postgres deleted or changed a row that the verdict was not told of. */
-export class UnseenChange extends Error {}
-
 /** Deletes what the trace found, and returns how many rows went. It throws if any more, or any fewer, were touched. */
-export async function deleteExactly(
-  tx: Sql,
-  plan: TablePlan,
-  doomed: Doomed<RowLocation>,
-  { deleted, changed }: Effects,
-): Promise<number> {
+export async function deleteExactly(tx: Sql, plan: TablePlan, { taken, changed }: Effects): Promise<number> {
   const tables = tablesIn(plan);
   const relations = tables.flatMap(({ family }) => family);
   const hasUserTriggers = tables.some((table) => table.hasUserTriggers);
-  const deletions = byTable(tables, deleted);
+  const deletions = byTable(tables, taken);
 
   const attempt = async (these: readonly Deletion[]): Promise<number> => {
     const before = await countKeyWrites(tx, relations);
     const asked = these.reduce((sum, { rows }) => sum + rows.length, 0);
-    if ((await deleteRows(tx, doomed, these)) !== asked) throw new RowsMissed();
+    if ((await deleteRows(tx, these)) !== asked) throw new RowsMissed();
     await checkDeferred(tx);
     if (before.length === 0) return asked;
-    const [mayDelete, mayChange, explicit] = [tally(deleted), tally(changed), tally(these.flatMap(({ rows }) => rows))];
+    const [mayDelete, mayChange, explicit] = [tally(taken), tally(changed), tally(these.flatMap(({ rows }) => rows))];
     let byPostgres = 0;
     for (const after of await countKeyWrites(tx, relations)) {
       const { deleted: wasDeleted = 0, updated = 0 } = before.find(({ relation }) => relation === after.relation) ?? {};
@@ -81,9 +71,9 @@ async function leavingToTriggers(
 }
 
 /** In the order that the tables' rows were found, which puts parents first. */
-function byTable(tables: readonly Relation[], rows: Iterable<RowKey>): Deletion[] {
+function byTable(tables: readonly Relation[], rows: Taken): Deletion[] {
   const tableOf = new Map(tables.toReversed().flatMap((table) => table.family.map((oid) => [oid, table] as const)));
-  const grouped = Map.groupBy(rows, (row) => tableOf.get(relationOf(row)) as Relation);
+  const grouped = groupTaken(rows, (row) => tableOf.get(relationOf(row)) as Relation);
   return [...grouped].map(([table, own]) => ({ table, rows: own }));
 }
 

@@ -1,13 +1,12 @@
 import { one, type Sql } from "../../../../db/database.ts";
-import type { Doomed } from "../../../../expiry/judge.ts";
+import type { Taken } from "../../cascade/doomedRows.ts";
 import { type Relation, rowsOf } from "../../catalog/relations.sql.ts";
-import type { TablePlan } from "../../plan/plan.ts";
-import { isUncleared, Parameters } from "../../sql/fragments.sql.ts";
-import { isAt, type RowKey, type RowLocation, rowKey } from "../../sql/locations.sql.ts";
+import { isAt } from "../../sql/locations.sql.ts";
+import { Parameters } from "../../sql/parameters.ts";
 
 export interface Deletion {
   table: Relation;
-  rows: readonly RowKey[];
+  rows: Taken;
 }
 
 /**
@@ -15,14 +14,7 @@ export interface Deletion {
  * It is one statement, so Postgres checks keys and runs AFTER triggers only once all are gone:
  * cycles need no order, and no such trigger can move a row first.
  */
-export async function deleteRows(
-  tx: Sql,
-  doomed: Doomed<RowLocation>,
-  deletions: readonly Deletion[],
-): Promise<number> {
-  const first = deletions.flatMap(({ rows }) => rows.slice(0, 1));
-  if (!doomed.some(({ record }) => first.includes(rowKey(record))))
-    throw new Error("A delete has to begin at a doomed row.");
+export async function deleteRows(tx: Sql, deletions: readonly Deletion[]): Promise<number> {
   const parameters = new Parameters();
   const deletes = deletions.map(
     ({ table, rows }, index) =>
@@ -31,11 +23,6 @@ export async function deleteRows(
   const counts = deletions.map((_, index) => `(SELECT count(*) FROM gone${index})`);
   const text = `WITH ${deletes.join(", ")} SELECT (${counts.join(" + ")})::int AS rows`;
   return (await one<{ rows: number }>(tx, text, parameters.values)).rows;
-}
-
-/** Runs the deferred checks and triggers now, while a savepoint can still undo what caused them. */
-export async function checkDeferred(tx: Sql): Promise<void> {
-  await tx.query("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED");
 }
 
 export interface WriteCounts {
@@ -60,18 +47,4 @@ export function countKeyWrites(tx: Sql, relations: readonly number[]): Promise<W
            LEFT JOIN LATERAL pg_partition_tree(referring) ON true))`,
     [relations],
   );
-}
-
-/** Sets the columns that the policy clears, in some of the doomed rows. Returns how many then have those values. */
-export async function clearRows(tx: Sql, plan: TablePlan, doomed: Doomed<RowLocation>): Promise<number> {
-  const { table, clear, stamp } = plan;
-  const parameters = new Parameters();
-  const settings = [
-    ...clear.map(({ column, value }) => `${column.sql} = ${parameters.add(value)}::text::${column.declaredSql}`),
-    ...stamp.map(({ sql }) => `${sql} = now()`),
-  ];
-  const rows = doomed.map(({ record }) => rowKey(record));
-  const text = `WITH cleared AS (UPDATE ${rowsOf(table)} t SET ${settings.join(", ")} WHERE ${isAt(table, "t", rows, parameters)}
-    RETURNING ${isUncleared(clear)} AS is_left) SELECT count(*)::int AS rows FROM cleared WHERE NOT is_left`;
-  return (await one<{ rows: number }>(tx, text, parameters.values)).rows;
 }

@@ -3,7 +3,8 @@ import type { Doomed } from "../../../../expiry/judge.ts";
 import type { Relation } from "../../catalog/relations.sql.ts";
 import type { Partition, TablePlan } from "../../plan/plan.ts";
 import { type SubjectValues, subjectColumns } from "../../scan/rows.sql.ts";
-import { clockCompared, firstPosition, hasSubject, minimumClock, Parameters } from "../../sql/fragments.sql.ts";
+import { clockCompared, firstPosition, hasSubject, minimumClock } from "../../sql/fragments.sql.ts";
+import { Parameters } from "../../sql/parameters.ts";
 
 /** Whether another transaction has any lock on the table. */
 export async function isInUse(sql: Sql, { oid }: Relation): Promise<boolean> {
@@ -52,9 +53,9 @@ export function readPartitionFacts(
 export async function dropPartition(
   tx: Sql,
   parent: Relation,
-  doomed: Doomed<{ partition?: { table: Relation } }>,
+  doomed: Doomed<{ whole?: { table: Relation } }>,
 ): Promise<void> {
-  const names = doomed.map(({ record }) => record.partition?.table.sql).join(", ");
+  const names = doomed.map(({ record }) => record.whole?.table.sql).join(", ");
   // The drop also locks the default partition, and the tables that the partition refers to.
   await tx.query(`LOCK TABLE ONLY ${parent.sql}, ${names} IN ACCESS EXCLUSIVE MODE NOWAIT;
     SET LOCAL lock_timeout = 1; DROP TABLE ${names}; SET LOCAL lock_timeout = 500`);

@@ -7,7 +7,7 @@ import { requireInert, type Write } from "./statements.ts";
 
 type Select = Fields<"SelectStmt">;
 
-export interface Batch {
+export interface JobBatch {
   /** The batch's own mention of the table. */
   source: Fields<"RangeVar">;
   key: string[];
@@ -32,7 +32,7 @@ const CLAUSES = new Set(
   ),
 );
 
-export function batchIn(write: Write): Batch | undefined {
+export function batchIn(write: Write): JobBatch | undefined {
   for (const match of write.from.length > 0 ? joinMatches(write) : write.tests.flatMap(listMatches)) {
     const batch = follow(write.table, match);
     if (!batch) continue;
@@ -76,7 +76,7 @@ function joinMatches({ from, tests }: Write): Match[] {
 }
 
 /** Follows the outputs down through plain subqueries. It is a batch if they are the same columns of the same table. */
-function follow(table: Fields<"RangeVar">, match: Match, above: Select[] = []): Batch | undefined {
+function follow(table: Fields<"RangeVar">, match: Match, above: Select[] = []): JobBatch | undefined {
   const select = fieldsOf(match.query, "SelectStmt") ?? {};
   const { fromClause = [], whereClause } = select;
   const targets = (select.targetList ?? []).map((target) => fieldsOf(target, "ResTarget") ?? {});

@@ -5,7 +5,7 @@ import type { Relation } from "../../catalog/relations.sql.ts";
 import type { Cleared } from "../../plan/plan.ts";
 import { TYPES } from "../../sql/allowed.ts";
 import { fieldsOf, partsOf, SqlProblem } from "../../sql/tree.ts";
-import type { Batch } from "./batching.ts";
+import type { JobBatch } from "./batching.ts";
 import { isTypeOf, storesSame, uniqueKeysOf } from "./checks.sql.ts";
 import { type Cleanup, onlyIn } from "./cleanup.ts";
 import { valueTextOf } from "./jobText.ts";
@@ -29,7 +29,7 @@ export async function requirePlainWrite(tx: Sql, cleanup: Cleanup, table: Relati
   if (cleanup.batch) await requireRowKey(tx, cleanup.batch, table);
 }
 
-async function requireRowKey(tx: Sql, { key, columns, source }: Batch, table: Relation): Promise<void> {
+async function requireRowKey(tx: Sql, { key, columns, source }: JobBatch, table: Relation): Promise<void> {
   const refuse = (problem: string): SqlProblem => new SqlProblem(problem, source);
   const columnOf = (name: string): Relation["columns"][number] | undefined =>
     table.columns.find((each) => each.name === name);
@@ -39,7 +39,7 @@ async function requireRowKey(tx: Sql, { key, columns, source }: Batch, table: Re
   const isSingle = table.kind === "r" && table.family.length === 1;
   if (key.includes("ctid") && !isSingle && !key.includes("tableoid"))
     throw refuse(
-      `Each part of ${table.sql} has the same ctids, so the job also takes rows that are not due. Batch by (tableoid, ctid).`,
+      `Each part of ${table.sql} has the same ctids, so the job also takes rows that are not due. JobBatch by (tableoid, ctid).`,
     );
   // An index on a parent by inheritance does not bind its children.
   const unique = isSingle || table.kind === "p" ? await uniqueKeysOf(tx, table) : [];

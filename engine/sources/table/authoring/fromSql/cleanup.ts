@@ -1,6 +1,6 @@
 import { type Fields, fieldsOf, findAll, type Node, SqlProblem } from "../../sql/tree.ts";
 import { isDoneAfter } from "./assignments.ts";
-import { type Batch, batchIn } from "./batching.ts";
+import { batchIn, type JobBatch } from "./batching.ts";
 import { asRowTests } from "./joins.ts";
 import { aliasOf, isNow, isSameTable } from "./parts.ts";
 import type { Step } from "./session.ts";
@@ -13,7 +13,7 @@ export interface Cleanup extends Step {
   alias: string;
   /** A row has to pass them all. */
   tests: Node[];
-  batch: Batch | undefined;
+  batch: JobBatch | undefined;
   /** Earlier statements that delete exactly the rows that refer to this one's, with the pairs of columns. */
   children: { cleanup: Cleanup; on: Record<string, string> }[];
 }

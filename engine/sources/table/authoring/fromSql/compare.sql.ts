@@ -1,10 +1,10 @@
 import pg from "pg";
 import { one, type Sql } from "../../../../db/database.ts";
 import { EARLIEST_CLOCK } from "../../../../rules/verdict.ts";
-import { refersTo } from "../../catalog/foreignKeys.sql.ts";
 import type { Column } from "../../catalog/relations.sql.ts";
 import type { Selection } from "../../plan/plan.ts";
-import { clockInstant, Literals, passes } from "../../sql/fragments.sql.ts";
+import { clockInstant, passes, refersTo } from "../../sql/fragments.sql.ts";
+import { Literals } from "../../sql/parameters.ts";
 import { asStored } from "./checks.sql.ts";
 import type { JobText } from "./jobText.ts";
 import type { MetKey } from "./surroundings.ts";

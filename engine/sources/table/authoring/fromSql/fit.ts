@@ -1,8 +1,8 @@
 import type { Sql } from "../../../../db/database.ts";
-import { clearingOf } from "../../actions/clear/columns.ts";
 import { grantsFor, grantsOf, schemaGrants } from "../../catalog/grants.ts";
 import { currentRole, type Relation } from "../../catalog/relations.sql.ts";
 import { declaredKeys } from "../../plan/children.ts";
+import { clearingOf } from "../../plan/clearing.ts";
 import { isSmall, keyIndexesFor, plainIndexesFor } from "../../plan/indexes.ts";
 import { expressionsOf, type Selection } from "../../plan/plan.ts";
 import { selectionOf } from "../../plan/selection.ts";

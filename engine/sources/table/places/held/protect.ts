@@ -12,9 +12,9 @@ import { specOf } from "../../plan/admit.ts";
 import { readClaims } from "../../plan/claims.sql.ts";
 import { inspect } from "../../plan/inspect.ts";
 import { mergeKeys, type Owner, type TablePlan, tablesEmptiedBy } from "../../plan/plan.ts";
+import { prepareToRead } from "../../plan/prepare.ts";
 import { subjectName } from "../../plan/subjectColumns.ts";
 import { SubjectMatcher } from "../../plan/subjects.ts";
-import { prepareToRead } from "../../reports/lookups.ts";
 import {
   countTriggers,
   type Held,

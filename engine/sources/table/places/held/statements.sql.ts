@@ -3,8 +3,9 @@ import { one, type Sql } from "../../../../db/database.ts";
 import { aboveRow, asTexts, wholeDependents } from "../../cascade/reachable.sql.ts";
 import type { Relation } from "../../catalog/relations.sql.ts";
 import type { Owner, SubjectColumn, TablePlan } from "../../plan/plan.ts";
-import { hasSubject, Literals, rowIdentity, subjectValue } from "../../sql/fragments.sql.ts";
+import { hasSubject, rowIdentity, subjectValue } from "../../sql/fragments.sql.ts";
 import type { OidList } from "../../sql/locations.sql.ts";
+import { Literals } from "../../sql/parameters.ts";
 import { subjectTypeOf } from "../copySubjects.ts";
 
 /** Subject columns, with the values that holds name in each. */

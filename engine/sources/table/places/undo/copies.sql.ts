@@ -1,4 +1,10 @@
 import type { Sql } from "../../../../db/database.ts";
+import { one } from "../../../../db/database.ts";
+import type { Doomed } from "../../../../expiry/judge.ts";
+import type { Left } from "../../../../expiry/reporting.ts";
+import { WAITING } from "../../../../expiry/reporting.ts";
+import type { FilePurge } from "../files.ts";
+import type { Review } from "../reviews.ts";
 
 /** What is known of a copy without its key. */
 export interface CopyHead {
@@ -12,32 +18,42 @@ export interface CopyHead {
 
 export interface SealedCopy extends CopyHead {
   sealed: Uint8Array;
+  /** Those that it has taken over, because it has their files. */
+  purges?: FilePurge[] | null;
 }
 
-export async function insertCopy(tx: Sql, copy: SealedCopy, fileHashes: readonly string[]): Promise<void> {
+export async function insertCopy(
+  tx: Sql,
+  copy: SealedCopy,
+  fileHashes: readonly string[],
+  checkAt: number,
+): Promise<void> {
   const { id, policyId, sequence, destroyedAt, neededUntil, sealed } = copy;
-  // One that is sealed anew is judged again at once.
   await tx.query(
     `INSERT INTO lapse.undo_copies (id, policy_id, sequence, destroyed_at, needed_until, check_at, files, sealed)
-     VALUES ($1, $2, ${sequence ?? "DEFAULT"}, lapse.at($3), lapse.at($4), ${sequence === null ? "lapse.at($4)" : "'-infinity'"}, nullif($5::text[], '{}'), $6)`,
-    [id, policyId, destroyedAt, neededUntil, fileHashes, sealed],
+     VALUES ($1, $2, ${sequence ?? "DEFAULT"}, lapse.at($3), lapse.at($4), lapse.at($7), nullif($5::text[], '{}'), $6)`,
+    [id, policyId, destroyedAt, neededUntil, fileHashes, sealed, checkAt],
   );
 }
 
-/** It is judged again at once. */
-export async function updateCopy(tx: Sql, copy: SealedCopy, fileHashes: readonly string[]): Promise<void> {
-  await tx.query(
-    `UPDATE lapse.undo_copies SET needed_until = lapse.at($2), check_at = '-infinity', files = nullif($3::text[], '{}'), sealed = $4 WHERE id = $1`,
-    [copy.id, copy.neededUntil, fileHashes, copy.sealed],
-  );
+/** It is judged again at once. It keeps its files, so that a purge which missed a restored row in the table cannot miss it here too. */
+export async function updateCopy(tx: Sql, { id, neededUntil, sealed }: SealedCopy): Promise<void> {
+  const text =
+    "UPDATE lapse.undo_copies SET needed_until = lapse.at($2), check_at = '-infinity', sealed = $3 WHERE id = $1";
+  await tx.query(text, [id, neededUntil, sealed]);
 }
 
+const IN_NAMESPACE = "policy_id IN (SELECT id FROM lapse.policies WHERE namespace = $1)";
 const SELECT = `SELECT id, policy_id AS "policyId", sequence::float8, lapse.ms(destroyed_at) AS "destroyedAt",
-  lapse.ms(needed_until) AS "neededUntil", sealed FROM lapse.undo_copies`;
+  lapse.ms(needed_until) AS "neededUntil", sealed, purges FROM lapse.undo_copies`;
 
-/** Undefined if another transaction has it, or it is no longer due to be judged. */
-export async function lockDueCopy(tx: Sql, id: string): Promise<SealedCopy | undefined> {
-  return (await tx.query<SealedCopy>(`${SELECT} WHERE id = $1 AND check_at <= now() FOR UPDATE SKIP LOCKED`, [id]))[0];
+/** The policies that have a copy to judge. */
+export const DUE_COPIES = `SELECT id AS "policyId", namespace, 'due' AS scan, 1 AS slices FROM lapse.policies
+  WHERE id = ANY(ARRAY(SELECT DISTINCT policy_id FROM (SELECT policy_id FROM lapse.undo_copies WHERE check_at <= now() ORDER BY check_at LIMIT 1000) first))`;
+
+export async function lockDueCopy(tx: Sql, policyId: number): Promise<SealedCopy | undefined> {
+  const text = `${SELECT} WHERE policy_id = $1 AND check_at <= now() ORDER BY check_at LIMIT 1 FOR UPDATE SKIP LOCKED`;
+  return (await tx.query<SealedCopy>(text, [policyId]))[0];
 }
 
 /** The copy of the last batch before this one, since an instant. It may have been sealed anew while this waited for its lock. */
@@ -60,35 +76,68 @@ export async function copyBefore(
   );
 }
 
-export async function deleteCopy(tx: Sql, id: string): Promise<void> {
-  await tx.query("DELETE FROM lapse.undo_copies WHERE id = $1", [id]);
+export async function deleteCopy(tx: Sql, doomed: Doomed<{ copy: CopyHead }>): Promise<void> {
+  await tx.query("DELETE FROM lapse.undo_copies WHERE id = $1", [doomed[0]?.record.copy.id]);
 }
 
-export async function postponeCheck(tx: Sql, id: string, checkAt: number, keptFrom: readonly number[]): Promise<void> {
-  await tx.query("UPDATE lapse.undo_copies SET check_at = lapse.at($2), kept_from = $3 WHERE id = $1", [
-    id,
-    checkAt,
-    keptFrom,
-  ]);
-}
-
-/** After a change of rules: the copies that something kept, or with `all` every one that an erasure could reach. */
-export async function checkCopiesAgain(tx: Sql, namespace: string, all: boolean): Promise<void> {
+/** For a copy that stays as it is: when to judge it again, and either what it has that erasures reach, or why it could not be judged. */
+export async function postponeCheck(
+  tx: Sql,
+  id: string,
+  checkAt: number,
+  found: readonly Left[] | string,
+): Promise<void> {
+  const [left, blockedBy] = typeof found === "string" ? [[], found] : [found, null];
   await tx.query(
-    `WITH held AS (UPDATE lapse.held_copies SET is_kept = false WHERE $1 IN (namespace, '*') AND is_kept AND NOT $2)
-     UPDATE lapse.undo_copies SET check_at = '-infinity'
-      WHERE policy_id IN (SELECT id FROM lapse.policies WHERE $1 IN (namespace, '*')) AND (check_at = 'infinity' OR kept_from <> '{}'
-         OR $2 AND policy_id IN (SELECT unnest(policy_ids) FROM lapse.erasures WHERE namespace = $1 AND accounts IS NOT NULL))`,
-    [namespace, all],
+    "UPDATE lapse.undo_copies SET check_at = lapse.at($2), left_of_erasures = nullif($3::jsonb, '[]'), blocked_by = $4 WHERE id = $1",
+    [id, checkAt, JSON.stringify(left), blockedBy],
   );
 }
 
-/** A few undo copies that are due to be judged, and with no id, a namespace whose held copies are. */
-export const COPIES_TO_CHECK = `(SELECT (SELECT namespace FROM lapse.policies WHERE id = policy_id), id FROM lapse.undo_copies WHERE check_at <= now() ORDER BY check_at LIMIT 8)
-     UNION ALL (SELECT namespace, NULL FROM lapse.held_copies WHERE NOT is_kept ORDER BY id LIMIT 1)`;
+/**
+ * Has the next page of copies judged again: those that wait for a change of rules, and for an erasure all of them.
+ * An erasure marks them with its own time, by which it can tell later which have not had their turn.
+ */
+export async function checkCopiesAgain(
+  tx: Sql,
+  namespace: string,
+  { position, erasedAt }: Review,
+): Promise<number | undefined> {
+  const text = `WITH page AS (SELECT sequence FROM lapse.undo_copies WHERE ${IN_NAMESPACE} AND sequence > $2 ORDER BY sequence LIMIT 1000),
+      marked AS (UPDATE lapse.undo_copies SET check_at = least(check_at, lapse.at($3::float8), now()) WHERE ${IN_NAMESPACE} AND sequence IN (TABLE page)
+                    AND ($3::float8 IS NOT NULL OR check_at = 'infinity' OR left_of_erasures IS NOT NULL OR blocked_by IS NOT NULL))
+    SELECT max(sequence)::float8 AS last FROM page`;
+  return (await one<{ last: number | null }>(tx, text, [namespace, position, erasedAt])).last ?? undefined;
+}
 
-export function copiesToCheck(sql: Sql): Promise<{ namespace: string; id: string | null }[]> {
-  return sql.query(COPIES_TO_CHECK);
+/** What the namespace's copies have that its open erasures reach. A copy that has not been judged since one took effect may have anything. */
+export function countLeftInCopies(sql: Sql, namespace: string, place: string): Promise<Left[]> {
+  return sql.query(
+    `SELECT e.id AS "erasureId", c.policy_id AS "policyId", cause, sum(records)::float8 AS records
+       FROM lapse.erasures e, lapse.undo_copies c, LATERAL (
+              SELECT coalesce(blocked_by, '${WAITING}') AS cause, 1 AS records WHERE blocked_by IS NOT NULL OR check_at <= e.effective_at
+                  OR EXISTS (SELECT FROM lapse.place_reviews r WHERE r.namespace = $1 AND place = $2 AND erased_at <= e.effective_at AND position < c.sequence)
+              UNION ALL SELECT cause, records FROM jsonb_to_recordset(left_of_erasures) noted ("erasureId" int, cause text, records int)
+                         WHERE "erasureId" = e.id AND check_at > e.effective_at) found
+      WHERE e.namespace = $1 AND e.accounts IS NOT NULL AND ${IN_NAMESPACE} GROUP BY 1, 2, 3`,
+    [namespace, place],
+  );
+}
+
+export function countBlockedCopies(sql: Sql): Promise<{ policyId: number; cause: string; records: number }[]> {
+  return sql.query(`SELECT policy_id AS "policyId", blocked_by AS cause, count(*)::int AS records
+    FROM lapse.undo_copies WHERE blocked_by IS NOT NULL GROUP BY 1, 2`);
+}
+
+export function copiesWithFiles(
+  sql: Sql,
+  files: readonly string[],
+  hashes: readonly string[],
+): Promise<{ id: string; file: string }[]> {
+  return sql.query(
+    "SELECT id, file FROM unnest($1::text[], $2::text[]) owed (file, hash), lapse.undo_copies WHERE files IS NOT NULL AND files @> ARRAY[hash]",
+    [files, hashes],
+  );
 }
 
 export async function existingCopyIds(sql: Sql, among: readonly { id: string }[]): Promise<Set<string>> {

@@ -3,15 +3,12 @@ import { unwrapKey, wrapKey } from "../../../../crypto/keyring.ts";
 import { newKey, seal, unseal } from "../../../../crypto/seal.ts";
 import type { Sql } from "../../../../db/database.ts";
 import { keyDatabase, keyringFor } from "../../../../db/installation.ts";
-import type { Batch } from "../../../../expiry/source.ts";
-import type { Cleanup } from "../../../../expiry/tombstones.sql.ts";
-import type { CopyFacts } from "../../../../rules/facts.ts";
+import type { Batch } from "../../../../expiry/engine.ts";
 import { insertKeys, readKeys } from "../../../keys/keys.sql.ts";
 import type { KeyOwner } from "../../../keys/orphans.ts";
-import type { CopyMatcher, StoredSubject } from "../copySubjects.ts";
 import { fileHash } from "../files.ts";
-import { type CopyHead, deleteCopy, existingCopyIds, insertCopy, type SealedCopy, updateCopy } from "./copies.sql.ts";
-import { type Content, type CopiedRecord, type CopiedRow, upgraded } from "./format.ts";
+import { type CopyHead, existingCopyIds, insertCopy, type SealedCopy, updateCopy } from "./copies.sql.ts";
+import { type Content, upgraded } from "./format.ts";
 
 export const UNDO_KEYS: KeyOwner = { suffix: "/undo", existing: existingCopyIds };
 /** The tombstone that shreds a copy's key. */
@@ -29,6 +26,7 @@ export async function sealCopy(
   sealing: Sealing,
   head: Omit<CopyHead, "id" | "policyId">,
   content: Content,
+  checkAt: number,
 ): Promise<void> {
   const { engine, store, policy, now, tx } = sealing;
   const [id, key, neededUntil] = [randomUUID(), newKey(), Math.max(head.neededUntil, now)];
@@ -44,16 +42,13 @@ export async function sealCopy(
   await insertCopy(
     tx,
     { ...head, id, policyId: policy.id, sealed: sealWith(key, id, content) },
-    filesOf(sealing, content),
+    content.records.flatMap(({ files = [] }) => files.map(([, id]) => fileHash(sealing, id))),
+    checkAt,
   );
 }
 
 function sealWith(key: Uint8Array, id: string, content: Content): Buffer {
   return seal(key, Buffer.from(JSON.stringify(content)), id);
-}
-
-function filesOf(sealing: Sealing, { records }: Content): string[] {
-  return records.flatMap(({ files = [] }) => files.map(([, id]) => fileHash(sealing, id)));
 }
 
 async function keyOf(sealing: Omit<Sealing, "policy">, id: string): Promise<Uint8Array | undefined> {
@@ -79,28 +74,5 @@ export async function trimCopy(sealing: Sealing, copy: SealedCopy, left: Content
   if (!key) throw new Error("The key of an open copy is gone.");
   const replicatedAt = sealing.now + sealing.store.settings.maxReplicaLag;
   const neededUntil = left.records.length > 0 ? copy.neededUntil : Math.max(copy.neededUntil, replicatedAt);
-  await updateCopy(sealing.tx, { ...copy, neededUntil, sealed: sealWith(key, copy.id, left) }, filesOf(sealing, left));
-}
-
-/** Seals what is left of a copy under a new key, and returns the shredding of the old one. */
-export async function replaceCopy(sealing: Sealing, copy: SealedCopy, left: Content | undefined): Promise<Cleanup> {
-  await deleteCopy(sealing.tx, copy.id);
-  if (left?.records.length) await sealCopy(sealing, copy, left);
-  return { kind: SHRED_COPY, stage: "destroy", conditional: false, items: [copy.id], owedSince: sealing.now };
-}
-
-export type RecordFacts = CopyFacts & CopiedRecord;
-
-export function factsOf(
-  matcher: CopyMatcher,
-  { neededUntil }: CopyHead,
-  { tables, records }: Content,
-): Promise<RecordFacts[]> {
-  const stored = ([table, , values]: CopiedRow): StoredSubject[] =>
-    (tables[table]?.subjects ?? []).map((type, index) => ({ ...type, value: values[index] ?? null }));
-  return Array.fromAsync(records, async (record): Promise<RecordFacts> => {
-    const own = await matcher.subjectsOn(record.rows.slice(0, 1).flatMap(stored));
-    const all = record.rows.length > 1 ? await matcher.subjectsOn(record.rows.flatMap(stored)) : own;
-    return { ...record, ...all, subjects: own, source: "copy", acceptedAt: null, neededUntil };
-  });
+  await updateCopy(sealing.tx, { ...copy, neededUntil, sealed: sealWith(key, copy.id, left) });
 }

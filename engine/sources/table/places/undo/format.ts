@@ -1,6 +1,7 @@
 // What an undo copy holds. These are stored formats.
+
 import type { StoredSubject, SubjectType } from "../copySubjects.ts";
-import type { File } from "../files.ts";
+import type { File, FileOrigin } from "../files.ts";
 
 export type Texts = (string | null)[];
 
@@ -34,8 +35,8 @@ export interface Content {
   /** Without it, the values were printed in the database's own styles, and not in those that Lapse pins. */
   session?: { oidEpoch: string; monetary: string };
   tables: CopiedTable[];
-  /** Where the records' files are owed once the copy ends. A row that has the `cleared` values uses none. */
-  purges: { table: string; column: string; targets: string[]; cleared: Record<string, string | null> }[];
+  /** Where the records' files are owed once the copy ends. */
+  purges: FileOrigin[];
   records: CopiedRecord[];
 }
 

@@ -1,16 +1,18 @@
 import { clockOf } from "../../../../db/transactions.sql.ts";
+import type { Batch } from "../../../../expiry/engine.ts";
 import { type Doomed, only, recordsOf } from "../../../../expiry/judge.ts";
-import type { Batch } from "../../../../expiry/source.ts";
 import { currentVersion } from "../../../../rules/rules.ts";
+import { verdict } from "../../../../rules/verdict.ts";
 import { takenWith } from "../../cascade/cascade.ts";
 import type { Edges } from "../../cascade/removal.ts";
 import type { TablePlan } from "../../plan/plan.ts";
-import type { Row } from "../../plan/prepared.ts";
+import type { Row } from "../../scan/row.ts";
 import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
 import { subjectTypeOf } from "../copySubjects.ts";
-import type { File } from "../files.ts";
+import type { File, FileOrigin } from "../files.ts";
 import { sealCopy } from "./copy.ts";
-import type { Content, CopiedRecord, CopiedRow } from "./format.ts";
+import type { Content, CopiedRecord, CopiedRow, CopiedTable } from "./format.ts";
+import { recordsIn } from "./records.ts";
 import { readSession, readTexts } from "./rows.sql.ts";
 
 /** The most that one batch copies. A row that has more, with its dependents, is blocked. */
@@ -19,77 +21,78 @@ const COPY_BYTES = 32 * 1024 * 1024;
 export interface Copying {
   /** As many of the rows as one copy can hold. */
   doomed: Doomed<Row>;
+  tooLarge: Row[];
   /** Seals those that went, and returns the files of the rows of which it keeps no copy. */
-  keep(gone: Doomed<Row>, files: Edges<File>): Promise<File[]>;
+  keep(gone: Doomed<Row>, files: Edges<File>, origins: FileOrigin[]): Promise<Map<Row, File[]>>;
 }
 
 /** For a policy with `undoFor`: reads the rows that are about to go, and all that will go or change with them. */
 export async function beginCopy(batch: Batch, plan: TablePlan, all: Doomed<Row>): Promise<Copying> {
   const { tx, policy, rules, now } = batch;
   const undoFor = currentVersion(policy)?.spec.table?.undoFor;
-  if (undoFor === undefined)
-    return {
-      doomed: all,
-      keep: async (gone, files) => (files.size > 0 ? filesAt(takenWith(recordsOf(gone)), files) : []),
-    };
   const isErased = (row: Row): boolean =>
     row.listedBy !== undefined || rules.erasures.naming(policy.id, row.accounts).length > 0;
 
-  const { erased = [], wanted = [] } = Object.groupBy(recordsOf(all), (row) => (isErased(row) ? "erased" : "wanted"));
-  let rows = wanted;
+  const kindOf = (row: Row): "copied" | "uncopied" => (undoFor === undefined || isErased(row) ? "uncopied" : "copied");
+  const { uncopied: erased = [], copied: wanted = [] } = Object.groupBy(recordsOf(all), kindOf);
+  let [rows, tooLarge]: [Row[], Row[]] = [wanted, []];
   let texts = await readTouched(batch, plan, rows, erased);
   while (!texts) {
-    if (rows.length === 1) (rows[0] as Row).blockedBy = "TooLargeToCopy";
+    if (rows.length === 1) tooLarge = rows;
     rows = rows.slice(0, rows.length === 1 ? 0 : Math.ceil(rows.length / 4));
     texts = await readTouched(batch, plan, rows, erased);
   }
   const [read, leftOut] = [texts, new Set(wanted.slice(rows.length))];
 
-  async function keep(gone: Doomed<Row>, files: Edges<File>): Promise<File[]> {
-    const [uncopied, records] = [recordsOf(only(gone, isErased)), recordsOf(only(gone, (row) => !isErased(row)))];
+  async function keep(gone: Doomed<Row>, files: Edges<File>, purges: FileOrigin[]): Promise<Map<Row, File[]>> {
+    if (wanted.length + files.size === 0) return new Map();
+    const { uncopied = [], copied = [] } = Object.groupBy(recordsOf(gone), kindOf);
     // Erased rows come first, so that what they share with others is in no copy.
-    const shares = gone[0]?.record.cascade?.removal().shares([...uncopied, ...records].map(rowKey));
+    const shares = gone[0]?.record.cascade?.removal().shares([...uncopied, ...copied].map(rowKey));
     const shareOf = (row: Row): RowKey[] => shares?.get(rowKey(row)) ?? [rowKey(row)];
     const deleted = new Set([...(shares?.values() ?? [])].flat());
-    const copied = records.map(
+    const records = copied.map(
       (row): CopiedRecord => ({
         id: row.id,
         rows: rowsOf(row, shareOf(row), plan, read, deleted),
         files: files.size > 0 ? filesAt(shareOf(row), files) : undefined,
       }),
     );
-    if (copied.length > 0) {
+    if (records.length > 0) {
       // From after the delete, so that a batch that stalled does not shorten the period.
-      const head = { sequence: null, destroyedAt: now, neededUntil: (await clockOf(tx)) + (undoFor ?? 0) };
-      await sealCopy(batch, head, { format: 2, session: await readSession(tx), ...described(plan), records: copied });
+      const head = {
+        policyId: policy.id,
+        sequence: null,
+        destroyedAt: now,
+        neededUntil: (await clockOf(tx)) + (undoFor ?? 0),
+      };
+      const content: Content = { format: 2, session: await readSession(tx), tables: described(plan), purges, records };
+      // A dependent may be an erased account's, which the verdict on the copy then takes out.
+      const facts = rules.erasures.erasures.length > 0 ? await recordsIn(tx, rules, head, content) : [];
+      const hasErased = facts.some((record) => verdict(record, policy, rules).erasures.length > 0);
+      await sealCopy(batch, head, content, hasErased ? -Infinity : head.neededUntil);
     }
-    return filesAt(uncopied.flatMap(shareOf), files);
+    return new Map(uncopied.map((row) => [row, filesAt(shareOf(row), files)]));
   }
-  return { doomed: leftOut.size > 0 ? only(all, (row) => !leftOut.has(row)) : all, keep };
+  return { doomed: leftOut.size > 0 ? only(all, (row) => !leftOut.has(row)) : all, tooLarge, keep };
 }
 
 function filesAt(rows: readonly RowKey[], files: Edges<File>): File[] {
   return rows.flatMap((row) => files.get(row) ?? []);
 }
 
-function described(plan: TablePlan): Pick<Content, "tables" | "purges"> {
-  return {
-    tables: [plan, ...plan.cascade].map(({ table: { sql, oid, columns }, subjects }) => ({
-      name: sql,
-      columns: columns.map(({ name }) => name),
-      stamps: plan.stamp.map(({ name }) => name),
-      subjects: subjects.map(subjectTypeOf),
-      catalog: {
-        oid,
-        numbers: columns.map(({ number }) => number),
-        types: columns.map(({ declaredSql }) => declaredSql),
-      },
-    })),
-    purges: plan.files.map(({ table, column, targets, clear }) => ({
-      ...{ table: table.sql, column: column.name, targets },
-      cleared: Object.fromEntries(clear.map((each) => [each.column.name, each.value])),
-    })),
-  };
+function described(plan: TablePlan): CopiedTable[] {
+  return [plan, ...plan.cascade].map(({ table: { sql, oid, columns }, subjects }) => ({
+    name: sql,
+    columns: columns.map(({ name }) => name),
+    stamps: plan.stamp.map(({ name }) => name),
+    subjects: subjects.map(subjectTypeOf),
+    catalog: {
+      oid,
+      numbers: columns.map(({ number }) => number),
+      types: columns.map(({ declaredSql }) => declaredSql),
+    },
+  }));
 }
 
 /** Undefined if they are too large. */
@@ -101,7 +104,7 @@ async function readTouched(
 ): Promise<Map<RowKey, CopiedRow> | undefined> {
   // Some rows go only because an erased row does too.
   const deleted = rows.length > 0 ? takenWith([...rows, ...erased]) : [];
-  let unread = [...new Set([...deleted, ...(rows[0]?.cascade?.effectsOf(deleted, new Set()).changed ?? [])])];
+  let unread = [...new Set([...deleted, ...(rows[0]?.cascade?.changedBy(deleted) ?? [])])];
   const found = new Map<RowKey, CopiedRow>();
   let room = COPY_BYTES;
   for (const [index, { table, subjects }] of [plan, ...plan.cascade].entries()) {

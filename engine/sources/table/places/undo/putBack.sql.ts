@@ -1,8 +1,8 @@
 import { one, type Sql } from "../../../../db/database.ts";
 import { pinning } from "../../../../db/session.sql.ts";
 import type { Column, Relation } from "../../catalog/relations.sql.ts";
-import { Parameters } from "../../sql/fragments.sql.ts";
 import { type RowKey, rowKeyOf } from "../../sql/locations.sql.ts";
+import { Parameters } from "../../sql/parameters.ts";
 import type { Content, Texts } from "./format.ts";
 
 /** A column as it now is, and what a copy knows it as. */
@@ -36,10 +36,6 @@ export async function existingTypes(sql: Sql, types: readonly string[]): Promise
     [types],
   );
   return new Set(found.map(({ name }) => name));
-}
-
-export async function tableExists(sql: Sql, oid: number): Promise<boolean> {
-  return (await sql.query("SELECT FROM pg_class WHERE oid = $1 AND relkind IN ('r', 'p')", [oid])).length > 0;
 }
 
 /** A copied text as a value of its column. */

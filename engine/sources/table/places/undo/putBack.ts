@@ -26,7 +26,7 @@ export interface Checks {
   allowed: readonly number[];
 }
 
-export interface Outcome {
+export interface PutBack {
   refused: Map<CopiedRecord, string>;
   /** References that a key had set to NULL or its default, and that could not be put back. */
   referencesLeft: number;
@@ -38,7 +38,7 @@ export async function putBack(
   content: Content,
   records: readonly CopiedRecord[],
   { findDue, allowed }: Checks,
-): Promise<Outcome> {
+): Promise<PutBack> {
   const targets = await targetsOf(tx, content);
   const refused = new Map<CopiedRecord, string>();
   for (const record of records) {

@@ -8,17 +8,17 @@ import { type Policy, policiesOf } from "../../../../rules/rules.ts";
 import { verdict } from "../../../../rules/verdict.ts";
 import { describeRelation, resolveTables } from "../../catalog/relations.sql.ts";
 import { Unusable } from "../../catalog/unusable.ts";
-import { toRow } from "../../plan/prepared.ts";
-import { rowsAt } from "../../reports/lookups.sql.ts";
-import { prepareToRead } from "../../reports/lookups.ts";
+import { prepareToRead } from "../../plan/prepare.ts";
+import { rowsAt } from "../../scan/lookups.sql.ts";
+import { toRow } from "../../scan/row.ts";
 import { despiteFailures } from "../../sql/failures.sql.ts";
 import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
-import { CopyMatcher } from "../copySubjects.ts";
 import { copyBefore } from "./copies.sql.ts";
-import { factsOf, openCopy, trimCopy } from "./copy.ts";
-import { subjectsThatMatter } from "./expire.ts";
+import { openCopy, trimCopy } from "./copy.ts";
 import { withOnly } from "./format.ts";
 import { type Checks, type DueCheck, putBack } from "./putBack.ts";
+import type { UndoRecord } from "./records.ts";
+import { recordsIn } from "./records.ts";
 
 /** Ids that a report lists for each cause. It counts them all. */
 const IDS_LISTED = 1000;
@@ -85,16 +85,22 @@ async function restoreCopy(restoring: Restoring, tx: Sql, before: number): Promi
     return copy.sequence ?? 0;
   }
 
-  const all = await factsOf(new CopyMatcher(tx, subjectsThatMatter(rules, policy.id)), copy, content);
+  const found = await recordsIn(tx, rules, copy, content);
+  const all = found.filter(({ partOf }) => !partOf);
+  const isReached = (record: UndoRecord): boolean =>
+    verdict(record, rules.policies.get(policy.id) ?? policy, rules).erasures.length > 0;
+  const reached = new Set(found.filter(isReached).map((record) => record.partOf?.whole ?? record));
   const asked = all.filter(
     ({ id }) => request.record === undefined || id.toLowerCase() === request.record.toLowerCase(),
   );
-  const { erased = [], wanted = [] } = Object.groupBy(asked, (record) =>
-    verdict(record, rules.policies.get(policy.id) ?? policy, rules).erasures.length > 0 ? "erased" : "wanted",
-  );
+  const { erased = [], wanted = [] } = Object.groupBy(asked, (record) => (reached.has(record) ? "erased" : "wanted"));
   if (asked.length === 0) return copy.sequence ?? 0;
   const { refused, referencesLeft } = await putBack(tx, content, wanted, checks);
-  for (const record of erased) refused.set(record, "An erasure request names its account.");
+  for (const record of erased)
+    refused.set(
+      record,
+      `An erasure request names ${isReached(record) ? "its account" : "the account of one of its dependents, which has to go first"}.`,
+    );
   for (const [{ id }, cause] of refused) refuse(report, cause, id);
 
   const back = new Set(wanted.filter((record) => !refused.has(record)));
@@ -148,12 +154,7 @@ async function dueCheck(snapshot: Snapshot): Promise<DueCheck> {
       const own = prepared instanceof Unusable ? [] : rowsIn(rows, prepared.plan.table.family);
       if (prepared instanceof Unusable || own.length === 0) continue;
       for (const raw of await despiteFailures(tx, prepared.plan, (plan) => rowsAt(tx, plan, own), true)) {
-        const { keptBy, dueAt } = verdict(
-          toRow(raw, prepared.matcher, prepared),
-          { ...policy, tripped: false },
-          rules,
-          now,
-        );
+        const { keptBy, dueAt } = verdict(toRow(raw, prepared), { ...policy, tripped: false }, rules, now);
         if (keptBy === null && dueAt <= now) due.set(rowKey(raw), policy.name);
       }
     }

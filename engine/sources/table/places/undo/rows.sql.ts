@@ -1,9 +1,10 @@
 import { one, type Sql } from "../../../../db/database.ts";
 import { type Column, type Relation, rowsOf } from "../../catalog/relations.sql.ts";
-import { OID_EPOCH } from "../../plan/claims.sql.ts";
+import { OID_EPOCH } from "../../catalog/renamed.ts";
 import type { SubjectColumn } from "../../plan/plan.ts";
-import { Parameters, subjectValue } from "../../sql/fragments.sql.ts";
+import { subjectValue } from "../../sql/fragments.sql.ts";
 import { isAt, type RowKey, rowKeyOf } from "../../sql/locations.sql.ts";
+import { Parameters } from "../../sql/parameters.ts";
 import type { Content, CopiedRow, Texts } from "./format.ts";
 
 export type RowTexts = [key: RowKey, values: Texts, subjects: CopiedRow[2]];

@@ -1,5 +1,5 @@
 import type { Sql } from "../../../../db/database.ts";
-import { checkDeferred } from "../../actions/delete/deletes.sql.ts";
+import { checkDeferred } from "../../../../db/transactions.sql.ts";
 import type { Relation } from "../../catalog/relations.sql.ts";
 import { triggersOn } from "../../catalog/triggers.sql.ts";
 import { type RowKey, rowsIn } from "../../sql/locations.sql.ts";

@@ -1,15 +1,22 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { LOCK_NOT_AVAILABLE, sqlState } from "../../../../db/database.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
+import type { Batch } from "../../../../expiry/engine.ts";
 import { type Doomed, judge, only, recordsOf } from "../../../../expiry/judge.ts";
-import type { Batch, Destruction } from "../../../../expiry/source.ts";
+import type { Destruction } from "../../../../expiry/work.ts";
 import { MINUTE } from "../../../../rules/duration.ts";
-import { describeRelation } from "../../catalog/relations.sql.ts";
-import type { Partition } from "../../plan/plan.ts";
-import { type Prepared, type Row, toRow } from "../../plan/prepared.ts";
-import { countRows } from "../../reports/counts.sql.ts";
-import { IDLE } from "../../scan/progress.ts";
+import { foreignKeysTo } from "../../catalog/foreignKeys.sql.ts";
+import { countRows, describeRelation } from "../../catalog/relations.sql.ts";
+import { Unusable } from "../../catalog/unusable.ts";
+import type { Partition, TablePlan } from "../../plan/plan.ts";
+import type { Prepared } from "../../plan/prepared.ts";
+import { IDLE } from "../../scan/progress.sql.ts";
+import type { Row } from "../../scan/row.ts";
+import { toRow } from "../../scan/row.ts";
 import { despiteFailures } from "../../sql/failures.sql.ts";
+import type { Action, Checking } from "../action.ts";
+import { deleteAction } from "../delete/action.ts";
+import { boundedPartitions, isRangePartitionedByClock } from "./bounds.sql.ts";
 import { dropPartition, isInUse, lockedAgainstWrites, readPartitionFacts } from "./partitions.sql.ts";
 
 /** A view that depends on the partition, a grant, or too many rows to check in time. */
@@ -20,19 +27,48 @@ const [LOOKS, TRIES, PAUSE_MILLISECONDS] = [30, 10, 10];
 /** Gives up the lock on a partition that has to stay. */
 class Kept extends Error {}
 
+export const dropPartitionAction: Action = {
+  isAskedBy: ({ dropPartitions }) => dropPartitions === true,
+  write: "delete",
+  check: async (checking) => ({ partitions: await partitionsOf(checking) }),
+  // A drop needs ownership, which `check` asks for. A partition that has to stay is emptied by deletes.
+  grants: deleteAction.grants,
+  lockWhole: lockDuePartition,
+  apply: dropWhole,
+  describe: () => ({ details: ["A partition is dropped whole once all of it is due."] }),
+};
+
+/** None while a foreign key refers to the table: Postgres would refuse the drop. */
+async function partitionsOf({ tx, role, selection }: Checking): Promise<Partition[]> {
+  const { table, clock } = selection;
+  if (!(await isRangePartitionedByClock(tx, selection)))
+    throw new Unusable(
+      "NotPartitioned",
+      `dropPartitions needs ${table.sql} to be partitioned by range on ${clock.column?.sql} alone.`,
+    );
+  const partitions = await boundedPartitions(tx, selection);
+  const owners = new Set(partitions.flatMap(({ owner }) => owner ?? []));
+  if (owners.size > 0)
+    throw new Unusable(
+      "MissingGrant",
+      `Only its owner may drop a partition of ${table.sql}. Run: GRANT ${[...owners].join(", ")} TO ${role};`,
+    );
+  return (await foreignKeysTo(tx, table)).length > 0 ? [] : partitions;
+}
+
 /** The oldest partition that is due whole, as one record that has all the reasons that any of its rows has to stay. */
-export async function lockDuePartition(batch: Batch, prepared: Prepared, cutoff: number): Promise<Row | undefined> {
-  const { plan, dropRetries } = prepared;
+async function lockDuePartition(batch: Batch, prepared: Prepared, cutoff: number): Promise<Row | undefined> {
+  const { plan, hints } = prepared;
   // A held row of another table may keep any of these, which only a look at each can tell.
   if (plan.owners.length > 0) return undefined;
   for (const due of plan.partitions) {
-    if (due.lastClock > cutoff || (dropRetries.get(due.oid) ?? 0) > batch.now) continue;
-    if (prepared.busyUntil > batch.now || !(await isEverFree(batch, prepared))) return undefined;
-    dropRetries.set(due.oid, batch.now + 10 * MINUTE);
+    if (due.lastClock > cutoff || (hints.dropRetries.get(due.oid) ?? 0) > batch.now) continue;
+    if (prepared.hints.busyUntil > batch.now || !(await isEverFree(batch, prepared))) return undefined;
+    hints.dropRetries.set(due.oid, batch.now + 10 * MINUTE);
     const lock = async (): Promise<Row> => {
       const record = await asRecord(batch, prepared, due);
       // Files and large objects go with each row, which a drop does not read.
-      const needsRows = record.partition?.rows !== 0 && (plan.files.length > 0 || plan.hasLargeObjects);
+      const needsRows = record.whole?.rows !== 0 && (plan.files.length > 0 || plan.hasLargeObjects);
       if (needsRows || judge(batch, [record]).doomed.length === 0) throw new Kept();
       return record;
     };
@@ -51,7 +87,7 @@ async function isEverFree({ tx, now }: Batch, prepared: Prepared): Promise<boole
     if (!(await isInUse(tx, prepared.plan.table))) return true;
     await sleep(PAUSE_MILLISECONDS);
   }
-  prepared.busyUntil = now + IDLE;
+  prepared.hints.busyUntil = now + IDLE;
   return false;
 }
 
@@ -71,16 +107,16 @@ async function asRecord({ tx }: Batch, prepared: Prepared, partition: Partition)
     clock: hasUnsetClock ? null : partition.lastClock,
     minimums,
   };
-  return { ...toRow(raw, prepared.matcher, prepared), partition: { table, rows } };
+  return { ...toRow(raw, prepared), whole: { table, rows } };
 }
 
 /** If the drop has to wait, the partition's rows go one by one meanwhile. */
-export async function dropWhole(batch: Batch, doomed: Doomed<Row>): Promise<Destruction<Row>> {
-  const { partition, prepared, relation } = recordsOf(doomed)[0] as Row;
+async function dropWhole(batch: Batch, plan: TablePlan, doomed: Doomed<Row>): Promise<Destruction<Row>> {
+  const { whole, prepared, relation } = recordsOf(doomed)[0] as Row;
   for (let attempt = 1; ; attempt++) {
     try {
-      await withSavepoint(batch.tx, () => dropPartition(batch.tx, prepared.plan.table, doomed));
-      return { gone: doomed, whole: { partition: partition?.table.sql ?? "", records: partition?.rows ?? 0 } };
+      await withSavepoint(batch.tx, () => dropPartition(batch.tx, plan.table, doomed));
+      return { gone: doomed, whole: { partition: whole?.table.sql ?? "", records: whole?.rows ?? 0 } };
     } catch (error) {
       if (sqlState(error) !== LOCK_NOT_AVAILABLE || attempt === TRIES) {
         putOff(batch, prepared, relation, error);
@@ -91,11 +127,11 @@ export async function dropWhole(batch: Batch, doomed: Doomed<Row>): Promise<Dest
   }
 }
 
-function putOff({ engine, now, policy }: Batch, prepared: Row["prepared"], oid: number, error: unknown): void {
+function putOff({ engine, now, policy }: Batch, prepared: Prepared, oid: number, error: unknown): void {
   const code = sqlState(error) ?? "";
   if (code === LOCK_NOT_AVAILABLE) {
-    prepared.dropRetries?.delete(oid);
-    prepared.busyUntil = now + IDLE;
+    prepared.hints.dropRetries.delete(oid);
+    prepared.hints.busyUntil = now + IDLE;
   } else if (IN_THE_WAY.test(code))
     engine.log.warn({ tenant: policy.namespace, policy: policy.name, err: error }, "a partition was not dropped");
   else throw error;

@@ -1,26 +1,21 @@
-import { PATIENT_LIMITS } from "../../../db/database.ts";
-import type { Snapshot } from "../../../db/store.ts";
-import type { Engine } from "../../../expiry/engine.ts";
-import { subjectsNamedBy } from "../../../rules/coverage.ts";
-import { HOUR } from "../../../rules/duration.ts";
-import type { Scope } from "../../../rules/hold.ts";
-import type { Policy } from "../../../rules/rules.ts";
-import { policiesOf } from "../../../rules/rules.ts";
-import { asUnusable, Unusable } from "../catalog/unusable.ts";
-import { mergeKeys } from "../plan/plan.ts";
-import { type Prepared, prepare, type Row, toRow } from "../plan/prepared.ts";
-import { subjectName } from "../plan/subjectColumns.ts";
-import { canonicalValues, SubjectMatcher } from "../plan/subjects.ts";
-import { guarded } from "../sql/failures.sql.ts";
-import { rowsWithSubjects, rowsWithValue } from "./lookups.sql.ts";
-
-export function prepareToRead(
-  { store, rules }: Snapshot,
-  policy: Policy,
-  freshFor?: number,
-): Promise<Prepared | Unusable> {
-  return store.database.transaction((tx) => prepare(tx, policy, rules, false, freshFor)).catch(asUnusable);
-}
+import { PATIENT_LIMITS } from "../../../../db/database.ts";
+import type { Snapshot } from "../../../../db/store.ts";
+import type { Engine } from "../../../../expiry/engine.ts";
+import { subjectsNamedBy } from "../../../../rules/coverage.ts";
+import { HOUR } from "../../../../rules/duration.ts";
+import type { Scope } from "../../../../rules/hold.ts";
+import type { Policy } from "../../../../rules/rules.ts";
+import { policiesOf } from "../../../../rules/rules.ts";
+import { Unusable } from "../../catalog/unusable.ts";
+import { mergeKeys } from "../../plan/plan.ts";
+import { prepareToRead } from "../../plan/prepare.ts";
+import type { Prepared } from "../../plan/prepared.ts";
+import { subjectName } from "../../plan/subjectColumns.ts";
+import { canonicalValues, SubjectMatcher } from "../../plan/subjects.ts";
+import { rowsWithSubjects, rowsWithValue } from "../../scan/lookups.sql.ts";
+import type { Row } from "../../scan/row.ts";
+import { toRow } from "../../scan/row.ts";
+import { guarded } from "../../sql/failures.sql.ts";
 
 export async function* listRows(
   snapshot: Snapshot,
@@ -60,13 +55,18 @@ export async function* listRows(
       const readable = snapshot.keyringId === null ? prepared.plan : guarded(prepared.plan, true);
       const plan = { ...readable, subjects: matcher.columns, preserving };
       for await (const page of rowsWithSubjects(store.database, plan, scan)) {
-        yield { policy, records: page.map((raw) => toRow(raw, matcher, prepared)) };
+        yield { policy, records: page.map((raw) => toRow(raw, prepared, matcher)) };
       }
     }
   }
 }
 
-export async function findRows(_engine: Engine, snapshot: Snapshot, policy: Policy, id: string): Promise<Row[]> {
+export async function findRows(
+  _engine: Engine,
+  snapshot: Snapshot,
+  policy: Policy,
+  id: string,
+): Promise<(Row & { note?: string })[]> {
   const { store } = snapshot;
   const prepared = policy.deleted ? undefined : await prepareToRead(snapshot, policy, HOUR);
   if (!prepared || prepared instanceof Unusable) return [];
@@ -78,7 +78,7 @@ export async function findRows(_engine: Engine, snapshot: Snapshot, policy: Poli
     PATIENT_LIMITS,
   );
   return found.map((raw) => ({
-    ...toRow(raw, prepared.matcher, prepared),
+    ...toRow(raw, prepared),
     ...(raw.cause && { note: `It is blocked (${raw.cause}), and will be tried again.` }),
   }));
 }

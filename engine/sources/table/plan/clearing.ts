@@ -1,11 +1,11 @@
-import { type Sql, sqlState } from "../../../../db/database.ts";
-import { withSavepoint } from "../../../../db/transactions.sql.ts";
-import type { TableSpec } from "../../../../rules/tablePolicy.ts";
-import { requireColumn } from "../../catalog/columns.ts";
-import { foreignKeysTo } from "../../catalog/foreignKeys.sql.ts";
-import { asDeclared, type Column, type Relation } from "../../catalog/relations.sql.ts";
-import { Unusable } from "../../catalog/unusable.ts";
-import type { Cleared } from "../../plan/plan.ts";
+import { type Sql, sqlState } from "../../../db/database.ts";
+import { withSavepoint } from "../../../db/transactions.sql.ts";
+import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import { requireColumn } from "../catalog/columns.ts";
+import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
+import { asDeclared, type Column, type Relation } from "../catalog/relations.sql.ts";
+import { Unusable } from "../catalog/unusable.ts";
+import type { Cleared } from "./plan.ts";
 
 /** The columns that a policy sets in place of a delete. Each value is as its column would print it. */
 export async function clearingOf(

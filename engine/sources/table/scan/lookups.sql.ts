@@ -2,22 +2,18 @@ import { PassThrough } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { type Database, PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
 import { asTexts, countedDependents, wholeDependents } from "../cascade/reachable.sql.ts";
-import type { Column, Relation } from "../catalog/relations.sql.ts";
+import type { Column } from "../catalog/relations.sql.ts";
 import { rowsOf } from "../catalog/relations.sql.ts";
 import type { TablePlan } from "../plan/plan.ts";
-import { type RawRow, rowColumns } from "../scan/rows.sql.ts";
-import {
-  clockBetween,
-  clockInstant,
-  hasSubject,
-  hasValue,
-  Parameters,
-  passes,
-  passesWhere,
-} from "../sql/fragments.sql.ts";
+import { clockBetween, clockInstant, hasSubject, hasValue, passes, passesWhere } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey } from "../sql/locations.sql.ts";
+import { Parameters } from "../sql/parameters.ts";
+import { type RawRow, rowColumns } from "./rows.sql.ts";
 
-/** Pages of one statement, through a cursor: the application's updates can then neither hide a row nor repeat one. */
+/**
+ * Pages of one statement, so that the application's updates can neither hide a row nor repeat one. It is a declared cursor,
+ * and not the protocol's own: with that, the time limit would be on the whole read, and a reader that hangs would never count as idle.
+ */
 async function* pagesOf<Row>(
   database: Database,
   text: string,
@@ -105,12 +101,6 @@ export function rowsWithValue(
        FROM ${plan.table.sql} t WHERE ${hasValue(column, [value], parameters)} LIMIT 20`,
     parameters.values,
   );
-}
-
-/** The largest of an integer column's first values. */
-export async function sampleValue(sql: Sql, table: Relation, column: Column): Promise<number | undefined> {
-  const text = `SELECT max(value)::float8 AS value FROM (SELECT ${column.sql} AS value FROM ${table.sql} LIMIT 1000) first`;
-  return (await sql.query<{ value: number | null }>(text))[0]?.value ?? undefined;
 }
 
 export function rowsAt(tx: Sql, plan: TablePlan, rows: readonly RowKey[]): Promise<RawRow[]> {

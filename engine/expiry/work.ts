@@ -1,0 +1,69 @@
+import type { PolicySpec, SourceName } from "../rules/policy.ts";
+import type { Doomed, Judged } from "./judge.ts";
+import type { Cleanup } from "./tombstones.sql.ts";
+
+/** As a policy's id: work that belongs to a whole namespace. */
+export const NO_POLICY = 0;
+
+/** Something for a worker to do in one place. */
+export interface Work {
+  source: SourceName;
+  place: string;
+  policyId: number;
+  namespace: string;
+  scan: "due" | "review" | "erasure";
+  /** How many workers it has enough for. More than one marks a storm, which gives way to quiet policies. */
+  slices: number;
+}
+
+export type FoundWork = Omit<Work, "source" | "place">;
+
+/** Where a batch looks: at what is due, at what a change of rules may have freed, at an erasure's list, or for the sweep, everywhere. */
+export interface Scan {
+  kind: Work["scan"] | "sweep";
+  limit: number;
+  /** The `next` of the scan's last batch. It has to survive JSON. */
+  position: unknown;
+}
+
+export interface Candidates<R> {
+  /** Locked until the batch ends. */
+  records: R[];
+  /** Undefined once the scan has nothing more for now. */
+  next: unknown;
+  /** From a sweep: how many of them had a wrong stored deadline. */
+  wrongDeadlines?: number;
+  /** How late the policy has asked to be, at most, by a slower scan. */
+  allowance?: number | undefined;
+  /** Milliseconds that a batch of any size would have spent, such as on reading the catalog. They do not steer its size. */
+  overhead?: number;
+  /** There may be more, once a rate limit or another batch lets it through. */
+  waiting?: boolean;
+  /** Runs last in the batch. */
+  finish?(outcome: Outcome<R>): Promise<void>;
+  afterCommit?(): Promise<void>;
+}
+
+/** What became of a batch's candidates. */
+export interface Outcome<R> extends Pick<Destruction<R>, "gone" | "blocked"> {
+  judged: readonly Judged<R>[];
+  /** Records and their dependents. */
+  destroyed: number;
+}
+
+export interface Destruction<R> {
+  /** The records that are gone when the batch commits, and get their receipts now. */
+  gone: Doomed<R>;
+  /** Doomed records that something refused to let go, with the cause. */
+  blocked?: ReadonlyMap<R, string> | undefined;
+  /** Rows of other tables that went with them. */
+  dependents?: number | undefined;
+  /** For one record that stands for many: what its receipt says of them. */
+  whole?: { partition: string; records: number };
+  cleanups?: Cleanup[];
+}
+
+export type RuleChange =
+  | { kind: "version"; policyId: number; before: PolicySpec | undefined; after: PolicySpec }
+  | { kind: "erasure"; effectiveAt: number }
+  | { kind: "release" | "minimumReleased" | "confirmation" | "resume" };

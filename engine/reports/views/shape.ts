@@ -1,0 +1,31 @@
+import type { ChangeView } from "./changes.ts";
+import type { Obligation } from "./obligations.ts";
+import type { PolicyView } from "./policies.ts";
+import type { ChainView } from "./survey.ts";
+import type { TableSize } from "./views.sql.ts";
+
+/** All that the console and the report show, as plain data. It has no content, and no record's or subject's id. */
+export interface Views {
+  generatedAt: string;
+  /** The period's days, in UTC. */
+  days: string[];
+  showsHolds: boolean;
+  lagObjectiveSeconds: number;
+  stores: { name: string; error: string | null }[];
+  attention: Attention[];
+  policies: PolicyView[];
+  tablesWithoutPolicy: (TableSize & { store: string })[];
+  obligations: Obligation[];
+  changes: ChangeView[];
+  /** Null until they have been checked. */
+  chains: ChainView[] | null;
+}
+
+/** Something that needs a person. */
+export interface Attention {
+  /** A problem breaks a promise, or leaves it unproven. The rest wait for a decision. */
+  isProblem: boolean;
+  title: string;
+  advice: string;
+  policy?: { namespace: string; name: string };
+}

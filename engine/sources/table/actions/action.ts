@@ -1,0 +1,41 @@
+import type { Batch } from "../../../expiry/engine.ts";
+import type { Doomed } from "../../../expiry/judge.ts";
+import type { ActionInWords } from "../../../expiry/reporting.ts";
+import type { Destruction } from "../../../expiry/work.ts";
+import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import type { Use } from "../catalog/grants.ts";
+import type { Relation } from "../catalog/relations.sql.ts";
+import type { Selection, TablePlan } from "../plan/plan.ts";
+import type { Prepared } from "../plan/prepared.ts";
+import type { ReferenceGraph } from "../plan/references.ts";
+import type { Inspecting } from "../plan/selection.ts";
+import type { Row } from "../scan/row.ts";
+
+/** One way to destroy a table's rows. */
+export interface Action {
+  isAskedBy(spec: TableSpec): boolean;
+  /** What it does to a row, as triggers, rules and publications see it. */
+  write: "delete" | "update";
+  /** What it adds to the plan. Throws `Unusable` if the table does not allow it. */
+  check(
+    checking: Checking,
+    spec: TableSpec,
+  ): Promise<Partial<Pick<TablePlan, "clear" | "stamp" | "keys" | "partitions">> & { missingIndexes?: string[] }>;
+  /** What Lapse's role must be allowed on one of the plan's tables. */
+  grants(plan: Acting, spec: TableSpec, table: Relation): Use;
+  /** For an action that takes many rows as one record: locks the next such record that is due. */
+  lockWhole?(batch: Batch, prepared: Prepared, cutoff: number): Promise<Row | undefined>;
+  /** A row that something protects is returned as blocked, and stops no other. */
+  apply(batch: Batch, plan: TablePlan, doomed: Doomed<Row>): Promise<Destruction<Row>>;
+  describe(spec: TableSpec): Partial<ActionInWords>;
+}
+
+/** The first takes rows one by one. A second takes many at once, and leaves the rest to it. */
+export type Actions = readonly [byRow: Action] | readonly [byRow: Action, inBulk: Action];
+
+export interface Checking extends Inspecting {
+  selection: Selection;
+  graph: ReferenceGraph;
+}
+
+export type Acting = Pick<TablePlan, "write" | "table" | "cascade" | "keys" | "clear" | "stamp">;

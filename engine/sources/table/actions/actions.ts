@@ -1,0 +1,22 @@
+import type { ActionInWords } from "../../../expiry/reporting.ts";
+import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import type { Action, Actions } from "./action.ts";
+import { clearAction } from "./clear/action.ts";
+import { deleteAction } from "./delete/action.ts";
+import { dropPartitionAction } from "./dropPartition/action.ts";
+
+const ACTIONS: readonly Action[] = [deleteAction, clearAction, dropPartitionAction];
+
+/** A spec's schema allows only one action of each sort. */
+export function actionsOf(spec: TableSpec): Actions {
+  const { byRow = [], inBulk = [] } = Object.groupBy(
+    ACTIONS.filter((action) => action.isAskedBy(spec)),
+    ({ lockWhole }) => (lockWhole ? "inBulk" : "byRow"),
+  );
+  return [...byRow, ...inBulk] as readonly Action[] as Actions;
+}
+
+export function actionsInWords(spec: TableSpec): ActionInWords {
+  const words = actionsOf(spec).map((action) => action.describe(spec));
+  return { fate: words[0]?.fate ?? "", details: words.flatMap(({ details = [] }) => details) };
+}

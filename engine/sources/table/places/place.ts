@@ -1,0 +1,12 @@
+import type { Sql } from "../../../db/database.ts";
+import type { Place } from "../../../expiry/engine.ts";
+import type { Facts, OrphanFacts } from "../../../rules/facts.ts";
+import type { AskingAboutFiles } from "./fileUse.ts";
+
+/** Somewhere that a row's data can be. */
+export interface RowPlace<R extends Facts | OrphanFacts = Facts | OrphanFacts> extends Place<R> {
+  /** Those of a purge's files that it still uses. A copy also takes the purge over for them, and owes it again when it ends. */
+  keepFiles(asking: AskingAboutFiles, files: readonly string[]): Promise<string[]>;
+  /** Records that could not be judged, by policy and cause. */
+  countBlocked?(sql: Sql): Promise<{ policyId: number; cause: string; records: number }[]>;
+}

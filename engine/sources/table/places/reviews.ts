@@ -1,0 +1,53 @@
+// A change of rules can free any number of records, and every batch waits while it is written. So it only asks for a review,
+// which batches then carry out a page at a time.
+
+import type { Sql } from "../../../db/database.ts";
+import type { Batch, Place } from "../../../expiry/engine.ts";
+import type { Candidates } from "../../../expiry/work.ts";
+import { NO_POLICY } from "../../../expiry/work.ts";
+
+export interface Review {
+  /** The last record that has been looked at. */
+  position: number;
+  /** From when the earliest erasure that it serves is in effect. */
+  erasedAt: number | null;
+}
+
+/** One that has not begun serves this request too. One that has goes on to its end first, so that its last records get their turn. */
+export async function askForReview(
+  tx: Sql,
+  place: string,
+  namespace: string,
+  erasedAt: number | null = null,
+): Promise<void> {
+  await tx.query(
+    `INSERT INTO lapse.place_reviews AS old (namespace, place, erased_at)
+     SELECT DISTINCT namespace, $2, lapse.at($3) FROM lapse.policies WHERE source = 'table' AND $1 IN (namespace, '*')
+     ON CONFLICT (namespace, place) WHERE position = 0 DO UPDATE SET erased_at = least(old.erased_at, excluded.erased_at)`,
+    [namespace, place, erasedAt],
+  );
+}
+
+/** A place's `hasWork` and `detect`: its reviews, and whatever `due` selects as work. */
+export function workIn(place: string, due: string): Pick<Place, "name" | "hasWork" | "detect"> {
+  const work = `${due} UNION ALL SELECT DISTINCT ${NO_POLICY}, namespace, 'review', 1 FROM lapse.place_reviews WHERE place = '${place}'`;
+  return { name: place, hasWork: `EXISTS (${work})`, detect: ({ database }) => database.query(work) };
+}
+
+/** Takes a namespace's oldest review one page on. `step` says where that ended, or nothing if there was no more. */
+export async function continueReview<R>(
+  { tx, policy }: Batch,
+  place: string,
+  step: (review: Review) => Promise<{ records?: R[]; last: number | undefined }>,
+): Promise<Candidates<R>> {
+  const [review] = await tx.query<Review & { id: string }>(
+    `SELECT id, position::float8, lapse.ms(erased_at) AS "erasedAt" FROM lapse.place_reviews
+      WHERE id = (SELECT min(id) FROM lapse.place_reviews WHERE namespace = $1 AND place = $2) FOR UPDATE SKIP LOCKED`,
+    [policy.namespace, place],
+  );
+  if (!review) return { records: [], next: undefined };
+  const { records = [], last } = await step(review);
+  if (last === undefined) await tx.query("DELETE FROM lapse.place_reviews WHERE id = $1", [review.id]);
+  else await tx.query("UPDATE lapse.place_reviews SET position = $2 WHERE id = $1", [review.id, last]);
+  return { records, next: "more of the review" };
+}

@@ -1,0 +1,170 @@
+import type { Snapshot } from "../../../../db/store.ts";
+import { withSavepoint } from "../../../../db/transactions.sql.ts";
+import type { Batch, Engine, Listed } from "../../../../expiry/engine.ts";
+import type { Doomed, Judged } from "../../../../expiry/judge.ts";
+import { recordsOf } from "../../../../expiry/judge.ts";
+import { earliest } from "../../../../expiry/purges.ts";
+import type { ExportedRecord, Left } from "../../../../expiry/reporting.ts";
+import { OBLIGATION, sumLeft, WAITING } from "../../../../expiry/reporting.ts";
+import type { Cleanup } from "../../../../expiry/tombstones.sql.ts";
+import type { Candidates, Destruction, Outcome } from "../../../../expiry/work.ts";
+import { MINUTE } from "../../../../rules/duration.ts";
+import type { OrphanFacts } from "../../../../rules/facts.ts";
+import type { Scope } from "../../../../rules/hold.ts";
+import { formatInstant } from "../../../../rules/instant.ts";
+import { policiesOf } from "../../../../rules/rules.ts";
+import { isUnderObligation } from "../../../../rules/verdict.ts";
+import { CopyMatcher } from "../copySubjects.ts";
+import { fileHash, filePurges, purgesOf } from "../files.ts";
+import { handOver } from "../fileUse.ts";
+import type { RowPlace } from "../place.ts";
+import { askForReview, continueReview, workIn } from "../reviews.ts";
+import type { SealedCopy } from "./copies.sql.ts";
+import {
+  checkCopiesAgain,
+  copiesWithFiles,
+  copyBefore,
+  countBlockedCopies,
+  countLeftInCopies,
+  DUE_COPIES,
+  deleteCopy,
+  lockDueCopy,
+  postponeCheck,
+} from "./copies.sql.ts";
+import { openCopy, SHRED_COPY, sealCopy } from "./copy.ts";
+import type { Content } from "./format.ts";
+import { withOnly } from "./format.ts";
+import type { UndoRecord } from "./records.ts";
+import { factsOf, recordsIn } from "./records.ts";
+
+const UNDO = "undo";
+const UNREADABLE = "UnreadableUndoCopy";
+const RETRY_BLOCKED = MINUTE;
+
+/** A record of a copy. A copy that has none left, or whose key is lost, is one record itself. */
+type InCopy = (UndoRecord | OrphanFacts) & { copy: SealedCopy; content: Content | undefined };
+
+/** Sealed copies of the rows that a policy with `undoFor` has destroyed. A batch takes one copy. */
+export const undoPlace: RowPlace<InCopy> = {
+  ...workIn(UNDO, DUE_COPIES),
+  lockCandidates(batch, scan): Promise<Candidates<InCopy>> {
+    if (scan.kind !== "review") return lockNextCopy(batch);
+    return continueReview(batch, UNDO, async (review) => ({
+      last: await checkCopiesAgain(batch.tx, batch.policy.namespace, review),
+    }));
+  },
+  reconsider: (tx, namespace, change) =>
+    askForReview(tx, UNDO, namespace, change.kind === "erasure" ? change.effectiveAt : null),
+  destroy,
+  identify: ({ id }) => ({ id }),
+  list: listRecords,
+  exportRecords: async (_engine, _snapshot, records) => records.map(exported),
+  surveyErasures: ({ store, rules }) => countLeftInCopies(store.database, rules.namespace, UNDO),
+  async keepFiles(asking, files): Promise<string[]> {
+    const hashes = files.map((file) => fileHash(asking, file));
+    return handOver(asking, "undo_copies", await copiesWithFiles(asking.tx, files, hashes));
+  },
+  countBlocked: countBlockedCopies,
+};
+
+async function lockNextCopy(batch: Batch): Promise<Candidates<InCopy>> {
+  const { tx, engine, store, policy, now } = batch;
+  const copy = await lockDueCopy(tx, policy.id);
+  if (!copy) return { records: [], next: undefined };
+  const next = "another copy";
+  try {
+    const records = await withSavepoint(tx, () => read(batch, copy));
+    // If any of it goes, the rest is sealed anew, and judged again at once.
+    const finish = async ({ judged, gone }: Outcome<InCopy>): Promise<void> => {
+      if (gone.length === 0) await postponeCheck(tx, copy.id, earliest(judged, "destroyAt"), leftOf(policy.id, judged));
+    };
+    return { records, next, finish };
+  } catch (error) {
+    // The batch fails too if the store is at fault.
+    await postponeCheck(tx, copy.id, now + RETRY_BLOCKED, UNREADABLE);
+    engine.metrics.count("lapse_loop_failures_total", { loop: "copies" });
+    engine.log.warn(
+      { store: store.name, tenant: policy.namespace, policy: policy.name, err: error },
+      "an undo copy could not be judged",
+    );
+    return { records: [], next };
+  }
+}
+
+async function read(batch: Batch, copy: SealedCopy): Promise<InCopy[]> {
+  const { id, neededUntil } = copy;
+  const content = await openCopy(batch, copy);
+  if (!content) return [{ source: "orphan", id, neededUntil, isKeptElsewhere: false, copy, content }];
+  const restored = content.records.length > 0 ? content : { ...content, records: [{ id, rows: [] }] };
+  return (await recordsIn(batch.tx, batch.rules, copy, restored)).map((record) =>
+    Object.assign(record, { copy, content }),
+  );
+}
+
+function leftOf(policyId: number, judged: readonly Judged<InCopy>[]): Left[] {
+  const left = judged.flatMap(({ verdict }) =>
+    verdict.erasures.map(({ id }) => ({
+      erasureId: id,
+      policyId,
+      cause: isUnderObligation(verdict) ? OBLIGATION : WAITING,
+      records: 1,
+    })),
+  );
+  return sumLeft(left);
+}
+
+/** Deletes the copy, and has its key shredded. What is not doomed is first sealed anew, under another key. */
+async function destroy(batch: Batch, gone: Doomed<InCopy>): Promise<Destruction<InCopy>> {
+  const { copy, content } = (gone[0] as Judged<InCopy>).record;
+  const going = recordsOf(gone).filter((record) => record.source === "copy");
+  const ended = new Set(going.flatMap(({ rows, partOf }) => (partOf ? [] : [rows])));
+  const rests = new Map(going.flatMap(({ partOf }) => (partOf ? [[partOf.whole.rows, partOf.rest] as const] : [])));
+  const left = (content?.records ?? []).flatMap((record) =>
+    ended.has(record.rows) ? [] : (rests.get(record.rows) ?? record),
+  );
+  await deleteCopy(batch.tx, gone);
+  if (content && left.length > 0) await sealCopy(batch, copy, withOnly(content, left), -Infinity);
+
+  const shred: Cleanup = {
+    kind: SHRED_COPY,
+    stage: "destroy",
+    conditional: false,
+    items: [copy.id],
+    owedSince: batch.now,
+  };
+  const purges = filePurges(gone, (record) => [
+    ...(record === gone[0]?.record ? (copy.purges ?? []) : []),
+    ...purgesOf(copy.policyId, content?.purges ?? [], record.source === "copy" ? (record.files ?? []) : []),
+  ]);
+  return { gone, cleanups: [shred, ...purges] };
+}
+
+async function* listRecords(engine: Engine, snapshot: Snapshot, scope: Scope): AsyncIterable<Listed<InCopy>> {
+  const { database } = snapshot.store;
+  const matcher = new CopyMatcher(database, scope);
+  for (const policy of policiesOf(snapshot.rules, "table")) {
+    for (let before = Number.MAX_SAFE_INTEGER; ; ) {
+      const copy = await copyBefore(database, policy.id, before, 0, false);
+      if (!copy) break;
+      const content = await openCopy({ ...snapshot, engine, tx: database }, copy);
+      // Its key is shredded once it has been sealed anew, so its successor is read in its place.
+      if (!content && (await copyBefore(database, policy.id, before, 0, false))?.id !== copy.id) continue;
+      before = copy.sequence ?? 0;
+      if (content)
+        yield {
+          policy,
+          records: (await factsOf(matcher, copy, content)).map((record) => ({ ...record, copy, content })),
+        };
+    }
+  }
+}
+
+function exported(record: InCopy): ExportedRecord {
+  const [own, ...dependents] = (record.source === "copy" ? record.rows : []).map(([index, values]) => {
+    const { name, columns = [] } = record.content?.tables[index] ?? {};
+    return { table: name, row: Object.fromEntries(columns.map((column, at) => [column, values[at]])) };
+  });
+  return {
+    fields: { id: record.id, ...own, dependents, copy: UNDO, copiedAt: formatInstant(record.copy.destroyedAt) },
+  };
+}

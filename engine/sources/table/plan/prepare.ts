@@ -1,0 +1,132 @@
+import type { Sql } from "../../../db/database.ts";
+import type { Snapshot } from "../../../db/store.ts";
+import { subjectsNamedBy } from "../../../rules/coverage.ts";
+import { currentVersion, type Policy, type Rules } from "../../../rules/rules.ts";
+import { type Relation, shapeStamp } from "../catalog/relations.sql.ts";
+import { asUnusable, Unusable } from "../catalog/unusable.ts";
+import { lockTables } from "../scan/rows.sql.ts";
+import { type Inspection, inspect } from "./inspect.ts";
+import { type TablePlan, tablesIn, tablesReadBy } from "./plan.ts";
+import type { Prepared } from "./prepared.ts";
+import { subjectName } from "./subjectColumns.ts";
+import { SubjectMatcher } from "./subjects.ts";
+
+/** Sizes, role attributes and other namespaces' policies change without changing the stamp. */
+const FRESH_MILLISECONDS = 30_000;
+/** Up to this many held values are left out of a scan from the start. With more, only those that a batch has met are. */
+const FEW_HELD = 1000;
+
+// A policy is a new object for each revision of the rules, so a change of holds empties this by itself.
+const cache = new WeakMap<Policy, Prepared>();
+
+/** The relations behind each policy when it was last prepared. Stamping them first usually saves reading the catalog twice. */
+const lastRelations = new Map<string, number[]>();
+
+export function relationsBehind(plan: TablePlan): number[] {
+  const above = plan.owners.flatMap(({ table, preserving }) => [table, ...preserving.map(({ from }) => from)]);
+  return [...tablesIn(plan), ...above, ...tablesReadBy(plan)].flatMap(({ family }) => family);
+}
+
+function stampOf(sql: Sql, plan: TablePlan): Promise<string> {
+  return shapeStamp(sql, relationsBehind(plan));
+}
+
+/** What can change while the stamp stays: a table grows, or another policy's name comes to mean this table. */
+function shapeOf(plan: TablePlan, obstacle: Unusable | undefined): string {
+  const reach = [plan, ...plan.cascade, ...plan.owners].map(({ table, subjects }) => [
+    table.oid,
+    subjects.map(subjectName),
+  ]);
+  return JSON.stringify([
+    plan.index,
+    plan.hasLargeObjects,
+    plan.files.map(({ policy, table }) => [policy, table.oid]),
+    obstacle?.message,
+    reach,
+    plan.minimums.map(({ name, table }) => [name, table.oid]),
+  ]);
+}
+
+async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: boolean): Promise<Prepared> {
+  const spec = currentVersion(policy)?.spec.table;
+  if (!spec) throw new Unusable("Unreadable", policy.fault ?? "The policy has no version.");
+  const earlier = cache.get(policy);
+  cache.delete(policy);
+  const look = async (): Promise<Inspection> => {
+    const inspection = await inspect(sql, policy.name, spec, rules);
+    if (inspection.lostReach) throw inspection.lostReach;
+    return inspection;
+  };
+  const key = `${rules.namespace}/${policy.id}`;
+  const guess = lastRelations.get(key);
+  const stampBefore = guess && (await shapeStamp(sql, guess));
+  const first = await look();
+  if (locking) await lockTables(sql, first.plan);
+  const stamp = await stampOf(sql, first.plan);
+  lastRelations.set(key, relationsBehind(first.plan));
+  if (
+    earlier?.stamp === stamp &&
+    shapeOf(earlier.plan, earlier.obstacle) === shapeOf(first.plan, first.lostRule ?? first.unfit)
+  ) {
+    earlier.hints.checkedAt = performance.now();
+    cache.set(policy, earlier);
+    return earlier;
+  }
+  // A plan has to be read after its stamp, or a change between the two would go unnoticed. The first look was, if the stamp
+  // before it is still the same.
+  const { plan, unfit, lostRule } = stampBefore === stamp ? first : await look();
+  const held = subjectsNamedBy(rules.holds.holds);
+  const heldMatchers = new Map<Relation, SubjectMatcher>();
+  for (const { table, subjects } of [plan, ...plan.cascade, ...plan.owners])
+    if (!heldMatchers.has(table)) heldMatchers.set(table, await SubjectMatcher.of(sql, subjects, held));
+  const heldMatcher = heldMatchers.get(plan.table) as SubjectMatcher;
+  const named = subjectsNamedBy([...rules.holds.holds, ...rules.released.holds]);
+  const accounts = [...new Set([...named.accounts, ...rules.erasures.accountsIn(policy.id)])];
+  const isSame = rules.released.holds.length === 0 && accounts.length === held.accounts.length;
+  const matcher = isSame ? heldMatcher : await SubjectMatcher.of(sql, plan.subjects, { ...named, accounts });
+  const metHeld = heldMatcher
+    .values()
+    .map((values, index) => new Set(values.length > FEW_HELD || plan.subjects[index]?.via ? [] : values));
+  const prepared = {
+    spec,
+    plan: { ...plan, subjects: matcher.columns },
+    matcher,
+    heldMatcher,
+    heldMatchers,
+    obstacle: lostRule ?? unfit,
+    stamp,
+    hints: { dropRetries: new Map(), busyUntil: 0, metHeld, claimedTo: -Infinity, checkedAt: performance.now() },
+  };
+  cache.set(policy, prepared);
+  return prepared;
+}
+
+/**
+ * The policy's plan as the catalog now has it. It needs a transaction. With `locking`, it stays so until the transaction ends:
+ * a foreign key added a moment ago could otherwise cascade into a table that nobody listed.
+ */
+export async function prepare(
+  sql: Sql,
+  policy: Policy,
+  rules: Rules,
+  locking: boolean,
+  freshFor = FRESH_MILLISECONDS,
+): Promise<Prepared> {
+  const cached = cache.get(policy);
+  if (!cached || performance.now() - cached.hints.checkedAt > freshFor) return prepareAnew(sql, policy, rules, locking);
+  if (locking) {
+    await lockTables(sql, cached.plan).catch((error) => {
+      cache.delete(policy);
+      throw error;
+    });
+  }
+  return (await stampOf(sql, cached.plan)) === cached.stamp ? cached : prepareAnew(sql, policy, rules, locking);
+}
+
+export function prepareToRead(
+  { store, rules }: Snapshot,
+  policy: Policy,
+  freshFor?: number,
+): Promise<Prepared | Unusable> {
+  return store.database.transaction((tx) => prepare(tx, policy, rules, false, freshFor)).catch(asUnusable);
+}

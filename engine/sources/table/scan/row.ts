@@ -1,0 +1,59 @@
+import type { RowFacts } from "../../../rules/facts.ts";
+import type { Cascade, Link } from "../cascade/cascade.ts";
+import type { Relation } from "../catalog/relations.sql.ts";
+import type { TablePlan } from "../plan/plan.ts";
+import type { Prepared } from "../plan/prepared.ts";
+import type { SubjectMatcher } from "../plan/subjects.ts";
+import type { RowLocation } from "../sql/locations.sql.ts";
+import type { WholeRow } from "./lookups.sql.ts";
+import type { RawRow } from "./rows.sql.ts";
+
+/** A row of a policy's table, as the verdict and the policy's action see it. */
+export interface Row extends Readonly<RowFacts>, Readonly<RowLocation> {
+  readonly id: string;
+  readonly raw: WholeRow;
+  readonly prepared: Prepared;
+  /** What the batch that has it locked would touch. */
+  readonly cascade?: Cascade;
+  readonly linked?: Link | undefined;
+  /** Why the policy's expressions could not be worked out for it. */
+  readonly failure?: string | undefined;
+  /** It stands for every row of a partition. */
+  readonly whole?: { table: Relation; rows: number };
+}
+
+export function toRow(raw: RawRow, prepared: Prepared, matcher = prepared.matcher): Row {
+  return {
+    ...rowFacts(raw, prepared.plan, matcher),
+    relation: raw.relation,
+    ctid: raw.ctid,
+    id: raw.id,
+    raw,
+    prepared,
+  };
+}
+
+export function rowFacts(raw: RawRow, plan: TablePlan, matcher: SubjectMatcher): Omit<RowFacts, "linked"> {
+  const { accounts, conversations, records } = matcher.subjectsOn(raw);
+  return {
+    source: "table",
+    accounts,
+    conversations,
+    records,
+    acceptedAt: null,
+    clockAt: raw.clock,
+    minimumClocks: raw.minimums && minimumClocksOf(plan, plan.table, raw.minimums),
+  };
+}
+
+/** The clocks that `minimumClocks` selected from a table, by their minimum's name. */
+export function minimumClocksOf(
+  plan: TablePlan,
+  table: Relation,
+  clocks: readonly (number | null)[],
+): Record<string, number> {
+  const own = plan.minimums.filter((minimum) => minimum.table === table);
+  return Object.fromEntries(
+    own.flatMap(({ name }, index) => (clocks[index] === null ? [] : [[name, Number(clocks[index])]])),
+  );
+}
