@@ -1,7 +1,7 @@
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { lapseProcess, runLapse } from "../support/lapse.ts";
+import { lapseProcess, runLapse } from "../support/commands.ts";
 import { eventually, freePort, scratchFolder } from "../support/processes.ts";
 
 const policy = (maxAge: string) =>

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, inject, test } from "vitest";
-import { runLapse } from "../support/lapse.ts";
+import { runLapse } from "../support/commands.ts";
 import { createDatabase, query } from "../support/postgres.ts";
 import { freePort, scratchFolder } from "../support/processes.ts";
 

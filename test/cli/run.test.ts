@@ -8,7 +8,7 @@ import { settingsSchema } from "../../engine/runtime/settings.ts";
 import { storesOnDisk } from "../../operator/local/keyValueStores.ts";
 import { LocalCluster } from "../../operator/local/localCluster.ts";
 import { startOperator } from "../../operator/operator.ts";
-import { lapseProcess, runLapse } from "../support/lapse.ts";
+import { lapseProcess, runLapse } from "../support/commands.ts";
 import { createDatabase, query } from "../support/postgres.ts";
 import { eventually, freePort, scratchFolder } from "../support/processes.ts";
 

@@ -5,7 +5,7 @@ import { openEngine } from "../../cli/installation.ts";
 import { setUpSchemas } from "../../cli/local.ts";
 import { settingsSchema } from "../../engine/runtime/settings.ts";
 import { dump, restore } from "../support/backups.ts";
-import { lapseProcess, runLapse } from "../support/lapse.ts";
+import { lapseProcess, runLapse } from "../support/commands.ts";
 import { createDatabase, query } from "../support/postgres.ts";
 import { eventually, freePort, scratchFolder } from "../support/processes.ts";
 import { startSilentProxy } from "../support/silentProxy.ts";

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { runLapse } from "../support/lapse.ts";
+import { runLapse } from "../support/commands.ts";
 import { scratchFolder } from "../support/processes.ts";
 
 const JOB = "DELETE FROM visit WHERE at < now() - interval '90 days' AND city <> 'Köln';";

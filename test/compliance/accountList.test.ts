@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { readAccountList } from "../../cli/accountList.ts";
 import { holdSpec } from "../../engine/rules/hold.ts";
-import { runLapse } from "../support/lapse.ts";
+import { runLapse } from "../support/commands.ts";
 import { scratchFolder } from "../support/processes.ts";
 
 const read = (text: string | Buffer, column?: string) => readAccountList(Buffer.from(text), column).accounts;

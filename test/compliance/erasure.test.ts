@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { tableTenant } from "../sources/table/tables.ts";
-import { runLapse } from "../support/lapse.ts";
+import { runLapse } from "../support/commands.ts";
 import { eventually } from "../support/processes.ts";
 import { lapseForFile } from "../support/sharedLapse.ts";
 import { newTenant } from "../support/tenant.ts";

@@ -4,7 +4,8 @@ import { parse } from "csv-parse/sync";
 import pg from "pg";
 import { expect, test } from "vitest";
 import { tableSpec } from "../sources/table/tables.ts";
-import { lapseForTest, runLapse } from "../support/lapse.ts";
+import { runLapse } from "../support/commands.ts";
+import { lapseForTest } from "../support/lapse.ts";
 import { asSuperuser, query } from "../support/postgres.ts";
 import { eventually } from "../support/processes.ts";
 

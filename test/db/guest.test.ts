@@ -7,7 +7,7 @@ import { afterAll, expect, test } from "vitest";
 import { startJobs } from "../../engine/db/jobs.ts";
 import { openPostgres } from "../../engine/db/postgres.sql.ts";
 import { startApplication } from "../support/application.ts";
-import { runLapse } from "../support/lapse.ts";
+import { runLapse } from "../support/commands.ts";
 import { asSuperuser, createDatabase, query, startPostgres } from "../support/postgres.ts";
 import { eventually, ROOT, scratchFolder } from "../support/processes.ts";
 

@@ -1,6 +1,7 @@
 import { expect, inject, onTestFinished, test } from "vitest";
 import { storeTag } from "../../engine/crypto/messageId.ts";
-import { lapseForTest, runLapse } from "../support/lapse.ts";
+import { runLapse } from "../support/commands.ts";
+import { lapseForTest } from "../support/lapse.ts";
 import { createDatabase, query, startPostgres } from "../support/postgres.ts";
 import { eventually } from "../support/processes.ts";
 import { newTenant } from "../support/tenant.ts";

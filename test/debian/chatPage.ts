@@ -4,7 +4,7 @@ import { join } from "node:path";
 import type { Browser, Locator, Page } from "playwright-core";
 import { afterAll, beforeAll, expect } from "vitest";
 import { launchChromium } from "../support/browser.ts";
-import { lapseProcess } from "../support/lapse.ts";
+import { lapseProcess } from "../support/commands.ts";
 import { eventually, freePort, ROOT, type Started, scratchFolder } from "../support/processes.ts";
 
 export const chat = {} as { folder: string; port: number; dev: Started; page: Page };

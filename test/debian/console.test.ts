@@ -5,7 +5,8 @@ import type { Browser, BrowserContextOptions } from "playwright-core";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { setPause } from "../../engine/policies/stops.ts";
 import { accessibilityFaults, launchChromium } from "../support/browser.ts";
-import { type Lapse, lapseProcess, runLapse, startLapse } from "../support/lapse.ts";
+import { lapseProcess, runLapse } from "../support/commands.ts";
+import { type Lapse, startLapse } from "../support/lapse.ts";
 import { eventually, freePort, type Started } from "../support/processes.ts";
 
 const MARKUP = `<img src=x onerror="document.title='run'"></script>`;

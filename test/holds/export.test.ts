@@ -6,7 +6,7 @@ import { beforeAll, expect, test } from "vitest";
 import { mintKeyring } from "../../engine/crypto/keyring.ts";
 import { publicKeyOf } from "../../engine/crypto/signatures.ts";
 import { verifyExport } from "../../engine/holds/verifyExport.ts";
-import { runLapse } from "../support/lapse.ts";
+import { runLapse } from "../support/commands.ts";
 import { startMinio } from "../support/minio.ts";
 import { lapseForFile } from "../support/sharedLapse.ts";
 import { newTenant } from "../support/tenant.ts";

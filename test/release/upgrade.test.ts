@@ -1,7 +1,7 @@
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, inject, test } from "vitest";
-import { runLapse } from "../support/lapse.ts";
+import { runLapse } from "../support/commands.ts";
 import { createDatabase, query } from "../support/postgres.ts";
 import { eventually, start } from "../support/processes.ts";
 import { checkOutRelease } from "../support/released.ts";

@@ -7,7 +7,7 @@ import { approvalDigest } from "../../engine/crypto/hashes.ts";
 import { readManifestFile } from "../../engine/runtime/manifestFiles.ts";
 import { readSettingsFile } from "../../engine/runtime/settingsFile.ts";
 import { readYamlFile } from "../../engine/runtime/yamlFile.ts";
-import { lapseProcess, runLapse } from "../support/lapse.ts";
+import { lapseProcess, runLapse } from "../support/commands.ts";
 import { scratchFolder } from "../support/processes.ts";
 
 const folder = scratchFolder("files");

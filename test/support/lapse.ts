@@ -8,8 +8,9 @@ import { settingsSchema } from "../../engine/runtime/settings.ts";
 import { startOperator } from "../../operator/operator.ts";
 import { sweep } from "../../workers/sweep.ts";
 import { runWorker } from "../../workers/worker.ts";
+import { lapseProcess, runLapse } from "./commands.ts";
 import { createDatabase, query } from "./postgres.ts";
-import { eventually, ROOT, scratchFolder, start } from "./processes.ts";
+import { eventually, scratchFolder, type start } from "./processes.ts";
 
 export const NAMESPACE = "chat";
 export const SECRET = "a secret that is only for tests";
@@ -33,21 +34,6 @@ export interface LapseOptions {
 
 // On a busy machine one slow count would otherwise put the next off for longer than a test waits. Benchmarks keep the default.
 const measuringDuty = process.env.VITEST ? 0.25 : undefined;
-
-/** Runs the CLI as a process of its own. */
-export function lapseProcess(args: string[], options: Parameters<typeof start>[2] = {}) {
-  return start(process.execPath, [join(ROOT, "cli/main.ts"), ...args], options);
-}
-
-/** Runs the CLI to its end. */
-export async function runLapse(args: string[], options: Parameters<typeof start>[2] = {}) {
-  const running = lapseProcess(args, options);
-  let stdout = "";
-  running.child.stdout?.on("data", (text) => {
-    stdout += text;
-  });
-  return { code: await running.exited, stdout, output: running.output() };
-}
 
 /** Operator, API and worker in this process, on real Postgres. The local cluster takes the API server's place. */
 export async function startLapse(options: LapseOptions = {}) {

@@ -31,13 +31,42 @@ export interface PostgresOptions {
   programs?: string;
 }
 
+/** A plain read leaves nothing behind in its session. */
+const isPlainRead = (text: string) =>
+  /^\s*(SELECT|TABLE)\b/.test(text) && !/;|set_config|advisory|pg_stat|pg_backend|pg_terminate/.test(text);
+/** Tests poll, and a new session costs the server far more than the read. So one that has only read waits a moment for the next. */
+const lingering = new Set<{ url: string; client: pg.Client; timer: NodeJS.Timeout }>();
+
+/** Runs statements as if in a session of their own. */
 export async function query(url: string, text: string, values?: unknown[]) {
-  const client = await connect(url);
+  const isRead = isPlainRead(text);
+  // These change what a new session starts with, or need the old ones gone.
+  if (/\b(ALTER|DROP) (ROLE|DATABASE|SYSTEM)|\bTEMPLATE\b/i.test(text))
+    await Promise.all([...lingering].map((each) => take(each).end()));
+  const waiting = isRead ? lingering.values().find((each) => each.url === url) : undefined;
+  const client = waiting ? take(waiting) : await connect(url);
   try {
-    return (await client.query(text, values)).rows;
-  } finally {
+    const { rows } = await client.query(text, values);
+    if (isRead) linger(url, client);
+    else await client.end();
+    return rows;
+  } catch (error) {
     await client.end();
+    // The server may have been restarted meanwhile.
+    if (waiting) return query(url, text, values);
+    throw error;
   }
+}
+
+function linger(url: string, client: pg.Client) {
+  const entry = { url, client, timer: setTimeout(() => take(entry).end(), 400) };
+  lingering.add(entry);
+}
+
+function take(entry: { url: string; client: pg.Client; timer: NodeJS.Timeout }) {
+  clearTimeout(entry.timer);
+  lingering.delete(entry);
+  return entry.client;
 }
 
 /** If the server goes away between statements, the next one fails, and not the whole process. */

@@ -6,7 +6,7 @@ import { wrapKey } from "../../../engine/crypto/keyring.ts";
 import { issueCertificate } from "../../../engine/erasures/certificate.ts";
 import { reportErasures } from "../../../engine/erasures/report.ts";
 import { insertKeys } from "../../../engine/sources/keys/keys.sql.ts";
-import { runLapse } from "../../support/lapse.ts";
+import { runLapse } from "../../support/commands.ts";
 import { connect, query } from "../../support/postgres.ts";
 import { eventually } from "../../support/processes.ts";
 import { lapseForFile } from "../../support/sharedLapse.ts";

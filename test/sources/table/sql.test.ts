@@ -7,7 +7,7 @@ import { beginInspecting } from "../../../engine/sources/table/plan/selection.ts
 import { AGGREGATES, FUNCTIONS, ROW_FUNCTIONS } from "../../../engine/sources/table/sql/allowed.ts";
 import { compile } from "../../../engine/sources/table/sql/compile.ts";
 import { checkSql } from "../../../engine/sources/table/sql/expression.ts";
-import { runLapse } from "../../support/lapse.ts";
+import { runLapse } from "../../support/commands.ts";
 import { asSuperuser, query } from "../../support/postgres.ts";
 import { lapseForFile } from "../../support/sharedLapse.ts";
 import { tableSpec } from "./tables.ts";

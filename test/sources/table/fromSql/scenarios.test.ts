@@ -2,7 +2,7 @@ import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { suggest } from "../../../../engine/sources/table/authoring/suggest.ts";
 import { describeRelation, resolveTables } from "../../../../engine/sources/table/catalog/relations.sql.ts";
-import { runLapse } from "../../../support/lapse.ts";
+import { runLapse } from "../../../support/commands.ts";
 import { databaseForFile, OLD, tenRows } from "./jobs.ts";
 
 const jobs = databaseForFile(`
