@@ -6,7 +6,7 @@ import { storeState } from "../engine/db/state.sql.ts";
 import type { Store } from "../engine/db/store.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
 import { Refusal } from "../engine/rules/refusal.ts";
-import { firstStore } from "../operator/local/homeFolder.ts";
+import { firstStore } from "../operator/folder/homeFolder.ts";
 import { LOCAL_FOLDER } from "./installation.ts";
 
 export function checkpointsOption(): Option {

@@ -7,7 +7,7 @@ import { createLog } from "../engine/runtime/log.ts";
 import { runLoop } from "../engine/runtime/loop.ts";
 import { startTelemetry } from "../engine/runtime/telemetry.ts";
 import { formatProblem } from "../engine/runtime/yamlFile.ts";
-import { ManifestFolder } from "../operator/local/manifestFolder.ts";
+import { ManifestFolder } from "../operator/folder/manifestFolder.ts";
 import { messagePolicies, serveChatPage } from "./chatPage.ts";
 import { type InstallationOptions, LOCAL_FOLDER, loadSettings } from "./installation.ts";
 import { EMBEDDED_URL, type Local, openLocal, runLocal } from "./local.ts";

@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import { GOVERNORS, type Governor } from "../../engine/db/governor.sql.ts";
-import { handOver } from "../../operator/local/handover.ts";
+import { handOver } from "../../operator/folder/handover.ts";
 import { actorOption } from "../actor.ts";
 import { chooseStores, type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { type Reading, reading } from "../../engine/runtime/metrics.ts";
-import type { FleetFigures } from "../../operator/autoscaler.ts";
+import type { FleetFigures } from "../../operator/scaling/autoscaler.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { serve } from "../serving.ts";
 
@@ -24,7 +24,7 @@ function fleetGauges(fleets: ReadonlyMap<string, FleetFigures>): Reading[] {
 
 async function campaign(engine: Engine, stopping: AbortSignal): Promise<void> {
   const { loadKubeConfig } = await import("../kubeConfig.ts");
-  const { createAutoscaler } = await import("../../operator/autoscaler.ts");
+  const { createAutoscaler } = await import("../../operator/scaling/autoscaler.ts");
   const { kubernetesCluster } = await import("../../operator/kubernetes/cluster.ts");
   const { leadWhileElected } = await import("../../operator/kubernetes/leader.ts");
   const { startOperator } = await import("../../operator/operator.ts");

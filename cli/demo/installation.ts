@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Condition } from "../../engine/rules/status.ts";
 import { createLog } from "../../engine/runtime/log.ts";
 import { settingsSchema } from "../../engine/runtime/settings.ts";
-import type { Applied } from "../../operator/local/localCluster.ts";
+import type { Applied } from "../../operator/folder/localCluster.ts";
 import { EMBEDDED_URL, type Local, openLocal, runLocal } from "../local.ts";
 import { stopSignal } from "../serving.ts";
 import { temporaryFolder } from "../temporaryFolder.ts";

@@ -5,11 +5,11 @@ import type { Store } from "../../engine/db/store.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { readPauseStates } from "../../engine/policies/pauses.sql.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
-import type { KeyValueStore } from "../../operator/cluster.ts";
-import { findHome } from "../../operator/local/homeFolder.ts";
-import { storesAt } from "../../operator/local/keyValueStores.ts";
-import { updateNote } from "../../operator/pauseNotes.ts";
-import { NOTED_BOOKMARK } from "../../operator/pauses.ts";
+import type { KeyValueStore } from "../../operator/runtime/cluster.ts";
+import { findHome } from "../../operator/folder/homeFolder.ts";
+import { storesAt } from "../../operator/folder/keyValueStores.ts";
+import { updateNote } from "../../operator/stores/pauseNotes.ts";
+import { NOTED_BOOKMARK } from "../../operator/stores/pauses.ts";
 import { LOCAL_FOLDER } from "../installation.ts";
 
 /** An operator that is running looks more than once a second. */

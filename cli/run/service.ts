@@ -5,7 +5,7 @@ import type { Engine } from "../../engine/expiry/engine.ts";
 import { delay, runLoop } from "../../engine/runtime/loop.ts";
 import { reading } from "../../engine/runtime/metrics.ts";
 import { startTelemetry } from "../../engine/runtime/telemetry.ts";
-import type { FolderCopy } from "../../operator/local/folderCopy.ts";
+import type { FolderCopy } from "../../operator/folder/instance.ts";
 import { runWorker } from "../../workers/worker.ts";
 import { listen } from "../serving.ts";
 import { sweepIfDue } from "./sweeps.ts";

@@ -1,5 +1,5 @@
 import type { Store } from "../../engine/db/store.ts";
-import type { FolderCopy } from "../../operator/local/folderCopy.ts";
+import type { FolderCopy } from "../../operator/folder/instance.ts";
 
 export const POLL = 50;
 

@@ -2,7 +2,7 @@ import { createHash, randomBytes } from "node:crypto";
 import { gunzipSync, gzipSync } from "node:zlib";
 import type { CoreV1Api, V1ConfigMap } from "@kubernetes/client-node";
 import { API_GROUP } from "../../engine/rules/resource.ts";
-import type { KeyValueStore } from "../cluster.ts";
+import type { KeyValueStore } from "../runtime/cluster.ts";
 import { listAll, retryOnConflict, unlessMissing } from "./client.ts";
 import type { ObjectLocation } from "./objectStore.ts";
 

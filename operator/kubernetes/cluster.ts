@@ -2,11 +2,11 @@ import { ApiextensionsV1Api, CoreV1Api, CustomObjectsApi, type KubeConfig } from
 import type { Logger } from "pino";
 import { API_GROUP, API_VERSION, isSecret, type Kind, type Resource } from "../../engine/rules/resource.ts";
 import type { Settings } from "../../engine/runtime/settings.ts";
-import type { Cluster } from "../cluster.ts";
+import type { Cluster } from "../runtime/cluster.ts";
 import { connect, FIELD_MANAGER, hasCode, type Listing, listAll, unlessMissing } from "./client.ts";
 import { crdName, KINDS, missingFields, pluralOf } from "./crds.ts";
 import { recordEvent } from "./events.ts";
-import { holdCopyStore } from "./holdCopies.ts";
+import { holdCopyStore } from "./ruleBackups.ts";
 import { configMapStore, type ObjectLocation, secretStore } from "./objectStore.ts";
 import { keepWatching } from "./watch.ts";
 

@@ -1,7 +1,7 @@
 import { hostname } from "node:os";
 import type { CoreV1Api, V1ObjectReference } from "@kubernetes/client-node";
 import type { Logger } from "pino";
-import type { ClusterEvent } from "../cluster.ts";
+import type { ClusterEvent } from "../runtime/cluster.ts";
 import { FIELD_MANAGER } from "./client.ts";
 
 const LONGEST_MESSAGE = 1024;

@@ -1,5 +1,5 @@
 import type { CoreV1Api, V1ObjectMeta } from "@kubernetes/client-node";
-import type { KeyValueStore } from "../cluster.ts";
+import type { KeyValueStore } from "../runtime/cluster.ts";
 import { retryOnConflict, unlessMissing } from "./client.ts";
 
 /** Where a store is kept. Its objects have no owner and are no part of the Helm release, so they outlive both. */

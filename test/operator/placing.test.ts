@@ -2,10 +2,10 @@ import { mkdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
 import { runService } from "../../cli/run/service.ts";
-import { FolderCopy } from "../../operator/local/folderCopy.ts";
-import { memoryStore } from "../../operator/local/keyValueStores.ts";
-import { LocalCluster } from "../../operator/local/localCluster.ts";
-import { ManifestFolder } from "../../operator/local/manifestFolder.ts";
+import { FolderCopy } from "../../operator/folder/instance.ts";
+import { memoryStore } from "../../operator/folder/keyValueStores.ts";
+import { LocalCluster } from "../../operator/folder/localCluster.ts";
+import { ManifestFolder } from "../../operator/folder/manifestFolder.ts";
 import type { Lapse } from "../support/lapse.ts";
 import { asSuperuser, connect } from "../support/postgres.ts";
 import { eventually, freePort } from "../support/processes.ts";

@@ -1,0 +1,80 @@
+import type { Store } from "../../engine/db/store.ts";
+import type { Resource } from "../../engine/rules/resource.ts";
+import type { Condition } from "../../engine/rules/status.ts";
+import { WAITING_FOR_RULES } from "../kinds/erasure/reconcile.ts";
+import type { Operator } from "../operator.ts";
+import { isKeeping, specOf } from "../runtime/placing/writtenRule.ts";
+import { COUNTING } from "../kinds/policy/admission.ts";
+import { isSpentRelease, uidOf } from "./folderHolds.ts";
+import type { Applied, LocalCluster } from "./localCluster.ts";
+import type { ManifestFolder } from "./manifestFolder.ts";
+
+const UNDECIDED = [COUNTING, "PurgesInFlight", WAITING_FOR_RULES];
+/** Not Active, and nothing is wrong with how it was placed. */
+const UNTROUBLED = ["PurgesInFlight", "Releasing", "Released"];
+
+function readyOf({ metadata, status }: Resource): Condition | undefined {
+  const ready = status?.conditions?.find(({ type }) => type === "Ready");
+  return ready?.observedGeneration === metadata.generation ? ready : undefined;
+}
+
+/** A folder's manifests as the resources of a local cluster, and what the operator has made of them. */
+export class FolderRules {
+  readonly #folder: ManifestFolder;
+  readonly #cluster: LocalCluster;
+  readonly #stores: readonly Store[];
+  /** Whether a release has been left out, because a store could not be asked about it. */
+  hasWaitingRelease = false;
+
+  constructor(folder: ManifestFolder, cluster: LocalCluster, stores: readonly Store[]) {
+    this.#folder = folder;
+    this.#cluster = cluster;
+    this.#stores = stores;
+  }
+
+  /** An old release must not end a later hold of its name, which any store may have. So a release waits until all answer. */
+  async apply(allAnswer: boolean): Promise<void> {
+    const withUid = (manifest: Applied): Applied => ({
+      ...manifest,
+      uid: manifest.kind === "RetentionPolicy" ? undefined : uidOf(manifest),
+    });
+    const isRelease = (manifest: Applied): boolean =>
+      isKeeping(manifest.kind) && specOf(manifest)?.release !== undefined;
+    // These wait for no store.
+    for (const manifest of this.#folder.manifests())
+      if (isKeeping(manifest.kind) && !isRelease(manifest)) this.#cluster.apply(withUid(manifest));
+    const isSpent = new Map<Applied, boolean | undefined>();
+    for (const manifest of allAnswer ? this.#folder.manifests().filter(isRelease) : []) {
+      isSpent.set(manifest, await isSpentRelease(this.#stores, manifest).catch(() => undefined));
+      if (isSpent.get(manifest) === undefined) break;
+    }
+    this.hasWaitingRelease = this.#folder
+      .manifests()
+      .some((each) => isRelease(each) && isSpent.get(each) === undefined);
+    this.#folder.applyTo(this.#cluster, (manifest) =>
+      isRelease(manifest) && isSpent.get(manifest) !== false ? undefined : withUid(manifest),
+    );
+  }
+
+  /** Whether every resource has had its answer. An erasure that waits on some other trouble holds up nothing. */
+  areDecided(operator: Operator): boolean {
+    const all = this.#cluster.all();
+    const stuck = new Set(
+      all.filter((each) => readyOf(each)?.reason === "StoreUnavailable").map(({ metadata }) => metadata.namespace),
+    );
+    return all.every((resource) => {
+      const ready = readyOf(resource);
+      if (ready && !UNDECIDED.includes(ready.reason)) return true;
+      if (resource.kind !== "ErasureRequest") return false;
+      return ready ? stuck.has(resource.metadata.namespace) : operator.isFailing(resource);
+    });
+  }
+
+  /** Those with a hold or a minimum that is not in place. */
+  troubledNamespaces(): string[] {
+    return this.#cluster.all().flatMap((resource) => {
+      const ready = isKeeping(resource.kind) ? readyOf(resource) : undefined;
+      return ready?.status === "False" && !UNTROUBLED.includes(ready.reason) ? resource.metadata.namespace : [];
+    });
+  }
+}

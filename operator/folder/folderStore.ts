@@ -1,0 +1,103 @@
+import { OtherGovernor } from "../../engine/db/governor.sql.ts";
+import type { Store } from "../../engine/db/store.ts";
+import type { Engine } from "../../engine/expiry/engine.ts";
+import { causeOf } from "../../engine/runtime/log.ts";
+import { splitKey } from "../runtime/statusBoard.ts";
+import { FollowerRules } from "./followerRules.ts";
+import type { ManifestFolder } from "./manifestFolder.ts";
+import { checkStore, LostKeyring } from "./storeCheck.ts";
+import type { StoreLocks } from "./storeLocks.ts";
+
+/** Between rounds of placing, while the folder stays as it is. */
+const REST = { least: 1000, most: 5000 };
+
+export function isFatal(error: unknown): boolean {
+  return error instanceof OtherGovernor || error instanceof LostKeyring;
+}
+
+/** One store, as one copy of `lapse run` knows it. */
+export class FolderStore {
+  readonly store: Store;
+  readonly #engine: Engine;
+  readonly #locks: StoreLocks;
+  readonly #follower: FollowerRules;
+  #checkFailure: string | undefined;
+  #placingFailure: string | undefined;
+  #lastRound = { revision: 0, restUntil: 0 };
+  /** Whether it has passed its check once. No lock is taken in it before that. */
+  isKnown = false;
+  /** Whether this copy's operator may write to it. */
+  isLed = false;
+  /** Whether this copy's rules have reached it since it was last away. Until then a worker would act on older ones. */
+  hasCaughtUp = false;
+  /** The namespaces that a hold or a minimum has stopped in it, whichever copy has seen the rule. */
+  stoppedNamespaces: string[] = [];
+
+  constructor(engine: Engine, store: Store, locks: StoreLocks) {
+    this.store = store;
+    this.#engine = engine;
+    this.#locks = locks;
+    this.#follower = new FollowerRules(engine, store);
+  }
+
+  /** Why it cannot be used, if it cannot. */
+  get absence(): string | undefined {
+    const lock = this.#locks.stateOf(this.store);
+    return this.#checkFailure ?? (lock?.is === "down" ? lock.cause : undefined);
+  }
+
+  get answers(): boolean {
+    return this.isKnown && !this.absence;
+  }
+
+  get trouble(): string | undefined {
+    return this.absence ?? this.#placingFailure;
+  }
+
+  get isLocked(): boolean {
+    return this.#locks.stateOf(this.store)?.is === "held";
+  }
+
+  /** Whether another copy applies its policies there. */
+  get isTaken(): boolean {
+    return this.#locks.stateOf(this.store)?.is === "taken";
+  }
+
+  async check(setUp: (store: Store) => Promise<void>): Promise<void> {
+    try {
+      if (!this.isKnown) await setUp(this.store);
+      const { unreadableHolds } = await checkStore(this.#engine, this.store);
+      this.stoppedNamespaces = unreadableHolds.map((key) => splitKey(key).namespace);
+      this.#checkFailure = undefined;
+      this.isKnown = true;
+    } catch (error) {
+      this.#checkFailure = causeOf(error);
+      this.hasCaughtUp = false;
+      throw error;
+    }
+  }
+
+  /** Where another copy leads, this one places its own holds and minimums: at once when the folder's revision changes. */
+  async share(folder: ManifestFolder, revisionNow: () => number, signal: AbortSignal): Promise<void> {
+    const [revision, startedAt] = [revisionNow(), performance.now()];
+    const isResting = revision === this.#lastRound.revision && startedAt < this.#lastRound.restUntil;
+    if (this.absence || (this.hasCaughtUp && isResting)) return;
+    if (!this.isTaken) {
+      this.#placingFailure = undefined;
+      this.#lastRound = { revision, restUntil: startedAt + REST.least };
+      if (this.hasCaughtUp) await this.#follower.forgetAllBut(folder.manifests());
+      return;
+    }
+    try {
+      await this.#follower.place(folder.manifests(), signal);
+      this.#placingFailure = undefined;
+      this.hasCaughtUp ||= revision === revisionNow() && this.isTaken;
+      const rest = Math.min(REST.most, Math.max(REST.least, 9 * (performance.now() - startedAt)));
+      this.#lastRound = { revision, restUntil: performance.now() + rest };
+    } catch (error) {
+      this.#placingFailure = `It takes neither a rule nor a stop for its namespace: ${causeOf(error)}`;
+      this.hasCaughtUp = false;
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,75 @@
+import { erasuresSince } from "../../../engine/erasures/erasures.sql.ts";
+import { type ErasureReport, reportErasures, totalOf } from "../../../engine/erasures/report.ts";
+import { type ErasureStatus, isInEffect } from "../../../engine/rules/status.ts";
+import type { Context } from "../../runtime/context.ts";
+import { copyKey } from "../../stores/ruleBackups.ts";
+import { type Finding, keyOf } from "../../runtime/statusBoard.ts";
+
+/** Follows every open erasure, whether or not its resource is still there, and completes those that have left nothing. */
+export async function surveyErasures({ engine, cluster, health, erasures, leading }: Context): Promise<void> {
+  const { results } = await health.inEach(engine.stores.values(), ({ database }) => erasuresSince(database));
+  const resources = new Map(erasures.all().map((resource) => [keyOf(resource.metadata), resource]));
+  const unreported = [...resources.values()].filter(
+    (each) =>
+      isInEffect(erasures.findingOn(each, "Ready")) &&
+      !["Complete", "Withdrawn"].includes(erasures.findingOn(each, "Complete")?.reason ?? ""),
+  );
+  const wanted = [...[...results.values()].flat(), ...unreported.map(({ metadata }) => metadata)];
+  const failures: unknown[] = [];
+  for (const [namespace, group] of Map.groupBy(wanted, (each) => each.namespace)) {
+    leading.throwIfAborted();
+    const stores = health.storesOf(namespace);
+    if (stores.some((store) => health.isDown(store))) continue;
+    try {
+      for (const report of await reportErasures(
+        engine,
+        stores,
+        namespace,
+        group.map(({ name }) => name),
+        true,
+      )) {
+        if (report.state !== "open")
+          await cluster.holdCopies.update(copyKey("ErasureRequest", keyOf(report)), () => undefined);
+        const resource = resources.get(keyOf(report));
+        // A request that reuses the name has erased nothing.
+        if (resource && erasures.findingOn(resource, "Ready")?.reason !== "Changed")
+          await erasures.amend(resource, statusOf(report), [{ type: "Complete", ...completeness(report) }]);
+      }
+    } catch (error) {
+      failures.push(error);
+    }
+  }
+  if (failures.length > 0) throw failures[0];
+}
+
+function statusOf(report: ErasureReport): ErasureStatus {
+  const blockedBy: Record<string, number> = {};
+  for (const [cause, records] of report.places.flatMap((place) => Object.entries(place.blockedBy)))
+    blockedBy[cause] = (blockedBy[cause] ?? 0) + records;
+  return {
+    erased: totalOf(report, ({ erased, dependents }) => erased + dependents),
+    kept: totalOf(report, ({ kept }) => kept),
+    remaining: totalOf(report, ({ remaining }) => remaining),
+    blockedBy: Object.keys(blockedBy).length > 0 ? blockedBy : undefined,
+    notReached: report.notReached.length > 0 ? report.notReached : undefined,
+    completedAt: (report.state === "complete" && report.endedAt) || undefined,
+  };
+}
+
+function completeness(report: ErasureReport): Omit<Finding, "type"> {
+  const { kept = 0, remaining = 0, blockedBy } = statusOf(report);
+  const not = (reason: string, message: string): Omit<Finding, "type"> => ({ holds: false, reason, message });
+  if (report.state === "withdrawn") return not("Withdrawn", "The request was withdrawn before it was complete.");
+  if (report.state === "complete") {
+    const unreached =
+      report.notReached.length > 0 ? ` It did not reach these policies: ${report.notReached.join(", ")}.` : "";
+    return { holds: true, reason: "Complete", message: `Nothing that it reaches is left.${unreached}` };
+  }
+  if (blockedBy) return not("Blocked", "Some records cannot be destroyed. status.blockedBy has the causes.");
+  if (remaining > 0)
+    return not("InProgress", "Records are still to go. If this lasts, see the OnTime condition of their policies.");
+  if (report.places.some(({ awaitsPurge }) => awaitsPurge))
+    return not("AwaitingPurges", "A purge target has not acknowledged yet.");
+  if (kept === 0) return not("InProgress", "A store has not taken the request yet.");
+  return not("LegalObligation", `A legal obligation keeps ${kept} records. They go when it ends.`);
+}

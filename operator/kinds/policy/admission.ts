@@ -1,0 +1,103 @@
+import type { Store } from "../../../engine/db/store.ts";
+import { storesConcerned } from "../../../engine/expiry/engine.ts";
+import type { Objection } from "../../../engine/expiry/reporting.ts";
+import { type Assessment, admit, assess, type PolicyName, propose } from "../../../engine/policies/admission.ts";
+import type { PolicyHead } from "../../../engine/policies/policies.sql.ts";
+import { agesInWords, clearedColumnsLost, type PolicySpec } from "../../../engine/rules/policy.ts";
+import { APPROVE_ANNOTATION, isApproved, type Resource } from "../../../engine/rules/resource.ts";
+import { DRY_RUN, type PolicyStatus } from "../../../engine/rules/status.ts";
+import { causeOf } from "../../../engine/runtime/log.ts";
+import type { Context } from "../../runtime/context.ts";
+import type { ImpactCounts } from "./impactCounts.ts";
+import { keyOf } from "../../runtime/statusBoard.ts";
+import type { Attempts } from "../../stores/health.ts";
+
+/** A RetentionPolicy, and what the stores have of it. */
+export interface PolicyState extends PolicyName {
+  resource: Resource<"RetentionPolicy">;
+  heads: Attempts<PolicyHead[]>;
+  digest: string;
+  /** The highest version known anywhere. Status remembers one that a restore has lost. */
+  highest: number;
+}
+
+export interface Decision {
+  /** Why the spec is not put in force. */
+  withheld?: Objection | undefined;
+  status?: Pick<PolicyStatus, "wouldDestroy" | "wouldDestroyByTable" | "warnings">;
+  countMilliseconds?: number;
+}
+
+export const COUNTING = "Counting";
+
+export function liveHead({ heads }: PolicyState, store: Store): PolicyHead | undefined {
+  return heads.results.get(store)?.find((head) => !head.deleted);
+}
+
+/** Whether a spec may be put in force: the stores must be able to take it, and the guard must let it by. */
+export async function decide(
+  { engine, missingCrdFields }: Context,
+  counts: ImpactCounts<Assessment>,
+  policy: PolicyState,
+  spec: PolicySpec,
+): Promise<Decision> {
+  const reachable = storesConcerned(engine, policy.namespace, spec).filter((store) => policy.heads.results.has(store));
+  const lacking = reachable.filter((store) => liveHead(policy, store)?.digest !== policy.digest);
+  if (lacking.length > 0 && missingCrdFields.length > 0) {
+    const message = `The installed CRDs drop ${missingCrdFields.join(", ")}. Upgrade them, and apply this policy again.`;
+    return { withheld: { reason: "CRDsOutdated", message } };
+  }
+  const lost = clearedColumnsLost(spec, policy.resource.metadata.annotations);
+  if (lost.length > 0) {
+    const message = `kubectl dropped the null of ${lost.join(", ")} from clear. Write {} in its place, or apply with --server-side.`;
+    return { withheld: { reason: "Invalid", message } };
+  }
+  let countMilliseconds = 0;
+  try {
+    const proposals = await Promise.all(reachable.map((store) => propose(store, policy, spec)));
+    const { objection, warnings = [] } = await admit(engine, policy, spec, proposals);
+    if (objection) return { withheld: objection };
+    const unreadable = proposals.find(({ store, current }) => current.fault !== null && !lacking.includes(store));
+    if (unreadable)
+      return {
+        withheld: { reason: "Unreadable", message: `Store ${unreadable.store.name}: ${unreadable.current.fault}` },
+      };
+    const status = { warnings: warnings.length > 0 ? warnings : undefined };
+    const approved = isApproved(policy.resource.metadata.annotations, policy.digest);
+    if (!spec.dryRun && (approved || lacking.length === 0)) return { status };
+
+    const basis = [
+      policy.digest,
+      ...lacking.map((store) => `${store.name} ${liveHead(policy, store)?.version}`),
+    ].join();
+    const changing = proposals.filter(({ store }) => lacking.includes(store));
+    const counted = await counts.take(keyOf(policy), basis, () => assess(engine, spec, changing));
+    if (!counted)
+      return { status, withheld: { reason: COUNTING, message: "Lapse is counting what this spec would destroy." } };
+    countMilliseconds = counted.milliseconds;
+    const assessment = await counted.result;
+    const withheld = reasonToWait(policy, spec, assessment);
+    const { withinHour: wouldDestroy, byTable: wouldDestroyByTable } = assessment.impact;
+    return {
+      withheld,
+      countMilliseconds,
+      status: withheld ? { ...status, wouldDestroy, wouldDestroyByTable } : status,
+    };
+  } catch (error) {
+    const message = `The spec could not be checked, and will be again: ${causeOf(error)}`;
+    return { withheld: { reason: "CheckFailed", message }, countMilliseconds };
+  }
+}
+
+function reasonToWait(
+  { resource, digest }: PolicyState,
+  spec: PolicySpec,
+  { impact, broken }: Assessment,
+): Objection | undefined {
+  const effect = `With ${agesInWords(spec)}, ${impact.withinHour} more records would be due within an hour`;
+  if (spec.dryRun) return { reason: DRY_RUN, message: `${effect}${broken ? `, which is ${broken}` : ""}.` };
+  if (!broken) return undefined;
+  const stale = resource.metadata.annotations?.[APPROVE_ANNOTATION] ? " The annotation approves another spec." : "";
+  const message = `${effect}, which is ${broken}.${stale} To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}.`;
+  return { reason: "AwaitingApproval", message };
+}

@@ -1,0 +1,114 @@
+import { TOLERATED_SKEW } from "../../../engine/db/installation.ts";
+import type { Store } from "../../../engine/db/store.ts";
+import { storesConcerned } from "../../../engine/expiry/engine.ts";
+import { dueBefore } from "../../../engine/expiry/forecast.ts";
+import { TRIPPED } from "../../../engine/reports/obstacles.ts";
+import type { PolicyReport, StoreReport } from "../../../engine/reports/status.ts";
+import type { Withheld } from "../../../engine/reports/withheld.ts";
+import { DAY, durationInWords, HOUR } from "../../../engine/rules/duration.ts";
+import { policySpec } from "../../../engine/rules/policy.ts";
+import type { Resource } from "../../../engine/rules/resource.ts";
+import { isInEffect, type PolicyStatus } from "../../../engine/rules/status.ts";
+import type { Context } from "../../runtime/context.ts";
+import { type Finding, keyOf } from "../../runtime/statusBoard.ts";
+
+type Part = PolicyReport & { report: StoreReport };
+
+/** Writes each policy's counts and its OnTime condition from the stores' latest reports. */
+export async function publishMeasures(context: Context, reports: ReadonlyMap<Store, StoreReport>): Promise<void> {
+  const parts = [...reports.values()].flatMap((report) => report.policies.map((policy) => ({ ...policy, report })));
+  const byKey = Map.groupBy(parts, ({ policy }) => keyOf(policy));
+  context.idlePolicies = new Set([...byKey].flatMap(([key, own]) => (own.every(({ isIdle }) => isIdle) ? key : [])));
+  for (const resource of context.policies.all()) {
+    const own = byKey.get(keyOf(resource.metadata)) ?? [];
+    // The report is from before the policy came into force.
+    if (own.length === 0 && resource.status?.version !== undefined && reports.size === context.engine.stores.size)
+      continue;
+    await context.policies.amend(resource, countsOf(own), [{ type: "OnTime", ...timeliness(context, resource, own) }]);
+  }
+}
+
+/** The specs that are not in force, for `lapse status`. */
+export function withheldSpecs({ policies }: Context): Withheld[] {
+  return policies.all().flatMap(({ metadata: { namespace, name }, status }) => {
+    const ready = status?.conditions?.find(({ type }) => type === "Ready");
+    if (!ready || isInEffect(ready) || ready.reason === "StoreUnavailable") return [];
+    return {
+      namespace,
+      name,
+      reason: ready.reason,
+      message: ready.message,
+      wouldDestroy: status?.wouldDestroy ?? null,
+    };
+  });
+}
+
+function countsOf(parts: readonly Part[]): PolicyStatus {
+  const sum = (count: (part: Part) => number): number =>
+    Math.round(parts.reduce((total, part) => total + count(part), 0));
+  const blockedBy: Record<string, number> = {};
+  for (const [cause, rows] of parts.flatMap((part) => Object.entries(part.blockedBy)))
+    blockedBy[cause] = (blockedBy[cause] ?? 0) + rows;
+  const blocked = Object.values(blockedBy).reduce((total, rows) => total + rows, 0);
+  const within = (span: number): number => sum(({ forecast, report }) => dueBefore(forecast, report.state.now + span));
+  return {
+    due: sum(({ due }) => due),
+    held: sum(({ held }) => held),
+    retained: sum(({ retained = 0 }) => retained) || undefined,
+    blocked,
+    blockedBy: blocked > 0 ? blockedBy : undefined,
+    lagSeconds: Math.round(Math.max(0, ...parts.map(({ lag }) => lag)) / 100) / 10,
+    forecast: { nextHour: within(HOUR), nextDay: within(DAY) },
+  };
+}
+
+function timeliness(
+  { engine, health }: Context,
+  resource: Resource<"RetentionPolicy">,
+  parts: readonly Part[],
+): Omit<Finding, "type"> {
+  const late = (reason: string, message: string): Omit<Finding, "type"> => ({ holds: false, reason, message });
+  const spec = policySpec.safeParse(resource.spec).data;
+  const down = (spec ? storesConcerned(engine, resource.metadata.namespace, spec) : []).filter((store) =>
+    health.isDown(store),
+  );
+  if (down.length > 0)
+    return {
+      holds: null,
+      reason: "StoreUnavailable",
+      message: `These stores do not answer: ${down.map(({ name }) => name).join(", ")}.`,
+    };
+  if (parts.length === 0)
+    return { holds: null, reason: "NotInForce", message: "No version of this policy is in force." };
+  for (const { stoppedBy, policy, trouble, report } of parts) {
+    const store = `Store ${report.store.name}`;
+    if (stoppedBy === "unconfirmed")
+      return late(
+        "RulesUnconfirmed",
+        `${store} has restarted or been restored, and destroys nothing until its rules are confirmed.`,
+      );
+    if (stoppedBy === "paused") return late("Paused", `${store} is paused. Run \`lapse resume\`.`);
+    if (stoppedBy === "unreadableHold")
+      return late(
+        "UnreadableHold",
+        "A hold or a minimum in this namespace cannot be read or placed, so nothing is destroyed. Its status says why.",
+      );
+    if (policy.fault !== null) return late("Unreadable", `${store}: ${policy.fault}`);
+    if (policy.suspended)
+      return late(
+        "Suspended",
+        "Nothing is destroyed while the policy is suspended. Messages are still hidden on time.",
+      );
+    if (policy.tripped) return late(TRIPPED.reason, `${store}: ${TRIPPED.message.replace("NAME", policy.name)}`);
+    if ((health.stateOf(report.store)?.skew ?? 0) > TOLERATED_SKEW)
+      return late("ClockSkew", `${store} has a clock that is far ahead, so workers refuse it.`);
+    if (trouble) return late(trouble.reason, trouble.message);
+  }
+  const objective = durationInWords(engine.settings.lagObjective);
+  const lagging = parts.filter(({ lag }) => lag > engine.settings.lagObjective).map(({ report }) => report.store.name);
+  if (lagging.length > 0)
+    return late("Lagging", `Records have waited longer than the objective of ${objective} in: ${lagging.join(", ")}.`);
+  const rest = parts.find((part) => part.rest)?.rest;
+  if (rest) return { holds: true, ...rest };
+  return { holds: true, reason: "OnTime", message: `Lag is within the objective of ${objective}.` };
+}

@@ -1,0 +1,37 @@
+import type { Kind, Resource, StatusByKind } from "../../engine/rules/resource.ts";
+
+export interface ClusterEvent {
+  type: "Normal" | "Warning";
+  reason: string;
+  message: string;
+}
+
+/** Named texts that outlive any database: Secrets or ConfigMaps in a cluster, files under `lapse dev`. */
+export interface KeyValueStore {
+  /** Every entry, read now and never from a cache. */
+  list(): Promise<Map<string, string>>;
+  /** Applies `change` to a fresh copy, again on conflict. Undefined stands for no entry, both ways. */
+  update(name: string, change: (current: string | undefined) => string | undefined): Promise<string | undefined>;
+}
+
+/** Where resources come from and where status goes. Kubernetes and a folder of manifests both provide it. */
+export interface Cluster {
+  /** Every resource of a kind, in one namespace or in all, read now and never from a cache. Throws rather than answer in part. */
+  list<K extends Kind>(kind: K, namespace?: string): Promise<Resource<K>[]>;
+  /** One resource, read now. */
+  get<K extends Kind>(kind: K, namespace: string, name: string): Promise<Resource<K> | undefined>;
+  /** Reports changes until `signal` aborts. Only a hint to act sooner: it may miss some, and the next list catches up. */
+  watch(kind: Kind, onChange: (resource: Resource) => void, signal: AbortSignal): void;
+  /** Replaces the status. Does nothing if the resource is gone or has been replaced by another of its name. */
+  writeStatus<K extends Kind>(resource: Resource<K>, status: StatusByKind[K]): Promise<void>;
+  /** Best effort: never throws. */
+  recordEvent(resource: Resource, event: ClusterEvent): Promise<void>;
+  /** Fields that this operator knows and the installed CRDs would drop, as `Kind.spec.path`. */
+  missingCrdFields(): Promise<string[]>;
+  /** The keyring, under the name `keyring.json`. */
+  keyring: KeyValueStore;
+  /** The operator's own copy of every unreleased hold, under `namespace/name`, and of minimums and open erasures. Entries may be megabytes. */
+  holdCopies: KeyValueStore;
+  /** The latest signed audit checkpoint of each store, under the store's name, and the note of its pauses. */
+  checkpoints: KeyValueStore;
+}
