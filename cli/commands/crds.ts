@@ -5,7 +5,7 @@ export function addCrds(program: Command): void {
   program
     .command("crds")
     .description("Print this release's CustomResourceDefinitions")
-    .option("--apply", "install or upgrade them in the cluster instead; a newer release's are left as they are")
+    .option("--apply", "install or upgrade them in the cluster instead")
     .action(async (options: { apply?: boolean }) => {
       const { crdOf, KINDS } = await import("../../operator/kubernetes/crds.ts");
       if (!options.apply) {

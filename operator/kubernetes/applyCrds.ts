@@ -1,14 +1,12 @@
 import { ApiextensionsV1Api, type KubeConfig, PatchStrategy, setHeaderOptions } from "@kubernetes/client-node";
 import type { Kind } from "../../engine/rules/resource.ts";
-import { connect, unlessMissing } from "./client.ts";
-import { crdName, crdOf, newerFields } from "./crds.ts";
+import { connect } from "./client.ts";
+import { crdName, crdOf } from "./crds.ts";
 
-/** Installs or upgrades a kind's CRD, and says what it did. It never takes a field away, since stored values would go too. */
+/** Installs or upgrades a kind's CRD, and says what it did. */
 export async function applyCrd(config: KubeConfig, kind: Kind): Promise<string> {
   const api = new ApiextensionsV1Api(connect(config));
   const name = crdName(kind);
-  const newer = newerFields(kind, await unlessMissing(api.readCustomResourceDefinition({ name })));
-  if (newer.length > 0) return `${name} is left as it is: a newer release added ${newer.join(", ")}.`;
   await api.patchCustomResourceDefinition(
     // Under Helm's name, or its next install would stop at a conflict over the same fields.
     { name, body: crdOf(kind), fieldManager: "helm", force: true },

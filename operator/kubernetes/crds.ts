@@ -135,16 +135,8 @@ export function crdOf(kind: Kind): object {
 
 /** The outermost fields that this release knows and the installed definition would drop. */
 export function missingFields(kind: Kind, installed: V1CustomResourceDefinition | undefined): string[] {
-  return onlyInFirst(schemaOf(kind), installedSchema(installed), kind);
-}
-
-/** The outermost fields that the installed definition has and this release does not know. */
-export function newerFields(kind: Kind, installed: V1CustomResourceDefinition | undefined): string[] {
-  return onlyInFirst(installedSchema(installed) ?? {}, schemaOf(kind), kind);
-}
-
-function installedSchema(installed: V1CustomResourceDefinition | undefined): Schema | undefined {
-  return installed?.spec.versions.find(({ name }) => name === "v1")?.schema?.openAPIV3Schema as Schema | undefined;
+  const version = installed?.spec.versions.find(({ name }) => name === "v1");
+  return onlyInFirst(schemaOf(kind), version?.schema?.openAPIV3Schema as Schema | undefined, kind);
 }
 
 function onlyInFirst(first: Schema, second: Schema | undefined, path: string): string[] {

@@ -192,7 +192,7 @@ describe.concurrent("the operator's client", () => {
   });
 });
 
-test("older CRDs are noticed and upgraded, and newer ones are left alone", async () => {
+test("older CRDs are noticed and upgraded", async () => {
   const fields = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
   const patch = (operation: object) =>
     plane.kubectl(["patch", "crd/retentionpolicies.lapse.dev", "--type=json", "-p", JSON.stringify([operation])]);
@@ -201,9 +201,6 @@ test("older CRDs are noticed and upgraded, and newer ones are left alone", async
   expect(await open().missingCrdFields()).toEqual(["RetentionPolicy.spec.dryRun"]);
   await applyCrd(configVia(), "RetentionPolicy");
   expect(await open().missingCrdFields()).toEqual([]);
-  await patch({ op: "add", path: `${fields}/future`, value: { type: "string" } });
-  expect(await applyCrd(configVia(), "RetentionPolicy")).toContain("newer release added RetentionPolicy.spec.future");
-  expect(await plane.kubectl(["get", "crd/retentionpolicies.lapse.dev", "-o", "yaml"])).toContain("future:");
 });
 
 test("a watch outlives a restart of the API server, which forgets its position", async () => {
