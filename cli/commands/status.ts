@@ -6,8 +6,8 @@ import type { Store } from "../../engine/db/store.ts";
 import { reportErasuresSince, totalOf } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { dueBefore } from "../../engine/expiry/forecast.ts";
-import { holdsInForce, type StoredHold } from "../../engine/holds/holds.sql.ts";
-import { minimumsInForce } from "../../engine/minimums/minimums.sql.ts";
+import { holdTable, type StoredHold } from "../../engine/holds/holds.sql.ts";
+import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
 import { reportOn, type StoreReport } from "../../engine/reports/status.ts";
 import { readWithheld, type Withheld } from "../../engine/reports/withheld.ts";
 import { DAY, formatDuration, HOUR, MINUTE } from "../../engine/rules/duration.ts";
@@ -78,7 +78,7 @@ async function readStatus(engine: Engine, wanted: (namespace: string) => boolean
       try {
         const report = await reportOn(engine, store);
         reports.push({ ...report, policies: report.policies.filter(({ policy }) => wanted(policy.namespace)) });
-        holds.push(...(await holdsInForce(store.database)).filter(({ namespace }) => wanted(namespace)));
+        holds.push(...(await holdTable.inForce(store.database)).filter(({ namespace }) => wanted(namespace)));
         for (const { at, ...pause } of await pausesIn(store.database))
           pauses.push({ store: store.name, since: formatInstant(at), ...pause });
         const { keyringId } = report.state;
@@ -189,7 +189,7 @@ async function complianceRows(
   stores: Store[],
   wanted: (namespace: string) => boolean,
 ): Promise<Pick<Status, "minimums" | "erasures">> {
-  const stored = (await Promise.all(stores.map(({ database }) => minimumsInForce(database)))).flat();
+  const stored = (await Promise.all(stores.map(({ database }) => minimumTable.inForce(database)))).flat();
   const minimums = new Map(
     stored
       .filter(({ namespace }) => wanted(namespace))

@@ -13,7 +13,7 @@ import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
 import { Refusal } from "../rules/refusal.ts";
 import { verdict } from "../rules/verdict.ts";
 import { isOpenTo } from "../runtime/settings.ts";
-import { holdHistory, holdsNamed } from "./holds.sql.ts";
+import { holdHistory, holdTable } from "./holds.sql.ts";
 import { Sheets } from "./sheets.ts";
 import { coveredBy } from "./survey.ts";
 
@@ -121,7 +121,7 @@ export async function exportHold(
 }
 
 async function historyOf({ store, rules }: Snapshot, name: string): Promise<string> {
-  const hold = (await holdsNamed(store.database, rules.namespace, name)).at(-1);
+  const hold = (await holdTable.named(store.database, rules.namespace, name)).at(-1);
   const steps = hold ? await holdHistory(store.database, hold.id) : [];
   return steps
     .map(

@@ -1,32 +1,15 @@
 import { one, type Sql } from "../db/database.ts";
 import type { Scope } from "../rules/hold.ts";
+import type { StoredRule } from "./ruleTable.ts";
+import { noEarlierPurge, RuleTable } from "./ruleTable.ts";
 
-export interface StoredHold {
-  id: number;
-  namespace: string;
-  name: string;
-  /** The resource that last wrote it. */
-  uid: string;
-  stamp: string;
+export interface StoredHold extends StoredRule {
   scope: unknown;
   reason: string;
   requestedBy: string | null;
-  effectiveAt: number | null;
-  releasedAt: number | null;
 }
 
-const COLUMNS = `id, namespace, name, uid, stamp, scope, reason, requested_by AS "requestedBy",
-  lapse.ms(effective_at) AS "effectiveAt", lapse.ms(released_at) AS "releasedAt"`;
-
-/** Every hold that has had this name, oldest first. Only the last can be in force. */
-export function holdsNamed(sql: Sql, namespace: string, name: string): Promise<StoredHold[]> {
-  const text = `SELECT ${COLUMNS} FROM lapse.holds WHERE namespace = $1 AND name = $2 ORDER BY id`;
-  return sql.query(text, [namespace, name]);
-}
-
-export function holdsInForce(sql: Sql): Promise<StoredHold[]> {
-  return sql.query(`SELECT ${COLUMNS} FROM lapse.holds WHERE released_at IS NULL ORDER BY namespace, name`);
-}
+export const holdTable = new RuleTable<StoredHold>("hold", `scope, reason, requested_by AS "requestedBy"`);
 
 export interface HoldOrder {
   namespace: string;
@@ -51,7 +34,7 @@ export function writeHold(
        SET uid = $3, scope = $4, reason = $5, requested_by = $6, stamp = gen_random_uuid(),
            widened_at = CASE WHEN old.scope = excluded.scope THEN old.widened_at ELSE excluded.widened_at END,
            effective_at = CASE WHEN old.scope = excluded.scope THEN old.effective_at END
-     RETURNING ${COLUMNS}`,
+     RETURNING ${holdTable.columns}`,
     [namespace, name, uid, JSON.stringify(scope), reason, requestedBy, now],
   );
 }
@@ -61,19 +44,11 @@ export async function markEffective(tx: Sql, holdId: number, now: number): Promi
   // The clock rounds down, and the last batch before the hold may have committed within the same millisecond.
   const effectiveAt = now + 1;
   const rows = await tx.query(
-    `UPDATE lapse.holds h SET effective_at = lapse.at($3)
-      WHERE id = $1 AND effective_at IS NULL AND NOT EXISTS (
-        SELECT FROM lapse.tombstones t JOIN lapse.policies p ON p.id = t.policy_id
-         WHERE t.conditional AND p.namespace = h.namespace AND t.leased_at <= h.widened_at AND t.next_attempt_at > lapse.at($2))
-     RETURNING id`,
+    `UPDATE lapse.holds rule SET effective_at = lapse.at($3)
+      WHERE id = $1 AND effective_at IS NULL AND ${noEarlierPurge("widened_at")} RETURNING id`,
     [holdId, now, effectiveAt],
   );
   return rows.length > 0 ? effectiveAt : undefined;
-}
-
-export async function markReleased(tx: Sql, holdId: number, uid: string, now: number): Promise<void> {
-  const text = "UPDATE lapse.holds SET released_at = lapse.at($3), uid = $2, stamp = gen_random_uuid() WHERE id = $1";
-  await tx.query(text, [holdId, uid, now]);
 }
 
 export async function recordHoldStep(tx: Sql, auditId: number, holdId: number, scope: unknown): Promise<void> {
@@ -116,17 +91,4 @@ export async function hasTransactionsBefore(sql: Sql, mark: string): Promise<boo
     [mark],
   );
   return rows.length > 0;
-}
-
-/** The flags that stop a namespace: one for each hold or minimum that cannot be read, or is not in place. */
-export async function flagsOf(sql: Sql, namespace: string): Promise<string[]> {
-  const text = "SELECT unreadable_holds AS flags FROM lapse.namespaces WHERE name = $1";
-  return (await sql.query<{ flags: string[] }>(text, [namespace]))[0]?.flags ?? [];
-}
-
-export async function addWaitingNamespace(sql: Sql, namespace: string): Promise<void> {
-  await sql.query(
-    "UPDATE lapse.confirmation SET waiting_namespaces = waiting_namespaces || $1::text WHERE $1 <> ALL(waiting_namespaces)",
-    [namespace],
-  );
 }

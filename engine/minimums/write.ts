@@ -5,6 +5,8 @@ import type { Store } from "../db/store.ts";
 import { type Engine, storesFor } from "../expiry/engine.ts";
 import type { Objection } from "../expiry/reporting.ts";
 import { reconsider } from "../expiry/source.ts";
+import type { Release } from "../holds/ruleTable.ts";
+import { unreleased, wasReleased } from "../holds/ruleTable.ts";
 import {
   extendMinimum,
   type Minimum,
@@ -14,15 +16,8 @@ import {
   sourceKeptBy,
   type WrittenMinimum,
 } from "../rules/minimum.ts";
-import { Refusal } from "../rules/refusal.ts";
-import {
-  type MinimumOrder,
-  markEffective,
-  markReleased,
-  minimumsNamed,
-  type StoredMinimum,
-  writeMinimum,
-} from "./minimums.sql.ts";
+import type { MinimumOrder, StoredMinimum } from "./minimums.sql.ts";
+import { markEffective, minimumTable, writeMinimum } from "./minimums.sql.ts";
 
 /** Of the stores that may have a namespace's records, those that need the minimum. */
 export function storesToKeep(engine: Engine, namespace: string, spec: MinimumSpec, known: readonly Store[]): Store[] {
@@ -41,8 +36,8 @@ export function admitMinimum(
 
 /** What the store must write to cover `order`, or undefined if it does already. A released resource stays released. */
 function toWrite(known: readonly StoredMinimum[], order: MinimumOrder): MinimumOrder | undefined {
-  if (known.some(({ uid, releasedAt }) => uid === order.uid && releasedAt !== null)) return undefined;
-  const current = known.find(({ releasedAt }) => releasedAt === null);
+  if (wasReleased(known, order.uid)) return undefined;
+  const current = unreleased(known);
   if (current && !minimumSpec.safeParse(current.spec).success) return undefined;
   const isSettled = current !== undefined && current.effectiveAt !== null;
   const spec = isSettled ? extendMinimum(current.spec as WrittenMinimum, order.spec as WrittenMinimum) : order.spec;
@@ -57,12 +52,19 @@ export interface Placed {
   objection?: Objection | undefined;
 }
 
-/** Lapse cannot see into what such a minimum names, so it cannot tell which policies delete the rows that it means. */
-const BLIND = ["NotATable", "UnsupportedTable", "ProtectedTable", "MissingGrant", "RowSecurity", "OtherNamespace"];
+/** After these refusals Lapse cannot inspect the minimum's table, so it cannot tell which policies delete its rows. */
+const UNINSPECTABLE = [
+  "NotATable",
+  "UnsupportedTable",
+  "ProtectedTable",
+  "MissingGrant",
+  "RowSecurity",
+  "OtherNamespace",
+];
 
 /** Whether a refusal must stop the whole namespace. After any other, the table policies that it may cover stop by themselves. */
 export function stopsNamespace(objection: Objection | undefined): boolean {
-  return objection !== undefined && BLIND.includes(objection.reason);
+  return objection !== undefined && UNINSPECTABLE.includes(objection.reason);
 }
 
 /** Puts a minimum in force in one store. It takes the fence only if there is something to write. */
@@ -77,12 +79,10 @@ export async function placeMinimum(engine: Engine, store: Store, order: MinimumO
     const minimum = { ...minimumSpec.parse(spec), name };
     await engine.sources[sourceKeptBy(minimum)]?.claimMinimum?.(tx, namespace, minimum);
   };
-  const inForce = (known: StoredMinimum[]): StoredMinimum | undefined =>
-    known.find(({ releasedAt }) => releasedAt === null);
 
-  const known = await minimumsNamed(store.database, namespace, name);
+  const known = await minimumTable.named(store.database, namespace, name);
   if (!toWrite(known, order)) {
-    const stored = inForce(known);
+    const stored = unreleased(known);
     const objection =
       stored &&
       (await store.database.transaction(
@@ -91,8 +91,8 @@ export async function placeMinimum(engine: Engine, store: Store, order: MinimumO
     if (!stored || objection || stored.isEffective) return { stored, objection };
   }
   return store.changingRules(namespace, async (tx, at) => {
-    const current = await minimumsNamed(tx, namespace, name);
-    const [before, wanted] = [inForce(current), toWrite(current, order)];
+    const current = await minimumTable.named(tx, namespace, name);
+    const [before, wanted] = [unreleased(current), toWrite(current, order)];
     if (!wanted && !before) return { stored: undefined };
     const objection = await check(tx, (wanted ?? before)?.spec);
     // Storing it would stop that namespace's policies.
@@ -116,23 +116,17 @@ export async function placeMinimum(engine: Engine, store: Store, order: MinimumO
   });
 }
 
-/** Ends the minimum that was in force when `seen` was read, so that a late release cannot end a newer one. */
-export async function releaseMinimum(
+export function releaseMinimum(
   engine: Engine,
   store: Store,
   seen: readonly StoredMinimum[],
   uid: string,
-  release: NonNullable<MinimumSpec["release"]>,
+  release: Release,
 ): Promise<number | null> {
-  const minimum = seen.find(({ releasedAt }) => releasedAt === null);
-  if (!minimum) return seen.findLast((released) => released.uid === uid)?.releasedAt ?? null;
-  const { namespace, name } = minimum;
-  return store.changingRules(namespace, async (tx, at) => {
-    if (!(await minimumsNamed(tx, namespace, name)).some(({ stamp }) => stamp === minimum.stamp))
-      throw new Refusal("unavailable", "Another operator changed the minimum at the same time.");
-    await markReleased(tx, minimum, uid, at);
+  return minimumTable.release(store, seen, uid, async (tx, { namespace, name }, at) => {
+    // Lag counts from the release.
+    await tx.query("UPDATE lapse.namespaces SET resumed_at = lapse.at($2) WHERE name = $1", [namespace, at]);
     await appendEntry(tx, { at, namespace, kind: "minimum", detail: { minimum: name, event: "released", ...release } });
     await reconsider(engine, tx, namespace, { kind: "minimumReleased" });
-    return at;
   });
 }

@@ -1,8 +1,8 @@
 import { sha256 } from "../../engine/crypto/hashes.ts";
 import type { Sql } from "../../engine/db/database.ts";
 import type { Store } from "../../engine/db/store.ts";
-import { holdsNamed } from "../../engine/holds/holds.sql.ts";
-import { minimumsNamed } from "../../engine/minimums/minimums.sql.ts";
+import { holdTable } from "../../engine/holds/holds.sql.ts";
+import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
 import type { Kind } from "../../engine/rules/resource.ts";
 import type { Applied } from "./localCluster.ts";
 
@@ -19,7 +19,7 @@ export function historyOf(
   sql: Sql,
   { namespace, name }: { namespace: string; name: string },
 ): Promise<{ uid: string; releasedAt: number | null }[]> {
-  return (kind === "LegalHold" ? holdsNamed : minimumsNamed)(sql, namespace, name);
+  return (kind === "LegalHold" ? holdTable : minimumTable).named(sql, namespace, name);
 }
 
 /** Whether a manifest releases a hold or a minimum that has ended already, and whose name a later one has taken. */

@@ -1,16 +1,17 @@
 import type { Store } from "../../engine/db/store.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
-import { holdsInForce } from "../../engine/holds/holds.sql.ts";
-import { liftStop, placeHold, stopNamespace } from "../../engine/holds/write.ts";
-import { minimumsNamed } from "../../engine/minimums/minimums.sql.ts";
+import { liftStop, stopNamespace } from "../../engine/holds/flags.ts";
+import { holdTable } from "../../engine/holds/holds.sql.ts";
+import { placeHold } from "../../engine/holds/write.ts";
+import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
 import { placeMinimum, stopsNamespace, storesToKeep } from "../../engine/minimums/write.ts";
 import { holdSpec, scopeOf, storedScope } from "../../engine/rules/hold.ts";
 import { isMoved, minimumSpec } from "../../engine/rules/minimum.ts";
 import { delay } from "../../engine/runtime/loop.ts";
 import { isOpenTo } from "../../engine/runtime/settings.ts";
 import { covers } from "../kinds/hold/backup.ts";
-import { isForOtherStore, isInForce, isKeeping, ruleKey, specOf } from "../runtime/placing/writtenRule.ts";
 import { PLACING_PATIENCE } from "../runtime/placing/unplaced.ts";
+import { isForOtherStore, isInForce, isKeeping, ruleKey, specOf } from "../runtime/placing/writtenRule.ts";
 import { loggable } from "../runtime/secrecy.ts";
 import { keyOf, splitKey } from "../runtime/statusBoard.ts";
 import { uidOf } from "./folderHolds.ts";
@@ -43,7 +44,7 @@ export class FollowerRules {
         isOpenTo(store.settings, rule.namespace) &&
         !isForOtherStore(engine, store, rule),
     );
-    const stored = await holdsInForce(store.database).catch(() => []);
+    const stored = await holdTable.inForce(store.database).catch(() => []);
     const effective = new Map(stored.flatMap((hold) => (hold.effectiveAt === null ? [] : [[keyOf(hold), hold.scope]])));
     const failures: unknown[] = [];
     const secureAll = async (rules: Applied[]): Promise<void> => {
@@ -114,7 +115,7 @@ export class FollowerRules {
       return true;
     }
     const spec = minimumSpec.parse(written);
-    const history = await minimumsNamed(store.database, namespace, name);
+    const history = await minimumTable.named(store.database, namespace, name);
     if (history.some((each) => each.uid === uid && each.releasedAt !== null)) return true;
     if (storesToKeep(engine, namespace, spec, [store]).length === 0) return false;
     const current = history.find(({ releasedAt }) => releasedAt === null);

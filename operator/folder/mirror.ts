@@ -1,15 +1,15 @@
 import { z } from "zod";
 import type { Store } from "../../engine/db/store.ts";
-import { holdsInForce } from "../../engine/holds/holds.sql.ts";
-import { minimumsInForce } from "../../engine/minimums/minimums.sql.ts";
+import { holdTable } from "../../engine/holds/holds.sql.ts";
+import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
 import { readPauseStates } from "../../engine/policies/pauses.sql.ts";
 import { storedScope } from "../../engine/rules/hold.ts";
 import { minimumSpec } from "../../engine/rules/minimum.ts";
-import type { KeyValueStore } from "../runtime/cluster.ts";
-import { copyKey, ownerOfCopy, parseCopy } from "../stores/ruleBackups.ts";
 import { mergeCopies } from "../kinds/hold/backup.ts";
-import { addToNote } from "../stores/pauseNotes.ts";
+import type { KeyValueStore } from "../runtime/cluster.ts";
 import { keyOf, splitKey } from "../runtime/statusBoard.ts";
+import { addToNote } from "../stores/pauseNotes.ts";
+import { copyKey, ownerOfCopy, parseCopy } from "../stores/ruleBackups.ts";
 import { historyOf } from "./folderHolds.ts";
 import type { KeyValueStores } from "./localCluster.ts";
 
@@ -38,7 +38,7 @@ async function mirrorMinimums(stores: readonly Store[], copies: KeyValueStore, a
   const ageIn = (copy: string | undefined): number =>
     (copy === undefined ? undefined : minimumSpec.safeParse(JSON.parse(copy).spec).data?.minAge) ?? -1;
   for (const { database } of stores) {
-    for (const minimum of await minimumsInForce(database)) {
+    for (const minimum of await minimumTable.inForce(database)) {
       const copy = JSON.stringify({ uid: minimum.uid, spec: minimum.spec });
       if (!minimum.isEffective) continue;
       // A store that was restored may have a shorter one than the copy.
@@ -51,7 +51,7 @@ async function mirrorMinimums(stores: readonly Store[], copies: KeyValueStore, a
 
 /** It also drops the copies of holds and minimums that have been released. */
 async function mirrorHolds(stores: readonly Store[], copies: KeyValueStore, attempt: Attempt): Promise<void> {
-  const inForce = (await Promise.all(stores.map(({ database }) => holdsInForce(database)))).flat();
+  const inForce = (await Promise.all(stores.map(({ database }) => holdTable.inForce(database)))).flat();
   for (const { uid, scope, reason, requestedBy, ...id } of inForce) {
     if (!storedScope.safeParse(scope).success) continue;
     const copy = JSON.stringify({ uid, scope, reason, requestedBy });

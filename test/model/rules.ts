@@ -2,9 +2,9 @@
 import { sha256 } from "../../engine/crypto/hashes.ts";
 import { beginConfirmation } from "../../engine/db/state.sql.ts";
 import { placeErasure } from "../../engine/erasures/write.ts";
-import { holdsNamed } from "../../engine/holds/holds.sql.ts";
+import { holdTable } from "../../engine/holds/holds.sql.ts";
 import { placeHold, releaseHold } from "../../engine/holds/write.ts";
-import { minimumsNamed } from "../../engine/minimums/minimums.sql.ts";
+import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
 import { placeMinimum, releaseMinimum } from "../../engine/minimums/write.ts";
 import { policyHeads } from "../../engine/policies/policies.sql.ts";
 import { confirmRules } from "../../engine/policies/stops.ts";
@@ -57,7 +57,7 @@ export function ruleWriter({ engine, store }: Rig) {
       if (!hold?.effectiveAt) throw new Error(`The hold ${name} is not Active.`);
     },
     releaseHold: async (name: string, uid: string) =>
-      releaseHold(engine, store, await holdsNamed(database, namespace, name), uid, REASON),
+      releaseHold(engine, store, await holdTable.named(database, namespace, name), uid, REASON),
     async minimum(name: Kept, uid: string, age: number) {
       const covers =
         name === "messages" ? { messages: {} } : { table: { name: `public.${name}`, clock: { column: "at" } } };
@@ -66,7 +66,7 @@ export function ruleWriter({ engine, store }: Rig) {
       if (!stored?.isEffective) throw new Error(`The minimum ${name} is not Active. ${objection?.message}`);
     },
     releaseMinimum: async (name: Kept, uid: string) =>
-      releaseMinimum(engine, store, await minimumsNamed(database, namespace, name), uid, REASON),
+      releaseMinimum(engine, store, await minimumTable.named(database, namespace, name), uid, REASON),
     erase({ name, account, kinds }: Erasure, effectiveAt?: number) {
       const reached = kinds.map((kind) => `default/${kind}`);
       return placeErasure(engine, store, {

@@ -1,5 +1,5 @@
 import type { Snapshot, Store } from "../../../engine/db/store.ts";
-import { holdsNamed, type StoredHold } from "../../../engine/holds/holds.sql.ts";
+import { holdTable, type StoredHold } from "../../../engine/holds/holds.sql.ts";
 import { placeHold, releaseHold, UnreadableHold } from "../../../engine/holds/write.ts";
 import { policyHeads } from "../../../engine/policies/policies.sql.ts";
 import { type HoldSpec, holdSpec, scopeOf, widen } from "../../../engine/rules/hold.ts";
@@ -7,20 +7,27 @@ import { formatInstant } from "../../../engine/rules/instant.ts";
 import { mayMissHolds, tableReach } from "../../../engine/rules/reach.ts";
 import { causeOf } from "../../../engine/runtime/log.ts";
 import type { Context } from "../../runtime/context.ts";
+import { copyFailed, inactive, purgesInFlight, type Result } from "../../runtime/placing/result.ts";
+import { reconcileRule, type Written } from "../../runtime/placing/steps.ts";
+import { splitKey } from "../../runtime/statusBoard.ts";
+import type { Outcome } from "../../runtime/workQueue.ts";
+import { type Attempts, describeFailures } from "../../stores/health.ts";
 import { type HoldCopy, holdCopy, readCopy } from "./backup.ts";
 import { completeness } from "./survey.ts";
-import { reconcileRule, type Written } from "../../runtime/placing/steps.ts";
-import { copyFailed, inactive, purgesInFlight, type Result } from "../../runtime/placing/result.ts";
-import { splitKey } from "../../runtime/statusBoard.ts";
-import { type Attempts, describeFailures } from "../../stores/health.ts";
-import type { Outcome } from "../../runtime/workQueue.ts";
 
 type WrittenHold = Written<"LegalHold", HoldSpec>;
 
 /** Brings every store in line with one LegalHold. */
 export function reconcileHold(context: Context, key: string): Promise<Outcome> {
   const released = { preserved: 0, unmatched: undefined };
-  const rule = { schema: holdSpec, board: context.holds, named: holdsNamed, enforce, releaseIn: releaseHold, released };
+  const rule = {
+    schema: holdSpec,
+    board: context.holds,
+    named: holdTable.named.bind(holdTable),
+    enforce,
+    releaseIn: releaseHold,
+    released,
+  };
   return reconcileRule(context, { kind: "LegalHold", ...rule }, key);
 }
 

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { Store } from "../../../engine/db/store.ts";
-import { minimumsNamed, type StoredMinimum } from "../../../engine/minimums/minimums.sql.ts";
+import { minimumTable, type StoredMinimum } from "../../../engine/minimums/minimums.sql.ts";
 import { placeMinimum, releaseMinimum, stopsNamespace, storesToKeep } from "../../../engine/minimums/write.ts";
 import { formatInstant } from "../../../engine/rules/instant.ts";
 import {
@@ -15,12 +15,12 @@ import {
 import type { MinimumStatus } from "../../../engine/rules/status.ts";
 import { causeOf } from "../../../engine/runtime/log.ts";
 import type { Context } from "../../runtime/context.ts";
-import { copyKey, parseCopy } from "../../stores/ruleBackups.ts";
-import { reconcileRule, type Written } from "../../runtime/placing/steps.ts";
 import { copyFailed, inactive, purgesInFlight, type Result, stopped } from "../../runtime/placing/result.ts";
+import { reconcileRule, type Written } from "../../runtime/placing/steps.ts";
 import { splitKey } from "../../runtime/statusBoard.ts";
-import { type Attempts, describeFailures } from "../../stores/health.ts";
 import type { Outcome } from "../../runtime/workQueue.ts";
+import { type Attempts, describeFailures } from "../../stores/health.ts";
+import { copyKey, parseCopy } from "../../stores/ruleBackups.ts";
 
 /** A table can change with no edit to the minimum. */
 const RECHECK = 15_000;
@@ -42,7 +42,7 @@ export function reconcileMinimum(context: Context, key: string, onChange: () => 
       kind: "RetentionMinimum",
       schema: minimumSpec,
       board: context.minimums,
-      named: minimumsNamed,
+      named: minimumTable.named.bind(minimumTable),
       async enforce(_context, _key, written, seen): Promise<Enforced> {
         const result = await enforce(context, key, written, seen);
         return { ...result, again: result.again ?? (written?.spec.table && RECHECK) };

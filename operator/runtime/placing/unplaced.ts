@@ -1,5 +1,5 @@
 import type { Store } from "../../../engine/db/store.ts";
-import { liftStop, stopNamespace, withdrawConfirmation } from "../../../engine/holds/write.ts";
+import { liftStop, stopNamespace, withdrawConfirmation } from "../../../engine/holds/flags.ts";
 import type { Resource } from "../../../engine/rules/resource.ts";
 import type { Context } from "../context.ts";
 import { splitKey } from "../statusBoard.ts";
