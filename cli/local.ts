@@ -24,7 +24,7 @@ export const EMBEDDED_URL = "postgres://embedded";
 
 export interface LocalOptions {
   settings: Settings;
-  /** For blobs, copies of holds and checkpoints. */
+  /** For blobs, rule backups and checkpoints. */
   folder: string;
   log?: Logger;
   onEvent(resource: Resource, event: ClusterEvent): void;
@@ -56,7 +56,7 @@ export async function openLocal({ settings, folder, log, onEvent }: LocalOptions
     await engine.close();
     throw error;
   });
-  const inMemory = embedded && { holdCopies: memoryStore(), checkpoints: memoryStore() };
+  const inMemory = embedded && { ruleBackups: memoryStore(), checkpoints: memoryStore() };
   const cluster = new LocalCluster({ ...(await storesOnDisk(engine, folder)), ...inMemory }, onEvent);
   const app = await createApi(engine);
   serveFolderBlobs(app, blobs);

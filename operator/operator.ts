@@ -67,7 +67,7 @@ export function startOperator(
 ): Operator {
   const { measuringDuty: duty = MEASURING_DUTY } = options;
   const keeper = new KeyringKeeper(!options.isNew);
-  // The operator reads the keyring where it keeps it, not from a mounted copy that lags behind.
+  // The operator reads the keyring where it keeps it, not from a mounted file that lags behind.
   const engine: Engine = { ...installation, keyring: () => keeper.current() };
   const health = new StoreHealth(engine, options.governor, options.whyNotLed);
   const boards = {

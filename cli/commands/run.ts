@@ -6,7 +6,7 @@ import type { RunOptions } from "../run/run.ts";
 
 export function addRun(program: Command): void {
   withOutputOption(withInstallationOptions(program.command("run")))
-    .description("Enforce a folder of manifests in production, without Kubernetes. Several copies may run")
+    .description("Enforce a folder of manifests in production, without Kubernetes. Several instances may run")
     .requiredOption("-f, --filename <folder>", "the manifests to follow: a folder or a file")
     .addOption(namespaceOption("for resources that name none").default("default"))
     .addOption(

@@ -167,14 +167,14 @@ function policyRows(reports: readonly StoreReport[]): Status["policies"] {
 }
 
 function holdRows(holds: readonly StoredHold[]): Status["holds"] {
-  return [...Map.groupBy(holds, ({ namespace, name }) => `${namespace}/${name}`).values()].flatMap((copies) => {
-    const [hold] = copies;
+  return [...Map.groupBy(holds, ({ namespace, name }) => `${namespace}/${name}`).values()].flatMap((inStores) => {
+    const [hold] = inStores;
     if (!hold) return [];
     const scope = storedScope.safeParse(hold.scope).data;
     const named = SUBJECT_KINDS.filter((kind) => scope?.[kind].length).map(
       (kind) => `${kind}: ${scope?.[kind].length}`,
     );
-    const effectiveAt = formatInstantOrNull(Math.max(...copies.map((copy) => copy.effectiveAt ?? Infinity)));
+    const effectiveAt = formatInstantOrNull(Math.max(...inStores.map((each) => each.effectiveAt ?? Infinity)));
     return {
       namespace: hold.namespace,
       name: hold.name,

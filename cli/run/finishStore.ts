@@ -19,7 +19,7 @@ const RETRY_WAIT = 7 * SECOND;
 export interface StoreRun {
   engine: Engine;
   store: Store;
-  /** Aborts when time is up, or when this copy may no longer destroy in the store. */
+  /** Aborts when time is up, or when this instance may no longer destroy in the store. */
   signal: AbortSignal;
   openErasures(): Promise<ErasureReport[]>;
   look(): Promise<PolicyProgress[]>;

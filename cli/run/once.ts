@@ -9,7 +9,7 @@ import { Refusal } from "../../engine/rules/refusal.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
 import { delay } from "../../engine/runtime/loop.ts";
 import { keepCheckpoint } from "../../operator/stores/checkpoints.ts";
-import type { FolderCopy } from "../../operator/folder/instance.ts";
+import type { Instance } from "../../operator/folder/instance.ts";
 import type { LocalCluster } from "../../operator/folder/localCluster.ts";
 import { count, print } from "../output.ts";
 import { finishStore } from "./finishStore.ts";
@@ -20,13 +20,14 @@ import { whileAllowed } from "./whileAllowed.ts";
 /** A store that fails for this long is left to the next run. A run that waited would keep the locks from every later one. */
 const TROUBLE_PATIENCE = 3 * SECOND;
 const TURNS = 5;
-const ANOTHER_COPY = "Another copy of `lapse run` is applying its rules to this store. Wait for it to end, or stop it.";
+const ANOTHER_COPY =
+  "Another instance of `lapse run` is applying its rules to this store. Wait for it to end, or stop it.";
 const WORK_LEFT = "The run ended with copies still to judge, or records still to destroy. The next run goes on.";
 
 /** Waits for the rules, destroys what is due, and prints what each policy did. One store's trouble holds up no other. */
 export async function runOnce(
   engine: Engine,
-  copy: FolderCopy,
+  instance: Instance,
   cluster: LocalCluster,
   options: RunOptions,
   stopping: AbortSignal,
@@ -40,11 +41,11 @@ export async function runOnce(
   const erasures = new Map<Store, ErasureReport[]>();
 
   async function runIn(store: Store): Promise<Omit<StoreOutcome, "name"> | undefined> {
-    await untilApplied(copy, store, signal);
-    if (copy.follows(store)) return { outcome: "OtherCopy", message: ANOTHER_COPY };
-    if (!copy.mayWork(store))
+    await untilApplied(instance, store, signal);
+    if (instance.follows(store)) return { outcome: "OtherCopy", message: ANOTHER_COPY };
+    if (!instance.mayWork(store))
       return (
-        troubleIn(copy, store) ?? { outcome: "NotApplied", message: "The run ended before its rules were applied." }
+        troubleIn(instance, store) ?? { outcome: "NotApplied", message: "The run ended before its rules were applied." }
       );
     const next = await followProgress(engine, store);
     const look = async (): Promise<PolicyProgress[]> => {
@@ -53,22 +54,22 @@ export async function runOnce(
       return policies;
     };
     const openErasures = async (): Promise<ErasureReport[]> => {
-      const open = await openErasuresIn(engine, copy, store);
+      const open = await openErasuresIn(engine, instance, store);
       erasures.set(store, open);
       return open;
     };
     let isDone = false;
     // A busy store may miss one check, which is no reason to leave its backlog.
-    for (let turn = 0; turn < TURNS && !isDone && copy.mayWork(store) && (turn === 0 || !signal.aborted); turn++) {
-      isDone = await whileAllowed(copy, store, signal, (allowed) =>
+    for (let turn = 0; turn < TURNS && !isDone && instance.mayWork(store) && (turn === 0 || !signal.aborted); turn++) {
+      isDone = await whileAllowed(instance, store, signal, (allowed) =>
         finishStore({ engine, store, signal: allowed, openErasures, look }),
       );
-      if (!isDone) await untilApplied(copy, store, signal);
+      if (!isDone) await untilApplied(instance, store, signal);
     }
     // One step, so that a run that was cut short still signs what it destroyed.
     await sealAudit(engine, store);
     await keepCheckpoint({ engine, cluster }, store);
-    return troubleIn(copy, store) ?? (isDone ? undefined : { outcome: "Unfinished", message: WORK_LEFT });
+    return troubleIn(instance, store) ?? (isDone ? undefined : { outcome: "Unfinished", message: WORK_LEFT });
   }
 
   try {
@@ -79,9 +80,9 @@ export async function runOnce(
         return outcome ? [{ name: store.name, ...outcome }] : [];
       }),
     );
-    if (progress.size === 0 && copy.role === "follower") throw new Refusal("unavailable", ANOTHER_COPY);
+    if (progress.size === 0 && instance.role === "follower") throw new Refusal("unavailable", ANOTHER_COPY);
     if (progress.size === 0 && stopping.aborted)
-      throw new Refusal("unavailable", `The run ended before it began: ${copy.notReady()}`);
+      throw new Refusal("unavailable", `The run ended before it began: ${instance.notReady()}`);
     const open = new Map([...erasures.values()].flat().map((each) => [`${each.namespace}/${each.name}`, each]));
     const summary = summarise(cluster.all(), [...progress.values()].flat(), [...open.values()], outcomes.flat());
     showProgress("");
@@ -93,24 +94,24 @@ export async function runOnce(
   }
 }
 
-function troubleIn(copy: FolderCopy, store: Store): Omit<StoreOutcome, "name"> | undefined {
-  const message = copy.troubleIn(store);
+function troubleIn(instance: Instance, store: Store): Omit<StoreOutcome, "name"> | undefined {
+  const message = instance.troubleIn(store);
   return message === undefined ? undefined : { outcome: "Failed", message };
 }
 
-async function untilApplied(copy: FolderCopy, store: Store, signal: AbortSignal): Promise<void> {
+async function untilApplied(instance: Instance, store: Store, signal: AbortSignal): Promise<void> {
   let wellAt = performance.now();
-  while (!copy.mayWork(store) && !signal.aborted && performance.now() - wellAt < TROUBLE_PATIENCE) {
+  while (!instance.mayWork(store) && !signal.aborted && performance.now() - wellAt < TROUBLE_PATIENCE) {
     await delay(20, signal);
-    if (!copy.troubleIn(store)) wellAt = performance.now();
+    if (!instance.troubleIn(store)) wellAt = performance.now();
   }
 }
 
 /** With every store at hand it completes those that have left nothing, since the operator will not be there to. */
-async function openErasuresIn(engine: Engine, copy: FolderCopy, store: Store): Promise<ErasureReport[]> {
+async function openErasuresIn(engine: Engine, instance: Instance, store: Store): Promise<ErasureReport[]> {
   const stores = [...engine.stores.values()];
   const alone = (): Promise<ErasureReport[]> => reportAllErasures(engine, [store], {});
-  const reports = await (stores.every((each) => copy.mayWork(each))
+  const reports = await (stores.every((each) => instance.mayWork(each))
     ? reportAllErasures(engine, stores, { completing: true }).catch(alone)
     : alone());
   return reports.filter(({ state }) => state === "open");

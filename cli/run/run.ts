@@ -4,7 +4,7 @@ import type { Resource } from "../../engine/rules/resource.ts";
 import type { Logger } from "../../engine/runtime/log.ts";
 import { formatProblem } from "../../engine/runtime/yamlFile.ts";
 import type { ClusterEvent } from "../../operator/runtime/cluster.ts";
-import { FolderCopy } from "../../operator/folder/instance.ts";
+import { Instance } from "../../operator/folder/instance.ts";
 import { storesAt } from "../../operator/folder/keyValueStores.ts";
 import { LocalCluster } from "../../operator/folder/localCluster.ts";
 import { ManifestFolder } from "../../operator/folder/manifestFolder.ts";
@@ -35,12 +35,14 @@ export async function run(options: RunOptions): Promise<void> {
     const cluster = new LocalCluster(storesAt(engine, home), (resource, event) =>
       options.once ? undefined : logEvent(engine.log, resource, event),
     );
-    const copy = new FolderCopy(engine, folder, cluster);
+    const instance = new Instance(engine, folder, cluster);
     const finished = new AbortController();
     const signal = AbortSignal.any([stopSignal(), finished.signal]);
     const parts = [
-      copy.run(signal, stores),
-      options.once ? runOnce(engine, copy, cluster, options, signal) : runService(engine, copy, options.port, signal),
+      instance.run(signal, stores),
+      options.once
+        ? runOnce(engine, instance, cluster, options, signal)
+        : runService(engine, instance, options.port, signal),
     ].map((part) => part.finally(() => finished.abort()));
     for (const part of await Promise.allSettled(parts)) if (part.status === "rejected") throw part.reason;
   });

@@ -5,7 +5,7 @@ import type { Engine } from "../../engine/expiry/engine.ts";
 import { delay, runLoop } from "../../engine/runtime/loop.ts";
 import { reading } from "../../engine/runtime/metrics.ts";
 import { startTelemetry } from "../../engine/runtime/telemetry.ts";
-import type { FolderCopy } from "../../operator/folder/instance.ts";
+import type { Instance } from "../../operator/folder/instance.ts";
 import { runWorker } from "../../workers/worker.ts";
 import { listen } from "../serving.ts";
 import { sweepIfDue } from "./sweeps.ts";
@@ -14,7 +14,7 @@ import { POLL, whileAllowed } from "./whileAllowed.ts";
 /** Serves, reaps and sweeps until `stopping` aborts. */
 export async function runService(
   engine: Engine,
-  copy: FolderCopy,
+  instance: Instance,
   port: number | undefined,
   stopping: AbortSignal,
 ): Promise<void> {
@@ -23,26 +23,26 @@ export async function runService(
   // Blobs in a local folder are served by `lapse dev` alone.
   const app = hasApi ? await createApi(blobs ? engine : { ...engine, blobs: undefined }) : Fastify();
   const telemetry = startTelemetry("lapse-run", engine.settings.telemetry, engine.metrics);
-  engine.metrics.report(() => [reading("lapse_leader", {}, copy.role === "leader")], stopping);
+  engine.metrics.report(() => [reading("lapse_leader", {}, instance.role === "leader")], stopping);
   app.get("/healthz", async () => "ok\n");
   app.get("/readyz", (_request, reply) => {
-    const reason = stopping.aborted ? "stopping" : copy.notReady();
+    const reason = stopping.aborted ? "stopping" : instance.notReady();
     return reply.code(reason ? 503 : 200).send(`${reason ?? "ok"}\n`);
   });
   app.get("/metrics", (request, reply) => telemetry.serveMetrics(request.raw, reply.hijack().raw));
   try {
     engine.log.info({ role: "run", origin: await listen(app, api.host, port ?? api.port), api: hasApi }, "started");
-    await Promise.all([...engine.stores.values()].map((store) => workOn(engine, copy, store, stopping)));
+    await Promise.all([...engine.stores.values()].map((store) => workOn(engine, instance, store, stopping)));
   } finally {
     await app.close();
     await telemetry.stop();
   }
 }
 
-/** Each store has a worker of its own, which rests while that store may lack one of this copy's rules. */
-async function workOn(engine: Engine, copy: FolderCopy, store: Store, stopping: AbortSignal): Promise<void> {
+/** Each store has a worker of its own, which rests while that store may lack one of this instance's rules. */
+async function workOn(engine: Engine, instance: Instance, store: Store, stopping: AbortSignal): Promise<void> {
   async function work(signal: AbortSignal): Promise<void> {
-    const sweep = async (): Promise<void> => void (copy.leads(store) && (await sweepIfDue(engine, store, signal)));
+    const sweep = async (): Promise<void> => void (instance.leads(store) && (await sweepIfDue(engine, store, signal)));
     await Promise.all([
       runWorker(engine, [store], signal),
       // The worker gets a head start, or the sweep would report a first backlog as work that it had missed.
@@ -50,5 +50,5 @@ async function workOn(engine: Engine, copy: FolderCopy, store: Store, stopping: 
     ]);
   }
   while (!stopping.aborted)
-    await (copy.mayWork(store) ? whileAllowed(copy, store, stopping, work) : delay(POLL, stopping));
+    await (instance.mayWork(store) ? whileAllowed(instance, store, stopping, work) : delay(POLL, stopping));
 }

@@ -8,7 +8,7 @@ import { LOCAL_FOLDER } from "../installation.ts";
 import { setUpSchemas } from "../local.ts";
 
 export interface SetUp extends Start {
-  /** The folder for copies of holds, checkpoints and pauses. */
+  /** The folder for rule backups, checkpoints and pauses. */
   home: string;
 }
 

@@ -37,9 +37,10 @@ const NOT_RUN = { reason: "NotRun", message: "The run did not get to work in its
 
 const ADVICE: Record<string, string> = {
   CopyFailed:
-    "It binds, but has no copy to outlive a restore, so the namespace destroys nothing. Make `.lapse` writable.",
+    "It binds, but has no backup to outlive a restore, so the namespace destroys nothing. Make `.lapse` writable.",
   StoreUnavailable: "A store has not taken it yet. The next run tries again.",
-  Releasing: "A store has not taken its release, or its copy in `.lapse` cannot be removed. The next run tries again.",
+  Releasing:
+    "A store has not taken its release, or its backup in `.lapse` cannot be removed. The next run tries again.",
   Released: "A release is final: give a new one another name.",
   Unfinished: "Some of its records are blocked, or still to go. `lapse report` says more.",
 };

@@ -10,7 +10,7 @@ const SWEEP_EVERY = 15 * MINUTE;
 const SWEEP_BUDGET = 10 * MINUTE;
 const BOOKMARK = "sweep.began";
 
-/** Sweeps a store if its turn has come. The time is kept in it, so that restarts and other copies respect it. */
+/** Sweeps a store if its turn has come. The time is kept in it, so that restarts and other instances respect it. */
 export async function sweepIfDue(engine: Engine, store: Store, signal: AbortSignal): Promise<void> {
   const last = await readBookmark(store.database, BOOKMARK);
   if (signal.aborted || (last && (await clockOf(store.database)) - last.writtenAt < SWEEP_EVERY)) return;

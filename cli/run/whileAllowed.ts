@@ -1,17 +1,17 @@
 import type { Store } from "../../engine/db/store.ts";
-import type { FolderCopy } from "../../operator/folder/instance.ts";
+import type { Instance } from "../../operator/folder/instance.ts";
 
 export const POLL = 50;
 
-/** Runs `work` with a signal that also aborts once this copy may no longer destroy in the store. */
+/** Runs `work` with a signal that also aborts once this instance may no longer destroy in the store. */
 export async function whileAllowed<T>(
-  copy: FolderCopy,
+  instance: Instance,
   store: Store,
   stopping: AbortSignal,
   work: (signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
   const barred = new AbortController();
-  const timer = setInterval(() => copy.mayWork(store) || barred.abort(), POLL);
+  const timer = setInterval(() => instance.mayWork(store) || barred.abort(), POLL);
   try {
     return await work(AbortSignal.any([stopping, barred.signal]));
   } finally {

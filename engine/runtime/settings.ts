@@ -213,7 +213,7 @@ export const settingsSchema = z.strictObject({
     .strictObject({
       namespace: z
         .string()
-        .describe("Holds the Lease, the keyring, checkpoints and copies of holds.")
+        .describe("Holds the Lease, the keyring, checkpoints and rule backups.")
         .default("lapse-system"),
       name: z.string().describe("The prefix of those objects' names.").default("lapse"),
       watchNamespaces: z

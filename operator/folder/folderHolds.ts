@@ -6,9 +6,9 @@ import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
 import type { Kind } from "../../engine/rules/resource.ts";
 import type { Applied } from "./localCluster.ts";
 
-// Copies of `lapse run` may have folders of different ages. Whichever of them leads, that must never end a hold.
+// Instances of `lapse run` may have folders of different ages. Whichever of them leads, that must never end a hold.
 
-/** What stands in for the uid that an API server would give: the same in every copy, and before and after the release. */
+/** What stands in for the uid that an API server would give: the same in every instance, and before and after the release. */
 export function uidOf({ kind, namespace, name, written }: Applied): string {
   const { release: _, ...placed } = written as { release?: unknown };
   return sha256([kind, namespace, name, placed]).slice(0, 32);

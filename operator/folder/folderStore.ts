@@ -15,7 +15,7 @@ export function isFatal(error: unknown): boolean {
   return error instanceof OtherGovernor || error instanceof LostKeyring;
 }
 
-/** One store, as one copy of `lapse run` knows it. */
+/** One store, as one instance of `lapse run` knows it. */
 export class FolderStore {
   readonly store: Store;
   readonly #engine: Engine;
@@ -26,11 +26,11 @@ export class FolderStore {
   #lastRound = { revision: 0, restUntil: 0 };
   /** Whether it has passed its check once. No lock is taken in it before that. */
   isKnown = false;
-  /** Whether this copy's operator may write to it. */
+  /** Whether this instance's operator may write to it. */
   isLed = false;
-  /** Whether this copy's rules have reached it since it was last away. Until then a worker would act on older ones. */
+  /** Whether this instance's rules have reached it since it was last away. Until then a worker would act on older ones. */
   hasCaughtUp = false;
-  /** The namespaces that a hold or a minimum has stopped in it, whichever copy has seen the rule. */
+  /** The namespaces that a hold or a minimum has stopped in it, whichever instance has seen the rule. */
   stoppedNamespaces: string[] = [];
 
   constructor(engine: Engine, store: Store, locks: StoreLocks) {
@@ -58,7 +58,7 @@ export class FolderStore {
     return this.#locks.stateOf(this.store)?.is === "held";
   }
 
-  /** Whether another copy applies its policies there. */
+  /** Whether another instance applies its policies there. */
   get isTaken(): boolean {
     return this.#locks.stateOf(this.store)?.is === "taken";
   }
@@ -77,7 +77,7 @@ export class FolderStore {
     }
   }
 
-  /** Where another copy leads, this one places its own holds and minimums: at once when the folder's revision changes. */
+  /** Where another instance leads, this one places its own holds and minimums: at once when the folder's revision changes. */
   async share(folder: ManifestFolder, revisionNow: () => number, signal: AbortSignal): Promise<void> {
     const [revision, startedAt] = [revisionNow(), performance.now()];
     const isResting = revision === this.#lastRound.revision && startedAt < this.#lastRound.restUntil;

@@ -18,7 +18,7 @@ import { uidOf } from "./folderHolds.ts";
 import type { Applied } from "./localCluster.ts";
 
 /**
- * Places the holds and minimums that only this copy's folder has so far, in one store. They only ever add, so that
+ * Places the holds and minimums that only this instance's folder has so far, in one store. They only ever add, so that
  * needs no lock. One that cannot be placed stops its namespace, under a flag that has this version's uid.
  */
 export class FollowerRules {
@@ -120,7 +120,7 @@ export class FollowerRules {
     if (storesToKeep(engine, namespace, spec, [store]).length === 0) return false;
     const current = history.find(({ releasedAt }) => releasedAt === null);
     const before = minimumSpec.safeParse(current?.spec).data;
-    // Another copy's version is only ever extended, or the two would rewrite it in turns.
+    // Another instance's version is only ever extended, or the two would rewrite it in turns.
     const adds = !before || (!isMoved(before, spec) && (before.minAge < spec.minAge || isMoved(spec, before)));
     if (adds || (current?.uid === uid && !current.isEffective)) {
       const { objection } = await placeMinimum(engine, store, { namespace, name, uid, spec: written });

@@ -6,7 +6,7 @@ import type { Store } from "../../engine/db/store.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { unlessAbsent } from "./files.ts";
 
-// An installation's copies and notes are in one folder, its home, which is named after a store's identity: another
+// An installation's rule backups and notes are in one folder, its home, which is named after a store's identity: another
 // database run from the same place must not inherit its holds. The other stores' identities are links to it, so that
 // any one store is enough to find it.
 
@@ -49,7 +49,7 @@ export async function chooseHome(engine: Installation, folder: string, answering
   if (away && unlessAbsent(() => readdirSync(folder))?.some((name) => IDENTITY.test(name)))
     throw new Refusal(
       "unavailable",
-      `Store ${away.name} does not answer, and only it can say which copies of holds in ${folder} are this installation's. Run Lapse once with every store up.`,
+      `Store ${away.name} does not answer, and only it can say which rule backups in ${folder} are this installation's. Run Lapse once with every store up.`,
     );
   return pathOf(folder, stores.find((store) => answering.includes(store)) as Store);
 }
@@ -63,12 +63,12 @@ export async function linkToHome(engine: Installation, folder: string, home: str
       symlinkSync(realpathSync(dirname(home)) === realpathSync(folder) ? basename(home) : home, path);
   } catch (err) {
     // Holds can be placed without it.
-    engine.log.warn({ store: store.name, err }, "the folder for copies of holds could not be made");
+    engine.log.warn({ store: store.name, err }, "the folder for rule backups could not be made");
     return;
   }
   if (store === firstStore(engine) && realpathSync(path) !== realpathSync(home))
     throw new Refusal(
       "unavailable",
-      `Its copies of holds are in ${path}, which this run does not use. Start Lapse again.`,
+      `Its rule backups are in ${path}, which this run does not use. Start Lapse again.`,
     );
 }

@@ -25,8 +25,8 @@ export interface Start {
 
 const AS_IT_IS: Start = { isNew: false, setUp: async () => undefined };
 
-/** One copy of `lapse run`. It follows its folder, and runs the operator on the stores whose locks it has. */
-export class FolderCopy {
+/** One instance of `lapse run`. It follows its folder, and runs the operator on the stores whose locks it has. */
+export class Instance {
   readonly #engine: Engine;
   readonly #folder: ManifestFolder;
   readonly #cluster: LocalCluster;
@@ -54,17 +54,17 @@ export class FolderCopy {
     return this.#locks.role;
   }
 
-  /** Whether this copy applies its policies to the store. */
+  /** Whether this instance applies its policies to the store. */
   leads(store: Store): boolean {
     return this.#stores.get(store)?.isLed === true;
   }
 
-  /** Whether another copy does. */
+  /** Whether another instance does. */
   follows(store: Store): boolean {
     return this.#stores.get(store)?.isTaken === true;
   }
 
-  /** Whether this copy may destroy in the store now. */
+  /** Whether this instance may destroy in the store now. */
   mayWork(store: Store): boolean {
     return this.#stores.get(store)?.hasCaughtUp === true && this.troubleIn(store) === undefined;
   }
@@ -77,7 +77,7 @@ export class FolderCopy {
     return own?.trouble ?? (own?.isLed ? this.#term?.operator.troubleIn(store) : undefined);
   }
 
-  /** Why this copy is not doing all that its folder says. It names no hold. */
+  /** Why this instance is not doing all that its folder says. It names no hold. */
   notReady(): string | undefined {
     if (this.#folder.problems().length > 0) return UNREADABLE;
     const stores = [...this.#stores.values()];
@@ -129,7 +129,7 @@ export class FolderCopy {
     for (const problem of problems ?? [])
       this.#engine.log.error(
         { problem: formatProblem(problem) },
-        "this copy destroys nothing until a manifest is mended",
+        "this instance destroys nothing until a manifest is mended",
       );
     if (problems) this.#revisions.read++;
     const stores = [...this.#stores.values()];
@@ -164,8 +164,10 @@ export class FolderCopy {
     if (this.role !== "leader") return this.#standDown();
     const gained = stores.filter(({ isLocked, isLed }) => isLocked && !isLed);
     if (gained.length === 0) return;
-    await this.#mirror().catch((err) => this.#engine.log.warn({ err }, "the holds of other copies could not be read"));
-    // Holds may have come and gone while another copy led.
+    await this.#mirror().catch((err) =>
+      this.#engine.log.warn({ err }, "the holds of other instances could not be read"),
+    );
+    // Holds may have come and gone while another instance led.
     await this.#apply();
     for (const own of gained) own.isLed = true;
     if (this.#term) return;
@@ -177,11 +179,11 @@ export class FolderCopy {
       whyNotLed: (store) => {
         const own = this.#stores.get(store);
         if (own?.isLed && own.isLocked) return undefined;
-        return own?.absence ?? "This copy of `lapse run` does not have its lock.";
+        return own?.absence ?? "This instance of `lapse run` does not have its lock.";
       },
     });
     this.#term = { operator, end };
-    this.#engine.log.info("this copy now applies the rules");
+    this.#engine.log.info("this instance now applies the rules");
   }
 
   async #standDown(): Promise<void> {

@@ -17,7 +17,7 @@ export async function storesOnDisk(engine: Installation, folder: string): Promis
 export function storesAt(engine: Installation, home: string): KeyValueStores {
   return {
     keyring: fileStore(engine.settings.keyring.file, KEYRING_ENTRY),
-    holdCopies: folderStore(join(home, "holds")),
+    ruleBackups: folderStore(join(home, "holds")),
     checkpoints: folderStore(join(home, "checkpoints")),
   };
 }

@@ -5,7 +5,7 @@ import type { Manifest } from "../../engine/rules/manifest.ts";
 import type { Kind, Resource, StatusByKind } from "../../engine/rules/resource.ts";
 import type { Cluster, ClusterEvent, KeyValueStore } from "../runtime/cluster.ts";
 
-export type KeyValueStores = Pick<Cluster, "keyring" | "holdCopies" | "checkpoints">;
+export type KeyValueStores = Pick<Cluster, "keyring" | "ruleBackups" | "checkpoints">;
 export type Applied = Pick<Manifest, "kind" | "namespace" | "name" | "annotations" | "written"> & {
   /** Default: a new one when the resource is first applied. */
   uid?: string | undefined;
@@ -14,7 +14,7 @@ export type Applied = Pick<Manifest, "kind" | "namespace" | "name" | "annotation
 /** Stands in for the API server where there is none: it keeps resources in memory, for the same reconcilers. */
 export class LocalCluster implements Cluster {
   readonly keyring: KeyValueStore;
-  readonly holdCopies: KeyValueStore;
+  readonly ruleBackups: KeyValueStore;
   readonly checkpoints: KeyValueStore;
   readonly #resources = new Map<string, Resource>();
   readonly #watchers = new Set<(resource: Resource) => void>();
@@ -22,7 +22,7 @@ export class LocalCluster implements Cluster {
 
   constructor(stores: KeyValueStores, onEvent: (resource: Resource, event: ClusterEvent) => void) {
     this.keyring = stores.keyring;
-    this.holdCopies = stores.holdCopies;
+    this.ruleBackups = stores.ruleBackups;
     this.checkpoints = stores.checkpoints;
     this.#onEvent = onEvent;
   }

@@ -22,15 +22,15 @@ type Attempt = (write: Promise<unknown>) => Promise<unknown>;
  * lead, so that this one too can put them back after a restore. One that cannot be written holds up no other.
  */
 export async function mirror(
-  { holdCopies, checkpoints }: KeyValueStores,
+  { ruleBackups, checkpoints }: KeyValueStores,
   stores: readonly Store[],
   followed: readonly Store[],
 ): Promise<void> {
   const failures: unknown[] = [];
   const attempt: Attempt = (write) => write.catch((error) => failures.push(error));
   for (const store of followed) await attempt(addToNote(checkpoints, store, await readPauseStates(store.database)));
-  await mirrorMinimums(stores, holdCopies, attempt);
-  await mirrorHolds(stores, holdCopies, attempt);
+  await mirrorMinimums(stores, ruleBackups, attempt);
+  await mirrorHolds(stores, ruleBackups, attempt);
   if (failures.length > 0) throw failures[0];
 }
 

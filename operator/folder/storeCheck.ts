@@ -22,7 +22,7 @@ export async function checkStore(engine: Engine, store: Store): Promise<StoreSta
       error instanceof Refusal ? causeOf(error) : `Store ${store.name} has a keyring, and ${file} is missing.`;
     throw new LostKeyring(
       "unavailable",
-      `${cause} Run Lapse from the folder that has it, or put a copy or its backup there. If it is lost for good, run \`lapse keyring abandon\`.`,
+      `${cause} Run Lapse from the folder that has it, or put the file or its backup there. If it is lost for good, run \`lapse keyring abandon\`.`,
     );
   }
 }

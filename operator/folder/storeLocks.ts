@@ -5,8 +5,8 @@ import { causeOf } from "../../engine/runtime/log.ts";
 export type LockState = { is: "held" | "taken" } | { is: "down"; cause: string };
 
 /**
- * Elects the copy of `lapse run` that applies its policies. Each store has a lock, and only its holder writes there.
- * The copy that has the lock of the first store that answers leads, and the others let go of theirs.
+ * Elects the instance of `lapse run` that applies its policies. Each store has a lock, and only its holder writes there.
+ * The instance that has the lock of the first store that answers leads, and the others let go of theirs.
  */
 export class StoreLocks {
   readonly #locks: Map<Store, LeaderLock>;
@@ -18,7 +18,7 @@ export class StoreLocks {
     this.#locks = new Map(stores.map((store) => [store, new LeaderLock(store.settings)]));
   }
 
-  /** "taken" if another copy has the store, or leads. Undefined if it has not been asked. */
+  /** "taken" if another instance has the store, or leads. Undefined if it has not been asked. */
   stateOf(store: Store): LockState | undefined {
     return this.#states.get(store);
   }

@@ -6,7 +6,7 @@ import type { Cluster } from "../runtime/cluster.ts";
 import { connect, FIELD_MANAGER, hasCode, type Listing, listAll, unlessMissing } from "./client.ts";
 import { crdName, KINDS, missingFields, pluralOf } from "./crds.ts";
 import { recordEvent } from "./events.ts";
-import { holdCopyStore } from "./ruleBackups.ts";
+import { ruleBackupStore } from "./ruleBackups.ts";
 import { configMapStore, type ObjectLocation, secretStore } from "./objectStore.ts";
 import { keepWatching } from "./watch.ts";
 
@@ -87,7 +87,7 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
       return (await Promise.all(missing)).flat();
     },
     keyring: secretStore(core, { ...locationOf(settings, "keyring"), name: settings.keyring.secretName }),
-    holdCopies: holdCopyStore(core, (name) => locationOf(settings, name)),
+    ruleBackups: ruleBackupStore(core, (name) => locationOf(settings, name)),
     checkpoints: configMapStore(core, locationOf(settings, "checkpoints")),
   };
 }

@@ -32,7 +32,7 @@ export function secretStore(core: CoreV1Api, location: ObjectLocation): KeyValue
   });
 }
 
-/** As `secretShelf`, in a ConfigMap. */
+/** As `secretStore`, in a ConfigMap. */
 export function configMapStore(core: CoreV1Api, location: ObjectLocation): KeyValueStore {
   const { namespace, name } = location;
   return objectStore(location, {

@@ -11,25 +11,25 @@ import { type ObjectLocation, secretStore } from "./objectStore.ts";
 const NAME_BYTES = 320;
 
 /**
- * Copies of holds, in ConfigMaps, which the `view` role can read: so both names and texts are sealed, under a key in
+ * Rule backups, in ConfigMaps, which the `view` role can read: so both names and texts are sealed, under a key in
  * one Secret. Secrets of their own would need a Role that reads every Secret in the namespace.
  */
-export function holdCopyStore(core: CoreV1Api, locationOf: (name: string) => ObjectLocation): KeyValueStore {
+export function ruleBackupStore(core: CoreV1Api, locationOf: (name: string) => ObjectLocation): KeyValueStore {
   async function open(): Promise<KeyValueStore> {
     const stored = await secretStore(core, locationOf("holds-key")).update(
       "key",
       (key) => key ?? newKey().toString("hex"),
     );
     const key = Buffer.from(stored ?? "", "hex");
-    // Named after the key, so that copies under a lost one are passed over, as if they had been lost too.
-    const copies = sealed(chunkedStore(core, locationOf(`holds-${mac(key, "id").toString("hex", 0, 4)}`)), key);
+    // Named after the key, so that backups under a lost key are not found, and count as lost too.
+    const backups = sealed(chunkedStore(core, locationOf(`holds-${mac(key, "id").toString("hex", 0, 4)}`)), key);
     const inTheClear = chunkedStore(core, locationOf("holds"));
     // Release 0.1 wrote these.
     for (const [name, text] of await inTheClear.list()) {
-      await copies.update(name, (known) => (known === undefined ? text : mergeCopies(known, text)));
+      await backups.update(name, (known) => (known === undefined ? text : mergeCopies(known, text)));
       await inTheClear.update(name, () => undefined);
     }
-    return copies;
+    return backups;
   }
   let opening: Promise<KeyValueStore> | undefined;
   function opened(): Promise<KeyValueStore> {

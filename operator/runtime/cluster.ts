@@ -10,7 +10,7 @@ export interface ClusterEvent {
 export interface KeyValueStore {
   /** Every entry, read now and never from a cache. */
   list(): Promise<Map<string, string>>;
-  /** Applies `change` to a fresh copy, again on conflict. Undefined stands for no entry, both ways. */
+  /** Applies `change` to the entry as it is now, again on conflict. Undefined stands for no entry, both ways. */
   update(name: string, change: (current: string | undefined) => string | undefined): Promise<string | undefined>;
 }
 
@@ -30,8 +30,8 @@ export interface Cluster {
   missingCrdFields(): Promise<string[]>;
   /** The keyring, under the name `keyring.json`. */
   keyring: KeyValueStore;
-  /** The operator's own copy of every unreleased hold, under `namespace/name`, and of minimums and open erasures. Entries may be megabytes. */
-  holdCopies: KeyValueStore;
+  /** A backup of every unreleased hold and minimum, and of every open erasure. Entries may be megabytes. */
+  ruleBackups: KeyValueStore;
   /** The latest signed audit checkpoint of each store, under the store's name, and the note of its pauses. */
   checkpoints: KeyValueStore;
 }

@@ -10,7 +10,7 @@ import { loggable } from "./secrecy.ts";
 export interface Finding {
   type: "Ready" | "OnTime" | "Active" | "Complete" | "Protected";
   /** Null for unknown. */
-  holds: boolean | null;
+  isMet: boolean | null;
   reason: string;
   message: string;
 }
@@ -114,7 +114,7 @@ export class StatusBoard<K extends Kind> {
       const isDecision = finding.type === "Ready" || finding.type === "Active";
       const changed =
         before?.reason !== after.reason || (isDecision && before.observedGeneration !== after.observedGeneration);
-      const expected = finding.holds === true || INTENDED.includes(finding.reason);
+      const expected = finding.isMet === true || INTENDED.includes(finding.reason);
       if (changed && (isDecision || before || !expected)) {
         void this.#cluster.recordEvent(entry.resource, {
           type: expected ? "Normal" : "Warning",
@@ -147,11 +147,11 @@ export class StatusBoard<K extends Kind> {
 }
 
 function toCondition(
-  { type, holds, reason, message }: Finding,
+  { type, isMet, reason, message }: Finding,
   before: Condition | undefined,
   observedGeneration: number,
 ): Condition {
-  const isTrue = type === "Ready" ? isReady(reason, holds) : holds;
+  const isTrue = type === "Ready" ? isReady(reason, isMet) : isMet;
   const status = isTrue === null ? "Unknown" : isTrue ? "True" : "False";
   const lastTransitionTime =
     before?.status === status ? before.lastTransitionTime : formatInstant(Date.now()).replace(/\.\d+/, "");

@@ -105,7 +105,7 @@ export class Confirmer {
     if (retrying) return;
     for (const key of enforced) this.#queues.LegalHold.add(key);
     // A restore brings back what was erased.
-    const copied = [...(await cluster.holdCopies.list()).keys()]
+    const copied = [...(await cluster.ruleBackups.list()).keys()]
       .map(ownerOfCopy)
       .filter(({ kind }) => kind === "ErasureRequest");
     const listed = (await cluster.list("ErasureRequest")).map(({ metadata }) => keyOf(metadata));
@@ -117,7 +117,7 @@ export class Confirmer {
     // A flag with a uid is for a rule that only another copy of `lapse run` has seen, and that copy lifts it.
     const flagged = (): string[] =>
       health.stateOf(this.#store)?.unreadableHolds.filter((key) => !key.includes("@")) ?? [];
-    this.#holds ??= compareHolds({ list: this.#list, holdCopies: cluster.holdCopies }, this.#store).then(
+    this.#holds ??= compareHolds({ list: this.#list, ruleBackups: cluster.ruleBackups }, this.#store).then(
       ({ doubtful, enforced }) => ({
         doubtful: byNamespace([...doubtful, ...flagged()]),
         enforced,

@@ -112,6 +112,6 @@ function troubleWith(
     return `The keyring is not the one that the stores use. ${wayOut}`;
   const lost = used.map(epochName).filter((name) => keyring.epochs[name] === undefined);
   return lost.length > 0
-    ? `The keyring lacks the epochs ${lost.slice(0, 5).join(", ")}, which keys still name. Restore a newer copy of it.`
+    ? `The keyring lacks the epochs ${lost.slice(0, 5).join(", ")}, which keys still name. Restore a newer backup of it.`
     : undefined;
 }

@@ -19,7 +19,7 @@ export const NAMESPACE = "chaos";
 export const LEDGER = "ledger";
 export const SECRET = "a secret that is only for chaos";
 
-/** Two operators on Kubernetes; two copies of `lapse run`; or two operators, with every process starting as the last release. */
+/** Two operators on Kubernetes; two instances of `lapse run`; or two operators, with every process starting as the last release. */
 export const SETUPS = ["kubernetes", "run", "upgrade"] as const;
 
 export type Role = "worker" | "api" | "operator";

@@ -46,12 +46,15 @@ async function team() {
         once: (...args: string[]) => cli("run", "-f", "rules", "--once", ...args),
         async serve(more: object = {}) {
           const port = await freePort();
-          const copy = lapseProcess(["run", "-f", "rules", "--port", String(port)], { cwd, env: { ...env, ...more } });
-          onTestFinished(() => copy.stop("SIGKILL"));
+          const instance = lapseProcess(["run", "-f", "rules", "--port", String(port)], {
+            cwd,
+            env: { ...env, ...more },
+          });
+          onTestFinished(() => instance.stop("SIGKILL"));
           const get = (path: string) => fetch(`http://127.0.0.1:${port}${path}`);
           await eventually(async () => (await get("/readyz")).ok);
           const leads = async () => /^lapse_leader\S* 1$/m.test(await (await get("/metrics")).text());
-          return { ...copy, get, leads };
+          return { ...instance, get, leads };
         },
       };
     },
@@ -108,7 +111,7 @@ test("a longer age applies before anything is destroyed, and an old release does
   expect((await once()).output).toMatch(/events +Finished +0 +0 +0 +1 +0/);
 });
 
-test("of two copies either can be killed, and the one with the older folder keeps the other's hold and minimum", async () => {
+test("of two instances either can be killed, and the one with the older folder keeps the other's hold and minimum", async () => {
   const { host, addOld, owners, sql } = await team();
   const [older, newer] = [host("older"), host("newer")];
   for (const each of [older, newer]) each.save("RetentionPolicy", "events", EVENTS);
@@ -121,11 +124,11 @@ test("of two copies either can be killed, and the one with the older folder keep
   expect([await first.leads(), await second.leads()]).toEqual([true, false]);
   expect([(await first.get("/v1/sync")).status, (await second.get("/v1/sync")).status]).toEqual([404, 401]);
   expect((await second.get("/chat/session")).status).toBe(404);
-  expect((await older.once()).output).toContain("Another copy");
+  expect((await older.once()).output).toContain("Another instance");
 
   const [{ id }] = await sql("SELECT id FROM lapse.identity");
-  for (const copy of ["default/case-4711", "default/minimum:tax"])
-    await eventually(() => existsSync(join(older.cwd, ".lapse", id, "holds", encodeURIComponent(copy))));
+  for (const backup of ["default/case-4711", "default/minimum:tax"])
+    await eventually(() => existsSync(join(older.cwd, ".lapse", id, "holds", encodeURIComponent(backup))));
   await second.stop("SIGKILL");
   // As a restore from before the hold leaves the store.
   await sql(
@@ -155,7 +158,7 @@ test("a folder and a cluster never both govern a store, and a handover keeps its
   save("RetentionPolicy", "events", EVENTS);
   save("LegalHold", "case", HOLD);
   await addOld("carol");
-  const copy = await serve();
+  const instance = await serve();
 
   const keyring = { file: join(cwd, ".lapse/keyring.json") };
   const settings = settingsSchema.parse({ stores: { default: { url } }, keys: { colocate: true }, keyring });
@@ -173,7 +176,7 @@ test("a folder and a cluster never both govern a store, and a handover keeps its
   await eventually(() => ready()?.message.includes("lapse handover --to cluster"));
 
   expect((await cli("handover", "--to", "cluster")).code).toBe(0);
-  expect(await copy.exited).toBe(1);
+  expect(await instance.exited).toBe(1);
   await eventually(() => ready()?.reason === "InForce");
   expect(await once()).toMatchObject({ code: 1, output: expect.stringContaining("lapse handover --to folder") });
   expect(await sql("SELECT version FROM lapse.policy_versions")).toEqual([{ version: 1 }]);

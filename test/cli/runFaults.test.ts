@@ -106,7 +106,7 @@ describe.concurrent("lapse run", () => {
     expect(unnoted).toMatchObject({ code: 1, output: expect.stringMatching(/is paused.*NOT noted outside/s) });
   });
 
-  test("a hold that cannot be copied binds and fails the run, and no unconfirmed store goes on without the copies", async (context) => {
+  test("a hold that cannot be backed up binds and fails the run, and no unconfirmed store goes on without the backups", async (context) => {
     const store = await newStore(context);
     const host = newHost(context, { default: store });
     await store.install();
@@ -115,7 +115,7 @@ describe.concurrent("lapse run", () => {
     host.save("LegalHold", "case-4711", HOLD);
     const broken = await host.once("--max-duration", "30s");
     expect(broken.output).toContain("LegalHold in namespace default: CopyFailed.");
-    expect(broken.output).toContain("Store default: Failed. The copies of holds cannot be listed");
+    expect(broken.output).toContain("Store default: Failed. The rule backups cannot be listed");
     expect(broken.output).not.toContain("case-4711");
     expect([broken.code, await store.sql("SELECT name FROM lapse.holds")]).toEqual([1, [{ name: "case-4711" }]]);
     expect(await store.owners()).toEqual(["ann", "bo"]);
@@ -130,7 +130,7 @@ describe.concurrent("lapse run", () => {
     expect(await host.once()).toMatchObject({ code: 1, output: expect.stringContaining("Store default: Failed.") });
     expect([await stores.default.owners(), await stores.second.owners()]).toEqual([["ann", "bo"], ["ann"]]);
 
-    // From here on only the copy knows of the hold.
+    // From here on only the backup knows of the hold.
     rmSync(join(host.cwd, "rules/case-4711.json"));
     stores.default.mend();
     expect((await host.once()).code).toBe(0);
@@ -158,7 +158,7 @@ describe.concurrent("lapse run", () => {
     const rival = newHost(context, stores, "1d");
 
     cpSync(join(host.cwd, ".lapse/keyring.json"), join(rival.cwd, ".lapse/keyring.json"));
-    expect((await rival.once()).output).toContain("Another copy");
+    expect((await rival.once()).output).toContain("Another instance");
     expect(await stores.second.sql("SELECT version FROM lapse.policy_versions")).toEqual([{ version: 1 }]);
 
     stores.default.mend();

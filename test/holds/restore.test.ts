@@ -126,12 +126,12 @@ test("a mended hold lifts the stop only in a store that has taken it", async () 
   expect(await lapse.sweep()).toMatchObject([{ destroyed: 1 }]);
 });
 
-test("a copy of a hold that cannot be read stops its own namespace, and no other", async () => {
+test("a backup of a hold that cannot be read stops its own namespace, and no other", async () => {
   const lapse = await lapseForTest({ worker: false });
   const [{ t }] = [await overduePair(lapse), await overduePair(lapse)];
   await t.hold("case", CASE);
   await lapse.stopOperator();
-  await lapse.cluster.holdCopies.update(`${t.namespace}/case`, () => "{");
+  await lapse.cluster.ruleBackups.update(`${t.namespace}/case`, () => "{");
   await lapse.startOperator();
   await t.hold("case", CASE, { reason: "Unreadable" });
   expect([await lapse.sweep(), await t.count("messages")]).toMatchObject([[{ destroyed: 2 }], 2]);

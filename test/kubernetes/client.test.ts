@@ -94,13 +94,13 @@ describe.concurrent("the operator's client", () => {
       leading.abort();
       return "text";
     };
-    await expect(cluster.holdCopies.update("a/b", deposeMidway)).rejects.toThrow();
+    await expect(cluster.ruleBackups.update("a/b", deposeMidway)).rejects.toThrow();
     await expect(cluster.writeStatus(resource, { preserved: 1 })).rejects.toThrow();
     await cluster.recordEvent(
       { ...resource, kind: "RetentionPolicy" },
       { type: "Normal", reason: "Deposed", message: "Too late." },
     );
-    expect(await open("deposed").holdCopies.list()).toEqual(new Map());
+    expect(await open("deposed").ruleBackups.list()).toEqual(new Map());
     expect((await open().get("LegalHold", "default", "deposed")).status).toEqual(UNSEEN);
     expect(await plane.kubectl(["get", "events", "--field-selector=reason=Deposed", "-o", "name"])).toBe("");
   });
@@ -128,7 +128,7 @@ describe.concurrent("the operator's client", () => {
     expect((await read()).status).toEqual(UNSEEN);
   });
 
-  test.each(["keyring", "checkpoints", "holdCopies"] as const)("rival writers to %s lose nothing", async (store) => {
+  test.each(["keyring", "checkpoints", "ruleBackups"] as const)("rival writers to %s lose nothing", async (store) => {
     const append = (letter: string) => open("rivals")[store].update("entry", (text = "") => text + letter);
     await Promise.all([..."abcé"].map(append));
     const entries = await open("rivals")[store].list();
@@ -137,25 +137,25 @@ describe.concurrent("the operator's client", () => {
     expect(await open("rivals")[store].list()).toEqual(new Map());
   });
 
-  test("a copy of a hold may be larger than any one object, is never read in part, and leaves nothing behind", async () => {
-    const { holdCopies } = open("large");
+  test("a backup of a hold may be larger than any one object, is never read in part, and leaves nothing behind", async () => {
+    const { ruleBackups } = open("large");
     const objects = async () =>
       (await plane.kubectl(["get", "cm", "-l", "lapse.dev/installation=large", "-o", "name"])).match(/\S+/g) ?? [];
     const name = `chat/${"n".repeat(253)}`;
     const texts = [1, 2].map(() => randomBytes(1_200_000).toString("base64"));
-    await Promise.all(texts.map((text) => holdCopies.update(name, (current = "") => current + text)));
-    const stored = (await holdCopies.list()).get(name);
+    await Promise.all(texts.map((text) => ruleBackups.update(name, (current = "") => current + text)));
+    const stored = (await ruleBackups.list()).get(name);
     expect(stored === texts.join("") || stored === texts.toReversed().join("")).toBe(true);
-    await holdCopies.update(name, () => undefined);
+    await ruleBackups.update(name, () => undefined);
     expect(await objects()).toEqual([]);
 
-    await holdCopies.update(name, () => texts[0]);
+    await ruleBackups.update(name, () => texts[0]);
     await plane.kubectl(["delete", (await objects())[1]]);
-    await holdCopies.update("chat/whole", () => "text");
-    expect(Object.fromEntries(await holdCopies.list())).toEqual({ [name]: "", "chat/whole": "text" });
+    await ruleBackups.update("chat/whole", () => "text");
+    expect(Object.fromEntries(await ruleBackups.list())).toEqual({ [name]: "", "chat/whole": "text" });
   });
 
-  test("the copies that release 0.1 kept in the clear are sealed, and join any that are there", async () => {
+  test("the rule backups that release 0.1 kept in the clear are sealed, and join any that are there", async () => {
     const scope = (...accounts: string[]) => ({
       all: false,
       accounts,
@@ -178,9 +178,9 @@ describe.concurrent("the operator's client", () => {
         binaryData,
       };
     };
-    await open("old").holdCopies.update("chat/both", () => copy("bo"));
+    await open("old").ruleBackups.update("chat/both", () => copy("bo"));
     await create(released("chat/both"), released("chat/moved"));
-    const copies = await open("old").holdCopies.list();
+    const copies = await open("old").ruleBackups.list();
     expect(JSON.parse(copies.get("chat/both")).scope.accounts.sort()).toEqual(["ann", "bo"]);
     expect(copies.get("chat/moved")).toBe(copy("ann"));
     const { items } = JSON.parse(await plane.kubectl(["get", "cm", "-l", "lapse.dev/installation=old", "-o", "json"]));
@@ -188,7 +188,7 @@ describe.concurrent("the operator's client", () => {
     for (const { data, binaryData } of items)
       expect(data.entry + gunzipSync(Buffer.from(binaryData.chunk, "base64"))).not.toMatch(/chat\/(both|moved)|"ann"/);
     await plane.kubectl(["delete", "secret/old-holds-key"]);
-    expect(await open("old").holdCopies.list(), "without the key, the copies count as lost").toEqual(new Map());
+    expect(await open("old").ruleBackups.list(), "without the key, the backups count as lost").toEqual(new Map());
   });
 });
 

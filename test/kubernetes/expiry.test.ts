@@ -102,7 +102,7 @@ test("a hold is Ready, and its name, reason and subjects are in no Event, Config
   expect((await steps.untilTrue("Ready", "hold/hush-name")).releasedAt).toBeDefined();
 });
 
-test("a damaged copy of a hold stops its own namespace, and the store is confirmed for the others", async () => {
+test("a damaged backup of a hold stops its own namespace, and the store is confirmed for the others", async () => {
   await lapse.apply(namespace("damaged"));
   const copies = async () =>
     (await kubectl("-n", SYSTEM, "get", "cm", "-l", "lapse.dev/entry", "-o", "name")).split("\n");

@@ -136,7 +136,7 @@ describe.concurrent("a rule that the operator has seen is in force, or its names
   });
 });
 
-test("rules whose copies cannot be kept bind, and stop their namespaces, also after a restart without the copies' key", async () => {
+test("rules whose backups cannot be kept bind, and stop their namespaces, also after a restart without the backups' key", async () => {
   const owns = await Promise.all(KEEPING.map(() => newNamespace(lapse, governor)));
   const inEach = (step: (own: Namespace, kind) => Promise<unknown>) =>
     Promise.all(owns.map((own, index) => step(own, KEEPING[index])));
@@ -151,7 +151,7 @@ test("rules whose copies cannot be kept bind, and stop their namespaces, also af
   const mendKey = refuse({ resource: "secrets" });
   const ready = operate();
   await inEach((own) => own.addRows());
-  await eventually(() => lapse.logs.some((line) => line.includes("copies of holds cannot be listed")), 10_000);
+  await eventually(() => lapse.logs.some((line) => line.includes("rule backups cannot be listed")), 10_000);
   await inEach(async (own) => expect(await own.sweep()).toEqual(["ann", "bo"]));
   mendKey();
   await ready;

@@ -1,14 +1,14 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, inject, onTestFinished, test } from "vitest";
-import { FolderCopy } from "../../operator/folder/instance.ts";
+import { Instance } from "../../operator/folder/instance.ts";
 import { ManifestFolder } from "../../operator/folder/manifestFolder.ts";
 import { lapseForTest } from "../support/lapse.ts";
 import { createDatabase } from "../support/postgres.ts";
 import { eventually } from "../support/processes.ts";
 import { startSilentProxy } from "../support/silentProxy.ts";
 
-test("a copy of `lapse run` that loses its store just after starting waits for it", async () => {
+test("an instance of `lapse run` that loses its store just after starting waits for it", async () => {
   const url = new URL(await createDatabase(inject("postgresUrl")));
   const proxy = await startSilentProxy(Number(url.port));
   onTestFinished(proxy.stop);
@@ -20,15 +20,15 @@ test("a copy of `lapse run` that loses its store just after starting waits for i
     file,
     JSON.stringify({ apiVersion: "lapse.dev/v1", kind: "LegalHold", metadata: { name: "case" }, spec }),
   );
-  const copy = new FolderCopy(lapse.engine, new ManifestFolder(file, "default"), lapse.cluster);
+  const instance = new Instance(lapse.engine, new ManifestFolder(file, "default"), lapse.cluster);
 
   proxy.refuse();
   const stopping = new AbortController();
-  const running = copy.run(stopping.signal);
+  const running = instance.run(stopping.signal);
   onTestFinished(() => stopping.abort());
   await Promise.race([running, eventually(() => lapse.logs.some((line) => line.includes("a round failed")))]);
   proxy.mend();
-  await eventually(() => copy.notReady() === undefined);
+  await eventually(() => instance.notReady() === undefined);
   expect(await lapse.count("lapse.holds")).toBe(1);
   stopping.abort();
   await running;

@@ -2,7 +2,7 @@ import { mkdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
 import { runService } from "../../cli/run/service.ts";
-import { FolderCopy } from "../../operator/folder/instance.ts";
+import { Instance } from "../../operator/folder/instance.ts";
 import { memoryStore } from "../../operator/folder/keyValueStores.ts";
 import { LocalCluster } from "../../operator/folder/localCluster.ts";
 import { ManifestFolder } from "../../operator/folder/manifestFolder.ts";
@@ -24,15 +24,18 @@ import {
 let lapse: Lapse;
 let leader: Awaited<ReturnType<typeof serve>>;
 let witness: Namespace;
-let copies: string;
+let backups: string;
 const stops: (() => Promise<unknown>)[] = [];
 
 async function serve(name: string, cluster: LocalCluster) {
   const folder = join(lapse.folder, name);
   mkdirSync(folder);
   const [port, stopping] = [await freePort(), new AbortController()];
-  const copy = new FolderCopy(lapse.engine, new ManifestFolder(folder, "default"), cluster);
-  const running = Promise.all([copy.run(stopping.signal), runService(lapse.engine, copy, port, stopping.signal)]);
+  const instance = new Instance(lapse.engine, new ManifestFolder(folder, "default"), cluster);
+  const running = Promise.all([
+    instance.run(stopping.signal),
+    runService(lapse.engine, instance, port, stopping.signal),
+  ]);
   const stop = () => {
     stopping.abort();
     return running;
@@ -55,9 +58,9 @@ async function serve(name: string, cluster: LocalCluster) {
   return { ...governor, folder, fileOf, readiness, untilReadiness, stop };
 }
 
-/** Puts a folder where a rule's copy belongs, and returns a function that takes it away. */
-function breakCopy({ namespace }: Namespace, kind = "LegalHold") {
-  const path = join(copies, encodeURIComponent(`${namespace}/${kind === "LegalHold" ? SECRET_NAME : "minimum:tax"}`));
+/** Puts a folder where a rule's backup belongs, and returns a function that takes it away. */
+function breakBackup({ namespace }: Namespace, kind = "LegalHold") {
+  const path = join(backups, encodeURIComponent(`${namespace}/${kind === "LegalHold" ? SECRET_NAME : "minimum:tax"}`));
   rmSync(path, { force: true });
   mkdirSync(path, { recursive: true });
   return () => rmSync(path, { recursive: true });
@@ -68,7 +71,7 @@ vi.setConfig({ maxConcurrency: 20 });
 
 beforeAll(async () => {
   lapse = await startTwoStores();
-  copies = join(lapse.folder, (await lapse.sql("SELECT id FROM lapse.identity"))[0].id, "holds");
+  backups = join(lapse.folder, (await lapse.sql("SELECT id FROM lapse.identity"))[0].id, "holds");
   leader = await serve("leader", lapse.cluster);
   await leader.untilReadiness("^200");
   witness = await newNamespace(lapse, leader);
@@ -88,9 +91,9 @@ describe.concurrent("a rule that cannot be placed stops its own namespace, until
     await expectStopUntilMended(own, witness, kind, mend);
   });
 
-  test.each(KEEPING)("a %s whose copy cannot be written, which binds all the same", async (kind) => {
+  test.each(KEEPING)("a %s whose backup cannot be written, which binds all the same", async (kind) => {
     const own = await newNamespace(lapse, leader);
-    const mend = breakCopy(own, kind);
+    const mend = breakBackup(own, kind);
     await own.keepAnn(kind);
     await own.active(kind, "CopyFailed");
     const table = kind === "LegalHold" ? "holds" : "minimums";
@@ -150,8 +153,8 @@ describe.concurrent("a rule that cannot be placed stops its own namespace, until
     await own.untilLeft(["ann"]);
   });
 
-  test("a rule that only a copy which does not lead has, for the leader's worker too", async () => {
-    const stores = { keyring: lapse.cluster.keyring, holdCopies: memoryStore(), checkpoints: memoryStore() };
+  test("a rule that only an instance which does not lead has, for the leader's worker too", async () => {
+    const stores = { keyring: lapse.cluster.keyring, ruleBackups: memoryStore(), checkpoints: memoryStore() };
     const follower = await serve("follower", new LocalCluster(stores, () => undefined));
     const keepsAnn = async (kind) => {
       const apply: Governor["apply"] = (kind, ...rest) =>
@@ -170,23 +173,23 @@ describe.concurrent("a rule that cannot be placed stops its own namespace, until
     await follower.stop();
   });
 
-  test("but a release whose copy cannot be removed stops nothing, and says what is left to do", async () => {
+  test("but a release whose backup cannot be removed stops nothing, and says what is left to do", async () => {
     const own = await newNamespace(lapse, leader);
     await own.keepAnn("LegalHold");
     await own.active("LegalHold");
     await own.addRows();
-    const mend = breakCopy(own);
+    const mend = breakBackup(own);
     await own.keepAnn("LegalHold", { release: { reason: "Closed" } });
-    expect((await own.active("LegalHold", "Releasing")).message).toContain("copy");
+    expect((await own.active("LegalHold", "Releasing")).message).toContain("backup");
     await own.untilLeft([]);
     mend();
     await own.active("LegalHold", "Released");
   });
 });
 
-test("a hold with no copy outlives its file and a restore, and is copied once it can be", async () => {
+test("a hold with no backup outlives its file and a restore, and is backed up once it can be", async () => {
   const own = await newNamespace(lapse, leader);
-  const mend = breakCopy(own);
+  const mend = breakBackup(own);
   await own.keepAnn("LegalHold");
   await own.active("LegalHold", "CopyFailed");
   rmSync(leader.fileOf(own.namespace, SECRET_NAME));
@@ -198,10 +201,10 @@ test("a hold with no copy outlives its file and a restore, and is copied once it
   await own.addRows();
   mend();
   await own.untilLeft(["ann"]);
-  expect((await lapse.cluster.holdCopies.list()).get(`${own.namespace}/${SECRET_NAME}`)).toContain("ann");
+  expect((await lapse.cluster.ruleBackups.list()).get(`${own.namespace}/${SECRET_NAME}`)).toContain("ann");
 });
 
-test("a folder that cannot be listed or read stops its copy, which has the folder's holds before it goes on", async () => {
+test("a folder that cannot be listed or read stops its instance, which has the folder's holds before it goes on", async () => {
   const own = await newNamespace(lapse, leader);
   const dangling = join(leader.folder, "dangling.yaml");
   symlinkSync("nowhere", dangling);

@@ -78,7 +78,7 @@ rules:
     resources: [secrets]
     resourceNames: [{{ quote .Values.keyring.secretName }}, {{ $name }}-holds-key]
     verbs: [get, update]
-  # Checkpoints, and copies of holds, whose names are not known ahead.
+  # Checkpoints, and rule backups, whose names are not known ahead.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, create, update, delete]

@@ -46,7 +46,7 @@ interface Result {
 }
 
 function notReady(reason: string, message: string, again = RECHECK, status?: ErasureStatus): Result {
-  return { ready: { holds: false, reason, message }, again, status };
+  return { ready: { isMet: false, reason, message }, again, status };
 }
 
 /**
@@ -76,7 +76,7 @@ export async function reconcileErasure(context: Context, key: string): Promise<O
   }
   const status = { digest: approvalDigest(namespace, name, resource.spec), wouldErase: undefined, ...result.status };
   const isWritten = await erasures.report(resource, status, [{ type: "Ready", ...result.ready }]);
-  if (result.ready.holds) context.erasureWakeup.notify();
+  if (result.ready.isMet) context.erasureWakeup.notify();
   return { failedStores, again: isWritten ? result.again : Math.min(result.again, 2000) };
 }
 
@@ -87,7 +87,7 @@ async function withdraw({ health, cluster }: Context, key: string, reason: strin
       await endErasure(store, stored, { event: "withdrawn", reason });
   };
   try {
-    await cluster.holdCopies.update(copyKey("ErasureRequest", key), () => undefined);
+    await cluster.ruleBackups.update(copyKey("ErasureRequest", key), () => undefined);
   } finally {
     // The erasing stops even if its copy cannot be removed.
     await health.inEach(seen.results.keys(), end, seen.failures);
@@ -95,7 +95,7 @@ async function withdraw({ health, cluster }: Context, key: string, reason: strin
   const { failures } = seen;
   if (failures.size > 0)
     return notReady("StoreUnavailable", `It may still be in effect. ${describeFailures(failures)}`);
-  return { ready: { holds: true, reason: "Withdrawn", message: `Withdrawn: ${reason}` }, again: RESYNC };
+  return { ready: { isMet: true, reason: "Withdrawn", message: `Withdrawn: ${reason}` }, again: RESYNC };
 }
 
 async function carryOut(
@@ -110,7 +110,7 @@ async function carryOut(
   const stored = [...seen.results.values()].filter((each) => each !== undefined);
   if (stored.some(({ withdrawnAt }) => withdrawnAt !== null))
     return notReady("Withdrawn", "This request was withdrawn, which is final. Create another.", RESYNC);
-  const copy = parseCopy(erasureCopy, (await cluster.holdCopies.update(ownKey, (current) => current)) ?? "");
+  const copy = parseCopy(erasureCopy, (await cluster.ruleBackups.update(ownKey, (current) => current)) ?? "");
   const asked = written && { ...written.spec, accounts: written.spec.subjects.accounts };
   const request = copy ?? asked;
   if (!request) return notReady("Gone", "");
@@ -139,7 +139,7 @@ async function carryOut(
   // After a restore, its policies may not be back yet, and the request would reach none of them.
   if (lacking.some((store) => !isConfirmed(context, store, id.namespace)))
     return notReady(WAITING_FOR_RULES, "A store's rules are being confirmed.", 500);
-  if (lacking.length > 0) await cluster.holdCopies.update(ownKey, () => JSON.stringify(order));
+  if (lacking.length > 0) await cluster.ruleBackups.update(ownKey, () => JSON.stringify(order));
   const place = async (store: Store): Promise<StoredErasure[]> => {
     await placeErasure(engine, store, order);
     return erasuresNamed(store.database, id.namespace, [id.name]);
@@ -154,10 +154,10 @@ async function carryOut(
     ...[...results.values()].flat().map((each) => each.effectiveAt),
   );
   if (lacking.length > 0)
-    await cluster.holdCopies.update(ownKey, (current) => current && JSON.stringify({ ...order, effectiveAt }));
+    await cluster.ruleBackups.update(ownKey, (current) => current && JSON.stringify({ ...order, effectiveAt }));
   const since = formatInstant(effectiveAt);
   return {
-    ready: { holds: true, reason: "InEffect", message: `It reaches what existed at ${since}.` },
+    ready: { isMet: true, reason: "InEffect", message: `It reaches what existed at ${since}.` },
     status: { effectiveAt: since, reached },
     again: RESYNC,
   };

@@ -29,7 +29,7 @@ export async function surveyErasures({ engine, cluster, health, erasures, leadin
         true,
       )) {
         if (report.state !== "open")
-          await cluster.holdCopies.update(copyKey("ErasureRequest", keyOf(report)), () => undefined);
+          await cluster.ruleBackups.update(copyKey("ErasureRequest", keyOf(report)), () => undefined);
         const resource = resources.get(keyOf(report));
         // A request that reuses the name has erased nothing.
         if (resource && erasures.findingOn(resource, "Ready")?.reason !== "Changed")
@@ -58,12 +58,12 @@ function statusOf(report: ErasureReport): ErasureStatus {
 
 function completeness(report: ErasureReport): Omit<Finding, "type"> {
   const { kept = 0, remaining = 0, blockedBy } = statusOf(report);
-  const not = (reason: string, message: string): Omit<Finding, "type"> => ({ holds: false, reason, message });
+  const not = (reason: string, message: string): Omit<Finding, "type"> => ({ isMet: false, reason, message });
   if (report.state === "withdrawn") return not("Withdrawn", "The request was withdrawn before it was complete.");
   if (report.state === "complete") {
     const unreached =
       report.notReached.length > 0 ? ` It did not reach these policies: ${report.notReached.join(", ")}.` : "";
-    return { holds: true, reason: "Complete", message: `Nothing that it reaches is left.${unreached}` };
+    return { isMet: true, reason: "Complete", message: `Nothing that it reaches is left.${unreached}` };
   }
   if (blockedBy) return not("Blocked", "Some records cannot be destroyed. status.blockedBy has the causes.");
   if (remaining > 0)

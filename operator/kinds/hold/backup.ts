@@ -36,12 +36,12 @@ export function covers(wide: Scope, narrow: Scope): boolean {
  * already holds in full. Every other, whatever the reason, is `doubtful` and must be reconciled, as are all minimums.
  */
 export async function compareHolds(
-  cluster: Pick<Cluster, "list" | "holdCopies">,
+  cluster: Pick<Cluster, "list" | "ruleBackups">,
   store: Store,
 ): Promise<{ enforced: string[]; doubtful: string[] }> {
   const resources = new Map((await cluster.list("LegalHold")).map((resource) => [keyOf(resource.metadata), resource]));
-  const copies = await cluster.holdCopies.list().catch((error) => {
-    throw new Refusal("unavailable", `The copies of holds cannot be listed: ${causeOf(error)}`);
+  const copies = await cluster.ruleBackups.list().catch((error) => {
+    throw new Refusal("unavailable", `The rule backups cannot be listed: ${causeOf(error)}`);
   });
   const minimums = (await cluster.list("RetentionMinimum")).map(({ metadata }) =>
     copyKey("RetentionMinimum", keyOf(metadata)),

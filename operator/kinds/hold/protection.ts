@@ -79,20 +79,20 @@ async function findingOf(
   tables: readonly Protection[],
   isClear: () => Promise<boolean>,
 ): Promise<Omit<Finding, "type">> {
-  if (tables.length === 0) return { holds: true, reason: "NoTables", message: "The hold reaches no table." };
+  if (tables.length === 0) return { isMet: true, reason: "NoTables", message: "The hold reaches no table." };
   const bare = tables.filter(({ hasTriggers }) => !hasTriggers).map(({ table }) => table);
   if (bare.length > 0) {
     const message = `The application itself can still change or delete held rows of: ${bare.join(", ")}. Run \`lapse protect TABLE\` for each.`;
-    return { holds: false, reason: "NoTriggers", message };
+    return { isMet: false, reason: "NoTriggers", message };
   }
   if (await isClear())
     return {
-      holds: true,
+      isMet: true,
       reason: "Protected",
       message: "Held rows that the application changes or deletes are copied first.",
     };
   return {
-    holds: false,
+    isMet: false,
     reason: "OlderTransactions",
     message: "A transaction that began before the hold is still open.",
   };

@@ -58,7 +58,7 @@ async function updateCopy(
   const known = union([...stored.filter(isSame).map((hold) => holdCopy.safeParse(hold).data), asked]);
   let copy = known;
   try {
-    const text = await cluster.holdCopies.update(key, (current) => {
+    const text = await cluster.ruleBackups.update(key, (current) => {
       const earlier = current === undefined ? undefined : readCopy(current);
       if (current !== undefined && !earlier) return current;
       copy = asked ? union([earlier, known]) : (earlier ?? known);
@@ -119,7 +119,7 @@ async function enforce(
       : "";
   return {
     active: {
-      holds: true,
+      isMet: true,
       reason: "Active",
       message: `Every store enforces this hold, since ${effectiveAt}.${wider}${idle}`,
     },

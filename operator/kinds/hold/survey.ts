@@ -7,7 +7,7 @@ import type { Finding } from "../../runtime/statusBoard.ts";
 export function completeness({ tablesOutOfReach, tablesPartlyReached }: TableReach): Finding {
   if (tablesOutOfReach.length > 0) {
     const message = `These table policies have no column for the hold's kinds of subject, and go on deleting: ${tablesOutOfReach.join(", ")}. Add one under their subjects, or suspend them.`;
-    return { type: "Complete", holds: false, reason: "TableOutOfReach", message };
+    return { type: "Complete", isMet: false, reason: "TableOutOfReach", message };
   }
   const partly =
     tablesPartlyReached.length > 0
@@ -15,7 +15,7 @@ export function completeness({ tablesOutOfReach, tablesPartlyReached }: TableRea
       : "";
   return {
     type: "Complete",
-    holds: true,
+    isMet: true,
     reason: "Complete",
     message: `The hold reaches every policy in the namespace.${partly}`,
   };

@@ -76,7 +76,7 @@ async function enforce(
   const noteFailure = (error: unknown): undefined => {
     trouble = copyFailed(causeOf(error));
   };
-  const text = await cluster.holdCopies.update(ownKey, (current) => current).catch(noteFailure);
+  const text = await cluster.ruleBackups.update(ownKey, (current) => current).catch(noteFailure);
   const copy = text === undefined ? undefined : parseCopy(minimumCopy, text);
   if (text !== undefined && !copy) {
     const message =
@@ -134,7 +134,7 @@ async function enforce(
     );
   if (placed.some((each) => !each.stored?.isEffective)) return purgesInFlight();
 
-  await cluster.holdCopies.update(ownKey, () => JSON.stringify(order)).catch(noteFailure);
+  await cluster.ruleBackups.update(ownKey, () => JSON.stringify(order)).catch(noteFailure);
   if (trouble) return trouble;
   const status = {
     keeps: minimumInWords(spec),
@@ -155,5 +155,5 @@ function activeAs(
     );
   const longer =
     written && written.minAge < inForce.minAge ? " A minimum is never shortened, so its earlier age stays." : "";
-  return { active: { holds: true, reason: "Active", message: `It keeps ${keeps}, since ${effectiveAt}.${longer}` } };
+  return { active: { isMet: true, reason: "Active", message: `It keeps ${keeps}, since ${effectiveAt}.${longer}` } };
 }

@@ -83,7 +83,7 @@ export async function reconcilePolicy(context: PolicyContext, key: string): Prom
   return {
     failedStores: new Set(heads.failures.keys()),
     again,
-    isQuiet: ready.holds && isWritten ? isQuiet : undefined,
+    isQuiet: ready.isMet && isWritten ? isQuiet : undefined,
   };
 }
 
@@ -119,10 +119,10 @@ async function putInForce(context: PolicyContext, policy: PolicyState, spec: Pol
   const missed = [...heads.failures].filter(([failed]) => concerned.some((store) => store.name === failed));
   if (missed.length > 0) {
     const message = `Not known to be in force everywhere. ${describeFailures(missed)}`;
-    return { status, ready: { holds: false, reason: "StoreUnavailable", message } };
+    return { status, ready: { isMet: false, reason: "StoreUnavailable", message } };
   }
   const message = `Version ${version} is in force: ${agesInWords(spec)}.`;
-  return { status, ready: { holds: true, reason: "InForce", message } };
+  return { status, ready: { isMet: true, reason: "InForce", message } };
 }
 
 /** The earlier version goes on. It is suspended if either spec says so, or if what should be in force is in doubt. */
@@ -145,7 +145,7 @@ async function withhold(
   };
   const { results } = await health.inEach(heads.results.keys(), keep, heads.failures);
   const earlier = [...results.values()].flatMap((kept) => kept ?? []);
-  if (earlier.length === 0) return { status: {}, ready: { holds: false, reason, message } };
+  if (earlier.length === 0) return { status: {}, ready: { isMet: false, reason, message } };
   const version = Math.max(...earlier.map((kept) => kept.version));
   const isSame = [...results.keys()].every((store) => liveHead(policy, store)?.digest === policy.digest);
   // The version in force is the one that is objected to, and its OnTime condition says whether it still runs.
@@ -156,6 +156,6 @@ async function withhold(
       : "goes on";
   return {
     status: { version: highest },
-    ready: { holds: false, reason, message: `${message} Version ${version} ${fate}.` },
+    ready: { isMet: false, reason, message: `${message} Version ${version} ${fate}.` },
   };
 }

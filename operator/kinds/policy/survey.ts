@@ -67,19 +67,19 @@ function timeliness(
   resource: Resource<"RetentionPolicy">,
   parts: readonly Part[],
 ): Omit<Finding, "type"> {
-  const late = (reason: string, message: string): Omit<Finding, "type"> => ({ holds: false, reason, message });
+  const late = (reason: string, message: string): Omit<Finding, "type"> => ({ isMet: false, reason, message });
   const spec = policySpec.safeParse(resource.spec).data;
   const down = (spec ? storesConcerned(engine, resource.metadata.namespace, spec) : []).filter((store) =>
     health.isDown(store),
   );
   if (down.length > 0)
     return {
-      holds: null,
+      isMet: null,
       reason: "StoreUnavailable",
       message: `These stores do not answer: ${down.map(({ name }) => name).join(", ")}.`,
     };
   if (parts.length === 0)
-    return { holds: null, reason: "NotInForce", message: "No version of this policy is in force." };
+    return { isMet: null, reason: "NotInForce", message: "No version of this policy is in force." };
   for (const { stoppedBy, policy, trouble, report } of parts) {
     const store = `Store ${report.store.name}`;
     if (stoppedBy === "unconfirmed")
@@ -109,6 +109,6 @@ function timeliness(
   if (lagging.length > 0)
     return late("Lagging", `Records have waited longer than the objective of ${objective} in: ${lagging.join(", ")}.`);
   const rest = parts.find((part) => part.rest)?.rest;
-  if (rest) return { holds: true, ...rest };
-  return { holds: true, reason: "OnTime", message: `Lag is within the objective of ${objective}.` };
+  if (rest) return { isMet: true, ...rest };
+  return { isMet: true, reason: "OnTime", message: `Lag is within the objective of ${objective}.` };
 }

@@ -9,7 +9,7 @@ import { type KeepingKind, ruleKey } from "./writtenRule.ts";
 import type { KeepingRule, Release } from "./steps.ts";
 import { inactive, type Result } from "./result.ts";
 
-/** Ends a hold or a minimum in every store, and then removes its copy. */
+/** Ends a hold or a minimum in every store, and then removes its backup. */
 export async function release<K extends KeepingKind, Spec, Stored>(
   context: Context,
   rule: KeepingRule<K, Spec, Stored>,
@@ -31,9 +31,9 @@ export async function release<K extends KeepingKind, Spec, Stored>(
   if (failures.size > 0)
     return { ...inactive("Releasing", `Still in force in some stores. ${describeFailures(failures)}`), status };
   try {
-    await cluster.holdCopies.update(ruleKey({ kind: rule.kind, namespace, name }), () => undefined);
+    await cluster.ruleBackups.update(ruleKey({ kind: rule.kind, namespace, name }), () => undefined);
   } catch (error) {
-    const message = `It has ended in every store, but a restore would bring it back until its copy can be removed: ${causeOf(error)}`;
+    const message = `It has ended in every store, but a restore would bring it back until its backup can be removed: ${causeOf(error)}`;
     return { ...inactive("Releasing", message), status, isFailed: true };
   }
   const releasedAt =

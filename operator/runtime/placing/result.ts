@@ -15,7 +15,7 @@ export interface Result<K extends KeepingKind = never> {
 }
 
 export function inactive(reason: string, message: string, again?: number): Result {
-  return { active: { holds: false, reason, message }, again };
+  return { active: { isMet: false, reason, message }, again };
 }
 
 export function stopped(reason: string, message: string): Result {

@@ -95,7 +95,7 @@ export async function reconcileRule<K extends KeepingKind, Spec extends Releasab
   const isWritten = await board.report(found, { effectiveAt: undefined, ...status }, [
     { type: "Active", ...active },
     // Flux and Argo CD wait for Ready, and a rule that is released has also done what its spec says.
-    { type: "Ready", ...active, holds: active.holds || (active.reason === "Released" && spec?.release !== undefined) },
+    { type: "Ready", ...active, isMet: active.isMet || (active.reason === "Released" && spec?.release !== undefined) },
     ...findings,
   ]);
   rule.onReport?.(before, board.statusOf(found));
