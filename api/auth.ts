@@ -1,8 +1,8 @@
 import { decodeJwt, decodeProtectedHeader, errors, type JWTPayload, jwtVerify, SignJWT } from "jose";
 import type { Caller } from "../engine/expiry/engine.ts";
 import { SECOND } from "../engine/rules/duration.ts";
-import { NAMESPACE_NAME } from "../engine/rules/manifest.ts";
 import { Refusal } from "../engine/rules/refusal.ts";
+import { NAMESPACE_NAME } from "../engine/rules/resource.ts";
 import type { Logger } from "../engine/runtime/log.ts";
 import { type IssuerSettings, isOpenTo, type Settings } from "../engine/runtime/settings.ts";
 import { identifier } from "../engine/sources/wire.ts";

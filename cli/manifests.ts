@@ -1,14 +1,14 @@
 import { Document, isScalar, visit } from "yaml";
-import type { Manifest } from "../engine/rules/manifest.ts";
 import type { FieldProblem } from "../engine/rules/problems.ts";
+import { type FileProblem, readPiped } from "../engine/runtime/yamlFile.ts";
+import { checkSql, writesOf } from "../engine/sources/table/sql/expression.ts";
 import {
   type ManifestFile,
   manifestFilesIn,
   readManifestFile,
   repeatedManifests,
-} from "../engine/runtime/manifestFiles.ts";
-import { type FileProblem, readPiped } from "../engine/runtime/yamlFile.ts";
-import { checkSql, writesOf } from "../engine/sources/table/sql/expression.ts";
+} from "../operator/folder/manifestFiles.ts";
+import type { Manifest } from "../operator/runtime/manifest.ts";
 
 export interface ReadManifests {
   manifests: (Manifest & { file: string })[];

@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { NAMESPACE_NAME } from "../engine/rules/manifest.ts";
+import { NAMESPACE_NAME } from "../engine/rules/resource.ts";
 
 export interface OutputOptions {
   output: "text" | "json";

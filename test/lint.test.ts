@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { ROOT, scratchFolder, start } from "./support/processes.ts";
 
 const BREACHES = {
-  "engine/expiry/upward.ts": ['export { plan } from "../reports/plan.ts";', "only those above it"],
+  "engine/expiry/upward.ts": ['export { reportOn } from "../reports/status.ts";', "only those above it"],
   "engine/db/blobs/upward.ts": ['export { judge } from "../../expiry/judge.ts";', "only those above it"],
   "engine/holds/source.ts": ['export { hide } from "../sources/messages/expiry.ts";', "by their interface"],
   "engine/holds/statement.ts": ['export const rows = await sql.query<Row>("SELECT 1");', "SQL belongs in"],

@@ -1,10 +1,10 @@
 import { createReadStream } from "node:fs";
 import type { Command } from "commander";
-import { checkManifest } from "../../engine/rules/manifest.ts";
 import { inOneLine } from "../../engine/rules/problems.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { API_VERSION } from "../../engine/rules/resource.ts";
 import { readPiped } from "../../engine/runtime/yamlFile.ts";
+import { checkManifest } from "../../operator/runtime/manifest.ts";
 import { LARGEST_LIST, readAccountList } from "../accountList.ts";
 import { holdParts } from "../holdParts.ts";
 import { asManifestText } from "../manifests.ts";

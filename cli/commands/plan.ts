@@ -1,4 +1,7 @@
 import type { Command } from "commander";
+import { Refusal } from "../../engine/rules/refusal.ts";
+import { APPROVE_ANNOTATION } from "../../engine/rules/resource.ts";
+import { formatProblem } from "../../engine/runtime/yamlFile.ts";
 import {
   type ErasurePlan,
   type HoldPlan,
@@ -6,10 +9,7 @@ import {
   type Plan,
   type PolicyPlan,
   plan,
-} from "../../engine/reports/plan.ts";
-import { Refusal } from "../../engine/rules/refusal.ts";
-import { APPROVE_ANNOTATION } from "../../engine/rules/resource.ts";
-import { formatProblem } from "../../engine/runtime/yamlFile.ts";
+} from "../../operator/runtime/plan.ts";
 import { warnOfHosts } from "../hostWarnings.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { readManifests } from "../manifests.ts";

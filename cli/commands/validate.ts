@@ -1,11 +1,11 @@
 import type { Command } from "commander";
 import { approvalDigest } from "../../engine/crypto/hashes.ts";
 import { SUBJECT_KINDS, scopeOf } from "../../engine/rules/hold.ts";
-import type { Manifest } from "../../engine/rules/manifest.ts";
 import { minimumInWords } from "../../engine/rules/minimum.ts";
 import { agesInWords, sourceOf } from "../../engine/rules/policy.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { formatProblem } from "../../engine/runtime/yamlFile.ts";
+import type { Manifest } from "../../operator/runtime/manifest.ts";
 import { readManifests } from "../manifests.ts";
 import { namespaceOption, type OutputOptions, print, printable, withOutputOption } from "../output.ts";
 

@@ -3,6 +3,7 @@ import type { ErasureStatus, HoldStatus, MinimumStatus, PolicyStatus } from "./s
 export const API_GROUP = "lapse.dev";
 export const API_VERSION = `${API_GROUP}/v1`;
 export const APPROVE_ANNOTATION = `${API_GROUP}/approve`;
+export const NAMESPACE_NAME = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
 
 export interface StatusByKind {
   RetentionPolicy: PolicyStatus;

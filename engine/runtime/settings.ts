@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { DAY, duration, SECOND } from "../rules/duration.ts";
-import { NAMESPACE_NAME } from "../rules/manifest.ts";
 import { SOURCES } from "../rules/policy.ts";
+import { NAMESPACE_NAME } from "../rules/resource.ts";
 
 const name = z
   .string()

@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { canonicalJson } from "../../engine/crypto/hashes.ts";
 import { formatInstant } from "../../engine/rules/instant.ts";
-import type { Manifest } from "../../engine/rules/manifest.ts";
 import type { Kind, Resource, StatusByKind } from "../../engine/rules/resource.ts";
 import type { Cluster, ClusterEvent, KeyValueStore } from "../runtime/cluster.ts";
+import type { Manifest } from "../runtime/manifest.ts";
 
 export type KeyValueStores = Pick<Cluster, "keyring" | "ruleBackups" | "checkpoints">;
 export type Applied = Pick<Manifest, "kind" | "namespace" | "name" | "annotations" | "written"> & {

@@ -1,14 +1,9 @@
 import { statSync } from "node:fs";
 import { KINDS } from "../../engine/rules/resource.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
-import {
-  type ManifestFile,
-  manifestFilesIn,
-  readManifestFile,
-  repeatedManifests,
-} from "../../engine/runtime/manifestFiles.ts";
 import type { FileProblem } from "../../engine/runtime/yamlFile.ts";
 import type { Applied, LocalCluster } from "./localCluster.ts";
+import { type ManifestFile, manifestFilesIn, readManifestFile, repeatedManifests } from "./manifestFiles.ts";
 
 /** Follows a folder of manifests into a local cluster. A file with a problem keeps its last good content, as after a refused apply. */
 export class ManifestFolder {

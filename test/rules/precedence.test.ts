@@ -2,11 +2,11 @@ import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { ErasureIndex } from "../../engine/rules/erasure.ts";
 import { hoursSpec, openingAt } from "../../engine/rules/hours.ts";
-import { checkManifest } from "../../engine/rules/manifest.ts";
 import { minimumSpec } from "../../engine/rules/minimum.ts";
 import { policySpec } from "../../engine/rules/policy.ts";
 import { blankPolicy } from "../../engine/rules/rules.ts";
 import { verdict } from "../../engine/rules/verdict.ts";
+import { checkManifest } from "../../operator/runtime/manifest.ts";
 import { rulesWith } from "./arbitraries.ts";
 
 const START = Date.UTC(2020, 0, 1);

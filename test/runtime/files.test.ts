@@ -4,9 +4,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, expect, test } from "vitest";
 import { readManifests } from "../../cli/manifests.ts";
 import { approvalDigest } from "../../engine/crypto/hashes.ts";
-import { readManifestFile } from "../../engine/runtime/manifestFiles.ts";
 import { readSettingsFile } from "../../engine/runtime/settingsFile.ts";
 import { readYamlFile } from "../../engine/runtime/yamlFile.ts";
+import { readManifestFile } from "../../operator/folder/manifestFiles.ts";
 import { lapseProcess, runLapse } from "../support/lapse.ts";
 import { scratchFolder } from "../support/processes.ts";
 

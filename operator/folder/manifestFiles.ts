@@ -1,8 +1,8 @@
 import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { checkManifest, type Manifest } from "../rules/manifest.ts";
-import type { FieldProblem } from "../rules/problems.ts";
-import { type FileProblem, readYamlFile } from "./yamlFile.ts";
+import type { FieldProblem } from "../../engine/rules/problems.ts";
+import { type FileProblem, readYamlFile } from "../../engine/runtime/yamlFile.ts";
+import { checkManifest, type Manifest } from "../runtime/manifest.ts";
 
 export interface ManifestFile {
   manifests: (Manifest & { line: number; locate(problem: FieldProblem): FileProblem })[];

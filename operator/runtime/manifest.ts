@@ -1,12 +1,11 @@
 import { z } from "zod";
-import { erasureSpec } from "./erasure.ts";
-import { holdSpec } from "./hold.ts";
-import { minimumSpec } from "./minimum.ts";
-import { policySpec } from "./policy.ts";
-import { type Checked, check, withoutNulls } from "./problems.ts";
-import { API_GROUP, API_VERSION, KINDS, type Kind } from "./resource.ts";
+import { erasureSpec } from "../../engine/rules/erasure.ts";
+import { holdSpec } from "../../engine/rules/hold.ts";
+import { minimumSpec } from "../../engine/rules/minimum.ts";
+import { policySpec } from "../../engine/rules/policy.ts";
+import { type Checked, check, withoutNulls } from "../../engine/rules/problems.ts";
+import { API_GROUP, API_VERSION, KINDS, type Kind, NAMESPACE_NAME } from "../../engine/rules/resource.ts";
 
-export const NAMESPACE_NAME = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
 const RESOURCE_NAME = /^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/;
 
 const SPECS = {

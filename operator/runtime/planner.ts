@@ -1,11 +1,11 @@
-import type { Snapshot, Store } from "../db/store.ts";
-import { type Engine, storesConcerned } from "../expiry/engine.ts";
-import { admitMinimum, storesToKeep } from "../minimums/write.ts";
-import { admit, proposalIn } from "../policies/admission.ts";
-import { HoldIndex } from "../rules/coverage.ts";
-import { scopeOf } from "../rules/hold.ts";
-import type { Manifest } from "../rules/manifest.ts";
-import type { Rules } from "../rules/rules.ts";
+import type { Snapshot, Store } from "../../engine/db/store.ts";
+import { type Engine, storesConcerned } from "../../engine/expiry/engine.ts";
+import { admitMinimum, storesToKeep } from "../../engine/minimums/write.ts";
+import { admit, proposalIn } from "../../engine/policies/admission.ts";
+import { HoldIndex } from "../../engine/rules/coverage.ts";
+import { scopeOf } from "../../engine/rules/hold.ts";
+import type { Rules } from "../../engine/rules/rules.ts";
+import type { Manifest } from "./manifest.ts";
 
 /** A namespace in one store, with the rules that are planned for it. */
 export interface PlannedSnapshot extends Snapshot {
