@@ -6,7 +6,7 @@ import type { Store } from "../engine/db/store.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
 import { type Destroyed, explain, type Present } from "../engine/reports/explain.ts";
 import type { ViewOptions } from "../engine/reports/views/views.ts";
-import { splitKey } from "../operator/runtime/statusBoard.ts";
+import { splitKey } from "../engine/rules/resource.ts";
 import { asText } from "./commands/explain.ts";
 import { listen, untilAborted } from "./serving.ts";
 

@@ -11,10 +11,10 @@ import type { Resource } from "../engine/rules/resource.ts";
 import type { Logger } from "../engine/runtime/log.ts";
 import { delay } from "../engine/runtime/loop.ts";
 import type { Settings } from "../engine/runtime/settings.ts";
-import type { ClusterEvent } from "../operator/runtime/cluster.ts";
 import { memoryStore, storesOnDisk } from "../operator/folder/keyValueStores.ts";
 import { LocalCluster } from "../operator/folder/localCluster.ts";
 import { type Operator, startOperator } from "../operator/operator.ts";
+import type { ClusterEvent } from "../operator/runtime/cluster.ts";
 import { runWorker } from "../workers/worker.ts";
 import { type OpenEngine, openEngine } from "./installation.ts";
 import { listen } from "./serving.ts";
@@ -93,7 +93,7 @@ export async function runLocal(
   for (const { database } of engine.stores.values()) await claimStore(database, "folder");
   const failed = new AbortController();
   const signal = AbortSignal.any([stopping, failed.signal]);
-  const operator = startOperator(engine, cluster, signal, { checkpointEvery: 1000, governor: "folder" });
+  const operator = startOperator(engine, cluster, signal, { periods: { checkpoint: 1000 }, governor: "folder" });
   let working: Promise<void> | undefined;
   try {
     await untilReady(operator, signal);

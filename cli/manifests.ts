@@ -1,14 +1,13 @@
 import { Document, isScalar, visit } from "yaml";
-import type { FieldProblem } from "../engine/rules/problems.ts";
 import { type FileProblem, readPiped } from "../engine/runtime/yamlFile.ts";
-import { checkSql, writesOf } from "../engine/sources/table/sql/expression.ts";
 import {
   type ManifestFile,
   manifestFilesIn,
   readManifestFile,
   repeatedManifests,
 } from "../operator/folder/manifestFiles.ts";
-import type { Manifest } from "../operator/runtime/manifest.ts";
+import type { Manifest } from "../operator/runtime/api.ts";
+import { kindNamed } from "../operator/runtime/kinds.ts";
 
 export interface ReadManifests {
   manifests: (Manifest & { file: string })[];
@@ -30,7 +29,7 @@ export async function readManifests(paths: readonly string[], defaultNamespace: 
   }
   for (const read of files.values()) {
     for (const manifest of read.manifests) {
-      const found = await sqlProblems(manifest);
+      const found = (await kindNamed(manifest.kind).lint?.(manifest.spec)) ?? [];
       read.problems.push(...found.map(manifest.locate));
       if (found.length > 0) read.manifests = read.manifests.filter((each) => each !== manifest);
     }
@@ -39,12 +38,6 @@ export async function readManifests(paths: readonly string[], defaultNamespace: 
     manifests: [...files].flatMap(([file, { manifests }]) => manifests.map((manifest) => ({ ...manifest, file }))),
     problems: [...problems, ...[...files.values()].flatMap((file) => file.problems), ...repeatedManifests(files)],
   };
-}
-
-function sqlProblems(manifest: Manifest): Promise<FieldProblem[]> | FieldProblem[] {
-  if (manifest.kind === "RetentionPolicy" && manifest.spec.table)
-    return checkSql(manifest.spec.table, writesOf(manifest.spec.table));
-  return manifest.kind === "RetentionMinimum" && manifest.spec.table ? checkSql(manifest.spec.table, []) : [];
 }
 
 /** A manifest as kubectl reads YAML, with its short lists on one line. */

@@ -1,4 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
+import { count } from "../engine/rules/count.ts";
 import { NAMESPACE_NAME } from "../engine/rules/resource.ts";
 
 export interface OutputOptions {
@@ -31,9 +32,7 @@ export function printable(text: string): string {
   return text.replace(/\p{Cc}/gu, " ");
 }
 
-export function count(number: number): string {
-  return Math.round(number).toLocaleString("en-US");
-}
+export { count };
 
 /** Rows in aligned columns. */
 export function table(rows: readonly (readonly (string | number)[])[]): string[] {

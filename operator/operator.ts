@@ -5,41 +5,33 @@ import type { StoreLoad } from "../engine/expiry/forecast.ts";
 import { SAMPLE_WIDTH } from "../engine/expiry/forecast.ts";
 import { Reaper } from "../engine/expiry/reaper.ts";
 import { reportOn, type StoreReport } from "../engine/reports/status.ts";
-import { noteWithheld } from "../engine/reports/withheld.ts";
 import type { Resource } from "../engine/rules/resource.ts";
-import { type Loop, runLoop, Wakeup } from "../engine/runtime/loop.ts";
+import { type Loop, runLoop, tryEach, Wakeup } from "../engine/runtime/loop.ts";
 import { type Reading, reading } from "../engine/runtime/metrics.ts";
-import { keepCheckpoint } from "./stores/checkpoints.ts";
 import type { Cluster } from "./runtime/cluster.ts";
-import type { Context } from "./runtime/context.ts";
-import { surveyErasures } from "./kinds/erasure/survey.ts";
-import { healthGauges, reportGauges, resourceGauges } from "./stores/gauges.ts";
-import { surveyActiveHolds } from "./kinds/hold/survey.ts";
-import { KeyringKeeper } from "./stores/keyringKeeper.ts";
-import { surveyMinimums } from "./kinds/minimum/survey.ts";
+import type { Periods } from "./runtime/periods.ts";
+import { PERIODS } from "./runtime/periods.ts";
 import { UnplacedRules } from "./runtime/placing/unplaced.ts";
-import { publishMeasures, withheldSpecs } from "./kinds/policy/survey.ts";
-import { ProtectionKeeper } from "./kinds/hold/protection.ts";
 import { Resources } from "./runtime/resources.ts";
-import { StatusBoard } from "./runtime/statusBoard.ts";
+import { keepCheckpoint } from "./stores/checkpoints.ts";
+import { healthGauges, reportGauges } from "./stores/gauges.ts";
 import { StoreHealth } from "./stores/health.ts";
+import { KeyringKeeper } from "./stores/keyringKeeper.ts";
 import { StoreTender } from "./stores/tender.ts";
 
-const LIST_EVERY = 10_000;
-const MEASURE_EVERY = 2000;
 /** Counting never takes more than this share of one connection, however large the store. */
 const MEASURING_DUTY = 0.05;
 
 export interface OperatorOptions {
   /** Given each store's load every few seconds. Undefined for one that could not be read. */
   onLoads?(loads: ReadonlyMap<string, StoreLoad | undefined>): Promise<void>;
-  checkpointEvery?: number;
+  periods?: Partial<Periods>;
   measuringDuty?: number;
   /** A store that the other kind of governor has is passed over, as if it were down. */
   governor?: Governor;
-  /** So is one for which this gives a reason. */
+  /** A store for which this gives a reason is passed over too. */
   whyNotLed?(store: Store): string | undefined;
-  /** Those that an earlier term in this process could not place. */
+  /** The rules that an earlier term in this process could not place. */
   unplaced?: UnplacedRules;
   /** Whether a first keyring may be made while a store does not answer. */
   isNew?: boolean;
@@ -70,31 +62,23 @@ export function startOperator(
   // The operator reads the keyring where it keeps it, not from a mounted file that lags behind.
   const engine: Engine = { ...installation, keyring: () => keeper.current() };
   const health = new StoreHealth(engine, options.governor, options.whyNotLed);
-  const boards = {
-    policies: new StatusBoard<"RetentionPolicy">(cluster, engine.log),
-    holds: new StatusBoard<"LegalHold">(cluster, engine.log),
-    minimums: new StatusBoard<"RetentionMinimum">(cluster, engine.log),
-    erasures: new StatusBoard<"ErasureRequest">(cluster, engine.log),
-  };
-  const context: Context = {
+  const periods = { ...PERIODS, ...options.periods };
+  const stores = [...engine.stores.values()];
+  const reports = new Map<Store, StoreReport>();
+  const resources = new Resources({
     engine,
     cluster,
     health,
-    unplaced: options.unplaced ?? new UnplacedRules(),
-    ...boards,
-    missingCrdFields: [],
-    idlePolicies: new Set(),
-    surveyWakeup: new Wakeup(),
-    erasureWakeup: new Wakeup(),
-    protectWakeup: new Wakeup(),
     leading,
-  };
-  const resources = new Resources(context);
-  const stores = [...engine.stores.values()];
-  const reports = new Map<Store, StoreReport>();
-  /** The namespaces whose rules a store has not taken. Undefined unless it has been confirmed this term, and answered since. */
-  const unfinishedIn = (store: Store): ReadonlySet<string> | undefined => resources.confirmerOf(store).unfinished;
-  const protection = new ProtectionKeeper();
+    periods,
+    measuringDuty: duty,
+    unplaced: options.unplaced ?? new UnplacedRules(),
+    missingCrdFields: [],
+    surveyWakeup: new Wakeup(),
+    reports: () => new Map([...reports].filter(([store]) => !health.isDown(store))),
+  });
+  const { context } = resources;
+  const controllers = [...resources.controllers.values()];
   const keyringWakeup = new Wakeup();
   const tender = new StoreTender(context, resources, keyringWakeup);
   let crdsChecked = false;
@@ -119,57 +103,33 @@ export function startOperator(
     }
   }
 
-  /** What each store was last told, and in which of its incarnations. */
-  const told = new Map<Store, string>();
-  async function noteWithheldIn(store: Store): Promise<void> {
-    const specs = withheldSpecs(context);
-    const text = JSON.stringify([health.stateOf(store)?.incarnation, specs]);
-    if (!unfinishedIn(store) || told.get(store) === text) return;
-    await noteWithheld(store, specs);
-    told.set(store, text);
-  }
-
-  const readable = (): Map<Store, StoreReport> => new Map([...reports].filter(([store]) => !health.isDown(store)));
+  const loads = (): Map<string, StoreLoad | undefined> =>
+    new Map(stores.map((store) => [store.name, context.reports().get(store)?.load]));
+  const survey = (): Promise<void> => tryEach(controllers, (controller) => controller.survey?.());
   const loops: Loop[] = [
-    { name: "keyring", every: 5000, wakeup: keyringWakeup, runOnce: () => keeper.runOnce(context, reports.values()) },
-    { name: "crds", every: LIST_EVERY, runOnce: checkCrds },
-    { name: "list", every: LIST_EVERY, runOnce: async () => void (crdsChecked && (await resources.relist())) },
-    { name: "status", every: MEASURE_EVERY / 2, duty: 0.2, runOnce: () => publishMeasures(context, readable()) },
     {
-      name: "survey",
-      every: 5000,
-      duty,
-      wakeup: context.surveyWakeup,
-      runOnce: () => surveyMinimums(context).then(() => surveyActiveHolds(context)),
+      name: "keyring",
+      every: periods.keyring,
+      wakeup: keyringWakeup,
+      runOnce: () => keeper.runOnce(context, reports.values()),
     },
-    {
-      name: "erasures",
-      every: 2000,
-      duty,
-      wakeup: context.erasureWakeup,
-      runOnce: () => surveyErasures(context),
-    },
-    {
-      name: "protect",
-      every: 2000,
-      duty,
-      wakeup: context.protectWakeup,
-      runOnce: () => protection.runOnce(context, resources.heldNamespaces()),
-    },
-    {
-      name: "scale",
-      every: MEASURE_EVERY,
-      runOnce: async () => options.onLoads?.(new Map(stores.map((store) => [store.name, readable().get(store)?.load]))),
-    },
+    { name: "crds", every: periods.list, runOnce: checkCrds },
+    { name: "list", every: periods.list, runOnce: async () => void (crdsChecked && (await resources.relist())) },
+    { name: "survey", every: periods.survey, duty, wakeup: context.surveyWakeup, runOnce: survey },
+    { name: "scale", every: periods.measure, runOnce: async () => options.onLoads?.(loads()) },
+    ...controllers.flatMap((controller) => controller.loops ?? []),
     ...stores.flatMap((store): Loop[] => [
-      { name: "confirm", every: 700, runOnce: () => (crdsChecked ? tender.tend(store) : health.probe(store)) },
-      { name: "guard", every: 250, runOnce: () => context.unplaced.guard(context, store) },
-      { name: "measure", every: MEASURE_EVERY, duty, runOnce: () => measure(store) },
-      { name: "withheld", every: 500, runOnce: () => noteWithheldIn(store) },
+      {
+        name: "confirm",
+        every: periods.confirm,
+        runOnce: () => (crdsChecked ? tender.tend(store) : health.probe(store)),
+      },
+      { name: "guard", every: periods.guard, runOnce: () => context.unplaced.guard(context, store) },
+      { name: "measure", every: periods.measure, duty, runOnce: () => measure(store) },
       {
         name: "checkpoint",
-        every: options.checkpointEvery ?? 30_000,
-        runOnce: async () => void (unfinishedIn(store) && (await keepCheckpoint(context, store))),
+        every: periods.checkpoint,
+        runOnce: async () => void (context.hasConfirmed(store) && (await keepCheckpoint(context, store))),
       },
     ]),
   ];
@@ -180,8 +140,8 @@ export function startOperator(
     reading("lapse_crds_current", {}, context.missingCrdFields.length === 0),
     reading("lapse_keyring_ok", {}, keeper.trouble === undefined),
     ...healthGauges(context),
-    ...resourceGauges(context, resources.orphanedHolds),
-    ...[...readable().values()].flatMap(reportGauges),
+    ...controllers.flatMap((controller) => controller.gauges()),
+    ...[...context.reports().values()].flatMap(reportGauges),
   ];
   engine.metrics.report(gauges, leading);
 
@@ -196,10 +156,10 @@ export function startOperator(
   return {
     stopped: run(),
     notReady: () =>
-      stores.every((store) => unfinishedIn(store)?.size === 0)
+      stores.every((store) => resources.confirmerOf(store).unfinished?.size === 0)
         ? undefined
         : (keeper.trouble ?? "the manifests are not yet in force in every store"),
-    hasConfirmed: (store) => unfinishedIn(store) !== undefined && !health.isDown(store),
+    hasConfirmed: (store) => context.hasConfirmed(store) && !health.isDown(store),
     troubleIn: (store) => tender.troubleIn(store),
     isFailing: (resource) => resources.isFailing(resource),
     keyringTrouble: () => keeper.trouble,

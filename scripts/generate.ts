@@ -1,12 +1,13 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { chartKindFiles } from "./generators/chartKinds.ts";
 import { clientTypesFile } from "./generators/clientTypes.ts";
 import { crdFiles } from "./generators/crds.ts";
 import { dashboardFile } from "./generators/dashboard.ts";
 import { referenceFiles } from "./generators/reference.ts";
 import { valuesSchemaFile } from "./generators/valuesSchema.ts";
 
-const GENERATORS = [crdFiles, valuesSchemaFile, dashboardFile, referenceFiles, clientTypesFile];
+const GENERATORS = [crdFiles, chartKindFiles, valuesSchemaFile, dashboardFile, referenceFiles, clientTypesFile];
 
 /** The text of every generated file, by its path from the project's root. */
 export function generatedFiles(): Record<string, string> {

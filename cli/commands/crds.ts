@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { stringify } from "yaml";
+import { KINDS } from "../../operator/runtime/kinds.ts";
 
 export function addCrds(program: Command): void {
   program
@@ -7,7 +8,7 @@ export function addCrds(program: Command): void {
     .description("Print this release's CustomResourceDefinitions")
     .option("--apply", "install or upgrade them in the cluster instead")
     .action(async (options: { apply?: boolean }) => {
-      const { crdOf, KINDS } = await import("../../operator/kubernetes/crds.ts");
+      const { crdOf } = await import("../../operator/kubernetes/crds.ts");
       if (!options.apply) {
         const format = { version: "1.1", aliasDuplicateObjects: false } as const;
         return console.log(KINDS.map((kind) => stringify(crdOf(kind), format)).join("---\n"));

@@ -1,11 +1,7 @@
 import type { Command } from "commander";
-import { approvalDigest } from "../../engine/crypto/hashes.ts";
-import { SUBJECT_KINDS, scopeOf } from "../../engine/rules/hold.ts";
-import { minimumInWords } from "../../engine/rules/minimum.ts";
-import { agesInWords, sourceOf } from "../../engine/rules/policy.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { formatProblem } from "../../engine/runtime/yamlFile.ts";
-import type { Manifest } from "../../operator/runtime/manifest.ts";
+import { kindNamed, kindsInWords } from "../../operator/runtime/kinds.ts";
 import { readManifests } from "../manifests.ts";
 import { namespaceOption, type OutputOptions, print, printable, withOutputOption } from "../output.ts";
 
@@ -20,7 +16,10 @@ export function addValidate(program: Command): void {
       if (paths.length === 0)
         throw new Refusal("invalid", "Name a file or a folder of manifests, or - for standard input.");
       const { manifests, problems } = await readManifests(paths, options.namespace);
-      const resources = manifests.map((manifest) => ({ file: manifest.file, ...describe(manifest) }));
+      const resources = manifests.map((manifest) => {
+        const { file, kind, namespace, name } = manifest;
+        return { file, kind, namespace, name, ...kindNamed(kind).summarise(manifest) };
+      });
       print(options, { valid: problems.length === 0, resources, problems }, () => [
         ...resources.map(
           ({ file, kind, namespace, name, summary, digest }) =>
@@ -30,45 +29,9 @@ export function addValidate(program: Command): void {
           ? `${problems.length} problem${problems.length === 1 ? "" : "s"}.`
           : resources.length > 0
             ? "Valid."
-            : "No RetentionPolicy, LegalHold, RetentionMinimum or ErasureRequest found.",
+            : `No ${kindsInWords()} found.`,
       ]);
       if (options.output === "text") for (const problem of problems) console.error(printable(formatProblem(problem)));
       if (problems.length > 0) process.exitCode = 1;
     });
-}
-
-function describe(
-  manifest: Manifest,
-): Pick<Manifest, "kind" | "namespace" | "name"> & { summary: string; digest?: string } {
-  const { kind, namespace, name } = manifest;
-  if (manifest.kind === "RetentionPolicy") {
-    return {
-      kind,
-      namespace,
-      name,
-      summary: `${sourceOf(manifest.spec)}, ${agesInWords(manifest.spec)}`,
-      digest: approvalDigest(namespace, name, manifest.written),
-    };
-  }
-  if (manifest.kind === "RetentionMinimum")
-    return {
-      kind,
-      namespace,
-      name,
-      summary: `${manifest.spec.release ? "releases" : "keeps"} ${minimumInWords(manifest.spec)}`,
-    };
-  if (manifest.kind === "ErasureRequest") {
-    const summary = `${manifest.spec.withdraw ? "withdraws" : "erases"} accounts: ${manifest.spec.subjects.accounts.length}`;
-    return { kind, namespace, name, summary, digest: approvalDigest(namespace, name, manifest.written) };
-  }
-  const scope = scopeOf(manifest.spec);
-  const named = SUBJECT_KINDS.filter((subjects) => scope[subjects].length > 0).map(
-    (subjects) => `${subjects}: ${scope[subjects].length}`,
-  );
-  return {
-    kind,
-    namespace,
-    name,
-    summary: `${manifest.spec.release ? "releases" : "holds"} ${scope.all ? "everything" : named.join(", ")}`,
-  };
 }

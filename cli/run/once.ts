@@ -8,12 +8,11 @@ import { SECOND } from "../../engine/rules/duration.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
 import { delay } from "../../engine/runtime/loop.ts";
-import { keepCheckpoint } from "../../operator/stores/checkpoints.ts";
 import type { Instance } from "../../operator/folder/instance.ts";
 import type { LocalCluster } from "../../operator/folder/localCluster.ts";
-import { count, print } from "../output.ts";
+import { keepCheckpoint } from "../../operator/stores/checkpoints.ts";
+import { count, type OutputOptions, print } from "../output.ts";
 import { finishStore } from "./finishStore.ts";
-import type { RunOptions } from "./run.ts";
 import { type StoreOutcome, summarise, summaryAsText } from "./summary.ts";
 import { whileAllowed } from "./whileAllowed.ts";
 
@@ -29,7 +28,7 @@ export async function runOnce(
   engine: Engine,
   instance: Instance,
   cluster: LocalCluster,
-  options: RunOptions,
+  options: OutputOptions & { maxDuration?: number },
   stopping: AbortSignal,
 ): Promise<void> {
   const timeUp = new AbortController();

@@ -2,8 +2,8 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import type { Store } from "../../engine/db/store.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
-import type { Start } from "../../operator/folder/instance.ts";
 import { chooseHome, linkToHome } from "../../operator/folder/homeFolder.ts";
+import type { Start } from "../../operator/folder/instance.ts";
 import { LOCAL_FOLDER } from "../installation.ts";
 import { setUpSchemas } from "../local.ts";
 

@@ -1,8 +1,8 @@
 import type { ErasureReport } from "../../engine/erasures/report.ts";
 import type { PolicyProgress } from "../../engine/reports/progress.ts";
 import type { Resource } from "../../engine/rules/resource.ts";
+import { keyOf } from "../../engine/rules/resource.ts";
 import { type Condition, isInEffect } from "../../engine/rules/status.ts";
-import { keyOf } from "../../operator/runtime/statusBoard.ts";
 import { table } from "../output.ts";
 
 const COUNTS = ["destroyed", "dependents", "due", "held", "blocked"] as const;

@@ -1,22 +1,21 @@
-import type { ErasureStatus, HoldStatus, MinimumStatus, PolicyStatus } from "./status.ts";
+import type { CommonStatus } from "./status.ts";
 
 export const API_GROUP = "lapse.dev";
 export const API_VERSION = `${API_GROUP}/v1`;
 export const APPROVE_ANNOTATION = `${API_GROUP}/approve`;
 export const NAMESPACE_NAME = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
 
-export interface StatusByKind {
-  RetentionPolicy: PolicyStatus;
-  LegalHold: HoldStatus;
-  RetentionMinimum: MinimumStatus;
-  ErasureRequest: ErasureStatus;
+/** A kind's name, such as `LegalHold`. */
+export type Kind = string;
+
+export interface ResourceName {
+  namespace: string;
+  name: string;
 }
 
-export type Kind = keyof StatusByKind;
-
 /** A resource as the cluster holds it. The spec is as written, since it may be invalid. */
-export interface Resource<K extends Kind = Kind> {
-  kind: K;
+export interface Resource<Status extends CommonStatus = CommonStatus> {
+  kind: Kind;
   metadata: {
     namespace: string;
     name: string;
@@ -28,17 +27,18 @@ export interface Resource<K extends Kind = Kind> {
     annotations?: Record<string, string>;
   };
   spec: unknown;
-  status?: StatusByKind[K];
+  status?: Status;
 }
 
 export function isApproved(annotations: Record<string, string> | undefined, digest: string): boolean {
   return annotations?.[APPROVE_ANNOTATION]?.trim().toLowerCase() === digest;
 }
 
-/** Those that keep come before those that destroy. */
-export const KINDS: readonly Kind[] = ["LegalHold", "RetentionMinimum", "RetentionPolicy", "ErasureRequest"];
+export function keyOf({ namespace, name }: ResourceName): string {
+  return `${namespace}/${name}`;
+}
 
-/** Whether only compliance may learn that one exists. */
-export function isSecret(kind: Kind): boolean {
-  return kind === "LegalHold" || kind === "ErasureRequest";
+export function splitKey(key: string): ResourceName {
+  const [namespace = "", name = ""] = key.split("/");
+  return { namespace, name };
 }

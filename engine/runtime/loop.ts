@@ -34,6 +34,13 @@ export function delay(milliseconds: number, signal: AbortSignal): Promise<void> 
   return new Wakeup().wait(milliseconds, signal);
 }
 
+/** Does the work for every item in turn, also after one has failed, and then throws the first failure. */
+export async function tryEach<T>(items: Iterable<T>, work: (item: T) => Promise<unknown> | undefined): Promise<void> {
+  const failures: unknown[] = [];
+  for (const item of items) await work(item)?.catch((error) => failures.push(error));
+  if (failures.length > 0) throw failures[0];
+}
+
 export interface Loop {
   name: string;
   /** Milliseconds between rounds. */

@@ -1,9 +1,9 @@
 import { sha256 } from "../../engine/crypto/hashes.ts";
-import type { Sql } from "../../engine/db/database.ts";
 import type { Store } from "../../engine/db/store.ts";
-import { holdTable } from "../../engine/holds/holds.sql.ts";
-import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
-import type { Kind } from "../../engine/rules/resource.ts";
+import { unreleased, wasReleased } from "../../engine/holds/ruleTable.ts";
+import { isKeeping } from "../runtime/api.ts";
+import { kindNamed } from "../runtime/kinds.ts";
+import { WrittenRule } from "../runtime/placing/writtenRule.ts";
 import type { Applied } from "./localCluster.ts";
 
 // Instances of `lapse run` may have folders of different ages. Whichever of them leads, that must never end a hold.
@@ -14,20 +14,18 @@ export function uidOf({ kind, namespace, name, written }: Applied): string {
   return sha256([kind, namespace, name, placed]).slice(0, 32);
 }
 
-export function historyOf(
-  kind: Kind,
-  sql: Sql,
-  { namespace, name }: { namespace: string; name: string },
-): Promise<{ uid: string; releasedAt: number | null }[]> {
-  return (kind === "LegalHold" ? holdTable : minimumTable).named(sql, namespace, name);
+/** Undefined unless the manifest is a hold or a minimum. */
+export function keepingRuleIn(manifest: Applied): WrittenRule | undefined {
+  const kind = kindNamed(manifest.kind);
+  return isKeeping(kind) ? new WrittenRule(kind, manifest, manifest.written) : undefined;
 }
 
 /** Whether a manifest releases a hold or a minimum that has ended already, and whose name a later one has taken. */
 export async function isSpentRelease(stores: readonly Store[], manifest: Applied): Promise<boolean> {
+  const { kind, namespace, name } = manifest;
   for (const { database } of stores) {
-    const holds = await historyOf(manifest.kind, database, manifest);
-    const hasEnded = holds.some(({ uid, releasedAt }) => uid === uidOf(manifest) && releasedAt !== null);
-    if (hasEnded && holds.some(({ releasedAt }) => releasedAt === null)) return true;
+    const history = (await kindNamed(kind).keeping?.table.named(database, namespace, name)) ?? [];
+    if (wasReleased(history, uidOf(manifest)) && unreleased(history)) return true;
   }
   return false;
 }

@@ -1,11 +1,11 @@
 import type { Store } from "../../engine/db/store.ts";
 import type { Resource } from "../../engine/rules/resource.ts";
 import type { Condition } from "../../engine/rules/status.ts";
-import { WAITING_FOR_RULES } from "../kinds/erasure/reconcile.ts";
+import { conditionIn } from "../../engine/rules/status.ts";
 import type { Operator } from "../operator.ts";
-import { isKeeping, specOf } from "../runtime/placing/writtenRule.ts";
-import { COUNTING } from "../kinds/policy/admission.ts";
-import { isSpentRelease, uidOf } from "./folderHolds.ts";
+import { COUNTING, WAITING_FOR_RULES } from "../runtime/conditions.ts";
+import { kindNamed } from "../runtime/kinds.ts";
+import { isSpentRelease, keepingRuleIn, uidOf } from "./folderHolds.ts";
 import type { Applied, LocalCluster } from "./localCluster.ts";
 import type { ManifestFolder } from "./manifestFolder.ts";
 
@@ -14,7 +14,7 @@ const UNDECIDED = [COUNTING, "PurgesInFlight", WAITING_FOR_RULES];
 const UNTROUBLED = ["PurgesInFlight", "Releasing", "Released"];
 
 function readyOf({ metadata, status }: Resource): Condition | undefined {
-  const ready = status?.conditions?.find(({ type }) => type === "Ready");
+  const ready = conditionIn(status, "Ready");
   return ready?.observedGeneration === metadata.generation ? ready : undefined;
 }
 
@@ -34,15 +34,13 @@ export class FolderRules {
 
   /** An old release must not end a later hold of its name, which any store may have. So a release waits until all answer. */
   async apply(allAnswer: boolean): Promise<void> {
-    const withUid = (manifest: Applied): Applied => ({
-      ...manifest,
-      uid: manifest.kind === "RetentionPolicy" ? undefined : uidOf(manifest),
-    });
-    const isRelease = (manifest: Applied): boolean =>
-      isKeeping(manifest.kind) && specOf(manifest)?.release !== undefined;
-    // These wait for no store.
+    // A uid ties a rule to its backup, so it must be the same after a restart.
+    const withUid = (manifest: Applied): Applied =>
+      kindNamed(manifest.kind).backupPrefix === undefined ? manifest : { ...manifest, uid: uidOf(manifest) };
+    const isRelease = (manifest: Applied): boolean => keepingRuleIn(manifest)?.spec?.release !== undefined;
+    // Holds and minimums wait for no store.
     for (const manifest of this.#folder.manifests())
-      if (isKeeping(manifest.kind) && !isRelease(manifest)) this.#cluster.apply(withUid(manifest));
+      if (kindNamed(manifest.kind).keeping && !isRelease(manifest)) this.#cluster.apply(withUid(manifest));
     const isSpent = new Map<Applied, boolean | undefined>();
     for (const manifest of allAnswer ? this.#folder.manifests().filter(isRelease) : []) {
       isSpent.set(manifest, await isSpentRelease(this.#stores, manifest).catch(() => undefined));
@@ -65,15 +63,15 @@ export class FolderRules {
     return all.every((resource) => {
       const ready = readyOf(resource);
       if (ready && !UNDECIDED.includes(ready.reason)) return true;
-      if (resource.kind !== "ErasureRequest") return false;
+      if (!kindNamed(resource.kind).isRequest) return false;
       return ready ? stuck.has(resource.metadata.namespace) : operator.isFailing(resource);
     });
   }
 
-  /** Those with a hold or a minimum that is not in place. */
+  /** The namespaces with a hold or a minimum that is not in place. */
   troubledNamespaces(): string[] {
     return this.#cluster.all().flatMap((resource) => {
-      const ready = isKeeping(resource.kind) ? readyOf(resource) : undefined;
+      const ready = kindNamed(resource.kind).keeping ? readyOf(resource) : undefined;
       return ready?.status === "False" && !UNTROUBLED.includes(ready.reason) ? resource.metadata.namespace : [];
     });
   }

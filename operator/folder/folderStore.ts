@@ -1,8 +1,8 @@
 import { OtherGovernor } from "../../engine/db/governor.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
+import { splitKey } from "../../engine/rules/resource.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
-import { splitKey } from "../runtime/statusBoard.ts";
 import { FollowerRules } from "./followerRules.ts";
 import type { ManifestFolder } from "./manifestFolder.ts";
 import { checkStore, LostKeyring } from "./storeCheck.ts";

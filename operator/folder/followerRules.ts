@@ -1,21 +1,30 @@
 import type { Store } from "../../engine/db/store.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { liftStop, stopNamespace } from "../../engine/holds/flags.ts";
-import { holdTable } from "../../engine/holds/holds.sql.ts";
-import { placeHold } from "../../engine/holds/write.ts";
-import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
-import { placeMinimum, stopsNamespace, storesToKeep } from "../../engine/minimums/write.ts";
-import { holdSpec, scopeOf, storedScope } from "../../engine/rules/hold.ts";
-import { isMoved, minimumSpec } from "../../engine/rules/minimum.ts";
-import { delay } from "../../engine/runtime/loop.ts";
+import type { StoredRule } from "../../engine/holds/ruleTable.ts";
+import { keyOf, splitKey } from "../../engine/rules/resource.ts";
+import { delay, tryEach } from "../../engine/runtime/loop.ts";
 import { isOpenTo } from "../../engine/runtime/settings.ts";
-import { covers } from "../kinds/hold/backup.ts";
 import { PLACING_PATIENCE } from "../runtime/placing/unplaced.ts";
-import { isForOtherStore, isInForce, isKeeping, ruleKey, specOf } from "../runtime/placing/writtenRule.ts";
+import type { WrittenRule } from "../runtime/placing/writtenRule.ts";
 import { loggable } from "../runtime/secrecy.ts";
-import { keyOf, splitKey } from "../runtime/statusBoard.ts";
-import { uidOf } from "./folderHolds.ts";
+import { backupKey } from "../stores/ruleBackups.ts";
+import { keepingRuleIn, uidOf } from "./folderHolds.ts";
 import type { Applied } from "./localCluster.ts";
+
+/** One version of a hold or a minimum. Its key is `namespace/flag`. */
+interface Version {
+  key: string;
+  uid: string;
+  rule: WrittenRule;
+}
+
+function versionsIn(manifests: readonly Applied[]): Version[] {
+  return manifests.flatMap((manifest) => {
+    const [rule, uid] = [keepingRuleIn(manifest), uidOf(manifest)];
+    return rule ? { key: `${backupKey(rule.kind, rule)}@${uid}`, uid, rule } : [];
+  });
+}
 
 /**
  * Places the holds and minimums that only this instance's folder has so far, in one store. They only ever add, so that
@@ -24,9 +33,9 @@ import type { Applied } from "./localCluster.ts";
 export class FollowerRules {
   readonly #engine: Engine;
   readonly #store: Store;
-  /** As namespace/flag: the versions that the last round had, and whether each was in place. */
+  /** By key: the versions that the last round had, and whether each was in place. */
   readonly #known = new Map<string, boolean>();
-  /** Those whose placing has outlasted a round. */
+  /** The keys of those that are still being placed. */
   readonly #underWay = new Set<string>();
 
   constructor(engine: Engine, store: Store) {
@@ -37,31 +46,32 @@ export class FollowerRules {
   /** Throws if a rule is neither in force nor has stopped its namespace. */
   async place(manifests: readonly Applied[], signal: AbortSignal): Promise<void> {
     const [engine, store] = [this.#engine, this.#store];
-    const wanted = manifests.filter(
-      (rule) =>
-        isKeeping(rule.kind) &&
-        !specOf(rule)?.release &&
-        isOpenTo(store.settings, rule.namespace) &&
-        !isForOtherStore(engine, store, rule),
+    const wanted = versionsIn(manifests).filter(
+      ({ rule }) => !rule.spec?.release && isOpenTo(store.settings, rule.namespace) && rule.concerns(engine, store),
     );
-    const stored = await holdTable.inForce(store.database).catch(() => []);
-    const effective = new Map(stored.flatMap((hold) => (hold.effectiveAt === null ? [] : [[keyOf(hold), hold.scope]])));
-    const failures: unknown[] = [];
-    const secureAll = async (rules: Applied[]): Promise<void> => {
-      for (const rule of rules) {
+    // One query for each kind, so that a thousand holds that are in place cost no more.
+    const stored = new Map<string, StoredRule>();
+    for (const kind of new Set(wanted.map(({ rule }) => rule.kind)))
+      for (const each of await kind.keeping.table.inForce(store.database).catch(() => []))
+        stored.set(backupKey(kind, each), each);
+    const secureAll = (versions: Version[]): Promise<void> =>
+      tryEach(versions, (version) => {
         signal.throwIfAborted();
-        await this.#secure(rule, effective.get(ruleKey(rule))).catch((error) => failures.push(error));
-      }
-    };
-    await Promise.all([...Map.groupBy(wanted, ({ namespace }) => namespace).values()].map(secureAll));
-    if (failures.length > 0) throw failures[0];
-    await this.forgetAllBut(wanted);
+        return this.#secure(version, stored.get(backupKey(version.rule.kind, version.rule)));
+      });
+    const byNamespace = Map.groupBy(wanted, ({ rule }) => rule.namespace);
+    for (const outcome of await Promise.allSettled(byNamespace.values().map(secureAll)))
+      if (outcome.status === "rejected") throw outcome.reason;
+    await this.#forgetAllBut(wanted);
   }
 
   /** Lifts the flags of the versions that the folder no longer has. */
   async forgetAllBut(manifests: readonly Applied[]): Promise<void> {
-    if (this.#known.size === 0) return;
-    const current = new Set(manifests.map(flagKey));
+    if (this.#known.size > 0) await this.#forgetAllBut(versionsIn(manifests));
+  }
+
+  async #forgetAllBut(versions: readonly Version[]): Promise<void> {
+    const current = new Set(versions.map(({ key }) => key));
     for (const [key, isPlaced] of this.#known) {
       if (current.has(key)) continue;
       const { namespace, name } = splitKey(key);
@@ -70,66 +80,32 @@ export class FollowerRules {
     }
   }
 
-  async #secure(rule: Applied, effectiveScope: unknown): Promise<void> {
-    const key = flagKey(rule);
+  async #secure(version: Version, current: StoredRule | undefined): Promise<void> {
+    const { key } = version;
     const { namespace, name: flag } = splitKey(key);
-    const isPlaced = !this.#underWay.has(key) && (await this.#placeInTime(key, rule, effectiveScope));
+    const isPlaced = !this.#underWay.has(key) && (await this.#placeInTime(version, current));
     if (isPlaced && this.#known.get(key) === true) return;
     this.#known.set(key, false);
     if (!isPlaced) return stopNamespace(this.#store, namespace, flag);
-    // An earlier process may have left one for an earlier version.
-    await liftStop(
-      this.#engine,
-      this.#store,
-      namespace,
-      (each) => each.split("@")[0] === flag.split("@")[0] && each.includes("@"),
-    );
+    // An earlier process may have left a flag for an earlier version.
+    await liftStop(this.#engine, this.#store, namespace, (each) => each.startsWith(`${flag.split("@")[0]}@`));
     this.#known.set(key, true);
   }
 
-  /** One that is slow goes on alone, so that it delays no other. */
-  #placeInTime(key: string, rule: Applied, effectiveScope: unknown): Promise<boolean> {
+  /** False if it fails or is slow. A slow one goes on in the background, so that it delays no other. */
+  #placeInTime({ key, uid, rule }: Version, current: StoredRule | undefined): Promise<boolean> {
+    const { kind, namespace, name, written, spec } = rule;
+    if (!spec) return Promise.resolve(false);
     const done = new AbortController();
     this.#underWay.add(key);
-    const placing = this.#placeOne(rule, effectiveScope)
+    const placing = kind.keeping
+      .placeAsFollower(this.#engine, this.#store, { namespace, name, uid, written, spec }, current)
       .catch((error) => {
         if (this.#known.get(key) !== false)
-          this.#engine.log.warn(loggable(rule.kind, keyOf(rule), error), "a rule could not be placed");
+          this.#engine.log.warn(loggable(kind, keyOf(rule), error), "a rule could not be placed");
         return false;
       })
       .finally(() => this.#underWay.delete(key));
     return Promise.race([placing, delay(PLACING_PATIENCE, done.signal).then(() => false)]).finally(() => done.abort());
   }
-
-  /** Whether the store now keeps all that the rule asks it to. */
-  async #placeOne(rule: Applied, effectiveScope: unknown): Promise<boolean> {
-    const [engine, store] = [this.#engine, this.#store];
-    const { namespace, name, written } = rule;
-    const uid = uidOf(rule);
-    if (rule.kind === "LegalHold") {
-      const spec = holdSpec.parse(written);
-      const [scope, before] = [scopeOf(spec), storedScope.safeParse(effectiveScope).data];
-      const { reason, requestedBy = null } = spec;
-      if (!before || !covers(before, scope))
-        await placeHold(store, { namespace, name, uid, scope, reason, requestedBy });
-      return true;
-    }
-    const spec = minimumSpec.parse(written);
-    const history = await minimumTable.named(store.database, namespace, name);
-    if (history.some((each) => each.uid === uid && each.releasedAt !== null)) return true;
-    if (storesToKeep(engine, namespace, spec, [store]).length === 0) return false;
-    const current = history.find(({ releasedAt }) => releasedAt === null);
-    const before = minimumSpec.safeParse(current?.spec).data;
-    // Another instance's version is only ever extended, or the two would rewrite it in turns.
-    const adds = !before || (!isMoved(before, spec) && (before.minAge < spec.minAge || isMoved(spec, before)));
-    if (adds || (current?.uid === uid && !current.isEffective)) {
-      const { objection } = await placeMinimum(engine, store, { namespace, name, uid, spec: written });
-      if (stopsNamespace(objection)) return false;
-    }
-    return isInForce(engine, store, rule);
-  }
-}
-
-function flagKey(rule: Applied): string {
-  return `${ruleKey(rule)}@${uidOf(rule)}`;
 }

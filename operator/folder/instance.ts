@@ -3,6 +3,8 @@ import type { Engine } from "../../engine/expiry/engine.ts";
 import { type Loop, runLoop } from "../../engine/runtime/loop.ts";
 import { formatProblem } from "../../engine/runtime/yamlFile.ts";
 import { type Operator, startOperator } from "../operator.ts";
+import type { Periods } from "../runtime/periods.ts";
+import { PERIODS } from "../runtime/periods.ts";
 import { UnplacedRules } from "../runtime/placing/unplaced.ts";
 import { describeFailures } from "../stores/health.ts";
 import { FolderRules } from "./folderRules.ts";
@@ -30,21 +32,23 @@ export class Instance {
   readonly #engine: Engine;
   readonly #folder: ManifestFolder;
   readonly #cluster: LocalCluster;
+  readonly #periods: Periods;
   readonly #locks: StoreLocks;
   readonly #stores: Map<Store, FolderStore>;
   readonly #rules: FolderRules;
   /** It outlives a term, since the restore that loses a hold ends the term too. */
   readonly #unplaced = new UnplacedRules();
   #term: { operator: Operator; end: AbortController } | undefined;
-  /** Counts the times that the folder has been read, and has the count that was last applied. */
+  /** The folder's revision rises each time that it is read anew. These are the latest, and the last that was applied. */
   readonly #revisions = { read: 1, applied: 0 };
   #hasBegun = false;
 
-  constructor(engine: Engine, folder: ManifestFolder, cluster: LocalCluster) {
+  constructor(engine: Engine, folder: ManifestFolder, cluster: LocalCluster, periods: Partial<Periods> = {}) {
     const stores = storesInOrder(engine);
     this.#engine = engine;
     this.#folder = folder;
     this.#cluster = cluster;
+    this.#periods = { ...PERIODS, ...periods };
     this.#locks = new StoreLocks(stores);
     this.#stores = new Map(stores.map((store) => [store, new FolderStore(engine, store, this.#locks)]));
     this.#rules = new FolderRules(folder, cluster, stores);
@@ -69,7 +73,7 @@ export class Instance {
     return this.#stores.get(store)?.hasCaughtUp === true && this.troubleIn(store) === undefined;
   }
 
-  /** What has gone wrong for a store. Work that is only under way, such as counting for the guard, is not that. */
+  /** What has gone wrong for a store. Work that is still under way, such as counting for the guard, is no trouble. */
   troubleIn(store: Store): string | undefined {
     // A file that cannot be read may be a hold.
     if (this.#folder.problems().length > 0) return UNREADABLE;
@@ -104,12 +108,12 @@ export class Instance {
     const stores = [...this.#stores.values()];
     const share = (store: FolderStore): Promise<void> => store.share(this.#folder, () => this.#revisions.read, signal);
     const loops: Loop[] = [
-      { name: "manifests", every: 150, runOnce: () => this.#follow() },
-      { name: "leader", every: 1000, runOnce: () => this.#campaign(signal, isNew) },
-      { name: "holds", every: 1000, duty: 0.1, runOnce: () => this.#mirror() },
+      { name: "manifests", every: this.#periods.folder, runOnce: () => this.#follow() },
+      { name: "leader", every: this.#periods.instance, runOnce: () => this.#campaign(signal, isNew) },
+      { name: "holds", every: this.#periods.instance, duty: 0.1, runOnce: () => this.#mirror() },
       ...stores.flatMap((store) => [
-        { name: "governor", every: 1000, runOnce: () => store.check(setUp) },
-        { name: "holds", every: 150, runOnce: () => share(store) },
+        { name: "governor", every: this.#periods.instance, runOnce: () => store.check(setUp) },
+        { name: "holds", every: this.#periods.folder, runOnce: () => share(store) },
       ]),
     ];
     try {
@@ -174,6 +178,7 @@ export class Instance {
     const end = new AbortController();
     const operator = startOperator(this.#engine, this.#cluster, AbortSignal.any([signal, end.signal]), {
       governor: "folder",
+      periods: this.#periods,
       unplaced: this.#unplaced,
       isNew,
       whyNotLed: (store) => {

@@ -1,9 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { canonicalJson } from "../../engine/crypto/hashes.ts";
 import { formatInstant } from "../../engine/rules/instant.ts";
-import type { Kind, Resource, StatusByKind } from "../../engine/rules/resource.ts";
+import type { Kind, Resource } from "../../engine/rules/resource.ts";
+import type { CommonStatus } from "../../engine/rules/status.ts";
+import type { Manifest } from "../runtime/api.ts";
 import type { Cluster, ClusterEvent, KeyValueStore } from "../runtime/cluster.ts";
-import type { Manifest } from "../runtime/manifest.ts";
 
 export type KeyValueStores = Pick<Cluster, "keyring" | "ruleBackups" | "checkpoints">;
 export type Applied = Pick<Manifest, "kind" | "namespace" | "name" | "annotations" | "written"> & {
@@ -59,14 +60,14 @@ export class LocalCluster implements Cluster {
     return [...this.#resources.values()];
   }
 
-  async list<K extends Kind>(kind: K, namespace?: string): Promise<Resource<K>[]> {
+  async list(kind: Kind, namespace?: string): Promise<Resource[]> {
     return this.all().filter(
       (resource) => resource.kind === kind && (namespace === undefined || resource.metadata.namespace === namespace),
-    ) as Resource<K>[];
+    );
   }
 
-  async get<K extends Kind>(kind: K, namespace: string, name: string): Promise<Resource<K> | undefined> {
-    return this.#resources.get(`${kind}/${namespace}/${name}`) as Resource<K> | undefined;
+  async get(kind: Kind, namespace: string, name: string): Promise<Resource | undefined> {
+    return this.#resources.get(`${kind}/${namespace}/${name}`);
   }
 
   watch(kind: Kind, onChange: (resource: Resource) => void, signal: AbortSignal): void {
@@ -75,7 +76,7 @@ export class LocalCluster implements Cluster {
     signal.addEventListener("abort", () => this.#watchers.delete(watcher), { once: true });
   }
 
-  async writeStatus<K extends Kind>({ kind, metadata }: Resource<K>, status: StatusByKind[K]): Promise<void> {
+  async writeStatus({ kind, metadata }: Resource, status: CommonStatus): Promise<void> {
     const key = `${kind}/${metadata.namespace}/${metadata.name}`;
     const current = this.#resources.get(key);
     if (current?.metadata.uid === metadata.uid) this.#resources.set(key, { ...current, status });

@@ -2,7 +2,8 @@ import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import type { FieldProblem } from "../../engine/rules/problems.ts";
 import { type FileProblem, readYamlFile } from "../../engine/runtime/yamlFile.ts";
-import { checkManifest, type Manifest } from "../runtime/manifest.ts";
+import type { Manifest } from "../runtime/api.ts";
+import { checkManifest } from "../runtime/manifest.ts";
 
 export interface ManifestFile {
   manifests: (Manifest & { line: number; locate(problem: FieldProblem): FileProblem })[];
@@ -16,7 +17,7 @@ export function manifestFilesIn(path: string): string[] {
   return names.sort().map((name) => join(path, name));
 }
 
-/** A file's policies and holds. Resources of other API groups are passed over. */
+/** A file's manifests for Lapse. Resources of other API groups are passed over. */
 export function readManifestFile(file: string, defaultNamespace: string, piped?: Uint8Array): ManifestFile {
   const { documents, problems } = readYamlFile(file, piped);
   const manifests: ManifestFile["manifests"] = [];

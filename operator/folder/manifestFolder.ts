@@ -1,7 +1,7 @@
 import { statSync } from "node:fs";
-import { KINDS } from "../../engine/rules/resource.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
 import type { FileProblem } from "../../engine/runtime/yamlFile.ts";
+import { KINDS_IN_ORDER } from "../runtime/kinds.ts";
 import type { Applied, LocalCluster } from "./localCluster.ts";
 import { type ManifestFile, manifestFilesIn, readManifestFile, repeatedManifests } from "./manifestFiles.ts";
 
@@ -66,7 +66,7 @@ export class ManifestFolder {
   /** Holds first, so that one saved together with a shorter policy is asked for before it. */
   manifests(): Applied[] {
     const manifests = [...this.#files.values()].flatMap((file) => file.manifests);
-    return manifests.sort((first, second) => KINDS.indexOf(first.kind) - KINDS.indexOf(second.kind));
+    return KINDS_IN_ORDER.flatMap(({ name }) => manifests.filter(({ kind }) => kind === name));
   }
 
   /** `adjust` may change a manifest, or leave it out. */

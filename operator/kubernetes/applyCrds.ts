@@ -1,10 +1,10 @@
 import { ApiextensionsV1Api, type KubeConfig, PatchStrategy, setHeaderOptions } from "@kubernetes/client-node";
-import type { Kind } from "../../engine/rules/resource.ts";
+import type { KindApi } from "../runtime/api.ts";
 import { connect } from "./client.ts";
 import { crdName, crdOf } from "./crds.ts";
 
 /** Installs or upgrades a kind's CRD, and says what it did. */
-export async function applyCrd(config: KubeConfig, kind: Kind): Promise<string> {
+export async function applyCrd(config: KubeConfig, kind: KindApi): Promise<string> {
   const api = new ApiextensionsV1Api(connect(config));
   const name = crdName(kind);
   await api.patchCustomResourceDefinition(

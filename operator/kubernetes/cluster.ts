@@ -1,13 +1,15 @@
 import { ApiextensionsV1Api, CoreV1Api, CustomObjectsApi, type KubeConfig } from "@kubernetes/client-node";
 import type { Logger } from "pino";
-import { API_GROUP, API_VERSION, isSecret, type Kind, type Resource } from "../../engine/rules/resource.ts";
+import type { Kind, Resource } from "../../engine/rules/resource.ts";
+import { API_GROUP, API_VERSION } from "../../engine/rules/resource.ts";
 import type { Settings } from "../../engine/runtime/settings.ts";
 import type { Cluster } from "../runtime/cluster.ts";
+import { KINDS, kindNamed } from "../runtime/kinds.ts";
 import { connect, FIELD_MANAGER, hasCode, type Listing, listAll, unlessMissing } from "./client.ts";
-import { crdName, KINDS, missingFields, pluralOf } from "./crds.ts";
+import { crdName, missingFields } from "./crds.ts";
 import { recordEvent } from "./events.ts";
-import { ruleBackupStore } from "./ruleBackups.ts";
 import { configMapStore, type ObjectLocation, secretStore } from "./objectStore.ts";
+import { ruleBackupStore } from "./ruleBackups.ts";
 import { keepWatching } from "./watch.ts";
 
 /** The cluster as one term of leadership sees it. Once `leading` aborts, every request fails unsent. */
@@ -17,7 +19,7 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
   const objects = new CustomObjectsApi(connection);
   const extensions = new ApiextensionsV1Api(connection);
 
-  const list = <K extends Kind>(kind: K, namespace?: string): Promise<Listing<Resource<K>>> =>
+  const list = (kind: Kind, namespace?: string): Promise<Listing<Resource>> =>
     listAll((page) =>
       namespace === undefined
         ? objects.listClusterCustomObject({ ...collectionOf(kind), ...page })
@@ -50,7 +52,7 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
       : undefined;
 
   return {
-    async list<K extends Kind>(kind: K, namespace?: string): Promise<Resource<K>[]> {
+    async list(kind: Kind, namespace?: string): Promise<Resource[]> {
       const wanted = namespace === undefined ? scopes : [namespace].filter(isWatched);
       const listings = await Promise.all(wanted.map((scope) => unlessGone(scope, list(kind, scope))));
       return listings.flatMap((listing) => listing?.items ?? []);
@@ -58,7 +60,7 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
     get,
     watch(kind, onChange, signal): void {
       for (const scope of scopes) {
-        const path = `/apis/${API_VERSION}${scope ? `/namespaces/${scope}` : ""}/${pluralOf(kind)}`;
+        const path = `/apis/${API_VERSION}${scope ? `/namespaces/${scope}` : ""}/${kindNamed(kind).plural}`;
         const target = { path, list: () => list(kind, scope), onChange };
         void keepWatching(config, target, log, AbortSignal.any([signal, leading]));
       }
@@ -78,7 +80,8 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
     },
     async recordEvent({ kind, metadata: { namespace, name, uid } }, event): Promise<void> {
       // An Event names its object, and anyone who can view the namespace can read it.
-      if (!isSecret(kind)) await recordEvent(core, log, { apiVersion: API_VERSION, kind, namespace, name, uid }, event);
+      if (!kindNamed(kind).secretAs)
+        await recordEvent(core, log, { apiVersion: API_VERSION, kind, namespace, name, uid }, event);
     },
     async missingCrdFields(): Promise<string[]> {
       const missing = KINDS.map(async (kind) =>
@@ -93,7 +96,7 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
 }
 
 function collectionOf(kind: Kind): { group: string; version: string; plural: string } {
-  return { group: API_GROUP, version: "v1", plural: pluralOf(kind) };
+  return { group: API_GROUP, version: "v1", plural: kindNamed(kind).plural };
 }
 
 // Not app.kubernetes.io/instance: Argo CD would take the objects for its own, and prune them.

@@ -2,8 +2,8 @@ import { createCipheriv, createHmac } from "node:crypto";
 import { gunzipSync, gzipSync } from "node:zlib";
 import type { CoreV1Api } from "@kubernetes/client-node";
 import { newKey, seal, unseal } from "../../engine/crypto/seal.ts";
+import { mergeBackups } from "../kinds/hold/keeping.ts";
 import type { KeyValueStore } from "../runtime/cluster.ts";
-import { mergeCopies } from "../kinds/hold/backup.ts";
 import { chunkedStore } from "./chunkedStore.ts";
 import { type ObjectLocation, secretStore } from "./objectStore.ts";
 
@@ -26,7 +26,7 @@ export function ruleBackupStore(core: CoreV1Api, locationOf: (name: string) => O
     const inTheClear = chunkedStore(core, locationOf("holds"));
     // Release 0.1 wrote these.
     for (const [name, text] of await inTheClear.list()) {
-      await backups.update(name, (known) => (known === undefined ? text : mergeCopies(known, text)));
+      await backups.update(name, (known) => (known === undefined ? text : mergeBackups(known, text)));
       await inTheClear.update(name, () => undefined);
     }
     return backups;

@@ -1,4 +1,5 @@
-import type { Kind, Resource, StatusByKind } from "../../engine/rules/resource.ts";
+import type { Kind, Resource } from "../../engine/rules/resource.ts";
+import type { CommonStatus } from "../../engine/rules/status.ts";
 
 export interface ClusterEvent {
   type: "Normal" | "Warning";
@@ -17,13 +18,13 @@ export interface KeyValueStore {
 /** Where resources come from and where status goes. Kubernetes and a folder of manifests both provide it. */
 export interface Cluster {
   /** Every resource of a kind, in one namespace or in all, read now and never from a cache. Throws rather than answer in part. */
-  list<K extends Kind>(kind: K, namespace?: string): Promise<Resource<K>[]>;
+  list(kind: Kind, namespace?: string): Promise<Resource[]>;
   /** One resource, read now. */
-  get<K extends Kind>(kind: K, namespace: string, name: string): Promise<Resource<K> | undefined>;
+  get(kind: Kind, namespace: string, name: string): Promise<Resource | undefined>;
   /** Reports changes until `signal` aborts. Only a hint to act sooner: it may miss some, and the next list catches up. */
   watch(kind: Kind, onChange: (resource: Resource) => void, signal: AbortSignal): void;
   /** Replaces the status. Does nothing if the resource is gone or has been replaced by another of its name. */
-  writeStatus<K extends Kind>(resource: Resource<K>, status: StatusByKind[K]): Promise<void>;
+  writeStatus(resource: Resource, status: CommonStatus): Promise<void>;
   /** Best effort: never throws. */
   recordEvent(resource: Resource, event: ClusterEvent): Promise<void>;
   /** Fields that this operator knows and the installed CRDs would drop, as `Kind.spec.path`. */

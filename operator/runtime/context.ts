@@ -1,31 +1,41 @@
-import type { Engine } from "../../engine/expiry/engine.ts";
+import type { Store } from "../../engine/db/store.ts";
+import type { StoreReport } from "../../engine/reports/status.ts";
+import type { CommonStatus } from "../../engine/rules/status.ts";
 import type { Wakeup } from "../../engine/runtime/loop.ts";
+import type { StoreContext } from "../stores/health.ts";
+import type { KeepingKind, KindApi } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
+import type { Periods } from "./periods.ts";
 import type { UnplacedRules } from "./placing/unplaced.ts";
 import type { StatusBoard } from "./statusBoard.ts";
-import type { StoreHealth } from "../stores/health.ts";
+import type { WorkQueue } from "./workQueue.ts";
 
-/** What the operator's loops share during one term as leader. */
-export interface Context {
-  engine: Engine;
-  cluster: Cluster;
-  health: StoreHealth;
-  unplaced: UnplacedRules;
-  policies: StatusBoard<"RetentionPolicy">;
-  holds: StatusBoard<"LegalHold">;
-  minimums: StatusBoard<"RetentionMinimum">;
-  erasures: StatusBoard<"ErasureRequest">;
-  /** Fields that the installed CRDs would drop. */
-  missingCrdFields: string[];
-  /** Policies whose tables have not changed shape, and have nothing due. */
-  idlePolicies: ReadonlySet<string>;
-  /** Notified when rules change, so that status follows soon. */
-  surveyWakeup: Wakeup;
-  erasureWakeup: Wakeup;
-  protectWakeup: Wakeup;
-  /** Aborts when the term ends. Nothing is written after that. */
-  leading: AbortSignal;
+/** One kind's resources. */
+export interface Tracked<Status extends CommonStatus = CommonStatus> {
+  board: StatusBoard<Status>;
+  /** Each kind has its own, so that no policy delays a hold. */
+  queue: WorkQueue;
+  /** The version of each resource that a watch or a list last showed, by its key. */
+  seen: Map<string, string>;
 }
 
-/** How long a resource that is settled goes before it is checked against the stores again. */
-export const RESYNC = 300_000;
+/** What the operator's loops share during one term as leader. */
+export interface Context extends StoreContext {
+  cluster: Cluster;
+  unplaced: UnplacedRules;
+  periods: Periods;
+  /** The largest share of the time that a loop may spend counting. */
+  measuringDuty: number;
+  keepingKinds: readonly KeepingKind[];
+  /** Fields that the installed CRDs would drop. */
+  missingCrdFields: string[];
+  /** Notified when rules change, so that status follows soon. */
+  surveyWakeup: Wakeup;
+  /** The latest report of each store that answers. */
+  reports(): ReadonlyMap<Store, StoreReport>;
+  of<Status extends CommonStatus>(kind: KindApi<unknown, Status>): Tracked<Status>;
+  /** Gives a store any of a namespace's holds and minimums that it lacks. False if it did not take them all. */
+  giveKeepingRules(store: Store, namespace: string): Promise<boolean>;
+  /** Whether a round of confirmation has ended for the store in this term, and since it was last away. */
+  hasConfirmed(store: Store): boolean;
+}

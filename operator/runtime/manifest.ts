@@ -1,23 +1,16 @@
 import { z } from "zod";
-import { erasureSpec } from "../../engine/rules/erasure.ts";
-import { holdSpec } from "../../engine/rules/hold.ts";
-import { minimumSpec } from "../../engine/rules/minimum.ts";
-import { policySpec } from "../../engine/rules/policy.ts";
 import { type Checked, check, withoutNulls } from "../../engine/rules/problems.ts";
-import { API_GROUP, API_VERSION, KINDS, type Kind, NAMESPACE_NAME } from "../../engine/rules/resource.ts";
+import { API_GROUP, API_VERSION, NAMESPACE_NAME } from "../../engine/rules/resource.ts";
+import type { Manifest } from "./api.ts";
+import { KINDS, KINDS_IN_ORDER } from "./kinds.ts";
 
 const RESOURCE_NAME = /^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/;
 
-const SPECS = {
-  RetentionPolicy: policySpec,
-  LegalHold: holdSpec,
-  RetentionMinimum: minimumSpec,
-  ErasureRequest: erasureSpec,
-};
+const KIND_NAMES = KINDS_IN_ORDER.map(({ name }) => name);
 
 const envelope = z.strictObject({
   apiVersion: z.literal(API_VERSION),
-  kind: z.enum(KINDS),
+  kind: z.enum(KIND_NAMES),
   metadata: z.strictObject({
     name: z.string().max(253).regex(RESOURCE_NAME, "must be lower-case letters, digits, dashes and dots."),
     namespace: z.string().regex(NAMESPACE_NAME, "must be up to 63 lower-case letters, digits and dashes.").optional(),
@@ -40,14 +33,6 @@ const envelope = z.strictObject({
   status: z.unknown().optional(),
 });
 
-export type Manifest = {
-  namespace: string;
-  name: string;
-  annotations: Record<string, string>;
-  /** The spec as written, which is what the approval digest covers. */
-  written: unknown;
-} & { [K in Kind]: { kind: K; spec: z.output<(typeof SPECS)[K]> } }[Kind];
-
 /** Checks one document as the API server and the operator would. Undefined if it is another API group's. */
 export function checkManifest(
   document: unknown,
@@ -57,20 +42,11 @@ export function checkManifest(
   if (isForeign(document)) return undefined;
   const pruned = withoutNulls(document) as { kind?: unknown; spec?: unknown };
   const outer = check(envelope, pruned, under);
-  const schema = KINDS.includes(pruned?.kind as Kind) ? SPECS[pruned.kind as Kind] : z.unknown();
+  const schema = KINDS.find(({ name }) => name === pruned?.kind)?.spec ?? z.unknown();
   const inner = check<unknown>(schema, pruned?.spec, [...under, "spec"]);
   if (outer.problems || inner.problems) return { problems: [...(outer.problems ?? []), ...(inner.problems ?? [])] };
   const { namespace = defaultNamespace, name, annotations } = outer.value.metadata;
-  return {
-    value: {
-      kind: outer.value.kind,
-      namespace,
-      name,
-      annotations,
-      written: pruned.spec,
-      spec: inner.value,
-    } as Manifest,
-  };
+  return { value: { kind: outer.value.kind, namespace, name, annotations, written: pruned.spec, spec: inner.value } };
 }
 
 // A misspelt group or kind alone is still ours, and so gets an error.
@@ -78,6 +54,7 @@ function isForeign(document: unknown): boolean {
   const { apiVersion, kind } = (document ?? {}) as { apiVersion?: unknown; kind?: unknown };
   if (typeof apiVersion !== "string" || typeof kind !== "string") return false;
   return (
-    !apiVersion.toLowerCase().startsWith(API_GROUP) && !KINDS.some((each) => each.toLowerCase() === kind.toLowerCase())
+    !apiVersion.toLowerCase().startsWith(API_GROUP) &&
+    !KIND_NAMES.some((each) => each.toLowerCase() === kind.toLowerCase())
   );
 }

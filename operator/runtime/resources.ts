@@ -1,18 +1,16 @@
 import type { Store } from "../../engine/db/store.ts";
-import { holdNamesInForce } from "../../engine/holds/holds.sql.ts";
-import type { Assessment } from "../../engine/policies/admission.ts";
-import { APPROVE_ANNOTATION, KINDS, type Kind, type Resource } from "../../engine/rules/resource.ts";
+import type { Kind, Resource } from "../../engine/rules/resource.ts";
+import { APPROVE_ANNOTATION, keyOf } from "../../engine/rules/resource.ts";
+import type { CommonStatus } from "../../engine/rules/status.ts";
 import { Confirmer } from "../stores/confirmer.ts";
-import type { Context } from "./context.ts";
-import { reconcileErasure } from "../kinds/erasure/reconcile.ts";
-import { reconcileHold } from "../kinds/hold/reconcile.ts";
-import { isActive } from "../kinds/hold/survey.ts";
-import { ImpactCounts } from "../kinds/policy/impactCounts.ts";
-import { reconcileMinimum } from "../kinds/minimum/reconcile.ts";
-import { isKeeping, KEEPING_KINDS } from "./placing/writtenRule.ts";
-import { type PolicyContext, reconcilePolicy } from "../kinds/policy/reconcile.ts";
+import type { KeepingKind, KindApi } from "./api.ts";
+import { isKeeping } from "./api.ts";
+import type { Context, Tracked } from "./context.ts";
+import type { Controller, KindDefinition } from "./kind.ts";
+import { KINDS_IN_ORDER, kindNamed } from "./kinds.ts";
+import { reconcile } from "./reconcile.ts";
 import { loggable } from "./secrecy.ts";
-import { keyOf, splitKey } from "./statusBoard.ts";
+import { StatusBoard } from "./statusBoard.ts";
 import { type Outcome, WorkQueue } from "./workQueue.ts";
 
 const CONCURRENCY = 4;
@@ -27,50 +25,42 @@ function fingerprint({ metadata }: Resource): string {
   ].join();
 }
 
-function byKind<T>(make: (kind: Kind) => T): Record<Kind, T> {
-  return Object.fromEntries(KINDS.map((kind) => [kind, make(kind)])) as Record<Kind, T>;
-}
+type Shared = Omit<Context, "keepingKinds" | "of" | "giveKeepingRules" | "hasConfirmed">;
 
-/** Decides which resources need reconciling: on a change, and after a list. */
+/** Starts every kind's controller, and queues the resources that need reconciling: on a change, and after a list. */
 export class Resources {
-  readonly #context: Context;
-  /** Holds have a queue of their own, so that no policy delays one. */
-  readonly #queues: Record<Kind, WorkQueue>;
-  readonly #counts: ImpactCounts<Assessment>;
+  readonly context: Context;
+  readonly controllers = new Map<KindApi, Controller>();
+  readonly #tracked = new Map<Kind, Tracked>();
   readonly #confirmers = new Map<Store, Confirmer>();
-  readonly #seen: Record<Kind, Map<string, string>> = byKind(() => new Map());
   /** Monotonic. Before the first list it is the start of the term, so the age still rises. */
   listedAt = performance.now();
-  /** Holds in force whose resource is gone, or on its way. */
-  orphanedHolds: { namespace: string; uid: string }[] = [];
 
-  constructor(context: Context) {
-    const { engine, leading } = context;
-    this.#context = context;
-    this.#counts = new ImpactCounts((key) => this.#queues.RetentionPolicy.addFirst(key), leading);
-    // The operator's loops go on writing to the context, so it is extended and not copied.
-    const forPolicies: PolicyContext = Object.assign(context, {
-      counts: this.#counts,
-      giveHolds: async (store: Store, namespace: string) => {
+  constructor(shared: Shared) {
+    const { engine, cluster, leading } = shared;
+    const context: Context = {
+      ...shared,
+      keepingKinds: KINDS_IN_ORDER.filter((kind): kind is KindDefinition & KeepingKind => isKeeping(kind)),
+      of: <Status extends CommonStatus>({ name }: KindApi) => this.#tracked.get(name) as Tracked<Status>,
+      giveKeepingRules: async (store, namespace) => {
         // Each kind has a watch of its own, so a policy can be heard of before the hold that was applied with it.
-        await Promise.all(KEEPING_KINDS.map((kind) => this.#list(kind, namespace)));
-        return this.confirmerOf(store).giveHolds(namespace);
+        await Promise.all(context.keepingKinds.map((kind) => this.#list(kind, namespace)));
+        return this.confirmerOf(store).giveKeepingRules(namespace);
       },
-    });
-    const queue = (kind: Kind, reconcile: (key: string) => Promise<Outcome>): WorkQueue =>
-      new WorkQueue(reconcile, CONCURRENCY, leading, (key, error) =>
+      hasConfirmed: (store) => this.confirmerOf(store).unfinished !== undefined,
+    };
+    this.context = context;
+    for (const kind of KINDS_IN_ORDER) {
+      const run = (key: string): Promise<Outcome> => reconcile(context, kind, controller, key);
+      const queue = new WorkQueue(run, CONCURRENCY, leading, (key, error) =>
         engine.log.warn(loggable(kind, key, error), "reconciling failed"),
       );
-    this.#queues = {
-      LegalHold: queue("LegalHold", (key) => this.#reconcileHold(key)),
-      RetentionPolicy: queue("RetentionPolicy", (key) => reconcilePolicy(forPolicies, key)),
-      RetentionMinimum: queue("RetentionMinimum", (key) =>
-        reconcileMinimum(context, key, () => this.#recheckPolicies(key)),
-      ),
-      ErasureRequest: queue("ErasureRequest", (key) => reconcileErasure(context, key)),
-    };
+      this.#tracked.set(kind.name, { board: new StatusBoard(kind, cluster, engine.log), queue, seen: new Map() });
+      const controller = kind.start(context);
+      this.controllers.set(kind, controller);
+    }
     for (const store of engine.stores.values())
-      this.#confirmers.set(store, new Confirmer(context, store, this.#queues, (kind) => this.#list(kind)));
+      this.#confirmers.set(store, new Confirmer(context, store, this.controllers, (kind) => this.#list(kind)));
   }
 
   confirmerOf(store: Store): Confirmer {
@@ -78,82 +68,48 @@ export class Resources {
   }
 
   watch(): void {
-    for (const kind of KINDS)
-      this.#context.cluster.watch(kind, (resource) => this.#notice(kind, resource), this.#context.leading);
+    const { cluster, leading } = this.context;
+    for (const kind of KINDS_IN_ORDER) cluster.watch(kind.name, (resource) => this.#notice(kind, resource), leading);
   }
 
   /** Lists afresh, which catches whatever a watch has missed. */
   async relist(): Promise<void> {
-    const { health, engine } = this.#context;
-    // One that a watch reports while the list is being read is absent from the list, and has not gone.
-    const before = byKind((kind) => [...this.#seen[kind].keys()]);
-    const listed = byKind((): Resource[] => []);
-    for (const kind of KINDS) listed[kind] = await this.#list(kind);
-    this.listedAt = performance.now();
-    for (const kind of KINDS) {
-      const present = new Set(listed[kind].map(({ metadata }) => keyOf(metadata)));
-      for (const key of before[kind]) {
-        if (!present.has(key) && this.#seen[kind].delete(key)) this.#queues[kind].addFirst(key);
-      }
+    const listings = new Map<Controller, Resource[]>();
+    for (const [kind, controller] of this.controllers) {
+      const { seen, queue } = this.context.of(kind);
+      // One that a watch reports while the list is being read is absent from the list, and has not gone.
+      const before = new Set(seen.keys());
+      const listed = await this.#list(kind);
+      for (const key of before.difference(new Set(listed.map(({ metadata }) => keyOf(metadata)))))
+        if (seen.delete(key)) queue.addFirst(key);
+      listings.set(controller, listed);
     }
-    const { results } = await health.inEach(engine.stores.values(), (store) => holdNamesInForce(store.database));
-    const living = new Set(
-      listed.LegalHold.filter(({ metadata }) => !metadata.deletionTimestamp).map(({ metadata }) => keyOf(metadata)),
-    );
-    const deleting = listed.LegalHold.map(({ metadata }) => keyOf(metadata)).filter((key) => !living.has(key));
-    // A hold that was placed after the list was taken is no orphan.
-    const inForce = new Map([...results.values()].flat().map((hold) => [keyOf(hold), hold]));
-    const orphans = [...inForce].flatMap(([key, { namespace, uid }]) =>
-      deleting.includes(key) || !this.#seen.LegalHold.has(key) ? { namespace, uid } : [],
-    );
-    for (const { namespace, uid } of orphans)
-      if (!this.orphanedHolds.some((known) => known.uid === uid))
-        engine.log.warn({ namespace, hold: uid }, "a hold is in force, and its resource is gone");
-    this.orphanedHolds = orphans;
-  }
-
-  heldNamespaces(): Set<string> {
-    const active = this.#context.holds.all().filter(isActive);
-    return new Set(
-      [...active.map(({ metadata }) => metadata), ...this.orphanedHolds].map(({ namespace }) => namespace),
-    );
+    this.listedAt = performance.now();
+    for (const [controller, listed] of listings) await controller.onListed?.(listed);
   }
 
   isFailing({ kind, metadata }: Resource): boolean {
-    return this.#queues[kind].isFailing(keyOf(metadata));
+    return this.context.of(kindNamed(kind)).queue.isFailing(keyOf(metadata));
   }
 
   async drained(): Promise<void> {
-    await Promise.all([this.#counts, ...Object.values(this.#queues)].map((each) => each.drained()));
+    const queues = this.#tracked.values().map(({ queue }) => queue);
+    await Promise.all([...this.controllers.values(), ...queues].map((each) => each.drained?.()));
   }
 
   /** What a list shows is acted on at once, even if the next list fails. */
-  async #list<K extends Kind>(kind: K, namespace?: string): Promise<Resource<K>[]> {
-    const listed = await this.#context.cluster.list(kind, namespace);
+  async #list(kind: KindApi, namespace?: string): Promise<Resource[]> {
+    const listed = await this.context.cluster.list(kind.name, namespace);
     for (const resource of listed) this.#notice(kind, resource);
     return listed;
   }
 
-  async #reconcileHold(key: string): Promise<Outcome> {
-    const outcome = await reconcileHold(this.#context, key);
-    // A survey reads every hold, so a burst of them ends in one.
-    if (this.#queues.LegalHold.hasWaiting) return outcome;
-    this.#context.surveyWakeup.notify();
-    this.#context.protectWakeup.notify();
-    return outcome;
-  }
-
-  /** Their status says which minimums overrule them. */
-  #recheckPolicies(minimumKey: string): void {
-    for (const key of this.#seen.RetentionPolicy.keys())
-      if (splitKey(key).namespace === splitKey(minimumKey).namespace) this.#queues.RetentionPolicy.add(key);
-  }
-
-  #notice(kind: Kind, resource: Resource): void {
+  #notice(kind: KindApi, resource: Resource): void {
+    const { seen, queue } = this.context.of(kind);
     const key = keyOf(resource.metadata);
-    if (this.#seen[kind].get(key) === fingerprint(resource)) return;
-    this.#seen[kind].set(key, fingerprint(resource));
-    if (isKeeping(kind) && !resource.metadata.deletionTimestamp) this.#context.unplaced.note({ ...resource, kind });
-    this.#queues[kind].addFirst(key);
+    if (seen.get(key) === fingerprint(resource)) return;
+    seen.set(key, fingerprint(resource));
+    if (isKeeping(kind) && !resource.metadata.deletionTimestamp) this.context.unplaced.note(kind, resource);
+    queue.addFirst(key);
   }
 }

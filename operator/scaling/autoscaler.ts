@@ -2,9 +2,9 @@ import { AppsV1Api, CoreV1Api, type KubeConfig } from "@kubernetes/client-node";
 import type { Logger } from "pino";
 import type { StoreLoad } from "../../engine/expiry/forecast.ts";
 import type { FleetSettings, Settings } from "../../engine/runtime/settings.ts";
-import type { ClusterEvent } from "../runtime/cluster.ts";
 import { connect, FIELD_MANAGER } from "../kubernetes/client.ts";
 import { recordEvent } from "../kubernetes/events.ts";
+import type { ClusterEvent } from "../runtime/cluster.ts";
 import { planReplicas, type ScalingPlan } from "./plan.ts";
 
 export interface FleetFigures {

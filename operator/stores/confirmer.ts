@@ -1,22 +1,29 @@
 import { beginConfirmation } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
-import { policyHeads } from "../../engine/policies/policies.sql.ts";
 import { confirmRules } from "../../engine/policies/stops.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
-import type { Kind } from "../../engine/rules/resource.ts";
+import type { Resource } from "../../engine/rules/resource.ts";
+import { splitKey } from "../../engine/rules/resource.ts";
+import { causeOf } from "../../engine/runtime/log.ts";
 import { Wakeup } from "../../engine/runtime/loop.ts";
-import type { Cluster } from "../runtime/cluster.ts";
+import type { KindApi } from "../runtime/api.ts";
 import type { Context } from "../runtime/context.ts";
-import { ownerOfCopy } from "./ruleBackups.ts";
-import { compareHolds } from "../kinds/hold/backup.ts";
-import { KEEPING_KINDS } from "../runtime/placing/writtenRule.ts";
-import { keyOf, splitKey } from "../runtime/statusBoard.ts";
-import type { WorkQueue } from "../runtime/workQueue.ts";
+import type { Controller } from "../runtime/kind.ts";
+import { WrittenRule } from "../runtime/placing/writtenRule.ts";
+import { backupKey, resourceKeys } from "./ruleBackups.ts";
 
 /** How long the namespaces that are ready wait for the others, so that a store is usually confirmed in one write. */
 const PATIENCE = 1000;
 
 type KeysByNamespace = Map<string, string[]>;
+
+/** Holds and minimums, by the keys of their backups. */
+interface Comparison {
+  /** Those that the store has in full. */
+  settled: Set<string>;
+  /** All others, whatever the reason. Each must be reconciled. */
+  doubtful: KeysByNamespace;
+}
 
 function byNamespace(keys: readonly string[]): KeysByNamespace {
   return Map.groupBy(new Set(keys), (key) => splitKey(key).namespace);
@@ -28,60 +35,58 @@ export class Confirmer {
   unfinished: ReadonlySet<string> | undefined;
   readonly #context: Context;
   readonly #store: Store;
-  readonly #queues: Record<Kind, WorkQueue>;
-  readonly #list: Cluster["list"];
-  /** The holds that the store is not known to have, and those that it has. */
-  #holds: Promise<{ doubtful: KeysByNamespace; enforced: string[] }> | undefined;
+  readonly #controllers: ReadonlyMap<KindApi, Controller>;
+  readonly #list: (kind: KindApi) => Promise<Resource[]>;
+  #compared: Promise<Comparison> | undefined;
 
-  constructor(context: Context, store: Store, queues: Record<Kind, WorkQueue>, list: Cluster["list"]) {
+  constructor(
+    context: Context,
+    store: Store,
+    controllers: ReadonlyMap<KindApi, Controller>,
+    list: (kind: KindApi) => Promise<Resource[]>,
+  ) {
     this.#context = context;
     this.#store = store;
-    this.#queues = queues;
+    this.#controllers = controllers;
     this.#list = list;
   }
 
   /** Gives the store any of the namespace's holds and minimums that it lacks. False if it did not take them all. */
-  async giveHolds(namespace: string, enforced: ReadonlySet<string> = new Set()): Promise<boolean> {
+  async giveKeepingRules(namespace: string, settled: ReadonlySet<string> = new Set()): Promise<boolean> {
     const { doubtful } = await this.#comparison();
-    const unplaced = byNamespace(this.#context.unplaced.keys().filter((key) => !enforced.has(key)));
-    const owners = [doubtful, unplaced].flatMap((keys) => keys.get(namespace) ?? []).map(ownerOfCopy);
-    for (const kind of KEEPING_KINDS) {
-      const keys = new Set(owners.flatMap((owner) => (owner.kind === kind ? owner.key : [])));
-      if (!(await this.#reconcile(kind, [...keys]))) return false;
-    }
+    const unplaced = byNamespace(this.#context.unplaced.keys().filter((key) => !settled.has(key)));
+    const keys = new Set([doubtful, unplaced].flatMap((each) => each.get(namespace) ?? []));
+    for (const kind of this.#context.keepingKinds)
+      if (!(await this.#reconcile(kind, resourceKeys(kind, keys)))) return false;
     doubtful.delete(namespace);
     return true;
   }
 
-  /** One round, against a fresh list and the operator's copies. `putPausesBack` runs if the store may have lost or missed writes. */
+  /** One round, against a fresh list and the rule backups. `putPausesBack` runs if the store may have lost or missed writes. */
   async confirm(putPausesBack: (isConfirmed: boolean) => Promise<void>): Promise<void> {
-    const { cluster, engine, health, leading, unplaced } = this.#context;
+    const { engine, health, leading, unplaced } = this.#context;
     const store = this.#store;
     const state = await beginConfirmation(store.database);
     if (!state.confirmed || !this.unfinished) await putPausesBack(state.confirmed);
     const retrying = state.confirmed ? this.unfinished?.union(new Set(state.waitingNamespaces)) : undefined;
-    this.#holds = undefined;
-    const { doubtful, enforced } = await this.#comparison();
-    const policies = byNamespace([
-      ...(await cluster.list("RetentionPolicy")).map(({ metadata }) => keyOf(metadata)),
-      ...(await policyHeads(store.database)).filter(({ deleted }) => !deleted).map(keyOf),
+    this.#compared = undefined;
+    const { doubtful, settled } = await this.#comparison();
+    const required = new Map<KindApi, KeysByNamespace>();
+    for (const [kind, controller] of this.#controllers)
+      required.set(kind, byNamespace((await controller.keysToConfirm?.(store)) ?? []));
+    const withRules = [doubtful, byNamespace(unplaced.keys()), ...required.values()].flatMap((keys) => [
+      ...keys.keys(),
     ]);
-    const pending = new Set(
-      retrying ??
-        [...doubtful.keys(), ...byNamespace(unplaced.keys()).keys(), ...policies.keys()].filter((each) =>
-          health.storesOf(each).includes(store),
-        ),
-    );
+    const pending = new Set(retrying ?? withRules.filter((each) => health.storesOf(each).includes(store)));
+    const give = async (namespace: string): Promise<void> => {
+      // At the start of a term every hold counts as unplaced. Skipping the settled ones saves a reconcile for each.
+      if (!(await this.giveKeepingRules(namespace, settled).catch(() => false))) return;
+      for (const [kind, keys] of required) if (!(await this.#reconcile(kind, keys.get(namespace)))) return;
+      pending.delete(namespace);
+    };
     let running = pending.size;
     const done = new Wakeup();
-    // At the start of a term every hold is unplaced, and one at a time a thousand would take long.
-    const justCompared = new Set(enforced);
-    const give = async (namespace: string): Promise<void> => {
-      const hasHolds = await this.giveHolds(namespace, justCompared).catch(() => false);
-      if (hasHolds && (await this.#reconcile("RetentionPolicy", policies.get(namespace)))) pending.delete(namespace);
-      if (--running === 0) done.notify();
-    };
-    for (const namespace of [...pending]) void give(namespace);
+    for (const namespace of [...pending]) void give(namespace).then(() => --running === 0 && done.notify());
 
     let written = retrying && state.waitingNamespaces.toSorted().join();
     for (let isLast = false; !isLast; ) {
@@ -101,37 +106,46 @@ export class Confirmer {
       written = waiting.join();
     }
     this.unfinished = pending;
-    // Their status may still speak of this store's absence.
     if (retrying) return;
-    for (const key of enforced) this.#queues.LegalHold.add(key);
-    // A restore brings back what was erased.
-    const copied = [...(await cluster.ruleBackups.list()).keys()]
-      .map(ownerOfCopy)
-      .filter(({ kind }) => kind === "ErasureRequest");
-    const listed = (await cluster.list("ErasureRequest")).map(({ metadata }) => keyOf(metadata));
-    for (const key of [...copied.map((copy) => copy.key), ...listed]) this.#queues.ErasureRequest.add(key);
+    // The status of the rules that were skipped may still say that this store is away.
+    for (const kind of this.#context.keepingKinds)
+      for (const key of resourceKeys(kind, settled)) this.#context.of(kind).queue.add(key);
+    for (const controller of this.#controllers.values()) await controller.onConfirmed?.();
   }
 
-  #comparison(): Promise<{ doubtful: KeysByNamespace; enforced: string[] }> {
-    const { cluster, health } = this.#context;
-    // A flag with a uid is for a rule that only another copy of `lapse run` has seen, and that copy lifts it.
-    const flagged = (): string[] =>
-      health.stateOf(this.#store)?.unreadableHolds.filter((key) => !key.includes("@")) ?? [];
-    this.#holds ??= compareHolds({ list: this.#list, ruleBackups: cluster.ruleBackups }, this.#store).then(
-      ({ doubtful, enforced }) => ({
-        doubtful: byNamespace([...doubtful, ...flagged()]),
-        enforced,
-      }),
-      (error) => {
-        this.#holds = undefined;
-        throw error;
-      },
-    );
-    return this.#holds;
+  #comparison(): Promise<Comparison> {
+    this.#compared ??= this.#compare().catch((error) => {
+      this.#compared = undefined;
+      throw error;
+    });
+    return this.#compared;
   }
 
-  async #reconcile(kind: Kind, keys: readonly string[] = []): Promise<boolean> {
-    const outcomes = await Promise.all(keys.map((key) => this.#queues[kind].addFirst(key)));
+  /** Compares a fresh list of holds and minimums, and their backups, with the store, in bulk. */
+  async #compare(): Promise<Comparison> {
+    const { cluster, health, keepingKinds } = this.#context;
+    const listed = new Map<string, WrittenRule>();
+    for (const kind of keepingKinds)
+      for (const { metadata, spec } of await this.#list(kind))
+        listed.set(backupKey(kind, metadata), new WrittenRule(kind, metadata, spec));
+    const backups = await cluster.ruleBackups.list().catch((error) => {
+      throw new Refusal("unavailable", `The rule backups cannot be listed: ${causeOf(error)}`);
+    });
+    const settled = new Set<string>();
+    for (const [namespace, own] of Map.groupBy(listed, ([, rule]) => rule.namespace)) {
+      const { rules } = await this.#store.snapshot(namespace);
+      for (const [key, { kind, name, spec }] of own)
+        if (spec && !spec.release && kind.keeping.isSettled?.(rules, name, spec, backups.get(key) ?? ""))
+          settled.add(key);
+    }
+    // A flag with a uid is for a rule that only another instance of `lapse run` has seen, and that instance lifts it.
+    const flagged = health.stateOf(this.#store)?.unreadableHolds.filter((key) => !key.includes("@")) ?? [];
+    const unsettled = [...listed.keys(), ...backups.keys()].filter((key) => !settled.has(key));
+    return { settled, doubtful: byNamespace([...unsettled, ...flagged]) };
+  }
+
+  async #reconcile(kind: KindApi, keys: readonly string[] = []): Promise<boolean> {
+    const outcomes = await Promise.all(keys.map((key) => this.#context.of(kind).queue.addFirst(key)));
     return outcomes.every((outcome) => outcome && !outcome.failedStores.has(this.#store.name));
   }
 }

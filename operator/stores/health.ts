@@ -66,14 +66,14 @@ export class StoreHealth {
     return this.#down.has(store);
   }
 
-  /** The stores that are open to a namespace, or have been: those still destroy its records, and need its holds. */
+  /** The stores that are open to a namespace, or once were: such a store still destroys its records, and needs its holds. */
   storesOf(namespace: string): Store[] {
     return [...this.#engine.stores.values()].filter(
       (store) => isOpenTo(store.settings, namespace) || this.#namespaces.get(store)?.includes(namespace),
     );
   }
 
-  /** The same for a hold, which must also count a store that has never said whose records it has. */
+  /** As `storesOf`, and also the stores that have not answered yet, since any of them may have the namespace's records. */
   async storesToHold(namespace: string): Promise<Store[]> {
     const known = this.storesOf(namespace);
     const unknown = (): Store[] =>
@@ -103,6 +103,14 @@ export class StoreHealth {
     await Promise.all([...stores].map(attempt));
     return { results, failures };
   }
+}
+
+/** What it takes to write to the stores during one term as leader. */
+export interface StoreContext {
+  engine: Engine;
+  health: StoreHealth;
+  /** Aborts when the term ends. Nothing is written after that. */
+  leading: AbortSignal;
 }
 
 export function describeFailures(failures: Iterable<[string, string]>): string {

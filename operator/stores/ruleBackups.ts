@@ -1,23 +1,27 @@
 import type { z } from "zod";
-import type { Kind } from "../../engine/rules/resource.ts";
+import type { ResourceName } from "../../engine/rules/resource.ts";
+import { keyOf, splitKey } from "../../engine/rules/resource.ts";
+import type { KindApi } from "../runtime/api.ts";
 
-/** The operator keeps its copies of all three kinds together. No resource's name has a colon. */
-const PREFIXES = { RetentionMinimum: "minimum:", ErasureRequest: "erasure:" } as const;
+// A rule backup is the operator's own record of a rule, outside the stores. It outlives both a restore and the resource.
 
-export function copyKey(kind: keyof typeof PREFIXES, key: string): string {
-  return key.replace("/", `/${PREFIXES[kind]}`);
+/** The name of a rule's backup, as `namespace/prefix:name`. Its second part is also the rule's flag in a store. */
+export function backupKey({ backupPrefix = "" }: KindApi, { namespace, name }: ResourceName): string {
+  return `${namespace}/${backupPrefix}${name}`;
 }
 
-export function ownerOfCopy(stored: string): { kind: Kind; key: string } {
-  const [kind = "LegalHold", prefix = ""] =
-    Object.entries(PREFIXES).find(([, each]) => stored.includes(`/${each}`)) ?? [];
-  return { kind: kind as Kind, key: stored.replace(`/${prefix}`, "/") };
+/** The keys of the resources of this kind that these backups belong to. */
+export function resourceKeys({ backupPrefix }: KindApi, backupKeys: Iterable<string>): string[] {
+  return [...backupKeys].map(splitKey).flatMap(({ namespace, name }) => {
+    const prefix = name.slice(0, name.indexOf(":") + 1);
+    return prefix === backupPrefix ? keyOf({ namespace, name: name.slice(prefix.length) }) : [];
+  });
 }
 
-/** Undefined if the copy is damaged, or from a newer release. */
-export function parseCopy<T>(schema: z.ZodType<T>, text: string): T | undefined {
+/** Undefined if there is no backup, or it is damaged. */
+export function parseBackup<T>(schema: z.ZodType<T>, text: string | undefined): T | undefined {
   try {
-    return schema.parse(JSON.parse(text));
+    return schema.parse(JSON.parse(text ?? ""));
   } catch {
     return undefined;
   }

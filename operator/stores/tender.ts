@@ -1,12 +1,12 @@
 import type { StoreState } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
+import { splitKey } from "../../engine/rules/resource.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
 import type { Wakeup } from "../../engine/runtime/loop.ts";
 import type { Context } from "../runtime/context.ts";
-import { PauseKeeper } from "./pauses.ts";
 import type { Resources } from "../runtime/resources.ts";
-import { splitKey } from "../runtime/statusBoard.ts";
+import { PauseKeeper } from "./pauses.ts";
 
 /** Looks at each store in turn: confirms one that needs it, and notes its pauses. */
 export class StoreTender {

@@ -3,14 +3,10 @@ import { z } from "zod";
 import { openApiDocument, ROUTES } from "../../api/openapi.ts";
 import { programFor } from "../../cli/program.ts";
 import { formatDuration } from "../../engine/rules/duration.ts";
-import { erasureSpec } from "../../engine/rules/erasure.ts";
-import { holdSpec } from "../../engine/rules/hold.ts";
-import { minimumSpec } from "../../engine/rules/minimum.ts";
-import { policySpec } from "../../engine/rules/policy.ts";
-import { erasureStatus, holdStatus, minimumStatus, policyStatus } from "../../engine/rules/status.ts";
 import { METRICS } from "../../engine/runtime/metricCatalogue.ts";
 import { settingsSchema } from "../../engine/runtime/settings.ts";
 import { LIMITS } from "../../engine/sources/wire.ts";
+import { KINDS } from "../../operator/runtime/kinds.ts";
 
 type Schema = z.core.JSONSchema.JSONSchema;
 
@@ -85,19 +81,8 @@ function commandSections(command: Command, name: string): string[] {
 const resources = () =>
   page(
     "Resources",
-    "All four kinds are namespaced, in `lapse.dev/v1`. `kubectl explain` has the same text. [Policies](../policies.md), [holds](../holds.md), [minimums](../minimums.md) and [erasure](../erasure.md) explain how they behave.",
-    "## RetentionPolicy",
-    fields(policySpec, "spec"),
-    fields(policyStatus, "status"),
-    "## LegalHold",
-    fields(holdSpec, "spec"),
-    fields(holdStatus, "status"),
-    "## RetentionMinimum",
-    fields(minimumSpec, "spec"),
-    fields(minimumStatus, "status"),
-    "## ErasureRequest",
-    fields(erasureSpec, "spec"),
-    fields(erasureStatus, "status"),
+    "Every kind is namespaced, in `lapse.dev/v1`. `kubectl explain` has the same text. [Policies](../policies.md), [holds](../holds.md), [minimums](../minimums.md) and [erasure](../erasure.md) explain how they behave.",
+    ...KINDS.flatMap(({ name, spec, status }) => [`## ${name}`, fields(spec, "spec"), fields(status, "status")]),
   );
 
 const settings = () =>

@@ -3,6 +3,7 @@ import { gunzipSync, gzipSync } from "node:zlib";
 import { pino } from "pino";
 import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
 import { settingsSchema } from "../../engine/runtime/settings.ts";
+import { policyApi } from "../../operator/kinds/policy/api.ts";
 import { applyCrd } from "../../operator/kubernetes/applyCrds.ts";
 import { kubernetesCluster } from "../../operator/kubernetes/cluster.ts";
 import { leadWhileElected } from "../../operator/kubernetes/leader.ts";
@@ -199,7 +200,7 @@ test("older CRDs are noticed and upgraded", async () => {
   expect(await open().missingCrdFields()).toEqual([]);
   await patch({ op: "remove", path: `${fields}/dryRun` });
   expect(await open().missingCrdFields()).toEqual(["RetentionPolicy.spec.dryRun"]);
-  await applyCrd(configVia(), "RetentionPolicy");
+  await applyCrd(configVia(), policyApi);
   expect(await open().missingCrdFields()).toEqual([]);
 });
 

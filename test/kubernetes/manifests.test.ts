@@ -8,7 +8,7 @@ import { minimumSpec } from "../../engine/rules/minimum.ts";
 import { policySpec } from "../../engine/rules/policy.ts";
 import type { Kind } from "../../engine/rules/resource.ts";
 import { connect } from "../../operator/kubernetes/client.ts";
-import { KINDS, pluralOf } from "../../operator/kubernetes/crds.ts";
+import { KINDS, kindNamed } from "../../operator/runtime/kinds.ts";
 import { EVERYTHING, render } from "../chart/render.ts";
 import { loadKubeconfig } from "../support/controlPlane.ts";
 import { documentedManifests } from "../support/documentedManifests.ts";
@@ -27,7 +27,12 @@ beforeAll(async () => {
   objects = new CustomObjectsApi(connect(loadKubeconfig(plane.kubeconfig)));
 });
 
-const place = (kind: Kind) => ({ group: "lapse.dev", version: "v1", plural: pluralOf(kind), namespace: "default" });
+const place = (kind: Kind) => ({
+  group: "lapse.dev",
+  version: "v1",
+  plural: kindNamed(kind).plural,
+  namespace: "default",
+});
 
 function create(kind: Kind, spec: unknown) {
   const body = { apiVersion: "lapse.dev/v1", kind, metadata: { name: `case-${serial++}` }, spec };
@@ -81,7 +86,9 @@ test("a policy's source cannot change", async () => {
 
 test("the server accepts every policy and hold in the README, docs/ and examples/", async () => {
   const manifests = documentedManifests();
-  expect(new Set(manifests.map(({ document }) => document.get("kind")))).toEqual(new Set(KINDS));
+  expect(new Set(manifests.map(({ document }) => document.get("kind")))).toEqual(
+    new Set(KINDS.map(({ name }) => name)),
+  );
   for (const { path, document } of manifests) {
     document.setIn(["metadata", "namespace"], "default");
     const applying = plane.kubectl(["apply", "--dry-run=server", "-f", "-"], String(document));
@@ -146,5 +153,6 @@ test("the server accepts the patch for Argo CD, with a health check for each kin
   await plane.kubectl(["create", "configmap", "argocd-cm"]);
   const patch = ["patch", "configmap", "argocd-cm", "--patch-file", "charts/lapse/files/argocd-health.yaml"];
   const { data } = JSON.parse(await plane.kubectl([...patch, "-o", "json"]));
-  for (const kind of KINDS) expect(data[`resource.customizations.health.lapse.dev_${kind}`]).toContain("Healthy");
+  for (const { name: kind } of KINDS)
+    expect(data[`resource.customizations.health.lapse.dev_${kind}`]).toContain("Healthy");
 });

@@ -4,8 +4,8 @@ import { untilReady } from "../../cli/local.ts";
 import type { Kind } from "../../engine/rules/resource.ts";
 import { connect, unlessMissing } from "../../operator/kubernetes/client.ts";
 import { kubernetesCluster } from "../../operator/kubernetes/cluster.ts";
-import { pluralOf } from "../../operator/kubernetes/crds.ts";
 import { startOperator } from "../../operator/operator.ts";
+import { kindNamed } from "../../operator/runtime/kinds.ts";
 import {
   expectStopUntilMended,
   type Governor,
@@ -33,7 +33,7 @@ let stopOperator: () => Promise<void>;
 
 /** Answers 500 to the operator's requests that have these fields, until the result is called. */
 function refuse({ kind, ...rest }: Partial<ApiRequest> & { kind?: Kind }) {
-  const wanted = Object.entries(kind ? { ...rest, resource: pluralOf(kind) } : rest);
+  const wanted = Object.entries(kind ? { ...rest, resource: kindNamed(kind).plural } : rest);
   return proxy.intercept((request) => wanted.every(([field, value]) => request[field] === value) && 500);
 }
 
@@ -64,7 +64,12 @@ beforeAll(async () => {
   proxy = await startApiProxy(plane);
   const config = loadKubeconfig(plane.kubeconfigFor({}));
   const [core, objects] = [new CoreV1Api(connect(config)), new CustomObjectsApi(connect(config))];
-  const where = (kind, namespace: string) => ({ group: "lapse.dev", version: "v1", plural: pluralOf(kind), namespace });
+  const where = (kind, namespace: string) => ({
+    group: "lapse.dev",
+    version: "v1",
+    plural: kindNamed(kind).plural,
+    namespace,
+  });
   governor = {
     async apply(kind, namespace, name, spec) {
       if (!(await unlessMissing(core.readNamespace({ name: namespace }))))

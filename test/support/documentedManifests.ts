@@ -1,7 +1,7 @@
 import { globSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { parseAllDocuments } from "yaml";
-import { KINDS } from "../../operator/kubernetes/crds.ts";
+import { KINDS } from "../../operator/runtime/kinds.ts";
 import { ROOT } from "./processes.ts";
 
 /** Every resource in the README, docs/ and examples/, read as kubectl reads YAML. */
@@ -11,7 +11,7 @@ export function documentedManifests() {
     const blocks = path.endsWith(".md") ? (text.match(/(?<=```ya?ml\n).*?(?=```)/gs) ?? []) : [text];
     return blocks
       .flatMap((block) => parseAllDocuments(block, { version: "1.1" }))
-      .filter((document) => KINDS.includes(document.toJS()?.kind))
+      .filter((document) => KINDS.some(({ name }) => name === document.toJS()?.kind))
       .map((document) => ({ path, document }));
   });
 }

@@ -121,7 +121,7 @@ export async function startLapse(options: LapseOptions = {}) {
     async startOperator(wait = true) {
       let ready = Promise.resolve();
       begin("operator", (signal) => {
-        const operator = startOperator(engine, cluster, signal, { checkpointEvery: 500, measuringDuty });
+        const operator = startOperator(engine, cluster, signal, { periods: { checkpoint: 500 }, measuringDuty });
         if (wait) ready = untilReady(operator, signal);
         return operator.stopped;
       });

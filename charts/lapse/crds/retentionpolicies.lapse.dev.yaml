@@ -1,4 +1,4 @@
-# Generated from engine/rules/ by `make generate`.
+# Generated from operator/kinds/ by `make generate`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,3 +1,4 @@
+# Generated from operator/kinds/ by `make generate`.
 # A patch for the ConfigMap argocd-cm. With it, Argo CD waits until a rule is in force, and shows one that is refused.
 data:
   resource.customizations.health.lapse.dev_RetentionPolicy: &health |

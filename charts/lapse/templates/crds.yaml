@@ -13,7 +13,7 @@ metadata: {{- include "lapse.clusterMetadata" (list . "crds") | nindent 2 }}
 rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [retentionpolicies.lapse.dev, legalholds.lapse.dev, retentionminimums.lapse.dev, erasurerequests.lapse.dev]
+    resourceNames: {{ include "lapse.kinds.crds" . }}
     verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -8,10 +8,10 @@ metadata: {{- include "lapse.metadata" (list . "operator") | nindent 2 }}
   annotations: {{ toJson .Values.serviceAccount.annotations }}
 {{- define "lapse.operatorRules" -}}
 - apiGroups: [lapse.dev]
-  resources: [retentionpolicies, legalholds, retentionminimums, erasurerequests]
+  resources: {{ include "lapse.kinds.all" . }}
   verbs: [get, list, watch]
 - apiGroups: [lapse.dev]
-  resources: [retentionpolicies/status, legalholds/status, retentionminimums/status, erasurerequests/status]
+  resources: {{ include "lapse.kinds.status" . }}
   verbs: [patch]
 - apiGroups: [""]
   resources: [events]
@@ -48,7 +48,7 @@ rules:
   {{- end }}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [retentionpolicies.lapse.dev, legalholds.lapse.dev, retentionminimums.lapse.dev, erasurerequests.lapse.dev]
+    resourceNames: {{ include "lapse.kinds.crds" . }}
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

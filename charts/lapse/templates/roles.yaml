@@ -4,10 +4,10 @@ kind: ClusterRole
 metadata: {{- include "lapse.clusterMetadata" (list . "policy-author") | nindent 2 }}
 rules:
   - apiGroups: [lapse.dev]
-    resources: [retentionpolicies]
+    resources: {{ include "lapse.kinds.authorWrites" . }}
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [lapse.dev]
-    resources: [retentionminimums]
+    resources: {{ include "lapse.kinds.authorReads" . }}
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -15,8 +15,8 @@ kind: ClusterRole
 metadata: {{- include "lapse.clusterMetadata" (list . "compliance") | nindent 2 }}
 rules:
   - apiGroups: [lapse.dev]
-    resources: [legalholds, retentionminimums, erasurerequests]
+    resources: {{ include "lapse.kinds.complianceWrites" . }}
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [lapse.dev]
-    resources: [retentionpolicies]
+    resources: {{ include "lapse.kinds.complianceReads" . }}
     verbs: [get, list, watch]

@@ -1,45 +1,41 @@
 import { erasuresSince } from "../../../engine/erasures/erasures.sql.ts";
 import { type ErasureReport, reportErasures, totalOf } from "../../../engine/erasures/report.ts";
-import { type ErasureStatus, isInEffect } from "../../../engine/rules/status.ts";
+import { keyOf } from "../../../engine/rules/resource.ts";
+import { isInEffect } from "../../../engine/rules/status.ts";
+import { tryEach } from "../../../engine/runtime/loop.ts";
+import type { Finding } from "../../runtime/conditions.ts";
+import { met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
-import { copyKey } from "../../stores/ruleBackups.ts";
-import { type Finding, keyOf } from "../../runtime/statusBoard.ts";
+import { backupKey } from "../../stores/ruleBackups.ts";
+import type { ErasureStatus } from "./api.ts";
+import { erasureApi } from "./api.ts";
 
 /** Follows every open erasure, whether or not its resource is still there, and completes those that have left nothing. */
-export async function surveyErasures({ engine, cluster, health, erasures, leading }: Context): Promise<void> {
+export async function surveyErasures(context: Context): Promise<void> {
+  const { engine, cluster, health, leading } = context;
+  const { board } = context.of(erasureApi);
   const { results } = await health.inEach(engine.stores.values(), ({ database }) => erasuresSince(database));
-  const resources = new Map(erasures.all().map((resource) => [keyOf(resource.metadata), resource]));
+  const resources = new Map(board.all().map((resource) => [keyOf(resource.metadata), resource]));
   const unreported = [...resources.values()].filter(
     (each) =>
-      isInEffect(erasures.findingOn(each, "Ready")) &&
-      !["Complete", "Withdrawn"].includes(erasures.findingOn(each, "Complete")?.reason ?? ""),
+      isInEffect(board.conditionOf(each, "Ready")) &&
+      !["Complete", "Withdrawn"].includes(board.conditionOf(each, "Complete")?.reason ?? ""),
   );
   const wanted = [...[...results.values()].flat(), ...unreported.map(({ metadata }) => metadata)];
-  const failures: unknown[] = [];
-  for (const [namespace, group] of Map.groupBy(wanted, (each) => each.namespace)) {
+  const byNamespace = Map.groupBy(wanted, (each) => each.namespace);
+  await tryEach(byNamespace, async ([namespace, group]) => {
     leading.throwIfAborted();
     const stores = health.storesOf(namespace);
-    if (stores.some((store) => health.isDown(store))) continue;
-    try {
-      for (const report of await reportErasures(
-        engine,
-        stores,
-        namespace,
-        group.map(({ name }) => name),
-        true,
-      )) {
-        if (report.state !== "open")
-          await cluster.ruleBackups.update(copyKey("ErasureRequest", keyOf(report)), () => undefined);
-        const resource = resources.get(keyOf(report));
-        // A request that reuses the name has erased nothing.
-        if (resource && erasures.findingOn(resource, "Ready")?.reason !== "Changed")
-          await erasures.amend(resource, statusOf(report), [{ type: "Complete", ...completeness(report) }]);
-      }
-    } catch (error) {
-      failures.push(error);
+    if (stores.some((store) => health.isDown(store))) return;
+    const names = group.map(({ name }) => name);
+    for (const report of await reportErasures(engine, stores, namespace, names, true)) {
+      if (report.state !== "open") await cluster.ruleBackups.update(backupKey(erasureApi, report), () => undefined);
+      const resource = resources.get(keyOf(report));
+      // A request that reuses the name has erased nothing.
+      if (resource && board.conditionOf(resource, "Ready")?.reason !== "Changed")
+        await board.amend(resource, statusOf(report), [completeness(report)]);
     }
-  }
-  if (failures.length > 0) throw failures[0];
+  });
 }
 
 function statusOf(report: ErasureReport): ErasureStatus {
@@ -56,14 +52,14 @@ function statusOf(report: ErasureReport): ErasureStatus {
   };
 }
 
-function completeness(report: ErasureReport): Omit<Finding, "type"> {
+function completeness(report: ErasureReport): Finding {
   const { kept = 0, remaining = 0, blockedBy } = statusOf(report);
-  const not = (reason: string, message: string): Omit<Finding, "type"> => ({ isMet: false, reason, message });
+  const not = (reason: string, message: string): Finding => unmet("Complete", reason, message);
   if (report.state === "withdrawn") return not("Withdrawn", "The request was withdrawn before it was complete.");
   if (report.state === "complete") {
     const unreached =
       report.notReached.length > 0 ? ` It did not reach these policies: ${report.notReached.join(", ")}.` : "";
-    return { isMet: true, reason: "Complete", message: `Nothing that it reaches is left.${unreached}` };
+    return met("Complete", "Complete", `Nothing that it reaches is left.${unreached}`);
   }
   if (blockedBy) return not("Blocked", "Some records cannot be destroyed. status.blockedBy has the causes.");
   if (remaining > 0)

@@ -2,67 +2,72 @@ import type { Store } from "../../../engine/db/store.ts";
 import type { Protection } from "../../../engine/expiry/reporting.ts";
 import { hasTransactionsBefore, markTransactions } from "../../../engine/holds/holds.sql.ts";
 import type { Scope } from "../../../engine/rules/hold.ts";
+import type { Finding } from "../../runtime/conditions.ts";
+import { met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
-import type { Finding } from "../../runtime/statusBoard.ts";
+import { holdApi } from "./api.ts";
+import type { OrphanedHold } from "./survey.ts";
 
 /** Keeps the copying of held rows up to date, and sets each hold's Protected condition. */
 export class ProtectionKeeper {
-  /** For a hold that waits: the mark in each store that older transactions have to pass, by its uid and generation. */
+  readonly #context: Context;
+  /** By a hold's uid and generation: the transaction id in each store that all older transactions must end before. */
   readonly #marks = new Map<string, Map<Store, string>>();
 
-  async runOnce({ engine, health, holds, leading }: Context, heldNamespaces: ReadonlySet<string>): Promise<void> {
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  async runOnce(orphans: readonly OrphanedHold[]): Promise<void> {
+    const { board } = this.#context.of(holdApi);
+    const held = [...board.allThatAre("Active").map(({ metadata }) => metadata), ...orphans];
     const waiting = new Set<string>();
-    for (const namespace of heldNamespaces) {
-      leading.throwIfAborted();
-      // Only those that were Active before the filters are written can be said to be in them.
-      const active = holds
-        .all()
-        .filter((each) => each.metadata.namespace === namespace && holds.findingOn(each, "Active")?.status === "True");
-      const { results, failures } = await health.inEach(health.storesOf(namespace), async (store) => ({
-        tables: (
-          await Array.fromAsync(Object.values(engine.sources), (source) => source.protect?.(store, namespace) ?? [])
-        ).flat(),
-        scopes: new Map((await store.snapshot(namespace)).rules.holds.holds.map(({ name, scope }) => [name, scope])),
-      }));
-      if (failures.size > 0)
-        engine.log.warn(
-          { tenant: namespace, stores: [...failures.keys()] },
-          "the copying of held rows was not renewed",
-        );
-      // For each store, what is known of a mark: holds that are placed together share one.
-      const passed = new Map<string, Promise<boolean>>();
-      const fresh = new Map<Store, Promise<string>>();
-      for (const resource of failures.size > 0 ? [] : active) {
-        const reached = [...results].map(([store, { tables, scopes }]) => ({
-          store,
-          tables: reachedBy(scopes.get(resource.metadata.name), tables),
-        }));
-        const id = `${resource.metadata.uid} ${resource.metadata.generation}`;
-        const isClear = async (): Promise<boolean> => {
-          if (holds.findingOn(resource, "Protected")?.reason === "Protected") return true;
-          const marks = this.#marks.get(id) ?? new Map<Store, string>();
-          this.#marks.set(id, marks);
-          waiting.add(id);
-          for (const { store } of reached.filter(({ tables }) => tables.length > 0)) {
-            if (!marks.has(store)) marks.set(store, await once(fresh, store, () => markTransactions(store.database)));
-            const mark = marks.get(store) ?? "";
-            if (await once(passed, `${store.name} ${mark}`, () => hasTransactionsBefore(store.database, mark)))
-              return false;
-          }
-          return true;
-        };
-        await holds.amend(resource, {}, [
-          {
-            type: "Protected",
-            ...(await findingOf(
-              reached.flatMap(({ tables }) => tables),
-              isClear,
-            )),
-          },
-        ]);
-      }
-    }
+    for (const namespace of new Set(held.map((each) => each.namespace))) await this.#protect(namespace, waiting);
     for (const id of this.#marks.keys()) if (!waiting.has(id)) this.#marks.delete(id);
+  }
+
+  /** Adds the holds that still need their marks to `waiting`. */
+  async #protect(namespace: string, waiting: Set<string>): Promise<void> {
+    const { engine, health, leading } = this.#context;
+    const { board } = this.#context.of(holdApi);
+    leading.throwIfAborted();
+    // Read first: a hold that becomes Active later may be missing from the triggers' filters that are written next.
+    const active = board.allThatAre("Active").filter(({ metadata }) => metadata.namespace === namespace);
+    const { results, failures } = await health.inEach(health.storesOf(namespace), async (store) => ({
+      tables: (
+        await Array.fromAsync(Object.values(engine.sources), (source) => source.protect?.(store, namespace) ?? [])
+      ).flat(),
+      scopes: new Map((await store.snapshot(namespace)).rules.holds.holds.map(({ name, scope }) => [name, scope])),
+    }));
+    if (failures.size > 0)
+      return engine.log.warn(
+        { tenant: namespace, stores: [...failures.keys()] },
+        "the copying of held rows was not renewed",
+      );
+    // Holds that are placed together share a mark, so each store is asked once a round.
+    const hasOlder = new Map<string, Promise<boolean>>();
+    const fresh = new Map<Store, Promise<string>>();
+    for (const resource of active) {
+      const { name, uid, generation } = resource.metadata;
+      const reached = [...results].map(([store, { tables, scopes }]) => ({
+        store,
+        tables: reachedBy(scopes.get(name), tables),
+      }));
+      const olderHaveEnded = async (): Promise<boolean> => {
+        if (board.conditionOf(resource, "Protected")?.reason === "Protected") return true;
+        const marks = once(this.#marks, `${uid} ${generation}`, () => new Map<Store, string>());
+        waiting.add(`${uid} ${generation}`);
+        for (const { store } of reached.filter(({ tables }) => tables.length > 0)) {
+          const mark = marks.get(store) ?? (await once(fresh, store, () => markTransactions(store.database)));
+          marks.set(store, mark);
+          if (await once(hasOlder, `${store.name} ${mark}`, () => hasTransactionsBefore(store.database, mark)))
+            return false;
+        }
+        return true;
+      };
+      const tables = reached.flatMap((each) => each.tables);
+      await board.amend(resource, {}, [await findingOf(tables, olderHaveEnded)]);
+    }
   }
 }
 
@@ -75,25 +80,14 @@ function reachedBy(scope: Scope | undefined, tables: readonly Protection[]): Pro
   return tables.filter(({ kinds }) => scope?.all || kinds.some((kind) => scope?.[kind].length));
 }
 
-async function findingOf(
-  tables: readonly Protection[],
-  isClear: () => Promise<boolean>,
-): Promise<Omit<Finding, "type">> {
-  if (tables.length === 0) return { isMet: true, reason: "NoTables", message: "The hold reaches no table." };
+async function findingOf(tables: readonly Protection[], olderHaveEnded: () => Promise<boolean>): Promise<Finding> {
+  if (tables.length === 0) return met("Protected", "NoTables", "The hold reaches no table.");
   const bare = tables.filter(({ hasTriggers }) => !hasTriggers).map(({ table }) => table);
   if (bare.length > 0) {
     const message = `The application itself can still change or delete held rows of: ${bare.join(", ")}. Run \`lapse protect TABLE\` for each.`;
-    return { isMet: false, reason: "NoTriggers", message };
+    return unmet("Protected", "NoTriggers", message);
   }
-  if (await isClear())
-    return {
-      isMet: true,
-      reason: "Protected",
-      message: "Held rows that the application changes or deletes are copied first.",
-    };
-  return {
-    isMet: false,
-    reason: "OlderTransactions",
-    message: "A transaction that began before the hold is still open.",
-  };
+  return (await olderHaveEnded())
+    ? met("Protected", "Protected", "Held rows that the application changes or deletes are copied first.")
+    : unmet("Protected", "OlderTransactions", "A transaction that began before the hold is still open.");
 }

@@ -1,93 +1,61 @@
 import type { Snapshot, Store } from "../../../engine/db/store.ts";
-import { holdTable, type StoredHold } from "../../../engine/holds/holds.sql.ts";
-import { placeHold, releaseHold, UnreadableHold } from "../../../engine/holds/write.ts";
+import type { StoredHold } from "../../../engine/holds/holds.sql.ts";
+import { wasReleased } from "../../../engine/holds/ruleTable.ts";
+import { placeHold, UnreadableHold } from "../../../engine/holds/write.ts";
 import { policyHeads } from "../../../engine/policies/policies.sql.ts";
-import { type HoldSpec, holdSpec, scopeOf, widen } from "../../../engine/rules/hold.ts";
+import { type HoldSpec, scopeOf } from "../../../engine/rules/hold.ts";
 import { formatInstant } from "../../../engine/rules/instant.ts";
 import { mayMissHolds, tableReach } from "../../../engine/rules/reach.ts";
-import { causeOf } from "../../../engine/runtime/log.ts";
+import { met } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
-import { copyFailed, inactive, purgesInFlight, type Result } from "../../runtime/placing/result.ts";
-import { reconcileRule, type Written } from "../../runtime/placing/steps.ts";
-import { splitKey } from "../../runtime/statusBoard.ts";
-import type { Outcome } from "../../runtime/workQueue.ts";
-import { type Attempts, describeFailures } from "../../stores/health.ts";
-import { type HoldCopy, holdCopy, readCopy } from "./backup.ts";
+import type { ReconcileRequest } from "../../runtime/kind.ts";
+import type { Placement } from "../../runtime/placing/result.ts";
+import { backupFailed, backupUnreadable, GONE, inactive, PURGES_IN_FLIGHT } from "../../runtime/placing/result.ts";
+import { describeFailures } from "../../stores/health.ts";
+import { backupKey, parseBackup } from "../../stores/ruleBackups.ts";
+import type { HoldStatus } from "./api.ts";
+import { holdApi } from "./api.ts";
+import type { HoldBackup } from "./keeping.ts";
+import { backupOf, holdBackup, union } from "./keeping.ts";
 import { completeness } from "./survey.ts";
 
-type WrittenHold = Written<"LegalHold", HoldSpec>;
+type HoldRequest = ReconcileRequest<HoldSpec, HoldStatus, StoredHold[]>;
 
-/** Brings every store in line with one LegalHold. */
-export function reconcileHold(context: Context, key: string): Promise<Outcome> {
-  const released = { preserved: 0, unmatched: undefined };
-  const rule = {
-    schema: holdSpec,
-    board: context.holds,
-    named: holdTable.named.bind(holdTable),
-    enforce,
-    releaseIn: releaseHold,
-    released,
-  };
-  return reconcileRule(context, { kind: "LegalHold", ...rule }, key);
-}
-
-function union(told: readonly (HoldCopy | undefined)[]): HoldCopy | undefined {
-  return told.reduce((earlier, later) =>
-    earlier && later ? { ...later, scope: widen(earlier.scope, later.scope) } : (later ?? earlier),
-  );
-}
-
-/** Adds the resource to the operator's copy, which outlives a restore, and returns the union. It returns one also if the copy fails. */
-async function updateCopy(
+/** Adds the resource to the hold's backup, and returns the union. It returns one also if the backup fails. */
+async function updateBackup(
   { cluster }: Context,
-  key: string,
-  written: WrittenHold | undefined,
-  stored: readonly StoredHold[],
-): Promise<{ copy: HoldCopy | undefined; trouble?: Result }> {
-  const asked = written && {
-    uid: written.resource.metadata.uid,
-    scope: scopeOf(written.spec),
-    reason: written.spec.reason,
-    requestedBy: written.spec.requestedBy ?? null,
-  };
-  // A store may have been given more while no copy could be written.
-  const isSame = ({ uid, releasedAt }: StoredHold): boolean =>
-    releasedAt === null &&
-    uid === (asked?.uid ?? uid) &&
-    !stored.some((other) => other.uid === uid && other.releasedAt !== null);
-  const known = union([...stored.filter(isSame).map((hold) => holdCopy.safeParse(hold).data), asked]);
-  let copy = known;
+  request: HoldRequest,
+): Promise<{ hold: HoldBackup | undefined; trouble?: Placement }> {
+  const { resource, spec, seen } = request;
+  const asked = resource && spec && backupOf(resource.metadata.uid, spec);
+  const stored = [...seen.results.values()].flat();
+  // A store may have been given more while no backup could be written.
+  const unreleasedInStores = stored.filter(({ uid }) => uid === (asked?.uid ?? uid) && !wasReleased(stored, uid));
+  const known = union([...unreleasedInStores.map((each) => holdBackup.safeParse(each).data), asked]);
+  let hold = known;
   try {
-    const text = await cluster.ruleBackups.update(key, (current) => {
-      const earlier = current === undefined ? undefined : readCopy(current);
+    const text = await cluster.ruleBackups.update(backupKey(holdApi, request), (current) => {
+      const earlier = parseBackup(holdBackup, current);
       if (current !== undefined && !earlier) return current;
-      copy = asked ? union([earlier, known]) : (earlier ?? known);
-      return copy && JSON.stringify(copy);
+      hold = asked ? union([earlier, known]) : (earlier ?? known);
+      return hold && JSON.stringify(hold);
     });
-    if (text === undefined || readCopy(text)) return { copy };
-    const message =
-      "The operator's copy of this hold cannot be read, so the namespace destroys nothing. Place the hold under another name, and release this one.";
-    return { copy, trouble: { ...inactive("Unreadable", message), stops: true } };
+    const isReadable = text === undefined || parseBackup(holdBackup, text) !== undefined;
+    return { hold, trouble: isReadable ? undefined : backupUnreadable("Unreadable") };
   } catch (error) {
-    return { copy, trouble: copyFailed(causeOf(error)) };
+    return { hold, trouble: backupFailed(error) };
   }
 }
 
-async function enforce(
-  context: Context,
-  key: string,
-  written: WrittenHold | undefined,
-  seen: Attempts<StoredHold[]>,
-): Promise<Result<"LegalHold">> {
-  const stored = [...seen.results.values()].flat();
-  if (stored.some(({ uid, releasedAt }) => uid === written?.resource.metadata.uid && releasedAt !== null))
-    return inactive("Released", "This hold was released, and a release is final. Create another hold.");
-  const { copy, trouble } = await updateCopy(context, key, written, stored);
-  if (!copy) return trouble ?? inactive("Gone", "");
-  const order = { ...splitKey(key), ...copy };
+/** Backs a hold up, and then puts it in force in every store. */
+export async function enforceHold(context: Context, request: HoldRequest): Promise<Placement<HoldStatus>> {
+  const { namespace, name, resource, spec, seen } = request;
+  const { hold, trouble } = await updateBackup(context, request);
+  if (!hold) return trouble ?? GONE;
+  const order = { namespace, name, ...hold };
   context.leading.throwIfAborted();
 
-  // A store that cannot read its own copy has stopped the namespace, so it does not count as having missed the hold.
+  // A store that cannot read the hold that it has stops the namespace by itself, so it does not count as failed.
   const unreadable = new Map<string, string>();
   const placeIn = (store: Store): Promise<StoredHold | undefined> =>
     placeHold(store, order).catch((error) =>
@@ -102,33 +70,28 @@ async function enforce(
       `Enforced in ${results.size} of ${results.size + failures.size} stores. ${describeFailures(failures)}`,
     );
   if (results.size === 0)
-    return inactive("NoStore", `No store is open to namespace ${order.namespace}. Check the namespace.`);
+    return inactive("NoStore", `No store is open to namespace ${namespace}. Check the namespace.`);
   const latest = Math.max(...[...results.values()].map((hold) => hold?.effectiveAt ?? Infinity));
-  if (latest === Infinity) return purgesInFlight();
+  if (latest === Infinity) return PURGES_IN_FLIGHT;
 
   // A store that is added or restored later does not move the time from which this generation has been held.
-  const before = written && context.holds.statusOf(written.resource);
+  const before = resource && context.of(holdApi).board.statusOf(resource);
   const effectiveAt =
-    (before?.observedGeneration === written?.resource.metadata.generation && before?.effectiveAt) ||
-    formatInstant(latest);
-  const { hasPolicy, snapshots } = await surroundingsOf(results.keys(), order.namespace);
-  const idle = hasPolicy ? "" : ` Namespace ${order.namespace} has no policy yet. Check that it is the right one.`;
+    (before?.observedGeneration === resource?.metadata.generation && before?.effectiveAt) || formatInstant(latest);
+  const { hasPolicy, snapshots } = await surroundingsOf(results.keys(), namespace);
+  const idle = hasPolicy ? "" : ` Namespace ${namespace} has no policy yet. Check that it is the right one.`;
   const wider =
-    written && JSON.stringify(order.scope) !== JSON.stringify(scopeOf(written.spec))
+    spec && JSON.stringify(order.scope) !== JSON.stringify(scopeOf(spec))
       ? " It still covers what it named before: a hold is never narrowed."
       : "";
   return {
-    active: {
-      isMet: true,
-      reason: "Active",
-      message: `Every store enforces this hold, since ${effectiveAt}.${wider}${idle}`,
-    },
+    active: met("Active", "Active", `Every store enforces this hold, since ${effectiveAt}.${wider}${idle}`),
     status: { effectiveAt },
     findings: [completeness(tableReach(snapshots, order.scope))],
   };
 }
 
-/** A snapshot has every hold of its namespace, which is too much to read for each of a thousand unless a table needs it. */
+/** Takes a snapshot only where a table may be out of a hold's reach: each snapshot reads every hold of the namespace. */
 async function surroundingsOf(
   stores: Iterable<Store>,
   namespace: string,

@@ -1,9 +1,12 @@
 import { sourceKeptBy } from "../../../engine/rules/minimum.ts";
 import type { Context } from "../../runtime/context.ts";
+import { minimumApi } from "./api.ts";
 
 /** Counts what each active minimum keeps. */
-export async function surveyMinimums({ engine, health, minimums, leading }: Context): Promise<void> {
-  for (const resource of minimums.all().filter((each) => minimums.findingOn(each, "Active")?.status === "True")) {
+export async function surveyMinimums(context: Context): Promise<void> {
+  const { engine, health, leading } = context;
+  const { board } = context.of(minimumApi);
+  for (const resource of board.allThatAre("Active")) {
     leading.throwIfAborted();
     const { namespace, name } = resource.metadata;
     const { results, failures } = await health.inEach(health.storesOf(namespace), async (store) => {
@@ -12,6 +15,6 @@ export async function surveyMinimums({ engine, health, minimums, leading }: Cont
       return (minimum && engine.sources[sourceKeptBy(minimum)]?.countRetained(snapshot, minimum)) ?? 0;
     });
     if (failures.size === 0)
-      await minimums.amend(resource, { kept: results.values().reduce((sum, kept) => sum + kept, 0) }, []);
+      await board.amend(resource, { kept: results.values().reduce((sum, kept) => sum + kept, 0) }, []);
   }
 }

@@ -4,17 +4,18 @@ import type { Objection } from "../../../engine/expiry/reporting.ts";
 import { type Assessment, admit, assess, type PolicyName, propose } from "../../../engine/policies/admission.ts";
 import type { PolicyHead } from "../../../engine/policies/policies.sql.ts";
 import { agesInWords, clearedColumnsLost, type PolicySpec } from "../../../engine/rules/policy.ts";
-import { APPROVE_ANNOTATION, isApproved, type Resource } from "../../../engine/rules/resource.ts";
-import { DRY_RUN, type PolicyStatus } from "../../../engine/rules/status.ts";
+import { APPROVE_ANNOTATION, isApproved, keyOf, type Resource } from "../../../engine/rules/resource.ts";
+import { DRY_RUN } from "../../../engine/rules/status.ts";
 import { causeOf } from "../../../engine/runtime/log.ts";
+import { COUNTING } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
-import type { ImpactCounts } from "./impactCounts.ts";
-import { keyOf } from "../../runtime/statusBoard.ts";
 import type { Attempts } from "../../stores/health.ts";
+import type { PolicyStatus } from "./api.ts";
+import type { ImpactCounts } from "./impactCounts.ts";
 
 /** A RetentionPolicy, and what the stores have of it. */
 export interface PolicyState extends PolicyName {
-  resource: Resource<"RetentionPolicy">;
+  resource: Resource<PolicyStatus>;
   heads: Attempts<PolicyHead[]>;
   digest: string;
   /** The highest version known anywhere. Status remembers one that a restore has lost. */
@@ -27,8 +28,6 @@ export interface Decision {
   status?: Pick<PolicyStatus, "wouldDestroy" | "wouldDestroyByTable" | "warnings">;
   countMilliseconds?: number;
 }
-
-export const COUNTING = "Counting";
 
 export function liveHead({ heads }: PolicyState, store: Store): PolicyHead | undefined {
   return heads.results.get(store)?.find((head) => !head.deleted);

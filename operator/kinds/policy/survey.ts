@@ -5,42 +5,57 @@ import { dueBefore } from "../../../engine/expiry/forecast.ts";
 import { TRIPPED } from "../../../engine/reports/obstacles.ts";
 import type { PolicyReport, StoreReport } from "../../../engine/reports/status.ts";
 import type { Withheld } from "../../../engine/reports/withheld.ts";
+import { noteWithheld } from "../../../engine/reports/withheld.ts";
 import { DAY, durationInWords, HOUR } from "../../../engine/rules/duration.ts";
 import { policySpec } from "../../../engine/rules/policy.ts";
 import type { Resource } from "../../../engine/rules/resource.ts";
-import { isInEffect, type PolicyStatus } from "../../../engine/rules/status.ts";
+import { keyOf } from "../../../engine/rules/resource.ts";
+import { conditionIn, isInEffect } from "../../../engine/rules/status.ts";
+import type { Loop } from "../../../engine/runtime/loop.ts";
+import type { Finding } from "../../runtime/conditions.ts";
+import { met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
-import { type Finding, keyOf } from "../../runtime/statusBoard.ts";
+import type { PolicyStatus } from "./api.ts";
+import { policyApi } from "./api.ts";
+import type { PolicyMemory } from "./reconcile.ts";
 
 type Part = PolicyReport & { report: StoreReport };
 
 /** Writes each policy's counts and its OnTime condition from the stores' latest reports. */
-export async function publishMeasures(context: Context, reports: ReadonlyMap<Store, StoreReport>): Promise<void> {
+export async function publishMeasures(context: Context, memory: PolicyMemory): Promise<void> {
+  const { board } = context.of(policyApi);
+  const reports = context.reports();
   const parts = [...reports.values()].flatMap((report) => report.policies.map((policy) => ({ ...policy, report })));
   const byKey = Map.groupBy(parts, ({ policy }) => keyOf(policy));
-  context.idlePolicies = new Set([...byKey].flatMap(([key, own]) => (own.every(({ isIdle }) => isIdle) ? key : [])));
-  for (const resource of context.policies.all()) {
+  memory.idle = new Set([...byKey].flatMap(([key, own]) => (own.every(({ isIdle }) => isIdle) ? key : [])));
+  for (const resource of board.all()) {
     const own = byKey.get(keyOf(resource.metadata)) ?? [];
     // The report is from before the policy came into force.
     if (own.length === 0 && resource.status?.version !== undefined && reports.size === context.engine.stores.size)
       continue;
-    await context.policies.amend(resource, countsOf(own), [{ type: "OnTime", ...timeliness(context, resource, own) }]);
+    await board.amend(resource, countsOf(own), [timeliness(context, resource, own)]);
   }
 }
 
-/** The specs that are not in force, for `lapse status`. */
-export function withheldSpecs({ policies }: Context): Withheld[] {
-  return policies.all().flatMap(({ metadata: { namespace, name }, status }) => {
-    const ready = status?.conditions?.find(({ type }) => type === "Ready");
-    if (!ready || isInEffect(ready) || ready.reason === "StoreUnavailable") return [];
-    return {
-      namespace,
-      name,
-      reason: ready.reason,
-      message: ready.message,
-      wouldDestroy: status?.wouldDestroy ?? null,
-    };
-  });
+/** Tells a store which specs are not in force, for `lapse status`: when they change, and after a restart or restore. */
+export function withheldLoop(context: Context, store: Store): Loop {
+  let told: string | undefined;
+  async function runOnce(): Promise<void> {
+    const specs = context.of(policyApi).board.all().flatMap(withheldSpec);
+    const text = JSON.stringify([context.health.stateOf(store)?.incarnation, specs]);
+    if (!context.hasConfirmed(store) || told === text) return;
+    await noteWithheld(store, specs);
+    told = text;
+  }
+  return { name: "withheld", every: context.periods.withheld, runOnce };
+}
+
+function withheldSpec({ metadata: { namespace, name }, status }: Resource<PolicyStatus>): Withheld[] {
+  const ready = conditionIn(status, "Ready");
+  if (!ready || isInEffect(ready) || ready.reason === "StoreUnavailable") return [];
+  return [
+    { namespace, name, reason: ready.reason, message: ready.message, wouldDestroy: status?.wouldDestroy ?? null },
+  ];
 }
 
 function countsOf(parts: readonly Part[]): PolicyStatus {
@@ -62,24 +77,16 @@ function countsOf(parts: readonly Part[]): PolicyStatus {
   };
 }
 
-function timeliness(
-  { engine, health }: Context,
-  resource: Resource<"RetentionPolicy">,
-  parts: readonly Part[],
-): Omit<Finding, "type"> {
-  const late = (reason: string, message: string): Omit<Finding, "type"> => ({ isMet: false, reason, message });
+function timeliness({ engine, health }: Context, resource: Resource, parts: readonly Part[]): Finding {
+  const late = (reason: string, message: string): Finding => unmet("OnTime", reason, message);
+  const unknown = (reason: string, message: string): Finding => ({ type: "OnTime", isMet: null, reason, message });
   const spec = policySpec.safeParse(resource.spec).data;
   const down = (spec ? storesConcerned(engine, resource.metadata.namespace, spec) : []).filter((store) =>
     health.isDown(store),
   );
   if (down.length > 0)
-    return {
-      isMet: null,
-      reason: "StoreUnavailable",
-      message: `These stores do not answer: ${down.map(({ name }) => name).join(", ")}.`,
-    };
-  if (parts.length === 0)
-    return { isMet: null, reason: "NotInForce", message: "No version of this policy is in force." };
+    return unknown("StoreUnavailable", `These stores do not answer: ${down.map(({ name }) => name).join(", ")}.`);
+  if (parts.length === 0) return unknown("NotInForce", "No version of this policy is in force.");
   for (const { stoppedBy, policy, trouble, report } of parts) {
     const store = `Store ${report.store.name}`;
     if (stoppedBy === "unconfirmed")
@@ -109,6 +116,6 @@ function timeliness(
   if (lagging.length > 0)
     return late("Lagging", `Records have waited longer than the objective of ${objective} in: ${lagging.join(", ")}.`);
   const rest = parts.find((part) => part.rest)?.rest;
-  if (rest) return { isMet: true, ...rest };
-  return { isMet: true, reason: "OnTime", message: `Lag is within the objective of ${objective}.` };
+  if (rest) return met("OnTime", rest.reason, rest.message);
+  return met("OnTime", "OnTime", `Lag is within the objective of ${objective}.`);
 }

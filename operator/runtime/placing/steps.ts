@@ -1,104 +1,122 @@
-import type { z } from "zod";
-import type { Sql } from "../../../engine/db/database.ts";
 import type { Store } from "../../../engine/db/store.ts";
 import type { Engine } from "../../../engine/expiry/engine.ts";
-import type { HoldSpec } from "../../../engine/rules/hold.ts";
-import { check, inOneLine } from "../../../engine/rules/problems.ts";
-import type { Resource, StatusByKind } from "../../../engine/rules/resource.ts";
-import { type Context, RESYNC } from "../context.ts";
-import { type StatusBoard, splitKey } from "../statusBoard.ts";
+import type { Release, StoredRule } from "../../../engine/holds/ruleTable.ts";
+import { wasReleased } from "../../../engine/holds/ruleTable.ts";
+import { formatInstantOrNull } from "../../../engine/rules/instant.ts";
+import { Refusal } from "../../../engine/rules/refusal.ts";
+import type { Resource } from "../../../engine/rules/resource.ts";
+import { splitKey } from "../../../engine/rules/resource.ts";
+import type { CommonStatus } from "../../../engine/rules/status.ts";
+import { causeOf } from "../../../engine/runtime/log.ts";
 import type { Attempts } from "../../stores/health.ts";
+import { describeFailures } from "../../stores/health.ts";
+import { backupKey } from "../../stores/ruleBackups.ts";
+import type { KeepingKind } from "../api.ts";
+import type { Context } from "../context.ts";
+import type { ReconcileRequest, Result } from "../kind.ts";
 import type { Outcome } from "../workQueue.ts";
-import { isForOtherStore, type KeepingKind, ruleKey, specOf } from "./writtenRule.ts";
-import { release } from "./release.ts";
-import { type Result, stopped } from "./result.ts";
-import { asWritten } from "./unplaced.ts";
+import type { Placement } from "./result.ts";
+import { inactive, stopped } from "./result.ts";
+import { WrittenRule } from "./writtenRule.ts";
 
-const RETRY_STATUS = 2000;
-
-export type Release = NonNullable<HoldSpec["release"]>;
 type Releasable = { release?: Release | undefined };
+type KeepingStatus = CommonStatus & { effectiveAt?: string; releasedAt?: string };
 
-export interface Written<K extends KeepingKind, Spec> {
-  resource: Resource<K>;
-  spec: Spec;
-}
-
-/** What holds and minimums do differently. */
-export interface KeepingRule<K extends KeepingKind, Spec, Stored> {
-  kind: K;
-  schema: z.ZodType<Spec>;
-  board: StatusBoard<K>;
-  named(sql: Sql, namespace: string, name: string): Promise<Stored[]>;
-  /** Without `written`, the operator's own copy stands in for the resource. It adds its failures to `seen`. */
-  enforce(
-    context: Context,
-    key: string,
-    written: Written<K, Spec> | undefined,
-    seen: Attempts<Stored[]>,
-  ): Promise<Result<K>>;
+/** What holds and minimums do differently in a reconcile. */
+export interface Placing<Spec, Status extends KeepingStatus, Stored> {
+  kind: KeepingKind<Spec, Status>;
+  /** Without a valid spec in the request, it places what the backup and the stores have. */
+  enforce(context: Context, request: ReconcileRequest<Spec, Status, Stored[]>): Promise<Placement<Status>>;
   releaseIn(engine: Engine, store: Store, seen: Stored[], uid: string, release: Release): Promise<number | null>;
   /** Its counts once it is released. */
-  released: StatusByKind[K];
-  onReport?(before: StatusByKind[K], after: StatusByKind[K]): void;
+  released: Status;
 }
 
-/** Brings every store in line with one hold or minimum. A store that does not take it has its namespace stopped. */
-export async function reconcileRule<K extends KeepingKind, Spec extends Releasable, Stored>(
+/** The reconcile step of a hold or a minimum. A store that does not take the rule has its namespace stopped. */
+export async function placeOrRelease<Spec extends Releasable, Status extends KeepingStatus, Stored extends StoredRule>(
   context: Context,
-  rule: KeepingRule<K, Spec, Stored>,
-  key: string,
-): Promise<Outcome> {
-  const { engine, cluster, health, unplaced } = context;
-  const { kind, board } = rule;
-  const { namespace, name } = splitKey(key);
-  const ownKey = ruleKey({ kind, namespace, name });
-  const beganAt = performance.now();
-  const lastSeen = unplaced.get(ownKey)?.resource as Resource<K> | undefined;
-  const stores = await health.storesToHold(namespace);
-  const seen = await health.inEach(stores, (store) => rule.named(store.database, namespace, name));
-  // What was last seen has no release, so acting on it can only keep more.
-  const found = await cluster.get(kind, namespace, name).catch((error) => lastSeen ?? Promise.reject(error));
-  const resource = found ?? (lastSeen && specOf(asWritten(lastSeen)) ? lastSeen : undefined);
-  context.leading.throwIfAborted();
-  const { value: spec, problems } = resource ? check(rule.schema, resource.spec, ["spec"]) : {};
-
-  let result = await (resource && spec?.release
-    ? release(context, rule, resource, spec.release, seen)
-    : rule.enforce(context, key, resource && spec && { resource, spec }, seen));
-  if (problems) result = stopped("Invalid", inOneLine(problems));
+  placing: Placing<Spec, Status, Stored>,
+  request: ReconcileRequest<Spec, Status, Stored[]>,
+): Promise<Result<Status>> {
+  const { resource, spec, problem, seen } = request;
+  const { noun } = placing.kind.keeping.table;
+  let placement: Placement<Status>;
+  if (resource && spec?.release) placement = await release(context, placing, resource, spec.release, seen);
+  else if (spec && wasReleased([...seen.results.values()].flat(), resource?.metadata.uid))
+    placement = inactive("Released", `This ${noun} was released, and a release is final. Create another ${noun}.`);
+  else placement = await placing.enforce(context, request);
+  if (problem) placement = stopped("Invalid", problem);
   context.leading.throwIfAborted();
 
+  const { failedStores, isFailed } = await updateFlags(context, placing.kind, request, placement);
+  const { active, status, again, findings = [] } = placement;
+  // Flux and Argo CD wait for Ready, and a rule that is released has also done what its spec says.
+  const isReady = active.isMet || (active.reason === "Released" && spec?.release !== undefined);
+  return {
+    failedStores,
+    isFailed,
+    again,
+    status: { effectiveAt: undefined, ...status } as Status,
+    findings: [active, { ...active, type: "Ready", isMet: isReady }, ...findings],
+  };
+}
+
+/** Stops the namespace in each store that lacks the rule, and lifts the stop in the others. A stopped store is safe. */
+async function updateFlags(
+  context: Context,
+  kind: KeepingKind,
+  request: ReconcileRequest<Releasable, CommonStatus, unknown>,
+  placement: Placement<unknown>,
+): Promise<Pick<Outcome, "failedStores" | "isFailed">> {
+  const { engine, health, unplaced } = context;
+  const { resource, spec, stores, seen, beganAt } = request;
+  const key = backupKey(kind, request);
   const failed = stores.filter((store) => seen.failures.has(store.name));
-  const isConcerned = (store: Store): boolean => !resource || !isForOtherStore(engine, store, asWritten(resource));
-  const toStop = result.stops ? stores : spec?.release ? [] : failed.filter(isConcerned);
-  const toLift = stores.filter((store) => !result.stops && !failed.includes(store));
-  const flag = splitKey(ownKey).name;
-  // A copy of `lapse run` that does not lead adds the uid of its own version to the flag.
+  const needsRule = (store: Store): boolean =>
+    !resource || new WrittenRule(kind, request, resource.spec).concerns(engine, store);
+  const toStop = placement.stops ? stores : spec?.release ? [] : failed.filter(needsRule);
+  const toLift = stores.filter((store) => !placement.stops && !failed.includes(store));
+  const flag = splitKey(key).name;
+  // An instance of `lapse run` that does not lead adds the uid of its own version to the flag.
   const isOwn = (each: string): boolean =>
     each === flag || (spec?.release ? each.startsWith(`${flag}@`) : each === `${flag}@${resource?.metadata.uid}`);
   const [unstopped] = await Promise.all([
-    unplaced.stop(context, ownKey, resource, toStop),
-    health.inEach(toLift, (store) => unplaced.lift(context, store, ownKey, beganAt, isOwn), seen.failures),
+    unplaced.stop(context, kind, key, resource, toStop),
+    health.inEach(toLift, (store) => unplaced.lift(context, store, key, beganAt, isOwn), seen.failures),
   ]);
-  const isFailed = result.isFailed === true || seen.failures.size > 0 || unstopped.length > 0;
-  if (!isFailed) unplaced.forget(ownKey, beganAt);
+  const isFailed = placement.isFailed === true || seen.failures.size > 0 || unstopped.length > 0;
+  if (!isFailed) unplaced.forget(key, beganAt);
+  return { isFailed, failedStores: new Set((spec?.release ? failed : unstopped).map((store) => store.name)) };
+}
 
-  const failedStores = new Set((spec?.release ? failed : unstopped).map((store) => store.name));
-  const outcome = { failedStores, isFailed, again: result.again ?? RESYNC };
-  if (!found) {
-    board.forget(key);
-    return result.active.reason === "Gone" ? { ...outcome, again: Infinity } : outcome;
+/** Ends the rule in every store, and then removes its backup. */
+async function release<Status extends KeepingStatus, Stored>(
+  context: Context,
+  { kind, releaseIn, released }: Omit<Placing<unknown, Status, Stored>, "enforce">,
+  resource: Resource<Status>,
+  asked: Release,
+  seen: Attempts<Stored[]>,
+): Promise<Placement<Status>> {
+  const { engine, cluster, health, unplaced } = context;
+  const { namespace, uid } = resource.metadata;
+  const end = async (store: Store): Promise<number | null> => {
+    // The rule that takes this one's place may have come with the release.
+    await unplaced.guard(context, store, namespace);
+    if (unplaced.namespacesIn(store, "exposed").includes(namespace))
+      throw new Refusal("unavailable", "It has not taken the namespace's other rules yet.");
+    return releaseIn(engine, store, seen.results.get(store) ?? [], uid, asked);
+  };
+  const { results, failures } = await health.inEach(seen.results.keys(), end, seen.failures);
+  const status = { effectiveAt: context.of(kind).board.statusOf(resource).effectiveAt } as Status;
+  if (failures.size > 0)
+    return { ...inactive("Releasing", `Still in force in some stores. ${describeFailures(failures)}`), status };
+  try {
+    await cluster.ruleBackups.update(backupKey(kind, resource.metadata), () => undefined);
+  } catch (error) {
+    const message = `It has ended in every store, but a restore would bring it back until its backup can be removed: ${causeOf(error)}`;
+    return { ...inactive("Releasing", message), status, isFailed: true };
   }
-  const { active, status, findings = [] } = result;
-  const before = board.statusOf(found);
-  const isWritten = await board.report(found, { effectiveAt: undefined, ...status }, [
-    { type: "Active", ...active },
-    // Flux and Argo CD wait for Ready, and a rule that is released has also done what its spec says.
-    { type: "Ready", ...active, isMet: active.isMet || (active.reason === "Released" && spec?.release !== undefined) },
-    ...findings,
-  ]);
-  rule.onReport?.(before, board.statusOf(found));
-  // Where the get failed, the resource may have changed since it was seen.
-  return isWritten && found !== lastSeen ? outcome : { ...outcome, again: Math.min(outcome.again, RETRY_STATUS) };
+  const releasedAt =
+    formatInstantOrNull(Math.max(...[...results.values()].map((time) => time ?? -Infinity))) ?? undefined;
+  return { ...inactive("Released", `Released: ${asked.reason}`), status: { ...status, releasedAt, ...released } };
 }

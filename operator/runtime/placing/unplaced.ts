@@ -1,43 +1,52 @@
 import type { Store } from "../../../engine/db/store.ts";
 import { liftStop, stopNamespace, withdrawConfirmation } from "../../../engine/holds/flags.ts";
 import type { Resource } from "../../../engine/rules/resource.ts";
-import type { Context } from "../context.ts";
-import { splitKey } from "../statusBoard.ts";
-import { isForOtherStore, isInForce, ruleKey, specOf, type WrittenRule } from "./writtenRule.ts";
+import { splitKey } from "../../../engine/rules/resource.ts";
+import type { StoreContext } from "../../stores/health.ts";
+import { backupKey } from "../../stores/ruleBackups.ts";
+import type { KeepingKind } from "../api.ts";
+import { WrittenRule } from "./writtenRule.ts";
 
 /** A rule is usually placed well within this time, and lifting a stop costs its namespace a rescan. */
 export const PLACING_PATIENCE = 2000;
 
-export interface Unplaced {
-  /** As it was last seen. It stands in while the resource cannot be read, or is gone before it has a copy. */
+interface Unplaced {
+  /** As it was last seen. It stands in while the resource cannot be read, or is gone before it has a backup. */
   resource: Resource | undefined;
+  written: WrittenRule | undefined;
   /** Monotonic. */
   seenAt: number;
-  /** "owed" needs a stop, "safe" has the rule or its flag, "waiting" took no flag and is unconfirmed, and "exposed" took nothing. */
+  /**
+   * "owed": the store is to get a flag. "safe": it has the rule or its flag. "waiting": it refused the flag, so the
+   * namespace is unconfirmed there. "exposed": it refused that too, and may still destroy what the rule keeps.
+   */
   stores: Map<Store, "owed" | "safe" | "waiting" | "exposed">;
 }
 
-export function asWritten({ kind, metadata: { namespace, name }, spec }: Resource): WrittenRule {
-  return { kind, namespace, name, written: spec };
+function unplaced(kind: KeepingKind, resource: Resource | undefined, seenAt: number): Unplaced {
+  const written = resource && new WrittenRule(kind, resource.metadata, resource.spec);
+  return { resource, written, seenAt, stores: new Map() };
 }
 
 /** The holds and minimums that have been seen and are not yet known to be in place. It stops their namespaces meanwhile. */
 export class UnplacedRules {
+  /** By the key of each one's backup. */
   readonly #rules = new Map<string, Unplaced>();
   /** The last write of each flag. They take turns, so that a slow stop cannot land after its lift. */
   readonly #writes = new Map<string, Promise<unknown>>();
 
-  note(resource: Resource): void {
-    const rule = asWritten(resource);
-    const known = this.#rules.get(ruleKey(rule))?.resource?.metadata;
+  note(kind: KeepingKind, resource: Resource): void {
+    const key = backupKey(kind, resource.metadata);
+    const known = this.lastSeen(key)?.metadata;
     // A slow list can end after the watch has shown a later version.
     if (known?.uid === resource.metadata.uid && known.generation > resource.metadata.generation) return;
-    if (specOf(rule)?.release) this.#rules.delete(ruleKey(rule));
-    else this.#rules.set(ruleKey(rule), { resource, seenAt: performance.now(), stores: new Map() });
+    const rule = unplaced(kind, resource, performance.now());
+    if (rule.written?.spec?.release) this.#rules.delete(key);
+    else this.#rules.set(key, rule);
   }
 
-  get(key: string): Unplaced | undefined {
-    return this.#rules.get(key);
+  lastSeen(key: string): Resource | undefined {
+    return this.#rules.get(key)?.resource;
   }
 
   keys(): string[] {
@@ -56,9 +65,15 @@ export class UnplacedRules {
   }
 
   /** Stops the rule's namespace in these stores. Returns those that did not take the flag. */
-  async stop(context: Context, key: string, resource: Resource | undefined, stores: Store[]): Promise<Store[]> {
+  async stop(
+    context: StoreContext,
+    kind: KeepingKind,
+    key: string,
+    resource: Resource | undefined,
+    stores: Store[],
+  ): Promise<Store[]> {
     if (stores.length === 0) return [];
-    const rule = this.#rules.get(key) ?? { resource, seenAt: -Infinity, stores: new Map() };
+    const rule = this.#rules.get(key) ?? unplaced(kind, resource, -Infinity);
     this.#rules.set(key, rule);
     for (const store of stores) if ((rule.stores.get(store) ?? "safe") === "safe") rule.stores.set(store, "owed");
     await Promise.all(stores.map((store) => this.#secure(context, store, key, rule)));
@@ -67,7 +82,7 @@ export class UnplacedRules {
 
   /** Lifts the flags that `isOwn` picks, unless a newer version of the rule has been seen since its reconcile began. */
   lift(
-    { engine }: Context,
+    { engine }: StoreContext,
     store: Store,
     key: string,
     beganAt: number,
@@ -80,12 +95,12 @@ export class UnplacedRules {
     });
   }
 
-  /** Stops the namespaces of rules that have failed or are slow to arrive. In `urgent`, it has no patience for any. */
-  async guard(context: Context, store: Store, urgent?: string): Promise<void> {
-    const due = [...this.#rules].filter(([key, { resource, seenAt, stores }]) => {
+  /** Stops the namespaces of rules that have failed or are slow to arrive. Given `urgent`, it stops that namespace for any rule not yet in place. */
+  async guard(context: StoreContext, store: Store, urgent?: string): Promise<void> {
+    const due = [...this.#rules].filter(([key, { written, seenAt, stores }]) => {
       const { namespace } = splitKey(key);
       if (stores.get(store) === "safe" || !context.health.storesOf(namespace).includes(store)) return false;
-      if (!stores.has(store) && resource && isForOtherStore(context.engine, store, asWritten(resource))) return false;
+      if (!stores.has(store) && written?.concerns(context.engine, store) === false) return false;
       return urgent ? namespace === urgent : stores.has(store) || performance.now() - seenAt > PLACING_PATIENCE;
     });
     const secureAll = async (rules: typeof due): Promise<void> => {
@@ -98,11 +113,11 @@ export class UnplacedRules {
     return (this.#rules.get(key)?.seenAt ?? -Infinity) > instant;
   }
 
-  #secure({ engine, health, leading }: Context, store: Store, key: string, rule: Unplaced): Promise<void> {
+  #secure({ engine, health, leading }: StoreContext, store: Store, key: string, rule: Unplaced): Promise<void> {
     const { namespace, name: flag } = splitKey(key);
     const attempt = async (): Promise<"safe" | "waiting"> => {
-      const unchecked = !rule.stores.has(store) && rule.resource;
-      if (unchecked && (await isInForce(engine, store, asWritten(unchecked)).catch(() => false))) return "safe";
+      const unchecked = !rule.stores.has(store) && rule.written;
+      if (unchecked && (await unchecked.isInForce(engine, store).catch(() => false))) return "safe";
       try {
         await stopNamespace(store, namespace, flag);
         return "safe";

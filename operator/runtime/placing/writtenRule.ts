@@ -1,55 +1,35 @@
 import type { Store } from "../../../engine/db/store.ts";
 import type { Engine } from "../../../engine/expiry/engine.ts";
-import { storesToKeep } from "../../../engine/minimums/write.ts";
-import { holdSpec, scopeOf } from "../../../engine/rules/hold.ts";
-import { isMoved, minimumSpec } from "../../../engine/rules/minimum.ts";
-import type { Kind } from "../../../engine/rules/resource.ts";
-import { copyKey } from "../../stores/ruleBackups.ts";
-import { covers } from "../../kinds/hold/backup.ts";
-import { keyOf } from "../statusBoard.ts";
+import type { Release } from "../../../engine/holds/ruleTable.ts";
+import type { ResourceName } from "../../../engine/rules/resource.ts";
+import type { KeepingKind } from "../api.ts";
 
-export const KEEPING_KINDS = ["LegalHold", "RetentionMinimum"] as const;
-export type KeepingKind = (typeof KEEPING_KINDS)[number];
+/** A hold or a minimum as a resource or a manifest has it, which may be invalid. */
+export class WrittenRule {
+  readonly kind: KeepingKind;
+  readonly namespace: string;
+  readonly name: string;
+  readonly written: unknown;
+  /** Undefined if it is invalid. */
+  readonly spec: { release?: Release } | undefined;
 
-/** A hold or a minimum, with its spec as written. */
-export interface WrittenRule {
-  kind: Kind;
-  namespace: string;
-  name: string;
-  written: unknown;
-}
-
-export function isKeeping(kind: Kind): kind is KeepingKind {
-  return KEEPING_KINDS.includes(kind as KeepingKind);
-}
-
-/** The key of a rule's copy. Its second part is the rule's flag in a store. */
-export function ruleKey({ kind, ...id }: Omit<WrittenRule, "written">): string {
-  return kind === "RetentionMinimum" ? copyKey(kind, keyOf(id)) : keyOf(id);
-}
-
-/** Undefined if the spec is invalid. */
-export function specOf({ kind, written }: Pick<WrittenRule, "kind" | "written">): { release?: unknown } | undefined {
-  return (kind === "LegalHold" ? holdSpec : minimumSpec).safeParse(written).data;
-}
-
-/** Whether it is a minimum on a table of some other store. One that names no store at all is nobody's, and so everybody's. */
-export function isForOtherStore(engine: Engine, store: Store, { kind, namespace, written }: WrittenRule): boolean {
-  const spec = kind === "RetentionMinimum" ? minimumSpec.safeParse(written).data : undefined;
-  const stores = spec ? storesToKeep(engine, namespace, spec, [store]) : [];
-  return stores.length > 0 && !stores.includes(store);
-}
-
-/** Whether the rules that a store's batches read keep all that this one asks them to. */
-export async function isInForce(engine: Engine, store: Store, rule: WrittenRule): Promise<boolean> {
-  if (isForOtherStore(engine, store, rule)) return true;
-  const { rules } = await store.snapshot(rule.namespace);
-  if (rule.kind === "LegalHold") {
-    const spec = holdSpec.safeParse(rule.written).data;
-    const stored = rules.holds.holds.find(({ name }) => name === rule.name);
-    return spec !== undefined && stored !== undefined && covers(stored.scope, scopeOf(spec));
+  constructor(kind: KeepingKind, { namespace, name }: ResourceName, written: unknown) {
+    this.kind = kind;
+    this.namespace = namespace;
+    this.name = name;
+    this.written = written;
+    this.spec = kind.spec.safeParse(written).data as WrittenRule["spec"];
   }
-  const spec = minimumSpec.safeParse(rule.written).data;
-  const stored = rules.minimums.find(({ name }) => name === rule.name);
-  return spec !== undefined && stored !== undefined && !isMoved(spec, stored) && stored.minAge >= spec.minAge;
+
+  /** Whether the store needs the rule, or else a flag for it. Every store needs a flag for one that is invalid. */
+  concerns(engine: Engine, store: Store): boolean {
+    return !(this.spec && this.kind.keeping.isForOtherStore?.(engine, store, this.namespace, this.spec));
+  }
+
+  /** Whether the rules that a store's batches read keep all that this one asks them to. */
+  async isInForce(engine: Engine, store: Store): Promise<boolean> {
+    if (!this.concerns(engine, store)) return true;
+    const { rules } = await store.snapshot(this.namespace);
+    return this.spec !== undefined && this.kind.keeping.isInForce(rules, this.name, this.spec);
+  }
 }

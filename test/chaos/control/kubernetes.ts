@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { KubernetesObjectApi, PatchStrategy } from "@kubernetes/client-node";
 import { applyCrd } from "../../../operator/kubernetes/applyCrds.ts";
-import { KINDS } from "../../../operator/kubernetes/crds.ts";
+import { KINDS } from "../../../operator/runtime/kinds.ts";
 import { startApiProxy } from "../../support/apiProxy.ts";
 import { loadKubeconfig, startControlPlane } from "../../support/controlPlane.ts";
 import { startSilentProxy } from "../../support/silentProxy.ts";

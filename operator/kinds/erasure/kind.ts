@@ -1,0 +1,59 @@
+import { approvalDigest } from "../../../engine/crypto/hashes.ts";
+import type { StoredErasure } from "../../../engine/erasures/erasures.sql.ts";
+import { erasuresNamed } from "../../../engine/erasures/erasures.sql.ts";
+import { SECOND } from "../../../engine/rules/duration.ts";
+import type { ErasureSpec } from "../../../engine/rules/erasure.ts";
+import type { Resource } from "../../../engine/rules/resource.ts";
+import { keyOf } from "../../../engine/rules/resource.ts";
+import { conditionIn, DRY_RUN, isInEffect } from "../../../engine/rules/status.ts";
+import { Wakeup } from "../../../engine/runtime/loop.ts";
+import type { Reading } from "../../../engine/runtime/metrics.ts";
+import { reading } from "../../../engine/runtime/metrics.ts";
+import type { Context } from "../../runtime/context.ts";
+import type { Controller, KindDefinition } from "../../runtime/kind.ts";
+import { resourceKeys } from "../../stores/ruleBackups.ts";
+import type { ErasureStatus } from "./api.ts";
+import { erasureApi } from "./api.ts";
+import { planErasure } from "./plan.ts";
+import { reconcileErasure } from "./reconcile.ts";
+import { surveyErasures } from "./survey.ts";
+
+export const erasureRequest: KindDefinition<ErasureSpec, ErasureStatus> = {
+  ...erasureApi,
+  summarise: ({ namespace, name, written, spec }) => ({
+    summary: `${spec.withdraw ? "withdraws" : "erases"} accounts: ${spec.subjects.accounts.length}`,
+    digest: approvalDigest(namespace, name, written),
+  }),
+  plan: planErasure,
+  start,
+};
+
+function start(context: Context): Controller<ErasureSpec, ErasureStatus, StoredErasure | undefined> {
+  const { cluster, periods, measuringDuty: duty } = context;
+  const { board, queue } = context.of(erasureApi);
+  const wakeup = new Wakeup();
+  return {
+    read: async (sql, { namespace, name }) => (await erasuresNamed(sql, namespace, [name]))[0],
+    reconcile: (request) => reconcileErasure(context, request),
+    onReconciled(_key, _before, after): void {
+      if (isInEffect(conditionIn(after, "Ready"))) wakeup.notify();
+    },
+    // A restore brings back what was erased.
+    async onConfirmed(): Promise<void> {
+      const backedUp = resourceKeys(erasureApi, (await cluster.ruleBackups.list()).keys());
+      const listed = (await cluster.list(erasureApi.name)).map(({ metadata }) => keyOf(metadata));
+      for (const key of [...backedUp, ...listed]) queue.add(key);
+    },
+    loops: [{ name: "erasures", every: periods.erasures, duty, wakeup, runOnce: () => surveyErasures(context) }],
+    gauges: () => board.all().flatMap(gaugesOf),
+  };
+}
+
+function gaugesOf({ metadata, status }: Resource<ErasureStatus>): Reading[] {
+  const { namespace: tenant, uid: erasure, creationTimestamp } = metadata;
+  const reasons = status?.conditions?.map(({ reason }) => reason) ?? [];
+  if (reasons.some((reason) => [DRY_RUN, "Withdrawn", "Complete"].includes(reason))) return [];
+  const since = Math.min(Date.parse(creationTimestamp), Date.parse(status?.effectiveAt ?? creationTimestamp));
+  const labels = { tenant, erasure, waits_on: reasons.includes("LegalObligation") ? "obligation" : "work" };
+  return [reading("lapse_erasure_open_seconds", labels, (Date.now() - since) / SECOND)];
+}

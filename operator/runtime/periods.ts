@@ -1,0 +1,32 @@
+/** How often the operator's loops run, in milliseconds. Tests shorten these. */
+export const PERIODS = {
+  /** Lists every kind afresh, and checks the CRDs. */
+  list: 10_000,
+  /** Reconciles a resource that is settled. */
+  resync: 300_000,
+  /** Reconciles a resource whose state can change with no edit: by a table's shape, or by a count. */
+  recheck: 15_000,
+  /** Reconciles a resource whose status could not be written. */
+  retryStatus: 2000,
+  /** Probes each store, and confirms it if it needs that. */
+  confirm: 700,
+  /** Stops the namespaces of holds and minimums that are not in place. */
+  guard: 250,
+  /** Counts each store's backlog, and scales the workers. */
+  measure: 2000,
+  /** Writes those counts to the policies' status. */
+  status: 1000,
+  /** Tells the stores which policies are withheld. */
+  withheld: 500,
+  survey: 5000,
+  erasures: 2000,
+  protect: 2000,
+  keyring: 5000,
+  checkpoint: 30_000,
+  /** In `lapse run`: looks for changed manifests. */
+  folder: 150,
+  /** In `lapse run`: checks the stores, renews their locks, and backs up the other instances' rules. */
+  instance: 1000,
+};
+
+export type Periods = typeof PERIODS;
