@@ -1,13 +1,13 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { KubeConfig } from "@kubernetes/client-node";
 import type { Logger } from "pino";
-import { SECOND } from "../../engine/rules/duration.ts";
+import { delay } from "../../engine/runtime/loop.ts";
 import type { Settings } from "../../engine/runtime/settings.ts";
-import { LEASE_DURATION, type Lease, openLease } from "./lease.ts";
+import type { Periods } from "../runtime/periods.ts";
+import { PERIODS } from "../runtime/periods.ts";
+import type { Lease } from "./lease.ts";
+import { openLease } from "./lease.ts";
 
-const RETRY_INTERVAL = 2 * SECOND;
-// Counted from before a renewal is sent, while rivals count the whole duration from after they see it.
-const TERM = LEASE_DURATION - 5 * SECOND;
+type LeasePeriods = Pick<Periods, "lease" | "leaseRenewal">;
 
 /** Runs `lead` whenever this process holds the Lease, until `stopping` aborts. Terms never overlap. */
 export async function leadWhileElected(
@@ -16,17 +16,18 @@ export async function leadWhileElected(
   log: Logger,
   stopping: AbortSignal,
   lead: (leading: AbortSignal) => Promise<void>,
+  periods: LeasePeriods = PERIODS,
 ): Promise<void> {
-  const lease = openLease(config, settings.operator.namespace, `${settings.operator.name}-operator`);
+  const lease = openLease(config, settings.operator.namespace, `${settings.operator.name}-operator`, periods.lease);
   while (!stopping.aborted) {
     const claimedAt = performance.now();
     if (await tryClaim(lease, log)) {
       log.info("This operator now leads.");
-      await serveTerm(lease, claimedAt, log, stopping, lead);
+      await serveTerm(lease, claimedAt, log, stopping, lead, periods);
       log.info("This operator no longer leads.");
       await lease.release().catch((error) => log.warn({ cause: String(error) }, "The Lease was left to run out."));
     }
-    await pause(stopping);
+    await delay(periods.leaseRenewal, stopping);
   }
 }
 
@@ -36,15 +37,19 @@ async function serveTerm(
   log: Logger,
   stopping: AbortSignal,
   lead: (leading: AbortSignal) => Promise<void>,
+  periods: LeasePeriods,
 ): Promise<void> {
+  // Counted from before a renewal is sent, while rivals count the whole duration from after they see it.
+  const length = (periods.lease * 2) / 3;
   const term = new AbortController();
   const leading = AbortSignal.any([term.signal, stopping]);
   const end = (): void => term.abort(new Error("This operator no longer leads."));
-  const endAfter = (renewedAt: number): NodeJS.Timeout => setTimeout(end, renewedAt + TERM - performance.now());
+  const endAfter = (renewedAt: number): NodeJS.Timeout => setTimeout(end, renewedAt + length - performance.now());
   let expiry = endAfter(claimedAt);
 
   async function keepRenewing(): Promise<void> {
-    for (await pause(leading); !leading.aborted; await pause(leading)) {
+    const pause = (): Promise<void> => delay(periods.leaseRenewal, leading);
+    for (await pause(); !leading.aborted; await pause()) {
       const renewedAt = performance.now();
       const held = await tryClaim(lease, log);
       if (held === false) end();
@@ -74,8 +79,4 @@ async function tryClaim(lease: Lease, log: Logger): Promise<boolean | undefined>
     log.warn({ cause: String(error) }, "The Lease could not be reached.");
     return undefined;
   }
-}
-
-function pause(signal: AbortSignal): Promise<void> {
-  return sleep(RETRY_INTERVAL, undefined, { signal }).catch(() => {});
 }

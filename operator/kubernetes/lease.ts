@@ -4,7 +4,6 @@ import { CoordinationV1Api, type KubeConfig, type V1Lease, V1MicroTime } from "@
 import { SECOND } from "../../engine/rules/duration.ts";
 import { connect, hasCode, unlessMissing } from "./client.ts";
 
-export const LEASE_DURATION = 15 * SECOND;
 const REQUEST_TIMEOUT = 4 * SECOND;
 
 export interface Lease {
@@ -14,7 +13,7 @@ export interface Lease {
   release(): Promise<void>;
 }
 
-export function openLease(config: KubeConfig, namespace: string, name: string): Lease {
+export function openLease(config: KubeConfig, namespace: string, name: string, duration: number): Lease {
   const api = new CoordinationV1Api(connect(config, undefined, REQUEST_TIMEOUT));
   const identity = `${hostname()}_${randomBytes(6).toString("hex")}`;
   const read = (): Promise<V1Lease | undefined> => unlessMissing(api.readNamespacedLease({ namespace, name }));
@@ -38,7 +37,7 @@ export function openLease(config: KubeConfig, namespace: string, name: string): 
       const held = found?.spec?.holderIdentity === identity;
       const spec = {
         holderIdentity: identity,
-        leaseDurationSeconds: LEASE_DURATION / SECOND,
+        leaseDurationSeconds: Math.ceil(duration / SECOND),
         acquireTime: new V1MicroTime((held && found.spec?.acquireTime) || Date.now()),
         renewTime: new V1MicroTime(),
         leaseTransitions: (found?.spec?.leaseTransitions ?? -1) + (held ? 0 : 1),

@@ -1,8 +1,8 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { type KubeConfig, Watch } from "@kubernetes/client-node";
 import type { Logger } from "pino";
 import { SECOND } from "../../engine/rules/duration.ts";
 import type { Resource } from "../../engine/rules/resource.ts";
+import { delay } from "../../engine/runtime/loop.ts";
 import { hasCode, KubernetesError, type Listing } from "./client.ts";
 
 // The client gives up after 30 s of silence. A healthy watch is ended by the server first, so silence means a fault.
@@ -45,7 +45,7 @@ export async function keepWatching(
       if (hasCode(error, 410, 504)) position = undefined;
       else log.warn({ path: target.path, cause: String(error) }, "A watch failed, and will resume.");
     }
-    await sleep(Math.min(LONGEST_PAUSE, 100 * 2 ** failures), undefined, { signal }).catch(() => {});
+    await delay(Math.min(LONGEST_PAUSE, 100 * 2 ** failures), signal);
   }
 }
 

@@ -23,6 +23,9 @@ export const PERIODS = {
   protect: 2000,
   keyring: 5000,
   checkpoint: 30_000,
+  /** How long the leader's Lease lasts, and how often it is renewed or asked for. */
+  lease: 15_000,
+  leaseRenewal: 2000,
   /** In `lapse run`: looks for changed manifests. */
   folder: 150,
   /** In `lapse run`: checks the stores, renews their locks, and backs up the other instances' rules. */
