@@ -155,7 +155,10 @@ function policyRows(reports: readonly StoreReport[]): Status["policies"] {
               : (part.trouble ?? part.rest)?.reason)),
     );
     return {
-      ...{ namespace: policy.namespace, name: policy.name, source: policy.source, version: current?.version ?? 0 },
+      namespace: policy.namespace,
+      name: policy.name,
+      source: policy.source,
+      version: current?.version ?? 0,
       ages: current ? agesInWords(current.spec) : "",
       state: states.find(Boolean) ?? (policy.deleted ? "deleted" : "in force"),
       due: sum(group, ({ due }) => due),
@@ -207,7 +210,10 @@ async function complianceRows(
       }),
   );
   const erasures = (await reportErasuresSince(engine, stores, wanted)).map((report) => ({
-    ...{ namespace: report.namespace, name: report.name, reference: report.reference, effectiveAt: report.effectiveAt },
+    namespace: report.namespace,
+    name: report.name,
+    reference: report.reference,
+    effectiveAt: report.effectiveAt,
     erased: totalOf(report, ({ erased, dependents }) => erased + dependents),
     kept: totalOf(report, ({ kept }) => kept),
     remaining: totalOf(report, ({ remaining }) => remaining),

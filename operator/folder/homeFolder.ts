@@ -40,7 +40,7 @@ export async function findHome(
   return undefined;
 }
 
-/** The same, or the place for a new one. */
+/** The home that `findHome` finds, or else the place for a new one. */
 export async function chooseHome(engine: Installation, folder: string, answering: readonly Store[]): Promise<string> {
   const found = await findHome(engine, folder, answering);
   if (found) return found;

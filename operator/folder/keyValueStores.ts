@@ -62,7 +62,7 @@ function updateFile(path: string, change: (current: string | undefined) => strin
 
 /** A store with a file for each entry. */
 export function folderStore(folder: string): KeyValueStore {
-  /** One that cannot be read is listed as empty, so that it troubles its own reader and hides no other. */
+  /** A file that cannot be read is listed as empty. Its own reader then fails, and the list still has the others. */
   function entryIn(file: string): [string, string][] {
     try {
       const text = unlessAbsent(() => readFileSync(join(folder, file), "utf8"));

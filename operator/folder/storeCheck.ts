@@ -6,7 +6,7 @@ import { Refusal } from "../../engine/rules/refusal.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
 import { claimForFolder } from "./handover.ts";
 
-/** What only a person can mend, so the process ends. */
+/** The keyring is missing or wrong. Only a person can mend that, so the process ends. */
 export class LostKeyring extends Refusal {}
 
 /** Throws unless the store answers, is a folder's, and uses this keyring or none yet. */

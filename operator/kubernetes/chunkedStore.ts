@@ -87,7 +87,7 @@ function split(bytes: Buffer): string[] {
   );
 }
 
-/** A damaged entry reads as empty, which no entry is. So it troubles its own reader, and hides no other from a list. */
+/** A damaged entry reads as empty, which no entry is. Its own reader then fails, and a list still has the others. */
 function assemble(head: V1ConfigMap, objects: Map<string, V1ConfigMap>): string {
   try {
     const parts: string[] = JSON.parse(head.data?.parts ?? "");

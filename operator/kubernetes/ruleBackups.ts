@@ -53,7 +53,7 @@ function sealed(inner: KeyValueStore, key: Buffer): KeyValueStore {
   const [textKey, nameKey] = [mac(key, "texts"), mac(key, "names")];
   const crypt = (iv: Buffer, bytes: Buffer): Buffer => createCipheriv("aes-256-ctr", nameKey, iv).update(bytes);
 
-  /** The same every time, so that an entry can be found; and reversible, so that a damaged one still says whose it is. */
+  /** Encrypts a name: deterministically, so that its entry can be found, and reversibly, so that a damaged entry can be named. */
   function hide(name: string): string {
     const iv = mac(key, `name ${name}`).subarray(0, 16);
     return Buffer.concat([iv, crypt(iv, Buffer.from(name.padEnd(NAME_BYTES)))]).toString("base64");

@@ -5,7 +5,7 @@ import type { Context } from "../runtime/context.ts";
 
 const BROKEN_KEPT = 20;
 
-/** Signs the head of a store's audit chain, and keeps it outside the store. One that the chain no longer has stays as evidence. */
+/** Signs the head of a store's audit chain, and keeps it outside the store. An earlier checkpoint that is gone from the chain stays, as evidence. */
 export async function keepCheckpoint(
   { engine, cluster }: Pick<Context, "engine" | "cluster">,
   store: Store,

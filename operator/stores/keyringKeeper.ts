@@ -18,7 +18,7 @@ import type { Context } from "../runtime/context.ts";
 
 /** Sends go on for this long with the operator away. */
 const MINTED_AHEAD = 45 * DAY;
-/** A send that chose its epoch just before midnight has long since written its key by then. */
+/** An epoch is kept this long after it ends, so that a send which chose it just before midnight can write its key. */
 const SETTLING = 10 * MINUTE;
 
 /** Keeps the keyring ahead of need, destroys ended epochs, and never replaces what has been lost. */
@@ -28,7 +28,7 @@ export class KeyringKeeper {
   /** Why the keyring cannot be relied on. Undefined while all is well, or not yet known. */
   trouble: string | undefined;
 
-  /** A store that does not answer might be the one that uses a lost keyring, so a first one may have to wait for it. */
+  /** With `waitsForEveryStore`, no first keyring is made while a store is silent: that store may use a keyring that is lost. */
   constructor(waitsForEveryStore: boolean) {
     this.#waitsForEveryStore = waitsForEveryStore;
   }

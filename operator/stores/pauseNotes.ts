@@ -4,7 +4,7 @@ import type { PauseStates } from "../../engine/policies/pauses.sql.ts";
 import { latestOf } from "../../engine/policies/stops.ts";
 import type { KeyValueStore } from "../runtime/cluster.ts";
 
-// A store's pauses are noted outside it. People pause and then restore, and the backup is from before the pause.
+// A store's pauses are noted outside it, because people pause and then restore a backup from before the pause.
 // `STORE.paused` has the namespaces that are paused, and `STORE.pauses` the time of each pause and resume.
 
 const names = z.array(z.string());

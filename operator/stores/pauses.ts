@@ -17,7 +17,7 @@ export class PauseKeeper {
   readonly #seen = new Map<Store, PauseStates>();
   readonly #noted = new Map<Store, string>();
 
-  /** Only a confirmed store's word is taken, since any other may be the one that forgot. */
+  /** Only a confirmed store is believed: any other may have lost a pause. */
   async note({ cluster }: Context, store: Store, { confirmed, paused, now, incarnation }: StoreState): Promise<void> {
     const textOf = (states: PauseStates | undefined): string => JSON.stringify([incarnation, states]);
     const last = this.#seen.get(store);

@@ -49,7 +49,7 @@ export class ImpactCounts<T> {
       this.#jobs.set(key, job);
       const ended = this.#queue.add(key);
       const waited = new AbortController();
-      // Behind a full set of slow counts, this one will not even begin.
+      // If slow counts fill every slot, this one cannot begin, so there is no use in waiting.
       const grace = this.#runningLate < CONCURRENCY ? GRACE : 0;
       await Promise.race([ended, delay(grace, AbortSignal.any([this.#signal, waited.signal]))]);
       waited.abort();
@@ -63,7 +63,7 @@ export class ImpactCounts<T> {
     return job.counted;
   }
 
-  /** For a policy that no longer needs its count. One that is kept would be out of date when it was next wanted. */
+  /** Drops a count that its policy no longer needs, which would be stale by the time it was next wanted. */
   forget(key: string): void {
     this.#jobs.delete(key);
   }
