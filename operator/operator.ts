@@ -1,16 +1,14 @@
 import type { Governor } from "../engine/db/governor.sql.ts";
 import type { Store } from "../engine/db/store.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
-import type { StoreLoad } from "../engine/expiry/forecast.ts";
-import { SAMPLE_WIDTH } from "../engine/expiry/forecast.ts";
+import { SAMPLE_WIDTH, type StoreLoad } from "../engine/expiry/forecast.ts";
 import { Reaper } from "../engine/expiry/reaper.ts";
 import { reportOn, type StoreReport } from "../engine/reports/status.ts";
 import type { Resource } from "../engine/rules/resource.ts";
 import { type Loop, runLoop, tryEach, Wakeup } from "../engine/runtime/loop.ts";
 import { type Reading, reading } from "../engine/runtime/metrics.ts";
 import type { Cluster } from "./runtime/cluster.ts";
-import type { Periods } from "./runtime/periods.ts";
-import { PERIODS } from "./runtime/periods.ts";
+import { PERIODS, type Periods } from "./runtime/periods.ts";
 import { UnplacedRules } from "./runtime/placing/unplaced.ts";
 import { Resources } from "./runtime/resources.ts";
 import { keepCheckpoint } from "./stores/checkpoints.ts";

@@ -1,7 +1,6 @@
 import type { ErasureReport } from "../../engine/erasures/report.ts";
 import type { PolicyProgress } from "../../engine/reports/progress.ts";
-import type { Resource } from "../../engine/rules/resource.ts";
-import { keyOf } from "../../engine/rules/resource.ts";
+import { keyOf, type Resource } from "../../engine/rules/resource.ts";
 import { type Condition, isInEffect } from "../../engine/rules/status.ts";
 import { table } from "../output.ts";
 

@@ -1,7 +1,6 @@
 import { one, type Sql } from "../db/database.ts";
 import type { Scope } from "../rules/hold.ts";
-import type { StoredRule } from "./ruleTable.ts";
-import { noEarlierPurge, RuleTable } from "./ruleTable.ts";
+import { noEarlierPurge, RuleTable, type StoredRule } from "./ruleTable.ts";
 
 export interface StoredHold extends StoredRule {
   scope: unknown;

@@ -5,10 +5,8 @@ import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { reconsider } from "../expiry/source.ts";
 import { SUBJECT_KINDS, storedScope, widen } from "../rules/hold.ts";
-import type { HoldOrder, StoredHold } from "./holds.sql.ts";
-import { holdTable, markEffective, recordHoldStep, writeHold } from "./holds.sql.ts";
-import type { Release } from "./ruleTable.ts";
-import { unreleased, wasReleased } from "./ruleTable.ts";
+import { type HoldOrder, holdTable, markEffective, recordHoldStep, type StoredHold, writeHold } from "./holds.sql.ts";
+import { type Release, unreleased, wasReleased } from "./ruleTable.ts";
 
 export class UnreadableHold extends Error {}
 

@@ -1,6 +1,5 @@
 import { one, type Sql } from "../db/database.ts";
-import type { StoredRule } from "../holds/ruleTable.ts";
-import { noEarlierPurge, RuleTable } from "../holds/ruleTable.ts";
+import { noEarlierPurge, RuleTable, type StoredRule } from "../holds/ruleTable.ts";
 
 /** Until it has been Active once, its `effectiveAt` is null and it can be rewritten freely. */
 export interface StoredMinimum extends StoredRule {

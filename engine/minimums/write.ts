@@ -5,8 +5,7 @@ import type { Store } from "../db/store.ts";
 import { type Engine, storesFor } from "../expiry/engine.ts";
 import type { Objection } from "../expiry/reporting.ts";
 import { reconsider } from "../expiry/source.ts";
-import type { Release } from "../holds/ruleTable.ts";
-import { unreleased, wasReleased } from "../holds/ruleTable.ts";
+import { type Release, unreleased, wasReleased } from "../holds/ruleTable.ts";
 import {
   extendMinimum,
   type Minimum,
@@ -16,8 +15,7 @@ import {
   sourceKeptBy,
   type WrittenMinimum,
 } from "../rules/minimum.ts";
-import type { MinimumOrder, StoredMinimum } from "./minimums.sql.ts";
-import { markEffective, minimumTable, writeMinimum } from "./minimums.sql.ts";
+import { type MinimumOrder, markEffective, minimumTable, type StoredMinimum, writeMinimum } from "./minimums.sql.ts";
 
 /** Of the stores that may have a namespace's records, those that need the minimum. */
 export function storesToKeep(engine: Engine, namespace: string, spec: MinimumSpec, known: readonly Store[]): Store[] {

@@ -1,7 +1,6 @@
 import type { Store } from "../../engine/db/store.ts";
 import type { Resource } from "../../engine/rules/resource.ts";
-import type { Condition } from "../../engine/rules/status.ts";
-import { conditionIn } from "../../engine/rules/status.ts";
+import { type Condition, conditionIn } from "../../engine/rules/status.ts";
 import type { Operator } from "../operator.ts";
 import { COUNTING, WAITING_FOR_RULES } from "../runtime/conditions.ts";
 import { kindNamed } from "../runtime/kinds.ts";

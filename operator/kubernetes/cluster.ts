@@ -1,7 +1,6 @@
 import { ApiextensionsV1Api, CoreV1Api, CustomObjectsApi, type KubeConfig } from "@kubernetes/client-node";
 import type { Logger } from "pino";
-import type { Kind, Resource } from "../../engine/rules/resource.ts";
-import { API_GROUP, API_VERSION } from "../../engine/rules/resource.ts";
+import { API_GROUP, API_VERSION, type Kind, type Resource } from "../../engine/rules/resource.ts";
 import type { Settings } from "../../engine/runtime/settings.ts";
 import type { Cluster } from "../runtime/cluster.ts";
 import { KINDS, kindNamed } from "../runtime/kinds.ts";

@@ -2,10 +2,8 @@ import type { KubeConfig } from "@kubernetes/client-node";
 import type { Logger } from "pino";
 import { delay } from "../../engine/runtime/loop.ts";
 import type { Settings } from "../../engine/runtime/settings.ts";
-import type { Periods } from "../runtime/periods.ts";
-import { PERIODS } from "../runtime/periods.ts";
-import type { Lease } from "./lease.ts";
-import { openLease } from "./lease.ts";
+import { PERIODS, type Periods } from "../runtime/periods.ts";
+import { type Lease, openLease } from "./lease.ts";
 
 type LeasePeriods = Pick<Periods, "lease" | "leaseRenewal">;
 

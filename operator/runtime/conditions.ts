@@ -1,6 +1,5 @@
 import { formatInstant } from "../../engine/rules/instant.ts";
-import type { Condition } from "../../engine/rules/status.ts";
-import { DRY_RUN } from "../../engine/rules/status.ts";
+import { type Condition, DRY_RUN } from "../../engine/rules/status.ts";
 import type { ClusterEvent } from "./cluster.ts";
 
 /** What a reconcile or a survey found, before it becomes a condition. */

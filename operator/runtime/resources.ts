@@ -1,10 +1,8 @@
 import type { Store } from "../../engine/db/store.ts";
-import type { Kind, Resource } from "../../engine/rules/resource.ts";
-import { APPROVE_ANNOTATION, keyOf } from "../../engine/rules/resource.ts";
+import { APPROVE_ANNOTATION, type Kind, keyOf, type Resource } from "../../engine/rules/resource.ts";
 import type { CommonStatus } from "../../engine/rules/status.ts";
 import { Confirmer } from "../stores/confirmer.ts";
-import type { KeepingKind, KindApi } from "./api.ts";
-import { isKeeping } from "./api.ts";
+import { isKeeping, type KeepingKind, type KindApi } from "./api.ts";
 import type { Context, Tracked } from "./context.ts";
 import type { Controller, KindDefinition } from "./kind.ts";
 import { KINDS_IN_ORDER, kindNamed } from "./kinds.ts";

@@ -1,6 +1,5 @@
 import type { z } from "zod";
-import type { ResourceName } from "../../engine/rules/resource.ts";
-import { keyOf, splitKey } from "../../engine/rules/resource.ts";
+import { keyOf, type ResourceName, splitKey } from "../../engine/rules/resource.ts";
 import type { KindApi } from "../runtime/api.ts";
 
 // A rule backup is the operator's own record of a rule, outside the stores. It outlives both a restore and the resource.

@@ -1,9 +1,7 @@
 import { z } from "zod";
-import type { ErasureSpec } from "../../../engine/rules/erasure.ts";
-import { erasureSpec } from "../../../engine/rules/erasure.ts";
+import { type ErasureSpec, erasureSpec } from "../../../engine/rules/erasure.ts";
 import { dateTime, statusSchema } from "../../../engine/rules/status.ts";
-import type { KindApi } from "../../runtime/api.ts";
-import { conditionPath } from "../../runtime/api.ts";
+import { conditionPath, type KindApi } from "../../runtime/api.ts";
 
 const status = statusSchema(
   "Ready: it has taken effect, or been counted as a dry run. Complete: nothing is left, and every purge is acknowledged.",

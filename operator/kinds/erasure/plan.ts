@@ -7,8 +7,7 @@ import type { ErasureSpec } from "../../../engine/rules/erasure.ts";
 import { isOptedIn } from "../../../engine/rules/reach.ts";
 import { isApproved } from "../../../engine/rules/resource.ts";
 import type { Manifest } from "../../runtime/api.ts";
-import type { Plan, ReadPlanned } from "../../runtime/plan.ts";
-import { awaitingApproval, listed } from "../../runtime/plan.ts";
+import { awaitingApproval, listed, type Plan, type ReadPlanned } from "../../runtime/plan.ts";
 
 export async function planErasure(engine: Engine, manifest: Manifest<ErasureSpec>, read: ReadPlanned): Promise<Plan> {
   const { namespace, name, spec, written, annotations } = manifest;

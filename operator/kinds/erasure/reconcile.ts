@@ -15,19 +15,16 @@ import type { ErasureSpec } from "../../../engine/rules/erasure.ts";
 import { formatInstant } from "../../../engine/rules/instant.ts";
 import { policySpec } from "../../../engine/rules/policy.ts";
 import { APPROVE_ANNOTATION, isApproved, type Resource } from "../../../engine/rules/resource.ts";
-import type { Condition } from "../../../engine/rules/status.ts";
-import { DRY_RUN } from "../../../engine/rules/status.ts";
+import { type Condition, DRY_RUN } from "../../../engine/rules/status.ts";
 import { causeOf } from "../../../engine/runtime/log.ts";
 import type { KindApi } from "../../runtime/api.ts";
-import type { Finding } from "../../runtime/conditions.ts";
-import { COUNTING, met, unmet, WAITING_FOR_RULES } from "../../runtime/conditions.ts";
+import { COUNTING, type Finding, met, unmet, WAITING_FOR_RULES } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { ReconcileRequest, Result } from "../../runtime/kind.ts";
 import { type Attempts, describeFailures } from "../../stores/health.ts";
 import { backupKey, parseBackup } from "../../stores/ruleBackups.ts";
 import { policyApi } from "../policy/api.ts";
-import type { ErasureStatus } from "./api.ts";
-import { erasureApi } from "./api.ts";
+import { type ErasureStatus, erasureApi } from "./api.ts";
 
 /** The backup of a request, from when it is let through until it ends. */
 const erasureBackup = z.object({

@@ -3,12 +3,10 @@ import { type ErasureReport, reportErasures, totalOf } from "../../../engine/era
 import { keyOf } from "../../../engine/rules/resource.ts";
 import { isInEffect } from "../../../engine/rules/status.ts";
 import { tryEach } from "../../../engine/runtime/loop.ts";
-import type { Finding } from "../../runtime/conditions.ts";
-import { met, unmet } from "../../runtime/conditions.ts";
+import { type Finding, met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import { backupKey } from "../../stores/ruleBackups.ts";
-import type { ErasureStatus } from "./api.ts";
-import { erasureApi } from "./api.ts";
+import { type ErasureStatus, erasureApi } from "./api.ts";
 
 /** Follows every open erasure, whether or not its resource is still there, and completes those that have left nothing. */
 export async function surveyErasures(context: Context): Promise<void> {

@@ -1,9 +1,7 @@
 import { z } from "zod";
-import type { HoldSpec } from "../../../engine/rules/hold.ts";
-import { holdSpec } from "../../../engine/rules/hold.ts";
+import { type HoldSpec, holdSpec } from "../../../engine/rules/hold.ts";
 import { dateTime, statusSchema } from "../../../engine/rules/status.ts";
-import type { KeepingKind } from "../../runtime/api.ts";
-import { conditionPath } from "../../runtime/api.ts";
+import { conditionPath, type KeepingKind } from "../../runtime/api.ts";
 import { holdKeeping } from "./keeping.ts";
 
 const status = statusSchema(

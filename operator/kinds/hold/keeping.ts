@@ -1,9 +1,7 @@
 import { z } from "zod";
-import type { StoredHold } from "../../../engine/holds/holds.sql.ts";
-import { holdTable } from "../../../engine/holds/holds.sql.ts";
+import { holdTable, type StoredHold } from "../../../engine/holds/holds.sql.ts";
 import { placeHold } from "../../../engine/holds/write.ts";
-import type { HoldSpec, Scope } from "../../../engine/rules/hold.ts";
-import { scopeOf, storedScope, widen } from "../../../engine/rules/hold.ts";
+import { type HoldSpec, type Scope, scopeOf, storedScope, widen } from "../../../engine/rules/hold.ts";
 import type { Rules } from "../../../engine/rules/rules.ts";
 import type { Keeping } from "../../runtime/placing/keeping.ts";
 import { parseBackup } from "../../stores/ruleBackups.ts";

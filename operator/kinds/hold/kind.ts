@@ -1,24 +1,18 @@
-import type { StoredHold } from "../../../engine/holds/holds.sql.ts";
-import { holdTable } from "../../../engine/holds/holds.sql.ts";
+import { holdTable, type StoredHold } from "../../../engine/holds/holds.sql.ts";
 import { releaseHold } from "../../../engine/holds/write.ts";
-import type { HoldSpec } from "../../../engine/rules/hold.ts";
-import { SUBJECT_KINDS, scopeOf } from "../../../engine/rules/hold.ts";
+import { type HoldSpec, SUBJECT_KINDS, scopeOf } from "../../../engine/rules/hold.ts";
 import type { Resource } from "../../../engine/rules/resource.ts";
-import type { Condition } from "../../../engine/rules/status.ts";
-import { conditionIn, isInEffect } from "../../../engine/rules/status.ts";
+import { type Condition, conditionIn, isInEffect } from "../../../engine/rules/status.ts";
 import { Wakeup } from "../../../engine/runtime/loop.ts";
-import type { Reading } from "../../../engine/runtime/metrics.ts";
-import { reading } from "../../../engine/runtime/metrics.ts";
+import { type Reading, reading } from "../../../engine/runtime/metrics.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { Controller, KindDefinition } from "../../runtime/kind.ts";
 import { placeOrRelease } from "../../runtime/placing/steps.ts";
-import type { HoldStatus } from "./api.ts";
-import { holdApi } from "./api.ts";
+import { type HoldStatus, holdApi } from "./api.ts";
 import { planHold, rulesWithHold } from "./plan.ts";
 import { ProtectionKeeper } from "./protection.ts";
 import { enforceHold } from "./reconcile.ts";
-import type { OrphanedHold } from "./survey.ts";
-import { findOrphans, surveyActiveHolds } from "./survey.ts";
+import { findOrphans, type OrphanedHold, surveyActiveHolds } from "./survey.ts";
 
 export const legalHold: KindDefinition<HoldSpec, HoldStatus> = {
   ...holdApi,

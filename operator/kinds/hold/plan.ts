@@ -4,14 +4,12 @@ import { coveredBy, Matches } from "../../../engine/holds/survey.ts";
 import { count } from "../../../engine/rules/count.ts";
 import { HoldIndex } from "../../../engine/rules/coverage.ts";
 import { DAY, HOUR } from "../../../engine/rules/duration.ts";
-import type { HoldSpec } from "../../../engine/rules/hold.ts";
-import { scopeOf } from "../../../engine/rules/hold.ts";
+import { type HoldSpec, scopeOf } from "../../../engine/rules/hold.ts";
 import { tableReach } from "../../../engine/rules/reach.ts";
 import type { Rules } from "../../../engine/rules/rules.ts";
 import { verdict } from "../../../engine/rules/verdict.ts";
 import type { Manifest } from "../../runtime/api.ts";
-import type { Plan, ReadPlanned } from "../../runtime/plan.ts";
-import { howSoon, listed } from "../../runtime/plan.ts";
+import { howSoon, listed, type Plan, type ReadPlanned } from "../../runtime/plan.ts";
 
 export async function rulesWithHold(
   _engine: Engine,

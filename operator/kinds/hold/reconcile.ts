@@ -9,14 +9,18 @@ import { mayMissHolds, tableReach } from "../../../engine/rules/reach.ts";
 import { met } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { ReconcileRequest } from "../../runtime/kind.ts";
-import type { Placement } from "../../runtime/placing/result.ts";
-import { backupFailed, backupUnreadable, GONE, inactive, PURGES_IN_FLIGHT } from "../../runtime/placing/result.ts";
+import {
+  backupFailed,
+  backupUnreadable,
+  GONE,
+  inactive,
+  type Placement,
+  PURGES_IN_FLIGHT,
+} from "../../runtime/placing/result.ts";
 import { describeFailures } from "../../stores/health.ts";
 import { backupKey, parseBackup } from "../../stores/ruleBackups.ts";
-import type { HoldStatus } from "./api.ts";
-import { holdApi } from "./api.ts";
-import type { HoldBackup } from "./keeping.ts";
-import { backupOf, holdBackup, union } from "./keeping.ts";
+import { type HoldStatus, holdApi } from "./api.ts";
+import { backupOf, type HoldBackup, holdBackup, union } from "./keeping.ts";
 import { completeness } from "./survey.ts";
 
 type HoldRequest = ReconcileRequest<HoldSpec, HoldStatus, StoredHold[]>;

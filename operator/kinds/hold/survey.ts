@@ -1,12 +1,9 @@
-import type { StoredHold } from "../../../engine/holds/holds.sql.ts";
-import { holdNamesInForce } from "../../../engine/holds/holds.sql.ts";
+import { holdNamesInForce, type StoredHold } from "../../../engine/holds/holds.sql.ts";
 import { surveyHolds } from "../../../engine/holds/survey.ts";
 import { type TableReach, tableReach } from "../../../engine/rules/reach.ts";
-import type { Resource } from "../../../engine/rules/resource.ts";
-import { keyOf } from "../../../engine/rules/resource.ts";
+import { keyOf, type Resource } from "../../../engine/rules/resource.ts";
 import { tryEach } from "../../../engine/runtime/loop.ts";
-import type { Finding } from "../../runtime/conditions.ts";
-import { met, unmet } from "../../runtime/conditions.ts";
+import { type Finding, met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import { holdApi } from "./api.ts";
 import { scopeIn } from "./keeping.ts";

@@ -1,9 +1,7 @@
 import { z } from "zod";
-import type { MinimumSpec } from "../../../engine/rules/minimum.ts";
-import { minimumSpec } from "../../../engine/rules/minimum.ts";
+import { type MinimumSpec, minimumSpec } from "../../../engine/rules/minimum.ts";
 import { dateTime, statusSchema } from "../../../engine/rules/status.ts";
-import type { KeepingKind } from "../../runtime/api.ts";
-import { conditionPath } from "../../runtime/api.ts";
+import { conditionPath, type KeepingKind } from "../../runtime/api.ts";
 import { minimumKeeping } from "./keeping.ts";
 
 const status = statusSchema("Active: every store enforces this generation. Ready: it is Active, or released.", {

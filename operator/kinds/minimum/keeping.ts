@@ -1,10 +1,8 @@
 import { z } from "zod";
 import { unreleased, wasReleased } from "../../../engine/holds/ruleTable.ts";
-import type { StoredMinimum } from "../../../engine/minimums/minimums.sql.ts";
-import { minimumTable } from "../../../engine/minimums/minimums.sql.ts";
+import { minimumTable, type StoredMinimum } from "../../../engine/minimums/minimums.sql.ts";
 import { placeMinimum, stopsNamespace, storesToKeep } from "../../../engine/minimums/write.ts";
-import type { MinimumSpec, WrittenMinimum } from "../../../engine/rules/minimum.ts";
-import { isMoved, minimumSpec } from "../../../engine/rules/minimum.ts";
+import { isMoved, type MinimumSpec, minimumSpec, type WrittenMinimum } from "../../../engine/rules/minimum.ts";
 import type { Rules } from "../../../engine/rules/rules.ts";
 import type { Keeping } from "../../runtime/placing/keeping.ts";
 import { parseBackup } from "../../stores/ruleBackups.ts";

@@ -1,8 +1,13 @@
 import type { Store } from "../../../engine/db/store.ts";
 import { unreleased, wasReleased } from "../../../engine/holds/ruleTable.ts";
 import type { StoredMinimum } from "../../../engine/minimums/minimums.sql.ts";
-import type { Placed } from "../../../engine/minimums/write.ts";
-import { placeMinimum, releaseMinimum, stopsNamespace, storesToKeep } from "../../../engine/minimums/write.ts";
+import {
+  type Placed,
+  placeMinimum,
+  releaseMinimum,
+  stopsNamespace,
+  storesToKeep,
+} from "../../../engine/minimums/write.ts";
 import { formatInstant } from "../../../engine/rules/instant.ts";
 import {
   extendMinimum,
@@ -16,19 +21,18 @@ import {
 import { met } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { ReconcileRequest } from "../../runtime/kind.ts";
-import type { Placement } from "../../runtime/placing/result.ts";
 import {
   backupFailed,
   backupUnreadable,
   GONE,
   inactive,
+  type Placement,
   PURGES_IN_FLIGHT,
   stopped,
 } from "../../runtime/placing/result.ts";
 import { describeFailures } from "../../stores/health.ts";
 import { backupKey, parseBackup } from "../../stores/ruleBackups.ts";
-import type { MinimumStatus } from "./api.ts";
-import { minimumApi } from "./api.ts";
+import { type MinimumStatus, minimumApi } from "./api.ts";
 import { minimumBackup } from "./keeping.ts";
 
 /** Puts a minimum in force in the stores that it concerns. It is backed up only once it is Active: until then it can be rewritten. */

@@ -1,9 +1,7 @@
 import { z } from "zod";
-import type { PolicySpec } from "../../../engine/rules/policy.ts";
-import { policySpec } from "../../../engine/rules/policy.ts";
+import { type PolicySpec, policySpec } from "../../../engine/rules/policy.ts";
 import { statusSchema } from "../../../engine/rules/status.ts";
-import type { KindApi } from "../../runtime/api.ts";
-import { conditionPath } from "../../runtime/api.ts";
+import { conditionPath, type KindApi } from "../../runtime/api.ts";
 
 const status = statusSchema(
   "Ready: in force in every store it concerns, or counted as a dry run. OnTime: lag is within the objective.",

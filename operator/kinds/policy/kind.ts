@@ -1,22 +1,16 @@
 import { approvalDigest } from "../../../engine/crypto/hashes.ts";
-import type { PolicyHead } from "../../../engine/policies/policies.sql.ts";
-import { policyHeads } from "../../../engine/policies/policies.sql.ts";
-import type { PolicySpec } from "../../../engine/rules/policy.ts";
-import { agesInWords, sourceOf } from "../../../engine/rules/policy.ts";
-import type { Resource } from "../../../engine/rules/resource.ts";
-import { keyOf } from "../../../engine/rules/resource.ts";
+import { type PolicyHead, policyHeads } from "../../../engine/policies/policies.sql.ts";
+import { agesInWords, type PolicySpec, sourceOf } from "../../../engine/rules/policy.ts";
+import { keyOf, type Resource } from "../../../engine/rules/resource.ts";
 import { isInEffect } from "../../../engine/rules/status.ts";
-import type { Reading } from "../../../engine/runtime/metrics.ts";
-import { reading } from "../../../engine/runtime/metrics.ts";
+import { type Reading, reading } from "../../../engine/runtime/metrics.ts";
 import { checkSql, writesOf } from "../../../engine/sources/table/sql/expression.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { Controller, KindDefinition } from "../../runtime/kind.ts";
-import type { PolicyStatus } from "./api.ts";
-import { policyApi } from "./api.ts";
+import { type PolicyStatus, policyApi } from "./api.ts";
 import { ImpactCounts } from "./impactCounts.ts";
 import { planPolicy, rulesWithPolicy } from "./plan.ts";
-import type { PolicyMemory } from "./reconcile.ts";
-import { reconcilePolicy } from "./reconcile.ts";
+import { type PolicyMemory, reconcilePolicy } from "./reconcile.ts";
 import { publishMeasures, withheldLoop } from "./survey.ts";
 
 export const retentionPolicy: KindDefinition<PolicySpec, PolicyStatus> = {

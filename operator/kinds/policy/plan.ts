@@ -1,16 +1,13 @@
 import { approvalDigest } from "../../../engine/crypto/hashes.ts";
 import type { Snapshot } from "../../../engine/db/store.ts";
-import type { Engine } from "../../../engine/expiry/engine.ts";
-import { storesConcerned } from "../../../engine/expiry/engine.ts";
+import { type Engine, storesConcerned } from "../../../engine/expiry/engine.ts";
 import { admit, assess, proposalIn } from "../../../engine/policies/admission.ts";
 import { count } from "../../../engine/rules/count.ts";
-import type { PolicySpec } from "../../../engine/rules/policy.ts";
-import { agesInWords } from "../../../engine/rules/policy.ts";
+import { agesInWords, type PolicySpec } from "../../../engine/rules/policy.ts";
 import { isApproved } from "../../../engine/rules/resource.ts";
 import type { Rules } from "../../../engine/rules/rules.ts";
 import type { Manifest } from "../../runtime/api.ts";
-import type { Plan, ReadPlanned } from "../../runtime/plan.ts";
-import { awaitingApproval, howSoon, listed } from "../../runtime/plan.ts";
+import { awaitingApproval, howSoon, listed, type Plan, type ReadPlanned } from "../../runtime/plan.ts";
 
 /** No change, if it would be refused or is a dry run. */
 export async function rulesWithPolicy(

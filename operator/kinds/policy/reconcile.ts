@@ -8,15 +8,12 @@ import { renewClaims, writePolicy } from "../../../engine/policies/write.ts";
 import { agesInWords, type PolicySpec, sourceOf } from "../../../engine/rules/policy.ts";
 import { Refusal } from "../../../engine/rules/refusal.ts";
 import { currentVersion } from "../../../engine/rules/rules.ts";
-import type { Finding } from "../../runtime/conditions.ts";
-import { COUNTING, met, unmet } from "../../runtime/conditions.ts";
+import { COUNTING, type Finding, met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { ReconcileRequest, Result } from "../../runtime/kind.ts";
 import { describeFailures } from "../../stores/health.ts";
-import type { Decision, PolicyState } from "./admission.ts";
-import { decide, liveHead } from "./admission.ts";
-import type { PolicyStatus } from "./api.ts";
-import { policyApi } from "./api.ts";
+import { type Decision, decide, liveHead, type PolicyState } from "./admission.ts";
+import { type PolicyStatus, policyApi } from "./api.ts";
 import type { ImpactCounts } from "./impactCounts.ts";
 
 /** For a policy in force where nothing is seen to change. */

@@ -1,6 +1,5 @@
 import { causeOf } from "../../../engine/runtime/log.ts";
-import type { Finding } from "../conditions.ts";
-import { unmet } from "../conditions.ts";
+import { type Finding, unmet } from "../conditions.ts";
 
 /** What came of placing or releasing a hold or a minimum. */
 export interface Placement<Status = never> {

@@ -1,22 +1,18 @@
 import type { Store } from "../../../engine/db/store.ts";
 import type { Engine } from "../../../engine/expiry/engine.ts";
-import type { Release, StoredRule } from "../../../engine/holds/ruleTable.ts";
-import { wasReleased } from "../../../engine/holds/ruleTable.ts";
+import { type Release, type StoredRule, wasReleased } from "../../../engine/holds/ruleTable.ts";
 import { formatInstantOrNull } from "../../../engine/rules/instant.ts";
 import { Refusal } from "../../../engine/rules/refusal.ts";
-import type { Resource } from "../../../engine/rules/resource.ts";
-import { splitKey } from "../../../engine/rules/resource.ts";
+import { type Resource, splitKey } from "../../../engine/rules/resource.ts";
 import type { CommonStatus } from "../../../engine/rules/status.ts";
 import { causeOf } from "../../../engine/runtime/log.ts";
-import type { Attempts } from "../../stores/health.ts";
-import { describeFailures } from "../../stores/health.ts";
+import { type Attempts, describeFailures } from "../../stores/health.ts";
 import { backupKey } from "../../stores/ruleBackups.ts";
 import type { KeepingKind } from "../api.ts";
 import type { Context } from "../context.ts";
 import type { ReconcileRequest, Result } from "../kind.ts";
 import type { Outcome } from "../workQueue.ts";
-import type { Placement } from "./result.ts";
-import { inactive, stopped } from "./result.ts";
+import { inactive, type Placement, stopped } from "./result.ts";
 import { WrittenRule } from "./writtenRule.ts";
 
 type Releasable = { release?: Release | undefined };

@@ -1,7 +1,6 @@
 import type { Store } from "../../../engine/db/store.ts";
 import { liftStop, stopNamespace, withdrawConfirmation } from "../../../engine/holds/flags.ts";
-import type { Resource } from "../../../engine/rules/resource.ts";
-import { splitKey } from "../../../engine/rules/resource.ts";
+import { type Resource, splitKey } from "../../../engine/rules/resource.ts";
 import type { StoreContext } from "../../stores/health.ts";
 import { backupKey } from "../../stores/ruleBackups.ts";
 import type { KeepingKind } from "../api.ts";
