@@ -11,10 +11,10 @@ import type { Resource } from "../engine/rules/resource.ts";
 import type { Logger } from "../engine/runtime/log.ts";
 import { delay } from "../engine/runtime/loop.ts";
 import type { Settings } from "../engine/runtime/settings.ts";
-import type { ClusterEvent } from "../operator/cluster.ts";
-import { memoryStore, storesOnDisk } from "../operator/local/keyValueStores.ts";
-import { LocalCluster } from "../operator/local/localCluster.ts";
+import { memoryStore, storesOnDisk } from "../operator/folder/keyValueStores.ts";
+import { LocalCluster } from "../operator/folder/localCluster.ts";
 import { type Operator, startOperator } from "../operator/operator.ts";
+import type { ClusterEvent } from "../operator/runtime/cluster.ts";
 import { runWorker } from "../workers/worker.ts";
 import { type OpenEngine, openEngine } from "./installation.ts";
 import { listen } from "./serving.ts";
@@ -24,7 +24,7 @@ export const EMBEDDED_URL = "postgres://embedded";
 
 export interface LocalOptions {
   settings: Settings;
-  /** For blobs, copies of holds and checkpoints. */
+  /** For blobs, rule backups and checkpoints. */
   folder: string;
   log?: Logger;
   onEvent(resource: Resource, event: ClusterEvent): void;
@@ -56,7 +56,7 @@ export async function openLocal({ settings, folder, log, onEvent }: LocalOptions
     await engine.close();
     throw error;
   });
-  const inMemory = embedded && { holdCopies: memoryStore(), checkpoints: memoryStore() };
+  const inMemory = embedded && { ruleBackups: memoryStore(), checkpoints: memoryStore() };
   const cluster = new LocalCluster({ ...(await storesOnDisk(engine, folder)), ...inMemory }, onEvent);
   const app = await createApi(engine);
   serveFolderBlobs(app, blobs);
@@ -93,7 +93,7 @@ export async function runLocal(
   for (const { database } of engine.stores.values()) await claimStore(database, "folder");
   const failed = new AbortController();
   const signal = AbortSignal.any([stopping, failed.signal]);
-  const operator = startOperator(engine, cluster, signal, { checkpointEvery: 1000, governor: "folder" });
+  const operator = startOperator(engine, cluster, signal, { periods: { checkpoint: 1000 }, governor: "folder" });
   let working: Promise<void> | undefined;
   try {
     await untilReady(operator, signal);

@@ -6,8 +6,8 @@ import type { Store } from "../../engine/db/store.ts";
 import { reportErasuresSince, totalOf } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { dueBefore } from "../../engine/expiry/forecast.ts";
-import { holdsInForce, type StoredHold } from "../../engine/holds/holds.sql.ts";
-import { minimumsInForce } from "../../engine/minimums/minimums.sql.ts";
+import { holdTable, type StoredHold } from "../../engine/holds/holds.sql.ts";
+import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
 import { reportOn, type StoreReport } from "../../engine/reports/status.ts";
 import { readWithheld, type Withheld } from "../../engine/reports/withheld.ts";
 import { DAY, formatDuration, HOUR, MINUTE } from "../../engine/rules/duration.ts";
@@ -78,7 +78,7 @@ async function readStatus(engine: Engine, wanted: (namespace: string) => boolean
       try {
         const report = await reportOn(engine, store);
         reports.push({ ...report, policies: report.policies.filter(({ policy }) => wanted(policy.namespace)) });
-        holds.push(...(await holdsInForce(store.database)).filter(({ namespace }) => wanted(namespace)));
+        holds.push(...(await holdTable.inForce(store.database)).filter(({ namespace }) => wanted(namespace)));
         for (const { at, ...pause } of await pausesIn(store.database))
           pauses.push({ store: store.name, since: formatInstant(at), ...pause });
         const { keyringId } = report.state;
@@ -155,7 +155,10 @@ function policyRows(reports: readonly StoreReport[]): Status["policies"] {
               : (part.trouble ?? part.rest)?.reason)),
     );
     return {
-      ...{ namespace: policy.namespace, name: policy.name, source: policy.source, version: current?.version ?? 0 },
+      namespace: policy.namespace,
+      name: policy.name,
+      source: policy.source,
+      version: current?.version ?? 0,
       ages: current ? agesInWords(current.spec) : "",
       state: states.find(Boolean) ?? (policy.deleted ? "deleted" : "in force"),
       due: sum(group, ({ due }) => due),
@@ -167,14 +170,14 @@ function policyRows(reports: readonly StoreReport[]): Status["policies"] {
 }
 
 function holdRows(holds: readonly StoredHold[]): Status["holds"] {
-  return [...Map.groupBy(holds, ({ namespace, name }) => `${namespace}/${name}`).values()].flatMap((copies) => {
-    const [hold] = copies;
+  return [...Map.groupBy(holds, ({ namespace, name }) => `${namespace}/${name}`).values()].flatMap((inStores) => {
+    const [hold] = inStores;
     if (!hold) return [];
     const scope = storedScope.safeParse(hold.scope).data;
     const named = SUBJECT_KINDS.filter((kind) => scope?.[kind].length).map(
       (kind) => `${kind}: ${scope?.[kind].length}`,
     );
-    const effectiveAt = formatInstantOrNull(Math.max(...copies.map((copy) => copy.effectiveAt ?? Infinity)));
+    const effectiveAt = formatInstantOrNull(Math.max(...inStores.map((each) => each.effectiveAt ?? Infinity)));
     return {
       namespace: hold.namespace,
       name: hold.name,
@@ -189,7 +192,7 @@ async function complianceRows(
   stores: Store[],
   wanted: (namespace: string) => boolean,
 ): Promise<Pick<Status, "minimums" | "erasures">> {
-  const stored = (await Promise.all(stores.map(({ database }) => minimumsInForce(database)))).flat();
+  const stored = (await Promise.all(stores.map(({ database }) => minimumTable.inForce(database)))).flat();
   const minimums = new Map(
     stored
       .filter(({ namespace }) => wanted(namespace))
@@ -207,7 +210,10 @@ async function complianceRows(
       }),
   );
   const erasures = (await reportErasuresSince(engine, stores, wanted)).map((report) => ({
-    ...{ namespace: report.namespace, name: report.name, reference: report.reference, effectiveAt: report.effectiveAt },
+    namespace: report.namespace,
+    name: report.name,
+    reference: report.reference,
+    effectiveAt: report.effectiveAt,
     erased: totalOf(report, ({ erased, dependents }) => erased + dependents),
     kept: totalOf(report, ({ kept }) => kept),
     remaining: totalOf(report, ({ remaining }) => remaining),

@@ -2,13 +2,13 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import type { Store } from "../../engine/db/store.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
-import type { Start } from "../../operator/local/folderCopy.ts";
-import { chooseHome, linkToHome } from "../../operator/local/homeFolder.ts";
+import { chooseHome, linkToHome } from "../../operator/folder/homeFolder.ts";
+import type { Start } from "../../operator/folder/instance.ts";
 import { LOCAL_FOLDER } from "../installation.ts";
 import { setUpSchemas } from "../local.ts";
 
 export interface SetUp extends Start {
-  /** The folder for copies of holds, checkpoints and pauses. */
+  /** The folder for rule backups, checkpoints and pauses. */
   home: string;
 }
 

@@ -1,8 +1,7 @@
 import type { ErasureReport } from "../../engine/erasures/report.ts";
 import type { PolicyProgress } from "../../engine/reports/progress.ts";
-import type { Resource } from "../../engine/rules/resource.ts";
+import { keyOf, type Resource } from "../../engine/rules/resource.ts";
 import { type Condition, isInEffect } from "../../engine/rules/status.ts";
-import { keyOf } from "../../operator/statusBoard.ts";
 import { table } from "../output.ts";
 
 const COUNTS = ["destroyed", "dependents", "due", "held", "blocked"] as const;
@@ -37,9 +36,10 @@ const NOT_RUN = { reason: "NotRun", message: "The run did not get to work in its
 
 const ADVICE: Record<string, string> = {
   CopyFailed:
-    "It binds, but has no copy to outlive a restore, so the namespace destroys nothing. Make `.lapse` writable.",
+    "It binds, but has no backup to outlive a restore, so the namespace destroys nothing. Make `.lapse` writable.",
   StoreUnavailable: "A store has not taken it yet. The next run tries again.",
-  Releasing: "A store has not taken its release, or its copy in `.lapse` cannot be removed. The next run tries again.",
+  Releasing:
+    "A store has not taken its release, or its backup in `.lapse` cannot be removed. The next run tries again.",
   Released: "A release is final: give a new one another name.",
   Unfinished: "Some of its records are blocked, or still to go. `lapse report` says more.",
 };

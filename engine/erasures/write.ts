@@ -54,8 +54,7 @@ export async function assessErasure(
   for (const [name, stores] of Map.groupBy(parts, ({ policy }) => policy.name)) {
     const sum = { withinHour: 0, total: 0 };
     for (const { snapshot, policy } of stores) {
-      const { withinHour = 0, total = 0 } =
-        (await engine.sources[policy.source]?.erasureImpact(snapshot, policy, accounts)) ?? {};
+      const { withinHour, total } = await engine.sources[policy.source].erasureImpact(snapshot, policy, accounts);
       assessment.byPolicy.push({ store: snapshot.store.name, policy: name, records: withinHour });
       sum.withinHour += withinHour;
       sum.total += total;

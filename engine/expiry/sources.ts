@@ -22,7 +22,7 @@ export function storesFor({ stores }: Installation, namespace: string, source: S
 
 /** The stores in which a policy has to be in force. */
 export function storesConcerned(engine: Engine, namespace: string, spec: PolicySpec): Store[] {
-  return engine.sources[sourceOf(spec)]?.chooseStores(storesFor(engine, namespace, sourceOf(spec)), spec) ?? [];
+  return engine.sources[sourceOf(spec)].chooseStores(storesFor(engine, namespace, sourceOf(spec)), spec);
 }
 
 /** Every place of every source. */

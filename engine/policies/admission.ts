@@ -63,9 +63,7 @@ export interface Assessment {
 
 /** What the spec would do in these stores. `plan` and `dryRun` report just this. */
 export async function assess(engine: Engine, spec: PolicySpec, proposals: readonly Proposal[]): Promise<Assessment> {
-  const impacts = await Promise.all(
-    proposals.map((proposal) => engine.sources[sourceOf(spec)]?.impact(proposal) ?? NO_IMPACT),
-  );
+  const impacts = await Promise.all(proposals.map((proposal) => engine.sources[sourceOf(spec)].impact(proposal)));
   const impact = impacts.reduce(addImpacts, NO_IMPACT);
   // A deleted policy's guard counts too, or deleting and re-creating it would get round the guard.
   const guards = [spec.guard, ...proposals.flatMap(({ current }) => currentVersion(current)?.spec.guard ?? [])];

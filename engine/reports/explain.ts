@@ -50,7 +50,7 @@ export async function explain(
   const where = { store: store.name, namespace: rules.namespace };
   const found: (Present | Destroyed)[] = [];
   for (const policy of rules.policies.values().filter(({ name }) => name === (only ?? name))) {
-    for (const record of (await engine.sources[policy.source]?.find(engine, snapshot, policy, id)) ?? []) {
+    for (const record of await engine.sources[policy.source].find(engine, snapshot, policy, id)) {
       const { hideAt, dueAt, destroyAt, keptBy, minimum, reason, version } = verdict(record, policy, rules, now);
       found.push({
         ...{ ...where, policy: policy.name, source: policy.source, version, reason, keptBy, minimum },

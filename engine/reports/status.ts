@@ -44,7 +44,7 @@ export async function reportOn(engine: Engine, store: Store): Promise<StoreRepor
       const waitingSince = stopped
         ? Infinity
         : Math.max(measure.oldestDueAt ?? Infinity, policy.resumedAt, rules.resumedAt);
-      const isFinal = (kind: string): unknown => engine.sources[policy.source]?.cleanups?.[kind]?.isFinal;
+      const isFinal = (kind: string): unknown => engine.sources[policy.source].cleanups?.[kind]?.isFinal;
       const unshreddedSince =
         cleanups.find((each) => each.policyId === policy.id && isFinal(each.kind))?.owedSince ?? Infinity;
       return {

@@ -2,7 +2,7 @@ import { createHash, randomBytes } from "node:crypto";
 import { gunzipSync, gzipSync } from "node:zlib";
 import type { CoreV1Api, V1ConfigMap } from "@kubernetes/client-node";
 import { API_GROUP } from "../../engine/rules/resource.ts";
-import type { KeyValueStore } from "../cluster.ts";
+import type { KeyValueStore } from "../runtime/cluster.ts";
 import { listAll, retryOnConflict, unlessMissing } from "./client.ts";
 import type { ObjectLocation } from "./objectStore.ts";
 
@@ -87,7 +87,7 @@ function split(bytes: Buffer): string[] {
   );
 }
 
-/** A damaged entry reads as empty, which no entry is. So it troubles its own reader, and hides no other from a list. */
+/** A damaged entry reads as empty, which no entry is. Its own reader then fails, and a list still has the others. */
 function assemble(head: V1ConfigMap, objects: Map<string, V1ConfigMap>): string {
   try {
     const parts: string[] = JSON.parse(head.data?.parts ?? "");

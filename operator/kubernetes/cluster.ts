@@ -1,13 +1,14 @@
 import { ApiextensionsV1Api, CoreV1Api, CustomObjectsApi, type KubeConfig } from "@kubernetes/client-node";
 import type { Logger } from "pino";
-import { API_GROUP, API_VERSION, isSecret, type Kind, type Resource } from "../../engine/rules/resource.ts";
+import { API_GROUP, API_VERSION, type Kind, type Resource } from "../../engine/rules/resource.ts";
 import type { Settings } from "../../engine/runtime/settings.ts";
-import type { Cluster } from "../cluster.ts";
+import type { Cluster } from "../runtime/cluster.ts";
+import { KINDS, kindNamed } from "../runtime/kinds.ts";
 import { connect, FIELD_MANAGER, hasCode, type Listing, listAll, unlessMissing } from "./client.ts";
-import { crdName, KINDS, missingFields, pluralOf } from "./crds.ts";
+import { crdName, missingFields } from "./crds.ts";
 import { recordEvent } from "./events.ts";
-import { holdCopyStore } from "./holdCopies.ts";
 import { configMapStore, type ObjectLocation, secretStore } from "./objectStore.ts";
+import { ruleBackupStore } from "./ruleBackups.ts";
 import { keepWatching } from "./watch.ts";
 
 /** The cluster as one term of leadership sees it. Once `leading` aborts, every request fails unsent. */
@@ -17,7 +18,7 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
   const objects = new CustomObjectsApi(connection);
   const extensions = new ApiextensionsV1Api(connection);
 
-  const list = <K extends Kind>(kind: K, namespace?: string): Promise<Listing<Resource<K>>> =>
+  const list = (kind: Kind, namespace?: string): Promise<Listing<Resource>> =>
     listAll((page) =>
       namespace === undefined
         ? objects.listClusterCustomObject({ ...collectionOf(kind), ...page })
@@ -50,7 +51,7 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
       : undefined;
 
   return {
-    async list<K extends Kind>(kind: K, namespace?: string): Promise<Resource<K>[]> {
+    async list(kind: Kind, namespace?: string): Promise<Resource[]> {
       const wanted = namespace === undefined ? scopes : [namespace].filter(isWatched);
       const listings = await Promise.all(wanted.map((scope) => unlessGone(scope, list(kind, scope))));
       return listings.flatMap((listing) => listing?.items ?? []);
@@ -58,7 +59,7 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
     get,
     watch(kind, onChange, signal): void {
       for (const scope of scopes) {
-        const path = `/apis/${API_VERSION}${scope ? `/namespaces/${scope}` : ""}/${pluralOf(kind)}`;
+        const path = `/apis/${API_VERSION}${scope ? `/namespaces/${scope}` : ""}/${kindNamed(kind).plural}`;
         const target = { path, list: () => list(kind, scope), onChange };
         void keepWatching(config, target, log, AbortSignal.any([signal, leading]));
       }
@@ -78,7 +79,8 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
     },
     async recordEvent({ kind, metadata: { namespace, name, uid } }, event): Promise<void> {
       // An Event names its object, and anyone who can view the namespace can read it.
-      if (!isSecret(kind)) await recordEvent(core, log, { apiVersion: API_VERSION, kind, namespace, name, uid }, event);
+      if (!kindNamed(kind).secretAs)
+        await recordEvent(core, log, { apiVersion: API_VERSION, kind, namespace, name, uid }, event);
     },
     async missingCrdFields(): Promise<string[]> {
       const missing = KINDS.map(async (kind) =>
@@ -87,13 +89,13 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
       return (await Promise.all(missing)).flat();
     },
     keyring: secretStore(core, { ...locationOf(settings, "keyring"), name: settings.keyring.secretName }),
-    holdCopies: holdCopyStore(core, (name) => locationOf(settings, name)),
+    ruleBackups: ruleBackupStore(core, (name) => locationOf(settings, name)),
     checkpoints: configMapStore(core, locationOf(settings, "checkpoints")),
   };
 }
 
 function collectionOf(kind: Kind): { group: string; version: string; plural: string } {
-  return { group: API_GROUP, version: "v1", plural: pluralOf(kind) };
+  return { group: API_GROUP, version: "v1", plural: kindNamed(kind).plural };
 }
 
 // Not app.kubernetes.io/instance: Argo CD would take the objects for its own, and prune them.

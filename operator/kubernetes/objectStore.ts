@@ -1,5 +1,5 @@
 import type { CoreV1Api, V1ObjectMeta } from "@kubernetes/client-node";
-import type { KeyValueStore } from "../cluster.ts";
+import type { KeyValueStore } from "../runtime/cluster.ts";
 import { retryOnConflict, unlessMissing } from "./client.ts";
 
 /** Where a store is kept. Its objects have no owner and are no part of the Helm release, so they outlive both. */
@@ -32,7 +32,7 @@ export function secretStore(core: CoreV1Api, location: ObjectLocation): KeyValue
   });
 }
 
-/** As `secretShelf`, in a ConfigMap. */
+/** As `secretStore`, in a ConfigMap. */
 export function configMapStore(core: CoreV1Api, location: ObjectLocation): KeyValueStore {
   const { namespace, name } = location;
   return objectStore(location, {

@@ -4,8 +4,8 @@ import { untilReady } from "../../cli/local.ts";
 import type { Kind } from "../../engine/rules/resource.ts";
 import { connect, unlessMissing } from "../../operator/kubernetes/client.ts";
 import { kubernetesCluster } from "../../operator/kubernetes/cluster.ts";
-import { pluralOf } from "../../operator/kubernetes/crds.ts";
 import { startOperator } from "../../operator/operator.ts";
+import { kindNamed } from "../../operator/runtime/kinds.ts";
 import {
   expectStopUntilMended,
   type Governor,
@@ -33,7 +33,7 @@ let stopOperator: () => Promise<void>;
 
 /** Answers 500 to the operator's requests that have these fields, until the result is called. */
 function refuse({ kind, ...rest }: Partial<ApiRequest> & { kind?: Kind }) {
-  const wanted = Object.entries(kind ? { ...rest, resource: pluralOf(kind) } : rest);
+  const wanted = Object.entries(kind ? { ...rest, resource: kindNamed(kind).plural } : rest);
   return proxy.intercept((request) => wanted.every(([field, value]) => request[field] === value) && 500);
 }
 
@@ -64,7 +64,12 @@ beforeAll(async () => {
   proxy = await startApiProxy(plane);
   const config = loadKubeconfig(plane.kubeconfigFor({}));
   const [core, objects] = [new CoreV1Api(connect(config)), new CustomObjectsApi(connect(config))];
-  const where = (kind, namespace: string) => ({ group: "lapse.dev", version: "v1", plural: pluralOf(kind), namespace });
+  const where = (kind, namespace: string) => ({
+    group: "lapse.dev",
+    version: "v1",
+    plural: kindNamed(kind).plural,
+    namespace,
+  });
   governor = {
     async apply(kind, namespace, name, spec) {
       if (!(await unlessMissing(core.readNamespace({ name: namespace }))))
@@ -136,7 +141,7 @@ describe.concurrent("a rule that the operator has seen is in force, or its names
   });
 });
 
-test("rules whose copies cannot be kept bind, and stop their namespaces, also after a restart without the copies' key", async () => {
+test("rules whose backups cannot be kept bind, and stop their namespaces, also after a restart without the backups' key", async () => {
   const owns = await Promise.all(KEEPING.map(() => newNamespace(lapse, governor)));
   const inEach = (step: (own: Namespace, kind) => Promise<unknown>) =>
     Promise.all(owns.map((own, index) => step(own, KEEPING[index])));
@@ -151,7 +156,7 @@ test("rules whose copies cannot be kept bind, and stop their namespaces, also af
   const mendKey = refuse({ resource: "secrets" });
   const ready = operate();
   await inEach((own) => own.addRows());
-  await eventually(() => lapse.logs.some((line) => line.includes("copies of holds cannot be listed")), 10_000);
+  await eventually(() => lapse.logs.some((line) => line.includes("rule backups cannot be listed")), 10_000);
   await inEach(async (own) => expect(await own.sweep()).toEqual(["ann", "bo"]));
   mendKey();
   await ready;

@@ -96,12 +96,3 @@ test("a namespace whose rules cannot be read waits alone, and goes on once they 
   lapse.cluster.get = get;
   await stuck.destroyed(waiting);
 });
-
-test("a release that confirms only whole stores leaves no namespace waiting", async () => {
-  const lapse = await lapseForTest({ worker: false });
-  await lapse.stopOperator();
-  await lapse.sql("UPDATE lapse.confirmation SET waiting_namespaces = '{chat}'");
-  expect(await stopReasonOf(lapse, "chat")).toBe("unconfirmed");
-  await lapse.sql("UPDATE lapse.confirmation SET incarnation = lapse.incarnation(), keyring_id = keyring_id");
-  expect(await stopReasonOf(lapse, "chat")).toBeNull();
-});

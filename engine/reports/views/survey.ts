@@ -46,7 +46,7 @@ async function countRetained(engine: Engine, snapshots: readonly Snapshot[]): Pr
   const counts = new Map<string, number>();
   for (const snapshot of snapshots) {
     for (const minimum of snapshot.rules.minimums) {
-      const records = (await engine.sources[sourceKeptBy(minimum)]?.countRetained(snapshot, minimum)) ?? 0;
+      const records = await engine.sources[sourceKeptBy(minimum)].countRetained(snapshot, minimum);
       counts.set(minimum.name, (counts.get(minimum.name) ?? 0) + records);
     }
   }

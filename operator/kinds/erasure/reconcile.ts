@@ -1,0 +1,227 @@
+import { z } from "zod";
+import { approvalDigest } from "../../../engine/crypto/hashes.ts";
+import type { Store } from "../../../engine/db/store.ts";
+import { erasuresNamed, type StoredErasure } from "../../../engine/erasures/erasures.sql.ts";
+import {
+  accountHashes,
+  assessErasure,
+  type ErasureOrder,
+  endErasure,
+  optedIn,
+  placeErasure,
+  placeOf,
+} from "../../../engine/erasures/write.ts";
+import type { ErasureSpec } from "../../../engine/rules/erasure.ts";
+import { formatInstant } from "../../../engine/rules/instant.ts";
+import { policySpec } from "../../../engine/rules/policy.ts";
+import { APPROVE_ANNOTATION, isApproved, type Resource } from "../../../engine/rules/resource.ts";
+import { type Condition, DRY_RUN } from "../../../engine/rules/status.ts";
+import { causeOf } from "../../../engine/runtime/log.ts";
+import type { KindApi } from "../../runtime/api.ts";
+import { COUNTING, type Finding, met, unmet, WAITING_FOR_RULES } from "../../runtime/conditions.ts";
+import type { Context } from "../../runtime/context.ts";
+import type { ReconcileRequest, Result } from "../../runtime/kind.ts";
+import { type Attempts, describeFailures } from "../../stores/health.ts";
+import { backupKey, parseBackup } from "../../stores/ruleBackups.ts";
+import { policyApi } from "../policy/api.ts";
+import { type ErasureStatus, erasureApi } from "./api.ts";
+
+/** The backup of a request, from when it is let through until it ends. */
+const erasureBackup = z.object({
+  reference: z.string(),
+  requestedBy: z.string().optional(),
+  accounts: z.array(z.string()),
+  reached: z.array(z.string()),
+  effectiveAt: z.number().optional(),
+});
+
+type Seen = Attempts<StoredErasure | undefined>;
+
+type ErasureRequest = ReconcileRequest<ErasureSpec, ErasureStatus, StoredErasure | undefined>;
+
+interface Progress {
+  ready: Finding;
+  status?: ErasureStatus;
+  /** Default: the resync, which suits a state that only an edit changes. */
+  again?: number;
+}
+
+function notReady(reason: string, message: string, again?: number, status?: ErasureStatus): Progress {
+  return { ready: unmet("Ready", reason, message), again, status };
+}
+
+/**
+ * Puts one ErasureRequest into effect, once. The stores know it by its name, so applying it again from Git, years later,
+ * erases nothing new. The survey follows it from there.
+ */
+export async function reconcileErasure(context: Context, request: ErasureRequest): Promise<Result<ErasureStatus>> {
+  const { namespace, name, resource, spec, problem } = request;
+  const { ready, status, again } = problem
+    ? notReady("Invalid", problem)
+    : await (spec?.withdraw ? withdraw(context, request, spec.withdraw.reason) : carryOut(context, request));
+  // With no resource, only a confirmation queues it, and it may run just before that store is seen to be confirmed.
+  if (!resource) return { findings: [], again: ready.reason === WAITING_FOR_RULES ? again : Infinity };
+  const digest = approvalDigest(namespace, name, resource.spec);
+  return { findings: [ready], status: { digest, wouldErase: undefined, ...status }, again };
+}
+
+async function withdraw(
+  { health, cluster, periods }: Context,
+  request: ErasureRequest,
+  reason: string,
+): Promise<Progress> {
+  const { seen } = request;
+  const end = async (store: Store): Promise<void> => {
+    const stored = seen.results.get(store);
+    if (stored && stored.completedAt === null && stored.withdrawnAt === null)
+      await endErasure(store, stored, { event: "withdrawn", reason });
+  };
+  try {
+    await cluster.ruleBackups.update(backupKey(erasureApi, request), () => undefined);
+  } finally {
+    // The erasing stops even if its backup cannot be removed.
+    await health.inEach(seen.results.keys(), end, seen.failures);
+  }
+  const { failures } = seen;
+  if (failures.size > 0)
+    return notReady("StoreUnavailable", `It may still be in effect. ${describeFailures(failures)}`, periods.recheck);
+  return { ready: met("Ready", "Withdrawn", `Withdrawn: ${reason}`) };
+}
+
+async function carryOut(
+  context: Context,
+  { namespace, name, resource, spec, seen }: ErasureRequest,
+): Promise<Progress> {
+  const { engine, cluster, health, periods } = context;
+  const key = backupKey(erasureApi, { namespace, name });
+  const stored = [...seen.results.values()].filter((each) => each !== undefined);
+  if (stored.some(({ withdrawnAt }) => withdrawnAt !== null))
+    return notReady("Withdrawn", "This request was withdrawn, which is final. Create another.");
+  const backup = parseBackup(erasureBackup, await cluster.ruleBackups.update(key, (current) => current));
+  const asked = spec && { ...spec, accounts: spec.subjects.accounts };
+  const request = backup ?? asked;
+  if (!request) return notReady("Gone", "");
+
+  const hashesOf = (accounts: readonly string[]): string => accountHashes(engine, namespace, accounts).join();
+  const first = stored[0]?.accountHashes.join() ?? hashesOf(request.accounts);
+  if (asked && hashesOf(asked.accounts) !== first)
+    return notReady(
+      "Changed",
+      "A request of this name has taken effect for other accounts. Create another, with a name of its own.",
+    );
+
+  const status = resource && context.of(erasureApi).board.statusOf(resource);
+  const before =
+    stored[0] ??
+    backup ??
+    (status?.effectiveAt ? { reached: status.reached ?? [], effectiveAt: Date.parse(status.effectiveAt) } : undefined);
+  const reached = before?.reached ?? (resource && spec ? await letThrough(context, resource, spec, seen) : []);
+  if (!Array.isArray(reached)) return reached;
+
+  const { reference, requestedBy, accounts } = request;
+  const order: ErasureOrder = {
+    namespace,
+    name,
+    reference,
+    requestedBy,
+    accounts,
+    reached,
+    effectiveAt: before?.effectiveAt,
+  };
+  const isConcerned = (store: string): boolean => reached.some((place) => place.startsWith(`${store}/`));
+  const lacking = [...seen.results].flatMap(([store, has]) => (has || !isConcerned(store.name) ? [] : store));
+  // After a restore, its policies may not be back yet, and the request would reach none of them.
+  if (lacking.some((store) => !isConfirmed(context, store, namespace)))
+    return notReady(WAITING_FOR_RULES, "A store's rules are being confirmed.", 500);
+  if (lacking.length > 0) await cluster.ruleBackups.update(key, () => JSON.stringify(order));
+  const place = async (store: Store): Promise<StoredErasure[]> => {
+    await placeErasure(engine, store, order);
+    return erasuresNamed(store.database, namespace, [name]);
+  };
+  const { results, failures } = await health.inEach(lacking, place, seen.failures);
+  const missed = [...failures].filter(([store]) => isConcerned(store));
+  if (missed.length > 0)
+    return notReady("StoreUnavailable", `Not in effect everywhere yet. ${describeFailures(missed)}`, periods.recheck);
+
+  const effectiveAt = Math.min(
+    order.effectiveAt ?? Infinity,
+    ...[...results.values()].flat().map((each) => each.effectiveAt),
+  );
+  if (lacking.length > 0)
+    await cluster.ruleBackups.update(key, (current) => current && JSON.stringify({ ...order, effectiveAt }));
+  const since = formatInstant(effectiveAt);
+  return {
+    ready: met("Ready", "InEffect", `It reaches what existed at ${since}.`),
+    status: { effectiveAt: since, reached },
+  };
+}
+
+function isConfirmed({ health }: Context, store: Store, namespace: string): boolean {
+  const state = health.stateOf(store);
+  return state?.confirmed === true && !state.waitingNamespaces.includes(namespace);
+}
+
+/** The policies that a new request is to reach, or why it has to wait. */
+async function letThrough(
+  context: Context,
+  resource: Resource,
+  spec: ErasureSpec,
+  seen: Seen,
+): Promise<string[] | Progress> {
+  const { namespace, name, annotations } = resource.metadata;
+  const { recheck } = context.periods;
+  if (seen.failures.size > 0)
+    return notReady(
+      "StoreUnavailable",
+      `It waits until every store answers. ${describeFailures(seen.failures)}`,
+      recheck,
+    );
+  const unsettled = await unsettledRules(context, namespace);
+  if (unsettled) return unsettled;
+  const snapshots = await Promise.all([...seen.results.keys()].map((store) => store.snapshot(namespace)));
+  const reached = snapshots.flatMap((snapshot) => optedIn(snapshot).map((policy) => placeOf(snapshot.store, policy)));
+  if (reached.length === 0)
+    return notReady("NoPolicy", `No policy in namespace ${namespace} has erasure: true.`, recheck / 3);
+
+  const digest = approvalDigest(namespace, name, resource.spec);
+  if (!spec.dryRun && isApproved(annotations, digest)) return reached;
+  const startedAt = performance.now();
+  const counted = await assessErasure(context.engine, snapshots, spec.subjects.accounts).catch(causeOf);
+  const again = Math.max(recheck, 50 * (performance.now() - startedAt));
+  if (typeof counted === "string")
+    return notReady("CheckFailed", `The records could not be counted, and will be again: ${counted}`, again);
+  const { records, broken } = counted;
+  const effect = `It would reach ${records} records${broken ? `, and ${broken}` : ""}.`;
+  if (spec.dryRun) return notReady(DRY_RUN, effect, again, { wouldErase: records });
+  if (!broken) return reached;
+  return notReady(
+    "AwaitingApproval",
+    `${effect} To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}.`,
+    again,
+    { wouldErase: records },
+  );
+}
+
+/** A request takes effect once. One that is applied together with other rules must not come before them. */
+async function unsettledRules(context: Context, namespace: string): Promise<Progress | undefined> {
+  const own = async (kind: KindApi): Promise<Resource[]> =>
+    (await context.cluster.list(kind.name)).filter(
+      ({ metadata }) => metadata.namespace === namespace && !metadata.deletionTimestamp,
+    );
+  const keepers: (Condition | undefined)[] = [];
+  for (const kind of context.keepingKinds)
+    for (const each of await own(kind)) keepers.push(context.of(kind).board.conditionOf(each, "Active"));
+  const opting = (await own(policyApi)).flatMap((each) => {
+    const spec = policySpec.safeParse(each.spec).data;
+    const optsIn = spec ? spec.erasure && !spec.dryRun : (each.spec as { erasure?: unknown }).erasure === true;
+    return optsIn ? { name: each.metadata.name, ready: context.of(policyApi).board.conditionOf(each, "Ready") } : [];
+  });
+  const isPending = [...keepers, ...opting.map(({ ready }) => ready)].some(
+    (found) => !found || [COUNTING, "StoreUnavailable"].includes(found.reason),
+  );
+  if (isPending) return notReady(WAITING_FOR_RULES, "The namespace's other rules are being put in force.", 250);
+  const refused = opting.filter(({ ready }) => ready?.status !== "True").map(({ name }) => name);
+  return refused.length > 0
+    ? notReady("PolicyNotReady", `These policies opt in, and are not in force: ${refused.join(", ")}.`, 2000)
+    : undefined;
+}

@@ -1,0 +1,70 @@
+import { erasuresSince } from "../../../engine/erasures/erasures.sql.ts";
+import { type ErasureReport, PAUSED, reportErasures, totalOf } from "../../../engine/erasures/report.ts";
+import { keyOf } from "../../../engine/rules/resource.ts";
+import { isInEffect } from "../../../engine/rules/status.ts";
+import { tryEach } from "../../../engine/runtime/loop.ts";
+import { type Finding, met, unmet } from "../../runtime/conditions.ts";
+import type { Context } from "../../runtime/context.ts";
+import { backupKey } from "../../stores/ruleBackups.ts";
+import { type ErasureStatus, erasureApi } from "./api.ts";
+
+/** Follows every open erasure, whether or not its resource is still there, and completes those that have left nothing. */
+export async function surveyErasures(context: Context): Promise<void> {
+  const { engine, cluster, health, leading } = context;
+  const { board } = context.of(erasureApi);
+  const { results } = await health.inEach(engine.stores.values(), ({ database }) => erasuresSince(database));
+  const resources = new Map(board.all().map((resource) => [keyOf(resource.metadata), resource]));
+  const unreported = [...resources.values()].filter(
+    (each) =>
+      isInEffect(board.conditionOf(each, "Ready")) &&
+      !["Complete", "Withdrawn"].includes(board.conditionOf(each, "Complete")?.reason ?? ""),
+  );
+  const wanted = [...[...results.values()].flat(), ...unreported.map(({ metadata }) => metadata)];
+  const byNamespace = Map.groupBy(wanted, (each) => each.namespace);
+  await tryEach(byNamespace, async ([namespace, group]) => {
+    leading.throwIfAborted();
+    const stores = health.storesOf(namespace);
+    if (stores.some((store) => health.isDown(store))) return;
+    const names = group.map(({ name }) => name);
+    for (const report of await reportErasures(engine, stores, namespace, names, true)) {
+      if (report.state !== "open") await cluster.ruleBackups.update(backupKey(erasureApi, report), () => undefined);
+      const resource = resources.get(keyOf(report));
+      // A request that reuses the name has erased nothing.
+      if (resource && board.conditionOf(resource, "Ready")?.reason !== "Changed")
+        await board.amend(resource, statusOf(report), [completeness(report)]);
+    }
+  });
+}
+
+function statusOf(report: ErasureReport): ErasureStatus {
+  const blockedBy: Record<string, number> = {};
+  for (const [cause, records] of report.places.flatMap((place) => Object.entries(place.blockedBy)))
+    blockedBy[cause] = (blockedBy[cause] ?? 0) + records;
+  return {
+    erased: totalOf(report, ({ erased, dependents }) => erased + dependents),
+    kept: totalOf(report, ({ kept }) => kept),
+    remaining: totalOf(report, ({ remaining }) => remaining),
+    blockedBy: Object.keys(blockedBy).length > 0 ? blockedBy : undefined,
+    notReached: report.notReached.length > 0 ? report.notReached : undefined,
+    completedAt: (report.state === "complete" && report.endedAt) || undefined,
+  };
+}
+
+function completeness(report: ErasureReport): Finding {
+  const { kept = 0, remaining = 0, blockedBy } = statusOf(report);
+  const not = (reason: string, message: string): Finding => unmet("Complete", reason, message);
+  if (report.state === "withdrawn") return not("Withdrawn", "The request was withdrawn before it was complete.");
+  if (report.state === "complete") {
+    const unreached =
+      report.notReached.length > 0 ? ` It did not reach these policies: ${report.notReached.join(", ")}.` : "";
+    return met("Complete", "Complete", `Nothing that it reaches is left.${unreached}`);
+  }
+  if (blockedBy?.[PAUSED]) return not("Paused", "Records are still to go, and wait for `lapse resume`.");
+  if (blockedBy) return not("Blocked", "Some records cannot be destroyed. status.blockedBy has the causes.");
+  if (remaining > 0)
+    return not("InProgress", "Records are still to go. If this lasts, see the OnTime condition of their policies.");
+  if (report.places.some(({ awaitsPurge }) => awaitsPurge))
+    return not("AwaitingPurges", "A purge target has not acknowledged yet.");
+  if (kept === 0) return not("InProgress", "A store has not taken the request yet.");
+  return not("LegalObligation", `A legal obligation keeps ${kept} records. They go when it ends.`);
+}

@@ -1,0 +1,92 @@
+import type { Store } from "../../../engine/db/store.ts";
+import type { Protection } from "../../../engine/expiry/reporting.ts";
+import { hasTransactionsBefore, markTransactions } from "../../../engine/holds/holds.sql.ts";
+import type { Scope } from "../../../engine/rules/hold.ts";
+import { type Finding, met, unmet } from "../../runtime/conditions.ts";
+import type { Context } from "../../runtime/context.ts";
+import { holdApi } from "./api.ts";
+import type { OrphanedHold } from "./survey.ts";
+
+/** Keeps the copying of held rows up to date, and sets each hold's Protected condition. */
+export class ProtectionKeeper {
+  readonly #context: Context;
+  /** By a hold's uid and generation: the transaction id in each store that all older transactions must end before. */
+  readonly #marks = new Map<string, Map<Store, string>>();
+
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  async runOnce(orphans: readonly OrphanedHold[]): Promise<void> {
+    const { board } = this.#context.of(holdApi);
+    const held = [...board.allThatAre("Active").map(({ metadata }) => metadata), ...orphans];
+    const waiting = new Set<string>();
+    for (const namespace of new Set(held.map((each) => each.namespace))) await this.#protect(namespace, waiting);
+    for (const id of this.#marks.keys()) if (!waiting.has(id)) this.#marks.delete(id);
+  }
+
+  /** Adds the holds that still need their marks to `waiting`. */
+  async #protect(namespace: string, waiting: Set<string>): Promise<void> {
+    const { engine, health, leading } = this.#context;
+    const { board } = this.#context.of(holdApi);
+    leading.throwIfAborted();
+    // Read first: a hold that becomes Active later may be missing from the triggers' filters that are written next.
+    const active = board.allThatAre("Active").filter(({ metadata }) => metadata.namespace === namespace);
+    const { results, failures } = await health.inEach(health.storesOf(namespace), async (store) => ({
+      tables: (
+        await Array.fromAsync(Object.values(engine.sources), (source) => source.guest?.protect(store, namespace) ?? [])
+      ).flat(),
+      scopes: new Map((await store.snapshot(namespace)).rules.holds.holds.map(({ name, scope }) => [name, scope])),
+    }));
+    if (failures.size > 0)
+      return engine.log.warn(
+        { tenant: namespace, stores: [...failures.keys()] },
+        "the copying of held rows was not renewed",
+      );
+    // Holds that are placed together share a mark, so each store is asked once a round.
+    const hasOlder = new Map<string, Promise<boolean>>();
+    const fresh = new Map<Store, Promise<string>>();
+    for (const resource of active) {
+      const { name, uid, generation } = resource.metadata;
+      const reached = [...results].map(([store, { tables, scopes }]) => ({
+        store,
+        tables: reachedBy(scopes.get(name), tables),
+      }));
+      const olderHaveEnded = async (): Promise<boolean> => {
+        if (board.conditionOf(resource, "Protected")?.reason === "Protected") return true;
+        const marks = once(this.#marks, `${uid} ${generation}`, () => new Map<Store, string>());
+        waiting.add(`${uid} ${generation}`);
+        for (const { store } of reached.filter(({ tables }) => tables.length > 0)) {
+          const mark = marks.get(store) ?? (await once(fresh, store, () => markTransactions(store.database)));
+          marks.set(store, mark);
+          if (await once(hasOlder, `${store.name} ${mark}`, () => hasTransactionsBefore(store.database, mark)))
+            return false;
+        }
+        return true;
+      };
+      const tables = reached.flatMap((each) => each.tables);
+      await board.amend(resource, {}, [await findingOf(tables, olderHaveEnded)]);
+    }
+  }
+}
+
+function once<Key, T>(known: Map<Key, T>, key: Key, make: () => T): T {
+  if (!known.has(key)) known.set(key, make());
+  return known.get(key) as T;
+}
+
+function reachedBy(scope: Scope | undefined, tables: readonly Protection[]): Protection[] {
+  return tables.filter(({ kinds }) => scope?.all || kinds.some((kind) => scope?.[kind].length));
+}
+
+async function findingOf(tables: readonly Protection[], olderHaveEnded: () => Promise<boolean>): Promise<Finding> {
+  if (tables.length === 0) return met("Protected", "NoTables", "The hold reaches no table.");
+  const bare = tables.filter(({ hasTriggers }) => !hasTriggers).map(({ table }) => table);
+  if (bare.length > 0) {
+    const message = `The application itself can still change or delete held rows of: ${bare.join(", ")}. Run \`lapse protect TABLE\` for each.`;
+    return unmet("Protected", "NoTriggers", message);
+  }
+  return (await olderHaveEnded())
+    ? met("Protected", "Protected", "Held rows that the application changes or deletes are copied first.")
+    : unmet("Protected", "OlderTransactions", "A transaction that began before the hold is still open.");
+}

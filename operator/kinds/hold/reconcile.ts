@@ -1,0 +1,110 @@
+import type { Snapshot, Store } from "../../../engine/db/store.ts";
+import type { StoredHold } from "../../../engine/holds/holds.sql.ts";
+import { wasReleased } from "../../../engine/holds/ruleTable.ts";
+import { placeHold, UnreadableHold } from "../../../engine/holds/write.ts";
+import { policyHeads } from "../../../engine/policies/policies.sql.ts";
+import { type HoldSpec, scopeOf } from "../../../engine/rules/hold.ts";
+import { formatInstant } from "../../../engine/rules/instant.ts";
+import { mayMissHolds, tableReach } from "../../../engine/rules/reach.ts";
+import { met } from "../../runtime/conditions.ts";
+import type { Context } from "../../runtime/context.ts";
+import type { ReconcileRequest } from "../../runtime/kind.ts";
+import {
+  backupFailed,
+  backupUnreadable,
+  GONE,
+  inactive,
+  type Placement,
+  PURGES_IN_FLIGHT,
+} from "../../runtime/placing/result.ts";
+import { describeFailures } from "../../stores/health.ts";
+import { backupKey, parseBackup } from "../../stores/ruleBackups.ts";
+import { type HoldStatus, holdApi } from "./api.ts";
+import { backupOf, type HoldBackup, holdBackup, union } from "./keeping.ts";
+import { completeness } from "./survey.ts";
+
+type HoldRequest = ReconcileRequest<HoldSpec, HoldStatus, StoredHold[]>;
+
+/** Adds the resource to the hold's backup, and returns the union. It returns one also if the backup fails. */
+async function updateBackup(
+  { cluster }: Context,
+  request: HoldRequest,
+): Promise<{ hold: HoldBackup | undefined; trouble?: Placement }> {
+  const { resource, spec, seen } = request;
+  const asked = resource && spec && backupOf(resource.metadata.uid, spec);
+  const stored = [...seen.results.values()].flat();
+  // A store may have been given more while no backup could be written.
+  const unreleasedInStores = stored.filter(({ uid }) => uid === (asked?.uid ?? uid) && !wasReleased(stored, uid));
+  const known = union([...unreleasedInStores.map((each) => holdBackup.safeParse(each).data), asked]);
+  let hold = known;
+  try {
+    const text = await cluster.ruleBackups.update(backupKey(holdApi, request), (current) => {
+      const earlier = parseBackup(holdBackup, current);
+      if (current !== undefined && !earlier) return current;
+      hold = asked ? union([earlier, known]) : (earlier ?? known);
+      return hold && JSON.stringify(hold);
+    });
+    const isReadable = text === undefined || parseBackup(holdBackup, text) !== undefined;
+    return { hold, trouble: isReadable ? undefined : backupUnreadable("Unreadable") };
+  } catch (error) {
+    return { hold, trouble: backupFailed(error) };
+  }
+}
+
+/** Backs a hold up, and then puts it in force in every store. */
+export async function enforceHold(context: Context, request: HoldRequest): Promise<Placement<HoldStatus>> {
+  const { namespace, name, resource, spec, seen } = request;
+  const { hold, trouble } = await updateBackup(context, request);
+  if (!hold) return trouble ?? GONE;
+  const order = { namespace, name, ...hold };
+  context.leading.throwIfAborted();
+
+  // A store that cannot read the hold that it has stops the namespace by itself, so it does not count as failed.
+  const unreadable = new Map<string, string>();
+  const placeIn = (store: Store): Promise<StoredHold | undefined> =>
+    placeHold(store, order).catch((error) =>
+      error instanceof UnreadableHold ? void unreadable.set(store.name, error.message) : Promise.reject(error),
+    );
+  const { results, failures } = await context.health.inEach(seen.results.keys(), placeIn, seen.failures);
+  if (trouble) return trouble;
+  if (unreadable.size > 0) return inactive("Unreadable", describeFailures(unreadable));
+  if (failures.size > 0)
+    return inactive(
+      "StoreUnavailable",
+      `Enforced in ${results.size} of ${results.size + failures.size} stores. ${describeFailures(failures)}`,
+    );
+  if (results.size === 0)
+    return inactive("NoStore", `No store is open to namespace ${namespace}. Check the namespace.`);
+  const latest = Math.max(...[...results.values()].map((hold) => hold?.effectiveAt ?? Infinity));
+  if (latest === Infinity) return PURGES_IN_FLIGHT;
+
+  // A store that is added or restored later does not move the time from which this generation has been held.
+  const before = resource && context.of(holdApi).board.statusOf(resource);
+  const effectiveAt =
+    (before?.observedGeneration === resource?.metadata.generation && before?.effectiveAt) || formatInstant(latest);
+  const { hasPolicy, snapshots } = await surroundingsOf(results.keys(), namespace);
+  const idle = hasPolicy ? "" : ` Namespace ${namespace} has no policy yet. Check that it is the right one.`;
+  const wider =
+    spec && JSON.stringify(order.scope) !== JSON.stringify(scopeOf(spec))
+      ? " It still covers what it named before: a hold is never narrowed."
+      : "";
+  return {
+    active: met("Active", "Active", `Every store enforces this hold, since ${effectiveAt}.${wider}${idle}`),
+    status: { effectiveAt },
+    findings: [completeness(tableReach(snapshots, order.scope))],
+  };
+}
+
+/** Takes a snapshot only where a table may be out of a hold's reach: each snapshot reads every hold of the namespace. */
+async function surroundingsOf(
+  stores: Iterable<Store>,
+  namespace: string,
+): Promise<{ hasPolicy: boolean; snapshots: Snapshot[] }> {
+  const found = { hasPolicy: false, snapshots: [] as Snapshot[] };
+  for (const store of stores) {
+    const heads = (await policyHeads(store.database)).filter((head) => head.namespace === namespace);
+    found.hasPolicy ||= heads.length > 0;
+    if (heads.some(mayMissHolds)) found.snapshots.push(await store.snapshot(namespace));
+  }
+  return found;
+}
