@@ -60,7 +60,7 @@ export async function runOnce(
     let isDone = false;
     // A busy store may miss one check, which is no reason to leave its backlog.
     for (let turn = 0; turn < TURNS && !isDone && instance.mayWork(store) && (turn === 0 || !signal.aborted); turn++) {
-      isDone = await whileAllowed(instance, store, signal, (allowed) =>
+      isDone = await whileAllowed(engine, instance, store, signal, (engine, allowed) =>
         finishStore({ engine, store, signal: allowed, openErasures, look }),
       );
       if (!isDone) await untilApplied(instance, store, signal);

@@ -41,7 +41,7 @@ export async function runService(
 
 /** Each store has a worker of its own, which rests while that store may lack one of this instance's rules. */
 async function workOn(engine: Engine, instance: Instance, store: Store, stopping: AbortSignal): Promise<void> {
-  async function work(signal: AbortSignal): Promise<void> {
+  async function work(engine: Engine, signal: AbortSignal): Promise<void> {
     const sweep = async (): Promise<void> => void (instance.leads(store) && (await sweepIfDue(engine, store, signal)));
     await Promise.all([
       runWorker(engine, [store], signal),
@@ -50,5 +50,5 @@ async function workOn(engine: Engine, instance: Instance, store: Store, stopping
     ]);
   }
   while (!stopping.aborted)
-    await (instance.mayWork(store) ? whileAllowed(instance, store, stopping, work) : delay(POLL, stopping));
+    await (instance.mayWork(store) ? whileAllowed(engine, instance, store, stopping, work) : delay(POLL, stopping));
 }

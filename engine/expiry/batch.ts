@@ -46,6 +46,7 @@ export function reapBatch(
 
       const batch: Batch = { ...fenced, engine, policy };
       const { records, finish, ...found } = await place.lockCandidates(batch, scan);
+      if (engine.mayDestroy?.() === false) return undefined;
       // The stored deadline is only a hint: a save or a hold may have arrived since.
       const { judged, doomed, spared } = judge(batch, records);
       await hide(batch, place, judged);

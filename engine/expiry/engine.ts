@@ -29,6 +29,8 @@ import type { Candidates, Destruction, FoundWork, RuleChange, Scan } from "./wor
 /** An installation with its sources plugged in. */
 export interface Engine extends Installation {
   sources: Record<SourceName, Source>;
+  /** False while this process may know of a rule that the store does not have. It can only ever stop a destruction. */
+  mayDestroy?(): boolean;
 }
 
 /** One kind of record. A source finds, locks and deletes its records, and decides nothing. */

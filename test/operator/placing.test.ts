@@ -220,6 +220,27 @@ test("a folder that cannot be listed or read stops its instance, which has the f
   await own.untilLeft(["ann"]);
 });
 
+test("a batch that has begun when the folder becomes unreadable destroys nothing", async () => {
+  const own = await newNamespace(lapse, leader);
+  const { places } = lapse.engine.sources.table;
+  const { lockCandidates } = places[0];
+  const [dangling, ended] = [join(leader.folder, "dangling.yaml"), Promise.withResolvers()];
+  const spy = vi.spyOn(places[0], "lockCandidates").mockImplementation(async (batch, scan) => {
+    const found = await lockCandidates(batch, scan);
+    if (batch.policy.namespace !== own.namespace || found.records.length === 0) return found;
+    spy.mockRestore();
+    symlinkSync("nowhere", dangling);
+    await leader.untilReadiness("^503 .*cannot be read").finally(() => ended.resolve(true));
+    return found;
+  });
+  await own.addRows();
+  await ended.promise;
+  // This waits for the batch's locks.
+  expect(await own.sql("SELECT FROM ~.item FOR UPDATE")).toHaveLength(2);
+  rmSync(dangling);
+  await own.untilLeft([]);
+});
+
 test("with all mended the service is ready, and has logged no hold's name", async () => {
   await leader.untilReadiness("^200");
   expect(lapse.logs.join()).not.toContain(SECRET_NAME);
