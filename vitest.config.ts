@@ -47,7 +47,7 @@ function underOddSettings(name: string, programs?: string) {
 
 export default defineConfig({
   test: {
-    maxWorkers: 3,
+    maxWorkers: 4,
     globalSetup: ["test/support/scratchRoot.ts"],
     env: { AWS_EC2_METADATA_DISABLED: "true" },
     projects: [
