@@ -1,6 +1,8 @@
 import type { Store } from "../../engine/db/store.ts";
 import type { ErasureReport, PolicyOutcome } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
+import { Reaper } from "../../engine/expiry/reaper.ts";
+import { NO_POLICY } from "../../engine/expiry/work.ts";
 import type { PolicyProgress } from "../../engine/reports/progress.ts";
 import { SECOND } from "../../engine/rules/duration.ts";
 import { delay } from "../../engine/runtime/loop.ts";
@@ -29,6 +31,7 @@ export interface StoreRun {
 export async function finishStore(run: StoreRun): Promise<boolean> {
   const { engine, store, signal, look } = run;
   const catchUp = async (): Promise<void> => {
+    while (!signal.aborted && (await judgeCopies(run)));
     while (!signal.aborted && (await keepUp(engine, store, "catchUp")));
   };
   await reap(run);
@@ -41,6 +44,18 @@ export async function finishStore(run: StoreRun): Promise<boolean> {
   await look();
   await catchUp();
   return !signal.aborted || !(await hasSourceWork(engine, store.database));
+}
+
+/** A turn at what no policy's progress shows: undo copies, held copies, and reviews of a namespace. False if there was none. */
+async function judgeCopies({ engine, store, signal }: StoreRun): Promise<boolean> {
+  const reaper = new Reaper(engine, store);
+  const found = (await reaper.detect()).filter(
+    ({ source, place, policyId }) => policyId === NO_POLICY || place !== source,
+  );
+  for (const work of found) if (!signal.aborted) await reaper.run({ ...work, budget: SECOND });
+  // Another instance may have what is left.
+  if (found.length > 0) await delay(50, signal);
+  return found.length > 0;
 }
 
 async function reap({ engine, store, signal, openErasures, look }: StoreRun): Promise<void> {

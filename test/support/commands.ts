@@ -17,7 +17,7 @@ export function lapseProcess(args: string[], options: SpawnOptions = {}) {
 /** Runs the CLI to its end. */
 export async function runLapse(args: string[], options: SpawnOptions = {}) {
   const { cwd = process.cwd(), env = process.env, stdio } = options;
-  const isShared = !OWN_PROCESS.includes(args[0]) && !stdio && !args.includes("-");
+  const isShared = !OWN_PROCESS.includes(args[0]) && !stdio && !env.NODE_OPTIONS && !args.includes("-");
   const running = isShared ? takeLoop() : lapseProcess(args, options);
   const { child } = running;
   const endMark = randomUUID();
