@@ -26,7 +26,7 @@ const SABOTAGES: Record<string, Sabotage> = {
   },
   minimum: { file: VERDICT, from: "for (const each of rules.minimums)", to: "for (const each of [])" },
   protection: {
-    file: "dist/engine/sources/table/places/held/statements.sql.js",
+    file: "dist/engine/sources/table/places/held/protect.js",
     from: '"UPDATE OR DELETE"',
     to: '"DELETE"',
   },

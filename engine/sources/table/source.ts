@@ -5,15 +5,16 @@ import { deleteKeys } from "../keys/keys.sql.ts";
 import { sweepKeys } from "../keys/orphans.ts";
 import { actionsInWords } from "./actions/actions.ts";
 import { renewProtection } from "./places/held/protect.ts";
-import { findRows } from "./places/live/lookups.ts";
+import { findRows } from "./places/live/place.ts";
 import { beginFilePurge, PLACES } from "./places/places.ts";
 import { SHRED_COPY, UNDO_KEYS } from "./places/undo/copy.ts";
 import { admitTable } from "./plan/admit.ts";
 import { claimTables } from "./plan/claims.ts";
-import { erasureImpact, listForErasure } from "./reports/erasures.ts";
-import { tableImpact } from "./reports/impact.ts";
+import { admitMinimum, claimMinimum } from "./plan/minimums.ts";
+import { countRetainedRows } from "./reports/counts.sql.ts";
+import { erasureImpact, tableImpact } from "./reports/impact.ts";
 import { measureTables } from "./reports/measure.ts";
-import { admitMinimum, claimMinimum, countRetainedRows } from "./reports/minimums.ts";
+import { listForErasure } from "./scan/erasureList.ts";
 import type { Row } from "./scan/row.ts";
 
 export const tableSource: Source<Row> = {

@@ -2,7 +2,7 @@ import * as fc from "fast-check";
 import { beforeAll, expect, test } from "vitest";
 import { translateSql } from "../../../engine/sources/table/authoring/fromSql/fromSql.ts";
 import { describeRelation, resolveTables } from "../../../engine/sources/table/catalog/relations.sql.ts";
-import { Unusable } from "../../../engine/sources/table/catalog/unusable.ts";
+import { Unusable } from "../../../engine/sources/table/catalog/requirements.ts";
 import { beginInspecting } from "../../../engine/sources/table/plan/selection.ts";
 import { AGGREGATES, FUNCTIONS, ROW_FUNCTIONS } from "../../../engine/sources/table/sql/allowed.ts";
 import { compile } from "../../../engine/sources/table/sql/compile.ts";

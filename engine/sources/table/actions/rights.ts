@@ -1,14 +1,15 @@
 // What each of a policy's ways to destroy needs of its tables.
 
-import type { Sql } from "../../../db/database.ts";
+import { type Sql, sqlState } from "../../../db/database.ts";
+import { withSavepoint } from "../../../db/transactions.sql.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { grantsOf, requireUsable, type Use } from "../catalog/grants.ts";
-import { requireReplicable } from "../catalog/publications.sql.ts";
 import type { Relation } from "../catalog/relations.sql.ts";
-import { Unusable } from "../catalog/unusable.ts";
+import { grantsOf, requireUsable, Unusable, type Use } from "../catalog/requirements.ts";
 import { tablesIn } from "../plan/plan.ts";
 import type { Acting } from "./action.ts";
 import { actionsOf } from "./actions.ts";
+
+const BAD_PUBLICATION = "42P10";
 
 /** Throws unless the role may do all that the policy says. The message has every grant that is missing. */
 export function requireRights(plan: Acting, spec: TableSpec, role: string): void {
@@ -45,4 +46,28 @@ function requireRestorable(table: Relation, spec: TableSpec): void {
     throw new Unusable("NoUndo", `undoFor cannot put rows back into the tables that inherit from ${table.sql}.`);
   if (spec.clear && table.primaryKey.length === 0)
     throw new Unusable("NoUndo", `With clear, undoFor needs a primary key on ${table.sql}, to find each row again.`);
+}
+
+/** Throws if a publication would have Postgres refuse this write to the table. */
+async function requireReplicable(tx: Sql, table: Relation, write: "update" | "delete"): Promise<void> {
+  const leaves = table.leaves.filter(({ published }) => published.includes(write));
+  if (leaves.length === 0) return;
+  const fixes = leaves.flatMap(({ sql, lacksIdentity }) =>
+    lacksIdentity ? `ALTER TABLE ${sql} REPLICA IDENTITY FULL;` : [],
+  );
+  if (fixes.length > 0)
+    throw new Unusable(
+      "NoReplicaIdentity",
+      `${table.sql} is published for ${write}s and has no replica identity. Add a primary key, or run: ${fixes.join(" ")}`,
+    );
+  // Postgres checks a publication's row filter and column list when it sets a write up, even one that it only explains.
+  const column = table.columns.find(({ canUpdate }) => canUpdate)?.sql;
+  const statement = write === "delete" ? `DELETE FROM ${table.sql}` : `UPDATE ${table.sql} SET ${column} = DEFAULT`;
+  await withSavepoint(tx, () => tx.query(`EXPLAIN ${statement}`), "undo").catch((error) => {
+    if (sqlState(error) !== BAD_PUBLICATION) throw error;
+    throw new Unusable(
+      "NoReplicaIdentity",
+      `Postgres refuses every ${write} of ${table.sql}. ${error.detail} Change that publication, or the table's REPLICA IDENTITY.`,
+    );
+  });
 }

@@ -1,14 +1,6 @@
 import type { Sql } from "../../../db/database.ts";
-import { grantsFor } from "../catalog/grants.ts";
-import {
-  bytesOf,
-  type Column,
-  describeRelation,
-  largestTables,
-  type Relation,
-  sampleValue,
-  shardedKind,
-} from "../catalog/relations.sql.ts";
+import { bytesOf, type Column, describeRelation, PROTECTED_SCHEMA, type Relation } from "../catalog/relations.sql.ts";
+import { grantsFor, shardedKind } from "../catalog/requirements.ts";
 import { plainIndexesFor } from "../plan/indexes.ts";
 import { INTEGER_TYPES } from "../sql/fragments.sql.ts";
 import { rowSecurityNeeds, surroundingsOf } from "./fromSql/surroundings.ts";
@@ -96,4 +88,21 @@ export function likelySubjects(table: Relation): Record<string, string[]> {
     records: table.primaryKey.length === 1 ? table.primaryKey : [],
   };
   return Object.fromEntries(Object.entries(subjects).filter(([, columns]) => columns.length > 0));
+}
+
+/** Users' own tables, largest first. A partitioned table is listed once. */
+async function largestTables(sql: Sql, limit: number): Promise<number[]> {
+  const rows = await sql.query<{ oid: number }>(
+    `SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+      WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ $2
+      ORDER BY coalesce((SELECT sum(pg_relation_size(relid)) FROM pg_partition_tree(c.oid)), pg_relation_size(c.oid)) DESC LIMIT $1`,
+    [limit, PROTECTED_SCHEMA.source],
+  );
+  return rows.map(({ oid }) => oid);
+}
+
+/** The largest of an integer column's first values. */
+async function sampleValue(sql: Sql, table: Relation, column: Column): Promise<number | undefined> {
+  const text = `SELECT max(value)::float8 AS value FROM (SELECT ${column.sql} AS value FROM ${table.sql} LIMIT 1000) first`;
+  return (await sql.query<{ value: number | null }>(text))[0]?.value ?? undefined;
 }

@@ -3,18 +3,14 @@ import type { Batch } from "../../../expiry/engine.ts";
 import type { Holdable } from "../../../rules/coverage.ts";
 import type { ForeignKey } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
-import type { SubjectMatcher } from "../plan/subjects.ts";
-import { NO_SUBJECTS } from "../plan/subjects.ts";
+import { NO_SUBJECTS, type SubjectMatcher } from "../plan/subjects.ts";
 import { HELD_DEPENDENT, HELD_PARENT, MINIMUM } from "../scan/progress.sql.ts";
-import type { Row } from "../scan/row.ts";
-import { minimumClocksOf } from "../scan/row.ts";
+import { minimumClocksOf, type Row } from "../scan/row.ts";
 import type { SubjectValues } from "../scan/rows.sql.ts";
-import { readMinimumClocks } from "../scan/rows.sql.ts";
 import { despiteFailures } from "../sql/failures.sql.ts";
 import { type RowKey, rowKey, rowsIn } from "../sql/locations.sql.ts";
 import { Cascade } from "./cascade.ts";
-import { subjectsAbove } from "./reachable.sql.ts";
-import { findReferred, findReferrers, lockReferrers } from "./referrers.sql.ts";
+import { findReferred, findReferrers, lockReferrers, readMinimumClocks, subjectsAbove } from "./related.sql.ts";
 
 /** One row may take this many with it, this many keys deep. Past either it is blocked. */
 const MOST_DEPENDENTS = 1_000_000;

@@ -77,8 +77,3 @@ export function foreignKeysTo(sql: Sql, { family }: Relation): Promise<KeyConstr
     [family],
   );
 }
-
-/** Throws what Postgres would, if it compared values of these types so. */
-export async function tryComparison(sql: Sql, referred: string, operator: string, referring: string): Promise<void> {
-  await sql.query(`SELECT NULL::${referred} ${operator} NULL::${referring}`);
-}

@@ -158,27 +158,6 @@ export function describeRelation(sql: Sql, oid: number): Promise<Relation> {
   );
 }
 
-/** Extensions that keep a table's rows where a scan by ctid does not find them, and the catalog that lists their tables. */
-const SHARDING_EXTENSIONS = [
-  {
-    what: "a TimescaleDB hypertable",
-    catalog: "_timescaledb_catalog.hypertable",
-    lists: "schema_name = nspname AND table_name = relname",
-  },
-  { what: "a Citus table", catalog: "pg_catalog.pg_dist_partition", lists: "logicalrelid = c.oid" },
-];
-
-/** What the table is, if it is one of theirs or part of one. */
-export async function shardedKind(sql: Sql, { oid, ancestors }: Relation): Promise<string | undefined> {
-  const names = SHARDING_EXTENSIONS.map(({ catalog }) => catalog);
-  const catalogs = await resolveTables(sql, names);
-  for (const { what, catalog, lists } of SHARDING_EXTENSIONS.filter((_, index) => catalogs[index] !== undefined)) {
-    const text = `SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN ${catalog} ON ${lists} WHERE c.oid = ANY($1::oid[])`;
-    if ((await sql.query(text, [[oid, ...ancestors]])).length > 0) return what;
-  }
-  return undefined;
-}
-
 /** Changes with any of these tables' names, columns, indexes, triggers, foreign keys, partitions or grants. */
 export async function shapeStamp(sql: Sql, oids: readonly number[]): Promise<string> {
   return (await one<{ stamp: string }>(sql, `SELECT ${shapeStampOf(oids)} AS stamp`)).stamp;
@@ -199,45 +178,6 @@ export async function currentRole(sql: Sql): Promise<string> {
   return (await one<{ role: string }>(sql, "SELECT quote_ident(current_user) AS role")).role;
 }
 
-/** Each text as the type prints it, or null where it is no value of that type. A copy's type may be gone, and then its texts stay. */
-export async function asType(
-  sql: Sql,
-  texts: readonly string[],
-  { type, typeOid }: Pick<Column, "type" | "typeOid">,
-): Promise<(string | null)[]> {
-  const text = "SELECT lapse.as_type($1, oid::regtype) AS printed FROM pg_type WHERE oid = $2 AND typname = $3";
-  return (await sql.query<{ printed: (string | null)[] }>(text, [texts, typeOid, type]))[0]?.printed ?? [...texts];
-}
-
-/** Throws what Postgres would, if a `where` tested the column for these values. */
-export async function tryEquality(sql: Sql, { typeSql, equals }: Column, values: readonly string[]): Promise<void> {
-  await sql.query(`SELECT NULL::${typeSql} ${equals} ANY($1)`, [values]);
-}
-
-/** Users' own tables, largest first. A partitioned table is listed once. */
-export async function largestTables(sql: Sql, limit: number): Promise<number[]> {
-  const rows = await sql.query<{ oid: number }>(
-    `SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-      WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ $2
-      ORDER BY coalesce((SELECT sum(pg_relation_size(relid)) FROM pg_partition_tree(c.oid)), pg_relation_size(c.oid)) DESC LIMIT $1`,
-    [limit, PROTECTED_SCHEMA.source],
-  );
-  return rows.map(({ oid }) => oid);
-}
-
-/** Lower case as this database has it, which for letters beyond ASCII depends on its locale. */
-export async function inLowerCase(sql: Sql, texts: readonly string[]): Promise<string[]> {
-  const text =
-    "SELECT ARRAY(SELECT lower(written) FROM unnest($1::text[]) WITH ORDINALITY AS w (written, ordinal) ORDER BY ordinal) AS lowered";
-  return (await one<{ lowered: string[] }>(sql, text, [texts])).lowered;
-}
-
-/** The text as a value of the column's declared type prints. It throws what Postgres would. */
-export async function asDeclared(sql: Sql, { declaredSql }: Column, text: string | null): Promise<string | null> {
-  return (await one<{ printed: string | null }>(sql, `SELECT $1::text::${declaredSql}::text AS printed`, [text]))
-    .printed;
-}
-
 export function bytesOf({ leaves }: Relation): number {
   return leaves.reduce((sum, { bytes }) => sum + bytes, 0);
 }
@@ -253,8 +193,23 @@ export async function countRows(tx: Sql, table: Relation): Promise<number> {
   return rows < EXACT_COUNT ? rows : Math.max(rows, table.estimatedRows);
 }
 
-/** The largest of an integer column's first values. */
-export async function sampleValue(sql: Sql, table: Relation, column: Column): Promise<number | undefined> {
-  const text = `SELECT max(value)::float8 AS value FROM (SELECT ${column.sql} AS value FROM ${table.sql} LIMIT 1000) first`;
-  return (await sql.query<{ value: number | null }>(text))[0]?.value ?? undefined;
+export interface Trigger {
+  name: string;
+  /** For one that unlinks large objects: the lo extension's argument, or else the function's source. */
+  unlinking: string | null;
+}
+
+const EVENTS = { insert: 4, delete: 8, update: 16 };
+
+/** The user's triggers that a write fires, on the table or its partitions. */
+export function triggersOn(sql: Sql, { family }: Relation, write: keyof typeof EVENTS): Promise<Trigger[]> {
+  return sql.query(
+    `SELECT DISTINCT tgname AS name,
+            CASE WHEN proname = 'lo_manage' THEN 'OLD.' || convert_from(rtrim(tgargs, '\\x00'), current_setting('server_encoding'))
+                 WHEN prosrc ILIKE '%lo\\_unlink%' THEN prosrc END AS unlinking
+       FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid
+      WHERE tgrelid = ANY($1::oid[]) AND NOT tgisinternal AND tgenabled IN ('O', 'A') AND tgtype & $2 <> 0
+        AND pronamespace::regnamespace::text <> 'lapse' ORDER BY 1`,
+    [family, EVENTS[write]],
+  );
 }

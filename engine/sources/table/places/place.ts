@@ -1,7 +1,7 @@
 import type { Sql } from "../../../db/database.ts";
 import type { Place } from "../../../expiry/engine.ts";
 import type { Facts, OrphanFacts } from "../../../rules/facts.ts";
-import type { AskingAboutFiles } from "./fileUse.ts";
+import type { AskingAboutFiles } from "./files.ts";
 
 /** Somewhere that a row's data can be. */
 export interface RowPlace<R extends Facts | OrphanFacts = Facts | OrphanFacts> extends Place<R> {

@@ -1,10 +1,9 @@
 import { type Sql, sqlState } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { requireColumn } from "../catalog/columns.ts";
-import { type Comparison, type KeyConstraint, tryComparison } from "../catalog/foreignKeys.sql.ts";
+import type { Comparison, KeyConstraint } from "../catalog/foreignKeys.sql.ts";
 import { type Column, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
-import { Unusable } from "../catalog/unusable.ts";
+import { requireColumn, Unusable } from "../catalog/requirements.ts";
 
 /** A policy's `children`, as the foreign keys that the database does not have. */
 export function declaredKeys(sql: Sql, parent: Relation, children: TableSpec["children"]): Promise<KeyConstraint[]> {
@@ -46,4 +45,9 @@ async function comparisonOf(sql: Sql, referred: Column, referring: Column): Prom
     },
   );
   return { referred: referred.sql, operator, referring: referring.sql, collate: { down: "", up: "" } };
+}
+
+/** Throws what Postgres would, if it compared values of these types so. */
+async function tryComparison(sql: Sql, referred: string, operator: string, referring: string): Promise<void> {
+  await sql.query(`SELECT NULL::${referred} ${operator} NULL::${referring}`);
 }

@@ -1,9 +1,90 @@
 import type { Sql } from "../../../db/database.ts";
+import { LOCKS } from "../../../db/locks.ts";
 import { currentVersion, type Policy, type Rules } from "../../../rules/rules.ts";
-import { tablesNamedBy } from "../../../rules/tablePolicy.ts";
+import { type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
 import { areKin, type Relation, resolveTables } from "../catalog/relations.sql.ts";
-import { Unusable } from "../catalog/unusable.ts";
-import { type Claim, namedByOthers, readClaims, replaceClaims } from "./claims.sql.ts";
+import { OID_EPOCH } from "../catalog/renamed.ts";
+import { Unusable } from "../catalog/requirements.ts";
+
+/** A table that a policy governs, or did. It follows the relation, whatever that is called now. */
+export interface Claim {
+  /** Null where it is a minimum that claims the table. */
+  policyId: number | null;
+  minimum: string | null;
+  namespace: string;
+  relation: number;
+  /** Null for a table that was only in `cascade`. */
+  subjects: TableSpec["subjects"] | null;
+}
+
+const HAS_HOLD = "EXISTS (SELECT FROM lapse.holds WHERE namespace = p.namespace AND released_at IS NULL)";
+
+const CLAIMS = `
+  SELECT g.policy_id, p.namespace, c.oid AS relation, g.subjects, p.retired_at IS NULL OR ${HAS_HOLD} AS binding
+    FROM lapse.governed_tables g JOIN lapse.policies p ON p.id = g.policy_id
+    JOIN pg_class c ON c.oid = CASE WHEN g.oid_epoch = ${OID_EPOCH} THEN g.relation ELSE (
+      SELECT m.oid FROM pg_class m JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = g.schema_name AND relname = g.table_name) END`;
+
+/** `plan` also runs where Lapse has never been installed. */
+async function isInstalled(sql: Sql): Promise<boolean> {
+  return (await resolveTables(sql, ["lapse.minimums"]))[0] !== undefined;
+}
+
+/** The claims of every minimum and live policy, and of deleted ones whose namespace has a hold. */
+export async function readClaims(sql: Sql): Promise<Claim[]> {
+  if (!(await isInstalled(sql))) return [];
+  return sql.query(
+    `SELECT policy_id AS "policyId", namespace, relation, subjects, NULL AS minimum FROM (${CLAIMS}) claims WHERE binding
+     UNION ALL SELECT NULL, namespace, relation, NULL, name FROM lapse.minimums JOIN pg_class c ON c.oid = relation
+      WHERE released_at IS NULL AND oid_epoch = ${OID_EPOCH}`,
+  );
+}
+
+/** The tables that the same policies of other namespaces name. One of those may not have been claimed yet. */
+async function namedByOthers(sql: Sql, namespace: string): Promise<{ namespace: string; name: string }[]> {
+  if (!(await isInstalled(sql))) return [];
+  return sql.query(
+    `SELECT DISTINCT p.namespace, jsonb_array_elements_text(jsonb_path_query_array(v.spec, '$.table.cascade[*]')
+              || jsonb_path_query_array(v.spec, '$.table.setNull[*]') || jsonb_path_query_array(v.spec, '$.table.children[*].table') || (v.spec #> '{table,name}')) AS name
+       FROM lapse.policies p, LATERAL (SELECT spec FROM lapse.policy_versions WHERE policy_id = p.id ORDER BY version DESC LIMIT 1) v
+      WHERE p.source = 'table' AND p.namespace <> $1 AND (p.retired_at IS NULL OR ${HAS_HOLD})
+     UNION SELECT namespace, spec#>>'{table,name}' FROM lapse.minimums WHERE namespace <> $1 AND released_at IS NULL AND spec ? 'table'`,
+    [namespace],
+  );
+}
+
+/** Namespaces have a fence each, so without this two could take one table at once. */
+export async function lockClaims(tx: Sql): Promise<void> {
+  await tx.query(`SELECT pg_advisory_xact_lock(${LOCKS.tableClaims}, 0)`);
+}
+
+/** Makes these a policy's claims. It writes nothing if they already are. */
+async function replaceClaims(
+  tx: Sql,
+  policyId: number,
+  claims: readonly Pick<Claim, "relation" | "subjects">[],
+): Promise<void> {
+  await tx.query(
+    `WITH wanted AS (
+       SELECT $1::int AS policy_id, c.oid AS relation, ${OID_EPOCH} AS oid_epoch, nspname::text, relname::text, claim.subjects
+         FROM jsonb_to_recordset($2) claim (relation oid, subjects jsonb)
+         JOIN pg_class c ON c.oid = claim.relation JOIN pg_namespace n ON n.oid = relnamespace),
+     dropped AS (DELETE FROM lapse.governed_tables WHERE policy_id = $1 AND relation NOT IN (SELECT relation FROM wanted))
+     INSERT INTO lapse.governed_tables (SELECT * FROM wanted EXCEPT SELECT * FROM lapse.governed_tables WHERE policy_id = $1)
+     ON CONFLICT (policy_id, relation) DO UPDATE SET (oid_epoch, schema_name, table_name, subjects)
+       = (excluded.oid_epoch, excluded.schema_name, excluded.table_name, excluded.subjects)`,
+    [policyId, JSON.stringify(claims)],
+  );
+}
+
+/** A minimum keeps the table that it first found, for as long as that exists. */
+export async function claimForMinimum(tx: Sql, namespace: string, name: string, relation: number): Promise<void> {
+  await tx.query(
+    `UPDATE lapse.minimums m SET relation = $3, oid_epoch = ${OID_EPOCH} WHERE namespace = $1 AND name = $2 AND released_at IS NULL
+        AND NOT EXISTS (SELECT FROM pg_class WHERE oid = m.relation AND m.oid_epoch = ${OID_EPOCH})`,
+    [namespace, name, relation],
+  );
+}
 
 /**
  * Records the relations that a policy's names now stand for. Those that they used to stand for stay claimed

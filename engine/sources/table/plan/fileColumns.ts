@@ -1,11 +1,9 @@
 import { currentVersion, policiesOf, type Rules } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { requireColumn, whereOf } from "../catalog/columns.ts";
 import { areKin, type Column, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
-import { asUnusable, Unusable } from "../catalog/unusable.ts";
-import { clearingOf } from "./clearing.ts";
+import { asUnusable, requireColumn, Unusable } from "../catalog/requirements.ts";
 import type { Cleared, FileColumn } from "./plan.ts";
-import type { Inspecting } from "./selection.ts";
+import { clearingOf, type Inspecting, whereOf } from "./selection.ts";
 
 export interface Filing {
   name: string;

@@ -1,15 +1,13 @@
 import type { Sql } from "../../../db/database.ts";
 import { SUBJECT_KINDS } from "../../../rules/hold.ts";
 import { currentVersion, type Policy, policiesOf, type Rules } from "../../../rules/rules.ts";
-import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { dependentTables, tablesNamedBy } from "../../../rules/tablePolicy.ts";
-import { findColumn } from "../catalog/columns.ts";
+import { dependentTables, type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
 import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
-import { asUnusable, Unusable } from "../catalog/unusable.ts";
+import { asUnusable, findColumn, Unusable } from "../catalog/requirements.ts";
 import { isTree, type Owner, type SubjectColumn, type TablePlan, tablesIn } from "./plan.ts";
 import { ReferenceGraph } from "./references.ts";
 import type { Inspecting } from "./selection.ts";
-import { subjectName, subjectOf } from "./subjectColumns.ts";
+import { subjectName, subjectOf } from "./subjects.ts";
 
 /** A table that one of the namespace's policies names, or has claimed. */
 interface Neighbour {

@@ -1,14 +1,11 @@
 import type { Sql } from "../../../db/database.ts";
 import { currentVersion, policiesOf, type Rules } from "../../../rules/rules.ts";
-import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { dependentTables, servesErasureAlone, tablesNamedBy } from "../../../rules/tablePolicy.ts";
+import { dependentTables, servesErasureAlone, type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
 import type { Action } from "../actions/action.ts";
 import { actionsOf } from "../actions/actions.ts";
 import { requireRights, requireWritable } from "../actions/rights.ts";
-import { requireColumn } from "../catalog/columns.ts";
-import { requireOrdinary } from "../catalog/grants.ts";
 import { describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
-import { Unusable } from "../catalog/unusable.ts";
+import { requireColumn, requireOrdinary, Unusable } from "../catalog/requirements.ts";
 import { writesOf } from "../sql/expression.ts";
 import { requireOwnNamespace } from "./claims.ts";
 import { fileColumnsOf } from "./fileColumns.ts";
@@ -19,7 +16,7 @@ import { minimumsOn } from "./minimums.ts";
 import type { TablePlan } from "./plan.ts";
 import { ReferenceGraph } from "./references.ts";
 import { beginInspecting, selectionOf } from "./selection.ts";
-import { subjectsOf } from "./subjectColumns.ts";
+import { subjectsOf } from "./subjects.ts";
 
 export interface Inspection {
   plan: TablePlan;

@@ -1,17 +1,16 @@
+import type { Sql } from "../../../db/database.ts";
+import type { Objection } from "../../../expiry/reporting.ts";
 import type { Minimum } from "../../../rules/minimum.ts";
 import type { Rules } from "../../../rules/rules.ts";
 import { tableReadings } from "../../../rules/sqlName.ts";
 import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
-import { asUnusable, Unusable } from "../catalog/unusable.ts";
+import { asUnusable, Unusable } from "../catalog/requirements.ts";
+import { claimForMinimum, lockClaims } from "./claims.ts";
 import type { MinimumOn } from "./plan.ts";
-import { type Inspecting, selectionOf } from "./selection.ts";
+import { beginInspecting, type Inspecting, selectionOf } from "./selection.ts";
 
 /** The tables that a minimum is on: the one that has its name now, and the one that had it when it was placed. */
-export async function tablesKeptBy(
-  { tx, claims }: Inspecting,
-  namespace: string,
-  minimum: Minimum,
-): Promise<Relation[]> {
+async function tablesKeptBy({ tx, claims }: Inspecting, namespace: string, minimum: Minimum): Promise<Relation[]> {
   const [named] = await resolveTables(tx, [minimum.table?.name ?? ""]);
   const claimed = claims.filter((claim) => claim.namespace === namespace && claim.minimum === minimum.name);
   const oids = new Set([named ?? [], claimed.map(({ relation }) => relation)].flat());
@@ -24,12 +23,7 @@ export async function tablesKeptBy(
 }
 
 /** A minimum on `kept`, for reading rows through `table`, which is that table or its kin. */
-export async function minimumOn(
-  inspecting: Inspecting,
-  minimum: Minimum,
-  kept: Relation,
-  table = kept,
-): Promise<MinimumOn> {
+async function minimumOn(inspecting: Inspecting, minimum: Minimum, kept: Relation, table = kept): Promise<MinimumOn> {
   const spec = minimum.table as NonNullable<Minimum["table"]>;
   const readings = tableReadings(spec.name).map(({ name }) => name);
   const name = readings.includes(kept.name) ? kept.name : readings[0];
@@ -60,4 +54,23 @@ export async function minimumsOn(
     }
   }
   return { minimums: found, lost };
+}
+
+export async function inspectMinimum(tx: Sql, namespace: string, minimum: Minimum): Promise<MinimumOn[]> {
+  const inspecting = await beginInspecting(tx, namespace);
+  return Array.fromAsync(await tablesKeptBy(inspecting, namespace, minimum), async (table) => {
+    await inspecting.requireReadable(table);
+    return minimumOn(inspecting, minimum, table);
+  });
+}
+
+export async function admitMinimum(tx: Sql, namespace: string, minimum: Minimum): Promise<Objection | undefined> {
+  await lockClaims(tx);
+  const found = await inspectMinimum(tx, namespace, minimum).catch(asUnusable);
+  return found instanceof Unusable ? { reason: found.reason, message: found.message } : undefined;
+}
+
+export async function claimMinimum(tx: Sql, namespace: string, { name, table }: Minimum): Promise<void> {
+  const [oid] = await resolveTables(tx, [table?.name ?? ""]);
+  if (oid !== undefined) await claimForMinimum(tx, namespace, name, oid);
 }

@@ -1,4 +1,5 @@
 import type { SubjectKind } from "../../../rules/hold.ts";
+import { currentVersion, type Policy } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import type { Comparison } from "../catalog/foreignKeys.sql.ts";
 import type { Column, Relation } from "../catalog/relations.sql.ts";
@@ -144,6 +145,12 @@ export interface TablePlan extends Owner, Selection {
   /** The keys to the tables that it deletes from. One that blocks is left to Postgres if Lapse cannot read its table. */
   keys: ForeignKey[];
   owners: Owner[];
+}
+
+// Whoever can read a policy can read these messages, so they name no hold.
+
+export function specOf(policy: Policy): TableSpec | undefined {
+  return currentVersion(policy)?.spec.table;
 }
 
 /** The table, and all in its `cascade`. */

@@ -3,13 +3,11 @@ import type { Snapshot } from "../../../db/store.ts";
 import { subjectsNamedBy } from "../../../rules/coverage.ts";
 import { currentVersion, type Policy, type Rules } from "../../../rules/rules.ts";
 import { type Relation, shapeStamp } from "../catalog/relations.sql.ts";
-import { asUnusable, Unusable } from "../catalog/unusable.ts";
-import { lockTables } from "../scan/rows.sql.ts";
+import { asUnusable, Unusable } from "../catalog/requirements.ts";
 import { type Inspection, inspect } from "./inspect.ts";
-import { type TablePlan, tablesIn, tablesReadBy } from "./plan.ts";
+import { type TablePlan, tablesEmptiedBy, tablesIn, tablesReadBy } from "./plan.ts";
 import type { Prepared } from "./prepared.ts";
-import { subjectName } from "./subjectColumns.ts";
-import { SubjectMatcher } from "./subjects.ts";
+import { SubjectMatcher, subjectName } from "./subjects.ts";
 
 /** Sizes, role attributes and other namespaces' policies change without changing the stamp. */
 const FRESH_MILLISECONDS = 30_000;
@@ -129,4 +127,16 @@ export function prepareToRead(
   freshFor?: number,
 ): Promise<Prepared | Unusable> {
   return store.database.transaction((tx) => prepare(tx, policy, rules, false, freshFor)).catch(asUnusable);
+}
+
+/** Keeps the tables' columns and keys as they are until the batch ends, and gives way quickly to the application's own locks. */
+async function lockTables(tx: Sql, plan: TablePlan): Promise<void> {
+  const emptied = plan.write === "delete" ? tablesEmptiedBy(plan) : [];
+  // LOCK TABLE needs a right on the whole table. Planning an update takes the same lock with a right on one column.
+  const locks = tablesIn(plan).map((table) =>
+    emptied.includes(table)
+      ? `LOCK TABLE ${table.sql} IN ROW EXCLUSIVE MODE`
+      : `EXPLAIN UPDATE ${table.sql} SET ${table.columns.find(({ canUpdate }) => canUpdate)?.sql} = DEFAULT`,
+  );
+  await tx.query(`SET LOCAL lock_timeout = 500; ${locks.join("; ")}`);
 }

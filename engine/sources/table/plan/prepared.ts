@@ -1,6 +1,6 @@
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import type { Relation } from "../catalog/relations.sql.ts";
-import type { Unusable } from "../catalog/unusable.ts";
+import type { Unusable } from "../catalog/requirements.ts";
 import type { TablePlan } from "./plan.ts";
 import type { SubjectMatcher } from "./subjects.ts";
 

@@ -1,13 +1,10 @@
 import type { Sql } from "../../../db/database.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { requireColumn } from "../catalog/columns.ts";
 import { foreignKeysTo, type KeyConstraint } from "../catalog/foreignKeys.sql.ts";
-import { requireSchemas } from "../catalog/grants.ts";
-import { describeRelation, type Relation } from "../catalog/relations.sql.ts";
-import { Unusable } from "../catalog/unusable.ts";
+import { areKin, describeRelation, type Relation } from "../catalog/relations.sql.ts";
+import { requireColumn, requireSchemas, Unusable } from "../catalog/requirements.ts";
 import { declaredKeys } from "./children.ts";
 import { keyIndexesFor } from "./indexes.ts";
-import { withOwnership } from "./ownership.ts";
 import { type ForeignKey, mergeKeys } from "./plan.ts";
 
 /** The other tables that a policy names. */
@@ -144,4 +141,30 @@ function unlisted({ name, onDelete }: KeyConstraint, parent: Relation, referring
     "UnlistedCascade",
     `Deleting from ${parent.sql} would ${onDelete} rows of ${referring.sql}, through ${name}. Add that table to ${onDelete === "change" ? "setNull" : "cascade"} to allow it, or make the key ON DELETE NO ACTION.`,
   );
+}
+
+/**
+ * Lapse follows keys that Postgres would not, and a key between dependents can lead on to those of a live row.
+ * This marks each of the `acting` keys that could, with the keys that tell whose a referring row is.
+ */
+function withOwnership(table: Relation, acting: readonly ForeignKey[], blocking: readonly ForeignKey[]): ForeignKey[] {
+  const keys = mergeKeys(acting);
+  const deleting = keys.filter(({ effect }) => effect === "delete");
+  const isPlainDelete = deleting.every(({ isCascade }) => isCascade);
+  const marked = keys.map((key): ForeignKey => {
+    const own = [...keys, ...blocking].filter(({ from }) => from === key.from);
+    const isOnlyOwner = own.length === 1 && !areKin(table, key.from.oid);
+    if (isPlainDelete || key.effect !== "delete" || key.to === table || isOnlyOwner) return key;
+    const higher = reachedWithout(key.from, table, deleting);
+    const { above = [], others = [] } = Object.groupBy(own, ({ to }) => (higher.has(to) ? "above" : "others"));
+    return { ...key, ownership: { above, others } };
+  });
+  return marked.some(({ ownership }) => ownership) ? marked : keys.map((key) => ({ ...key, isCascade: false }));
+}
+
+function reachedWithout(avoided: Relation, table: Relation, keys: readonly ForeignKey[]): Set<Relation> {
+  const reached = new Set([table]);
+  for (const parent of reached)
+    for (const { from, to } of keys) if (to === parent && from !== avoided) reached.add(from);
+  return reached;
 }

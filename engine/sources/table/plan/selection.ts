@@ -1,20 +1,27 @@
-import type { Sql } from "../../../db/database.ts";
+import { one, type Sql, sqlState } from "../../../db/database.ts";
+import { withSavepoint } from "../../../db/transactions.sql.ts";
 import { isZoneName } from "../../../rules/hours.ts";
-import type { RowSelection } from "../../../rules/tablePolicy.ts";
-import { requireColumn, whereOf } from "../catalog/columns.ts";
-import { requireOrdinary, requireSelectable } from "../catalog/grants.ts";
-import { currentRole, type Relation } from "../catalog/relations.sql.ts";
-import { Unusable } from "../catalog/unusable.ts";
+import type { RowSelection, TableSpec } from "../../../rules/tablePolicy.ts";
+import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
+import { type Column, currentRole, type Relation } from "../catalog/relations.sql.ts";
+import {
+  requireColumn,
+  requireOrdinary,
+  requireSchemas,
+  requireSelectable,
+  Unusable,
+} from "../catalog/requirements.ts";
 import { type Compiling, compile } from "../sql/compile.ts";
 import { INTEGER_TYPES } from "../sql/fragments.sql.ts";
-import { type Claim, readClaims } from "./claims.sql.ts";
-import { requireOwnNamespace } from "./claims.ts";
-import type { Clock, Selection } from "./plan.ts";
+import { type Claim, readClaims, requireOwnNamespace } from "./claims.ts";
+import type { Cleared, Clock, Selection, TablePlan } from "./plan.ts";
 
 const UNITS = { s: 1000, ms: 1, us: 0.001 };
 
 /** Under it every row is as old as a row can be, so only the condition counts. */
 const NO_CLOCK: Clock = { sql: "'1971-01-01 00:00Z'::timestamptz", type: "timestamptz", timeZone: undefined, unit: 1 };
+
+const NO_SUCH_OPERATOR = "42883";
 
 /** What checking a namespace's rule against the catalog starts from. */
 export interface Inspecting extends Pick<Compiling, "tx" | "requireReadable"> {
@@ -64,4 +71,99 @@ async function clockOf(compiling: Compiling, spec: NonNullable<RowSelection["clo
     );
   const sql = expression?.sql ?? `t.${column?.sql}`;
   return { sql, type, column, expression, timeZone: isLocal ? timeZone : undefined, unit: UNITS[unit ?? "ms"] };
+}
+
+export async function whereOf(
+  tx: Sql,
+  table: Relation,
+  { where }: RowSelection,
+  role: string,
+): Promise<TablePlan["where"]> {
+  const tests: TablePlan["where"] = [];
+  for (const { column: name, operator, values = [] } of where) {
+    const column = requireColumn(table, name, "where");
+    if (values.length > 0) {
+      requireSchemas(column.closedSchema ? [column.closedSchema] : [], column.sql, role);
+      await requireValues(tx, column, operator, values);
+    }
+    tests.push({ column, operator, values });
+  }
+  return tests;
+}
+
+async function requireValues(tx: Sql, column: Column, operator: string, values: readonly string[]): Promise<void> {
+  const failureOf = (these: readonly string[]): Promise<string | undefined> =>
+    withSavepoint(tx, () => tryEquality(tx, column, these)).then(
+      () => undefined,
+      (error) => (/^(22|23|42)/.test(sqlState(error) ?? "") ? sqlState(error) : Promise.reject(error)),
+    );
+  const failure = column.isArray ? NO_SUCH_OPERATOR : await failureOf(values);
+  if (failure === undefined) return;
+  for (const value of failure === NO_SUCH_OPERATOR ? [] : values) {
+    if (await failureOf([value]))
+      throw new Unusable(
+        "InvalidValue",
+        `where has the value ${JSON.stringify(value)}, and ${column.sql} is of type ${column.type}.`,
+      );
+  }
+  throw new Unusable(
+    "InvalidValue",
+    `${operator} cannot test ${column.sql}, whose type has no plain equality. Use IsNull or IsNotNull, or another column.`,
+  );
+}
+
+/** Throws what Postgres would, if a `where` tested the column for these values. */
+async function tryEquality(sql: Sql, { typeSql, equals }: Column, values: readonly string[]): Promise<void> {
+  await sql.query(`SELECT NULL::${typeSql} ${equals} ANY($1)`, [values]);
+}
+
+/** The columns that a policy sets in place of a delete. Each value is as its column would print it. */
+export async function clearingOf(
+  tx: Sql,
+  table: Relation,
+  spec: Pick<TableSpec, "clear" | "stamp">,
+): Promise<{ clear: Cleared[]; stamp: Column[] }> {
+  const clear: Cleared[] = [];
+  for (const [name, written] of Object.entries(spec.clear ?? {})) {
+    const column = requireColumn(table, name, "clear");
+    clear.push({ column, value: await valueFor(tx, column, written) });
+  }
+  const stamp = spec.stamp.map((name) => requireColumn(table, name, "stamp"));
+  const referred = clear.length > 0 ? (await foreignKeysTo(tx, table)).flatMap((key) => key.referredColumns) : [];
+  const written = [...clear.map(({ column }) => column), ...stamp];
+  for (const [index, column] of written.entries()) {
+    const problem = [
+      written.indexOf(column) < index && "it is named twice",
+      column.isGenerated && "it is generated",
+      table.primaryKey.includes(column.name) && "it is in the primary key",
+      referred.includes(column.name) && "a foreign key refers to it",
+      stamp.includes(column) &&
+        (column.isArray || !/^(timestamp|date$)/.test(column.type)) &&
+        "a stamp needs a timestamp or a date",
+    ].find(Boolean);
+    if (problem) throw new Unusable("UnusableColumn", `Lapse cannot set ${column.sql}: ${problem}.`);
+  }
+  return { clear, stamp };
+}
+
+async function valueFor(tx: Sql, column: Column, written: string | null): Promise<string | null> {
+  const refuse = (): never => {
+    const type = `${column.declaredSql}${column.isNotNull ? " NOT NULL" : ""}`;
+    throw new Unusable(
+      "InvalidValue",
+      `clear sets ${column.sql} to ${JSON.stringify(written)}, and its type is ${type}.`,
+    );
+  };
+  const value = await withSavepoint(tx, () => asDeclared(tx, column, written)).catch((error) =>
+    /^(22|23)/.test(sqlState(error) ?? "") ? refuse() : Promise.reject(error),
+  );
+  // A cast cuts a text that is too long, and does not complain.
+  const isCut = /char$/.test(column.type) && !column.isArray && value?.trimEnd() !== written?.trimEnd();
+  return isCut || (value === null && column.isNotNull) ? refuse() : value;
+}
+
+/** The text as a value of the column's declared type prints. It throws what Postgres would. */
+async function asDeclared(sql: Sql, { declaredSql }: Column, text: string | null): Promise<string | null> {
+  return (await one<{ printed: string | null }>(sql, `SELECT $1::text::${declaredSql}::text AS printed`, [text]))
+    .printed;
 }

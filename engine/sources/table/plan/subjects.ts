@@ -1,14 +1,64 @@
-import type { Sql } from "../../../db/database.ts";
-import type { SubjectKind, Subjects } from "../../../rules/hold.ts";
-import { asType, type Column, inLowerCase } from "../catalog/relations.sql.ts";
+import { one, type Sql } from "../../../db/database.ts";
+import { SUBJECT_KINDS, type SubjectKind, type Subjects } from "../../../rules/hold.ts";
+import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
+import { type Column, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
+import { findColumn, requireColumn, requireSchemas, Unusable } from "../catalog/requirements.ts";
 import type { SubjectValues } from "../scan/rows.sql.ts";
 import { fitsInteger, INTEGER_TYPES } from "../sql/fragments.sql.ts";
+import { keyIndexesFor } from "./indexes.ts";
 import type { SubjectColumn } from "./plan.ts";
+import type { Inspecting } from "./selection.ts";
 
 export const NO_SUBJECTS: Subjects = { accounts: [], conversations: [], records: [] };
 const TEXT_TYPES = ["text", "varchar", "bpchar", "citext", "name", "json", "jsonb"];
 
 export type ColumnType = Pick<Column, "type" | "typeOid" | "ignoresCase">;
+
+export function subjectsOf(
+  inspecting: Inspecting,
+  table: Relation,
+  subjects: TableSpec["subjects"],
+): Promise<SubjectColumn[]> {
+  const named = SUBJECT_KINDS.flatMap((kind) => subjects[kind].map((name) => ({ kind, name })));
+  return Array.fromAsync(named, ({ kind, name }) => subjectOf(inspecting, table, kind, name));
+}
+
+/** A column of the table, or as `customer.customer_id`, of a table that one foreign key joins to it, either way. */
+export async function subjectOf(
+  { tx, role, requireReadable }: Inspecting,
+  table: Relation,
+  kind: SubjectKind,
+  written: string,
+): Promise<SubjectColumn> {
+  const field = `subjects.${kind}`;
+  const [, tableName, columnName = ""] = (!findColumn(table, written) && /^(.+)\.([^.]+)$/.exec(written)) || [];
+  const [oid] = tableName ? await resolveTables(tx, [tableName]) : [];
+  if (oid === undefined || oid === table.oid)
+    return { kind, column: requireColumn(table, oid === undefined ? written : columnName, field) };
+
+  const other = await describeRelation(tx, oid);
+  await requireReadable(other);
+  const incoming = (await foreignKeysTo(tx, table)).filter(({ referring }) => other.family.includes(referring));
+  const outgoing = (await foreignKeysTo(tx, other)).filter(({ referring }) => table.family.includes(referring));
+  const [key, ...rest] = [...incoming, ...outgoing];
+  // Partitions often each have a key of their own, and all are alike.
+  if (!key || rest.some(({ comparisons }) => JSON.stringify(comparisons) !== JSON.stringify(key.comparisons)))
+    throw new Unusable(
+      "NoSuchColumn",
+      `${field} names ${written}, which needs exactly one foreign key between ${other.sql} and ${table.sql}.`,
+    );
+  requireSchemas(key.closedSchemas, key.name, role);
+  const refersToUs = incoming.length > 0;
+  const columns = refersToUs ? key.referredColumns : key.referringColumns;
+  const via = { table: other, comparisons: key.comparisons, refersToUs, columns };
+  const missingIndexes = refersToUs ? keyIndexesFor(other, key.referringColumns) : [];
+  return { kind, column: requireColumn(other, columnName, field), via: { ...via, missingIndexes } };
+}
+
+export function subjectName({ kind, column, via }: SubjectColumn): string {
+  return `${kind} ${via ? `${via.table.sql}.` : ""}${column.sql}`;
+}
 
 /** Each text as a value of the column's type prints, or null if it is none. The usual types need no round trip. */
 export async function canonicalValues(
@@ -32,6 +82,23 @@ export async function canonicalValues(
   return column.type === "numeric"
     ? printed.map((text) => text?.replace(/(\.\d*?)0+$/, "$1").replace(/\.$/, "") ?? null)
     : printed;
+}
+
+/** Each text as the type prints it, or null where it is no value of that type. A copy's type may be gone, and then its texts stay. */
+async function asType(
+  sql: Sql,
+  texts: readonly string[],
+  { type, typeOid }: Pick<Column, "type" | "typeOid">,
+): Promise<(string | null)[]> {
+  const text = "SELECT lapse.as_type($1, oid::regtype) AS printed FROM pg_type WHERE oid = $2 AND typname = $3";
+  return (await sql.query<{ printed: (string | null)[] }>(text, [texts, typeOid, type]))[0]?.printed ?? [...texts];
+}
+
+/** Lower case as this database has it, which for letters beyond ASCII depends on its locale. */
+async function inLowerCase(sql: Sql, texts: readonly string[]): Promise<string[]> {
+  const text =
+    "SELECT ARRAY(SELECT lower(written) FROM unnest($1::text[]) WITH ORDINALITY AS w (written, ordinal) ORDER BY ordinal) AS lowered";
+  return (await one<{ lowered: string[] }>(sql, text, [texts])).lowered;
 }
 
 /** Turns a row's values into the subjects that holds wrote for them, so that the verdict matches rows as it does messages. */

@@ -1,10 +1,13 @@
-import { one, type Sql } from "../../../db/database.ts";
+import { one, PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
+import type { Snapshot } from "../../../db/store.ts";
 import type { Bucket } from "../../../expiry/forecast.ts";
 import { DAY } from "../../../rules/duration.ts";
+import type { Minimum } from "../../../rules/minimum.ts";
 import { FAR_BUCKET, NEAR_BUCKET, SAMPLED_PAGES } from "../../schedule/counts.sql.ts";
 import { bytesOf } from "../catalog/relations.sql.ts";
+import { inspectMinimum } from "../plan/minimums.ts";
 import type { MinimumOn, TablePlan } from "../plan/plan.ts";
-import { EXPRESSION_FAILED } from "../sql/failures.sql.ts";
+import { EXPRESSION_FAILED, guardedSelection, orGuarded } from "../sql/failures.sql.ts";
 import {
   clockBetween,
   clockCompared,
@@ -123,8 +126,18 @@ export function countUpcoming(
   return tx.query(`${part(cutoff, cutoff + near, NEAR_BUCKET, countedRows(plan))} UNION ALL ${far}`, parameters.values);
 }
 
+export function countRetainedRows({ store, rules, now }: Snapshot, minimum: Minimum): Promise<number> {
+  const count = async (tx: Sql, isGuarded: boolean): Promise<number> => {
+    let rows = 0;
+    for (const each of await inspectMinimum(tx, rules.namespace, minimum))
+      rows += await countRetained(tx, isGuarded ? guardedSelection(each, true) : each, isGuarded, now);
+    return rows;
+  };
+  return orGuarded((isGuarded) => store.database.transaction((tx) => count(tx, isGuarded), PATIENT_LIMITS));
+}
+
 /** The rows that a minimum keeps at `now`: exact for a small table, and from a sample of pages for a large one. */
-export async function countRetained(tx: Sql, minimum: MinimumOn, isGuarded: boolean, now: number): Promise<number> {
+async function countRetained(tx: Sql, minimum: MinimumOn, isGuarded: boolean, now: number): Promise<number> {
   const parameters = new Parameters();
   const { from, weight } = sampleOf({ table: minimum.table, failure: isGuarded ? "some" : undefined });
   const test = isRetained({ table: minimum.table, minimums: [minimum] }, now, parameters);

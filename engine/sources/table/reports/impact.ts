@@ -1,20 +1,24 @@
-import { type Database, PATIENT_LIMITS } from "../../../db/database.ts";
+import { type Database, PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
+import type { Snapshot } from "../../../db/store.ts";
 import type { Proposal } from "../../../expiry/reporting.ts";
 import { subjectsNamedBy } from "../../../rules/coverage.ts";
 import { DAY } from "../../../rules/duration.ts";
 import { countChange, type Impact, NO_IMPACT } from "../../../rules/guard.ts";
-import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { servesErasureAlone } from "../../../rules/tablePolicy.ts";
+import type { Policy } from "../../../rules/rules.ts";
+import { servesErasureAlone, type TableSpec } from "../../../rules/tablePolicy.ts";
 import { verdict } from "../../../rules/verdict.ts";
 import { countRows } from "../catalog/relations.sql.ts";
-import { asUnusable, Unusable } from "../catalog/unusable.ts";
-import { agreeOn, specOf } from "../plan/admit.ts";
+import { asUnusable, Unusable } from "../catalog/requirements.ts";
+import { agreeOn } from "../plan/admit.ts";
 import { inspect } from "../plan/inspect.ts";
-import { type TablePlan, tablesEmptiedBy } from "../plan/plan.ts";
+import { specOf, type TablePlan, tablesEmptiedBy } from "../plan/plan.ts";
+import { prepare } from "../plan/prepare.ts";
 import { SubjectMatcher } from "../plan/subjects.ts";
+import { countRowsOf } from "../scan/erasureList.sql.ts";
+import { accountValues } from "../scan/erasureList.ts";
 import { type ProposedRow, proposedRows } from "../scan/lookups.sql.ts";
 import { rowFacts } from "../scan/row.ts";
-import { guarded, orGuarded } from "../sql/failures.sql.ts";
+import { despiteFailures, guarded, orGuarded } from "../sql/failures.sql.ts";
 import { positionAt } from "../sql/fragments.sql.ts";
 import { type RowKey, relationOf, rowKey } from "../sql/locations.sql.ts";
 
@@ -57,7 +61,18 @@ export async function tableImpact(proposal: Proposal): Promise<Impact> {
   });
 }
 
-export async function countAllRows(database: Database, plan: TablePlan): Promise<number> {
+export async function erasureImpact(
+  { store: { database }, rules }: Snapshot,
+  policy: Policy,
+  accounts: readonly string[],
+): Promise<Pick<Impact, "withinHour" | "total">> {
+  const { plan } = await database.transaction((tx) => prepare(tx, policy, rules, false));
+  const values = await accountValues(database, plan, accounts);
+  const count = (tx: Sql): Promise<number> => despiteFailures(tx, plan, (safe) => countRowsOf(tx, safe, values));
+  return { withinHour: await database.transaction(count, PATIENT_LIMITS), total: await countAllRows(database, plan) };
+}
+
+async function countAllRows(database: Database, plan: TablePlan): Promise<number> {
   let total = 0;
   for (const table of tablesEmptiedBy(plan))
     total += await database.transaction((tx) => countRows(tx, table), PATIENT_LIMITS);

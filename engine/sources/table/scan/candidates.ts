@@ -5,20 +5,17 @@ import { HOUR, SECOND } from "../../../rules/duration.ts";
 import { servesErasureAlone } from "../../../rules/tablePolicy.ts";
 import { OLDEST_ROW } from "../../../rules/verdict.ts";
 import { actionsOf } from "../actions/actions.ts";
-import { asUnusable, Unusable } from "../catalog/unusable.ts";
-import { specOf } from "../plan/admit.ts";
-import { ageOfScan } from "../plan/plan.ts";
+import { asUnusable, Unusable } from "../catalog/requirements.ts";
+import { ageOfScan, specOf } from "../plan/plan.ts";
 import { prepare } from "../plan/prepare.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import { firstPosition, positionAt } from "../sql/fragments.sql.ts";
 import { lockListed } from "./erasureList.ts";
-import { probeFor } from "./idle.sql.ts";
-import { lockWindow } from "./lock.ts";
+import { lockWindow, type Window } from "./lock.ts";
 import { clearBlocked, dropStaleBlocked, IDLE, readSurroundings, recordBlocked } from "./progress.sql.ts";
 import { Progress } from "./progress.ts";
 import type { Row } from "./row.ts";
-import { extentOf, nextClock, type Window } from "./rows.sql.ts";
-import { ownWindow, windowFrom } from "./windows.ts";
+import { extentOf, nextClock, ownWindow, probeFor, windowFrom } from "./windows.ts";
 
 /** Index entries that a batch may step over, beyond those it takes. */
 const STEPPED_OVER = 10_000;

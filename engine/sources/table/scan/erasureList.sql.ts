@@ -2,7 +2,7 @@ import { one, type Sql } from "../../../db/database.ts";
 import { LOCKS } from "../../../db/locks.ts";
 import { type Left, OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
 import type { Erasure } from "../../../rules/erasure.ts";
-import { countedDependents } from "../cascade/reachable.sql.ts";
+import { countedDependents } from "../cascade/related.sql.ts";
 import { type Column, rowsOf } from "../catalog/relations.sql.ts";
 import type { TablePlan } from "../plan/plan.ts";
 import { hasSubject, isUncleared, passes, subjectValue } from "../sql/fragments.sql.ts";

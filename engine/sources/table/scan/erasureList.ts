@@ -1,19 +1,24 @@
 import type { Sql } from "../../../db/database.ts";
+import type { Snapshot } from "../../../db/store.ts";
 import type { Batch } from "../../../expiry/engine.ts";
 import { recordsOf } from "../../../expiry/judge.ts";
 import { OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
 import type { Candidates, Outcome } from "../../../expiry/work.ts";
+import type { Erasure } from "../../../rules/erasure.ts";
 import { isOptedIn } from "../../../rules/reach.ts";
+import type { Policy } from "../../../rules/rules.ts";
 import { isUnderObligation } from "../../../rules/verdict.ts";
 import { traceRows } from "../cascade/trace.ts";
 import type { TablePlan } from "../plan/plan.ts";
+import { prepare } from "../plan/prepare.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import { NO_SUBJECTS, SubjectMatcher } from "../plan/subjects.ts";
 import { type RowKey, rowKey } from "../sql/locations.sql.ts";
-import type { AccountValues } from "./erasureList.sql.ts";
 import {
+  type AccountValues,
   type Attempt,
   findListed,
+  listRows,
   lockAt,
   NOT_MATCHING,
   retryBlocked,
@@ -22,8 +27,17 @@ import {
 } from "./erasureList.sql.ts";
 import { evaluateLocked } from "./lock.ts";
 import type { Progress } from "./progress.ts";
-import type { Row } from "./row.ts";
-import { toRow } from "./row.ts";
+import { type Row, toRow } from "./row.ts";
+
+export async function listForErasure(
+  tx: Sql,
+  { rules }: Snapshot,
+  policy: Policy,
+  { id, accounts }: Pick<Erasure, "id" | "accounts">,
+): Promise<void> {
+  const { plan } = await prepare(tx, policy, rules, false);
+  await listRows(tx, plan, id, policy.id, await accountValues(tx, plan, accounts));
+}
 
 /** Locks the next rows on an erasure's list. They then go the way of any others. */
 export async function lockListed(batch: Batch, prepared: Prepared, progress: Progress): Promise<Candidates<Row>> {

@@ -1,9 +1,8 @@
 import { PassThrough } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { type Database, PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
-import { asTexts, countedDependents, wholeDependents } from "../cascade/reachable.sql.ts";
-import type { Column } from "../catalog/relations.sql.ts";
-import { rowsOf } from "../catalog/relations.sql.ts";
+import { asTexts, countedDependents, wholeDependents } from "../cascade/related.sql.ts";
+import { type Column, rowsOf } from "../catalog/relations.sql.ts";
 import type { TablePlan } from "../plan/plan.ts";
 import { clockBetween, clockInstant, hasSubject, hasValue, passes, passesWhere } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey } from "../sql/locations.sql.ts";

@@ -1,7 +1,6 @@
 import { one, plainArray, type Sql } from "../../../db/database.ts";
 import { NO_STANDBY } from "../../../db/state.sql.ts";
 import type { Store } from "../../../db/store.ts";
-import type { FoundWork } from "../../../expiry/work.ts";
 import { SECOND } from "../../../rules/duration.ts";
 import type { TablePlan } from "../plan/plan.ts";
 import type { RowLocation } from "../sql/locations.sql.ts";
@@ -30,10 +29,6 @@ export const WAKING_TABLES = `SELECT p.id AS "policyId", p.namespace, work.*
               SELECT 'due' AS scan, coalesce(w.slices, 1) AS slices WHERE coalesce(w.wake_at <= now() AND NOT (${IS_IDLE}), true)
               UNION ALL (SELECT 'erasure', 1 FROM lapse.erasure_rows WHERE policy_id = p.id AND retry_at <= now() ORDER BY retry_at LIMIT 1)) work
       WHERE p.source = 'table' AND p.retired_at IS NULL AND NOT p.suspended AND p.tripped_at IS NULL AND coalesce(w.paid_until <= now(), true)`;
-
-export function wakingTables(sql: Sql): Promise<FoundWork[]> {
-  return sql.query(WAKING_TABLES);
-}
 
 /** With `alone`, undefined while another batch has the scan. */
 export async function readProgress(tx: Sql, policyId: number, alone: boolean): Promise<ScanProgress | undefined> {

@@ -1,7 +1,24 @@
-import type { Sql } from "../../../db/database.ts";
+import pg from "pg";
+import { one, type Sql } from "../../../db/database.ts";
+import { LOCKS } from "../../../db/locks.ts";
 import type { Batch } from "../../../expiry/engine.ts";
+import { DAY } from "../../../rules/duration.ts";
+import { type Relation, shapeStampOf } from "../catalog/relations.sql.ts";
 import type { TablePlan } from "../plan/plan.ts";
-import { claimWindow, medianOfSome, positionAfter } from "./rows.sql.ts";
+import { relationsBehind } from "../plan/prepare.ts";
+import type { Prepared } from "../plan/prepared.ts";
+import {
+  clockBetween,
+  clockInstant,
+  clockPosition,
+  INTEGER_TYPES,
+  inIndex,
+  selectedClock,
+} from "../sql/fragments.sql.ts";
+import { Literals, Parameters } from "../sql/parameters.ts";
+
+/** A probe that takes longer, as over dead index entries, is left to the rescan, which has a budget. */
+const SLOWEST_PROBE = 50;
 
 /** A stretch of the clock's index. */
 interface Span {
@@ -34,4 +51,82 @@ export async function ownWindow(
   const window = await windowFrom(batch.tx, plan, from, end, Math.floor(limit * 0.95));
   const isOwn = window.to >= end || (await claimWindow(batch.tx, batch.policy.id, from));
   return isOwn ? window : ownWindow(batch, plan, window.to, end, limit);
+}
+
+/** The position that lies `rows` index entries after `from`, if there are that many before `to`. */
+async function positionAfter(
+  tx: Sql,
+  plan: TablePlan,
+  from: number,
+  to: number,
+  rows: number,
+): Promise<number | undefined> {
+  const parameters = new Parameters();
+  const text = `SELECT ${clockPosition(selectedClock(plan))} AS position FROM (${clocksBetween(plan, from, to, parameters)} ORDER BY 1 OFFSET ${rows} LIMIT 1) t`;
+  return (await tx.query<{ position: number }>(text, parameters.values))[0]?.position;
+}
+
+/** For an index that gives no order: the median position among any `rows` before `to`, if there are that many. */
+async function medianOfSome(
+  tx: Sql,
+  plan: TablePlan,
+  from: number,
+  to: number,
+  rows: number,
+): Promise<number | undefined> {
+  const parameters = new Parameters();
+  const text = `SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY ${clockPosition(selectedClock(plan))}) AS position
+    FROM (${clocksBetween(plan, from, to, parameters)} LIMIT ${rows + 1}) t HAVING count(*) > ${rows}`;
+  return (await tx.query<{ position: number }>(text, parameters.values))[0]?.position;
+}
+
+function clocksBetween(plan: TablePlan, from: number, to: number, parameters: Parameters): string {
+  return `SELECT ${plan.clock.sql} AS lapse_clock FROM ${plan.table.sql} t WHERE ${clockBetween(plan, from, to)} AND ${inIndex(plan, parameters)}`;
+}
+
+/** Claims the window that starts at a position, until the transaction ends. False if another batch has it. */
+async function claimWindow(tx: Sql, policyId: number, from: number): Promise<boolean> {
+  const text = "SELECT pg_try_advisory_xact_lock($1, hashfloat8($2)) AS claimed";
+  return (await one<{ claimed: boolean }>(tx, text, [LOCKS.windows + policyId, from])).claimed;
+}
+
+/** The instant of the first clock between two positions. */
+export async function nextClock(tx: Sql, plan: TablePlan, from: number, to: number): Promise<number | undefined> {
+  const parameters = new Parameters();
+  const text = `SELECT ${clockInstant(selectedClock(plan))} AS clock FROM (${clocksBetween(plan, from, to, parameters)} ORDER BY 1 LIMIT 1) t`;
+  return (await tx.query<{ clock: number }>(text, parameters.values))[0]?.clock;
+}
+
+/** How many pages the longest of a table's parts has, and how many parts go on past `page`. */
+export function extentOf(tx: Sql, { leaves }: Relation, page: number): Promise<{ pages: number; parts: number }> {
+  const text = `SELECT coalesce(max(pages), 0)::float8 AS pages, count(*) FILTER (WHERE pages > $2)::int AS parts
+    FROM (SELECT pg_relation_size(leaf) / current_setting('block_size')::int AS pages FROM unnest($1::oid[]) leaf) sizes`;
+  return one(tx, text, [leaves.map(({ oid }) => oid), page]);
+}
+
+/** A query for `lapse.wake_tables`, unless some row is within `ahead` of its deadline already, or is past it and stays. */
+export async function probeFor(
+  tx: Sql,
+  prepared: Prepared,
+  age: number,
+  zoneOffset: number,
+  ahead: number,
+): Promise<string | undefined> {
+  const { plan, stamp } = prepared;
+  const { sql, type, unit } = plan.clock;
+  const instant = `($1::float8 + ${ahead - age + zoneOffset - (type === "date" ? DAY : 0)})`;
+  const time = `to_timestamp(greatest(${instant}, 0) / 1000)`;
+  const end = INTEGER_TYPES.includes(type)
+    ? `(${instant} / ${unit})::int8`
+    : type === "timestamptz"
+      ? time
+      : `(${time} AT TIME ZONE 'UTC')`;
+  const probe = `SELECT EXISTS (SELECT FROM ${plan.table.sql} t WHERE ${sql} < ${end} AND ${inIndex(plan, new Literals())})
+    OR ${shapeStampOf(relationsBehind(plan))} <> ${pg.escapeLiteral(stamp)} AS has_work`;
+  const startedAt = performance.now();
+  const { has_work } = await one<{ has_work: boolean }>(
+    tx,
+    probe.replace(instant, instant.replace("$1::float8", "(SELECT lapse.clock())")),
+  );
+  return has_work || performance.now() - startedAt > SLOWEST_PROBE ? undefined : probe;
 }

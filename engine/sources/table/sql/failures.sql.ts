@@ -2,7 +2,7 @@
 // and after such a failure again with its expressions run a row at a time, where a failure gives NULL.
 import pg from "pg";
 import { type Sql, sqlState } from "../../../db/database.ts";
-import { Unusable } from "../catalog/unusable.ts";
+import { Unusable } from "../catalog/requirements.ts";
 import { expressionsOf, type Selection, type TablePlan } from "../plan/plan.ts";
 import type { Expression } from "./compile.ts";
 

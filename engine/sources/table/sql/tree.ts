@@ -1,6 +1,6 @@
+import { setFlagsFromString } from "node:v8";
 import type { Node, RawStmt } from "libpg-query";
 import { LONGEST_SQL } from "../../../rules/tablePolicy.ts";
-import { loadParser } from "./parser.ts";
 
 export type { Node };
 
@@ -59,6 +59,20 @@ export function joinedBy(word: "AND" | "OR", node: Node | undefined): Node[] {
   const joined = fieldsOf(node, "BoolExpr");
   if (joined?.boolop === `${word}_EXPR`) return (joined.args ?? []).flatMap((part) => joinedBy(word, part));
   return node ? [node] : [];
+}
+
+type Parser = typeof import("libpg-query");
+
+let loading: Promise<Parser> | undefined;
+
+/** Postgres's own grammar, as WebAssembly. It loads when it is first needed. */
+export function loadParser(): Promise<Parser> {
+  if (!loading) {
+    // V8 would optimise the grammar after a few uses, and take 600 MiB to do it.
+    setFlagsFromString("--no-wasm-tier-up --no-wasm-dynamic-tiering");
+    loading = import("libpg-query");
+  }
+  return loading;
 }
 
 /** Each statement's tree, and where its text lies in bytes. */

@@ -1,12 +1,11 @@
-import type { Sql } from "../../../../db/database.ts";
-import { one } from "../../../../db/database.ts";
+import { one, type Sql } from "../../../../db/database.ts";
 import { checkDeferred } from "../../../../db/transactions.sql.ts";
 import type { ActionInWords } from "../../../../expiry/reporting.ts";
 import { namesInWords } from "../../../../rules/sqlName.ts";
 import type { Taken } from "../../cascade/doomedRows.ts";
 import { rowsOf } from "../../catalog/relations.sql.ts";
-import { clearingOf } from "../../plan/clearing.ts";
 import type { TablePlan } from "../../plan/plan.ts";
+import { clearingOf } from "../../plan/selection.ts";
 import { isUncleared } from "../../sql/fragments.sql.ts";
 import { isAt } from "../../sql/locations.sql.ts";
 import { Parameters } from "../../sql/parameters.ts";

@@ -1,23 +1,24 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { LOCK_NOT_AVAILABLE, sqlState } from "../../../../db/database.ts";
+import { LOCK_NOT_AVAILABLE, one, type Sql, sqlState, USUAL_LIMITS } from "../../../../db/database.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
 import type { Batch } from "../../../../expiry/engine.ts";
 import { type Doomed, judge, only, recordsOf } from "../../../../expiry/judge.ts";
 import type { Destruction } from "../../../../expiry/work.ts";
 import { MINUTE } from "../../../../rules/duration.ts";
+import { EARLIEST_CLOCK } from "../../../../rules/verdict.ts";
 import { foreignKeysTo } from "../../catalog/foreignKeys.sql.ts";
-import { countRows, describeRelation } from "../../catalog/relations.sql.ts";
-import { Unusable } from "../../catalog/unusable.ts";
-import type { Partition, TablePlan } from "../../plan/plan.ts";
+import { countRows, describeRelation, type Relation } from "../../catalog/relations.sql.ts";
+import { Unusable } from "../../catalog/requirements.ts";
+import type { Partition, Selection, TablePlan } from "../../plan/plan.ts";
 import type { Prepared } from "../../plan/prepared.ts";
 import { IDLE } from "../../scan/progress.sql.ts";
-import type { Row } from "../../scan/row.ts";
-import { toRow } from "../../scan/row.ts";
+import { type Row, toRow } from "../../scan/row.ts";
+import { type SubjectValues, subjectColumns } from "../../scan/rows.sql.ts";
 import { despiteFailures } from "../../sql/failures.sql.ts";
+import { clockCompared, clockInstant, firstPosition, hasSubject, minimumClock } from "../../sql/fragments.sql.ts";
+import { Parameters } from "../../sql/parameters.ts";
 import type { Action, Checking } from "../action.ts";
 import { deleteAction } from "../delete/action.ts";
-import { boundedPartitions, isRangePartitionedByClock } from "./bounds.sql.ts";
-import { dropPartition, isInUse, lockedAgainstWrites, readPartitionFacts } from "./partitions.sql.ts";
 
 /** A view that depends on the partition, a grant, or too many rows to check in time. */
 const IN_THE_WAY = /^(2BP01|42501|57014)$/;
@@ -54,6 +55,29 @@ async function partitionsOf({ tx, role, selection }: Checking): Promise<Partitio
       `Only its owner may drop a partition of ${table.sql}. Run: GRANT ${[...owners].join(", ")} TO ${role};`,
     );
   return (await foreignKeysTo(tx, table)).length > 0 ? [] : partitions;
+}
+
+async function isRangePartitionedByClock(sql: Sql, { table, clock }: Selection): Promise<boolean> {
+  const text = `SELECT FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid AND attnum = partattrs[0]
+    WHERE partrelid = $1 AND partstrat = 'r' AND partnatts = 1 AND attname = $2`;
+  return (await sql.query(text, [table.oid, clock.column?.name])).length > 0;
+}
+
+/** The partitions that have an upper bound, each with its owner if the role may not drop it. */
+function boundedPartitions(sql: Sql, { table, clock }: Selection): Promise<(Partition & { owner: string | null })[]> {
+  const bound = (index: number): string =>
+    `nullif(btrim(bounds[${index}], chr(39)), 'MINVALUE')::${clock.column?.typeSql}`;
+  const instant = (value: string): string => clockInstant({ clock: { ...clock, sql: value } });
+  // The upper bound is not in the partition. Only for a date does that make more than a moment's difference.
+  const last = clock.type === "date" ? `(${bound(2)} - 1)` : `(${bound(2)})`;
+  return sql.query(
+    `SELECT c.oid, ${instant(last)} AS "lastClock", coalesce(${instant(`(${bound(1)})`)} < ${EARLIEST_CLOCK}, true) AS "reachesBefore1971",
+            CASE WHEN NOT pg_has_role(relowner, 'USAGE') THEN relowner::regrole::text END AS owner
+       FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid,
+            regexp_match(pg_get_expr(relpartbound, c.oid), 'FROM [(](.*)[)] TO [(](.*)[)]') bounds
+      WHERE inhparent = $1 AND bounds[2] <> 'MAXVALUE' AND NOT inhdetachpending ORDER BY 2`,
+    [table.oid],
+  );
 }
 
 /** The oldest partition that is due whole, as one record that has all the reasons that any of its rows has to stay. */
@@ -135,4 +159,59 @@ function putOff({ engine, now, policy }: Batch, prepared: Prepared, oid: number,
   } else if (IN_THE_WAY.test(code))
     engine.log.warn({ tenant: policy.namespace, policy: policy.name, err: error }, "a partition was not dropped");
   else throw error;
+}
+
+/** Whether another transaction has any lock on the table. */
+async function isInUse(sql: Sql, { oid }: Relation): Promise<boolean> {
+  const text = `SELECT FROM pg_locks WHERE relation = $1 AND pid IS DISTINCT FROM pg_backend_pid()
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) LIMIT 1`;
+  return (await sql.query(text, [oid])).length > 0;
+}
+
+/**
+ * Stops writes to the partition until the batch ends. Reads, and the other partitions, go on. A write may be waiting
+ * from here on, so `work` has only about as long as a batch.
+ */
+async function lockedAgainstWrites<T>(tx: Sql, partition: Relation, work: () => Promise<T>): Promise<T> {
+  await tx.query(`LOCK TABLE ${partition.sql} IN SHARE MODE NOWAIT; SET LOCAL statement_timeout = 750`);
+  const result = await work();
+  await tx.query(`SET LOCAL statement_timeout = ${USUAL_LIMITS.statement}`);
+  return result;
+}
+
+export interface PartitionFacts {
+  hasUnsetClock: boolean;
+  /** Any one row that has a held value. */
+  held: SubjectValues | null;
+  /** The latest clock under each minimum. */
+  minimums: (number | null)[];
+}
+
+/** All that could keep any of a partition's rows. Without holds and minimums it reads none of them. */
+function readPartitionFacts(
+  tx: Sql,
+  plan: TablePlan,
+  partition: Relation & Partition,
+  held: readonly (readonly string[])[],
+): Promise<PartitionFacts> {
+  const parameters = new Parameters();
+  const from = `FROM ${partition.sql} t`;
+  const isUnset = partition.reachesBefore1971 ? clockCompared(plan, "<", firstPosition(plan)) : "false";
+  const latest = plan.minimums.map((minimum) => `(SELECT max(${minimumClock(minimum, parameters)}) ${from})`);
+  const text = `SELECT EXISTS (SELECT ${from} WHERE ${isUnset}) AS "hasUnsetClock", ARRAY[${latest.join(", ")}]::float8[] AS minimums,
+    (SELECT to_json(first) FROM (SELECT true${subjectColumns(plan.subjects, "t", parameters)} ${from}
+      WHERE ${hasSubject(plan, held, parameters)} LIMIT 1) first) AS held`;
+  return one(tx, text, parameters.values);
+}
+
+/** Whoever waits for a strong lock has every later statement wait behind it, so this fails at once instead. */
+async function dropPartition(
+  tx: Sql,
+  parent: Relation,
+  doomed: Doomed<{ whole?: { table: Relation } }>,
+): Promise<void> {
+  const names = doomed.map(({ record }) => record.whole?.table.sql).join(", ");
+  // The drop also locks the default partition, and the tables that the partition refers to.
+  await tx.query(`LOCK TABLE ONLY ${parent.sql}, ${names} IN ACCESS EXCLUSIVE MODE NOWAIT;
+    SET LOCAL lock_timeout = 1; DROP TABLE ${names}; SET LOCAL lock_timeout = 500`);
 }

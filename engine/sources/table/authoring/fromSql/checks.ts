@@ -1,12 +1,11 @@
 // What only the database can say about whether a policy means the same as a statement.
 import pg from "pg";
-import type { Sql } from "../../../../db/database.ts";
-import type { Relation } from "../../catalog/relations.sql.ts";
+import { one, type Sql } from "../../../../db/database.ts";
+import { type Column, NAMES_OF, type Relation } from "../../catalog/relations.sql.ts";
 import type { Cleared } from "../../plan/plan.ts";
 import { TYPES } from "../../sql/allowed.ts";
 import { fieldsOf, partsOf, SqlProblem } from "../../sql/tree.ts";
 import type { JobBatch } from "./batching.ts";
-import { isTypeOf, storesSame, uniqueKeysOf } from "./checks.sql.ts";
 import { type Cleanup, onlyIn } from "./cleanup.ts";
 import { valueTextOf } from "./jobText.ts";
 import { asJob } from "./session.sql.ts";
@@ -75,4 +74,33 @@ export async function requireSameValues(tx: Sql, cleanup: Cleanup, clear: readon
         assignment,
       );
   }
+}
+
+/** The columns of each unique index that binds every row of the table. */
+async function uniqueKeysOf(tx: Sql, { oid }: Relation): Promise<string[][]> {
+  const found = await tx.query<{ columns: string[] }>(
+    `SELECT ${NAMES_OF("indrelid", "(indkey::int2[])[0:indnkeyatts - 1]")} AS columns FROM pg_index
+      WHERE indrelid = $1 AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL`,
+    [oid],
+  );
+  return found.map(({ columns }) => columns);
+}
+
+// The rest run in the job's session.
+
+async function isTypeOf(tx: Sql, { typeOid }: Column, quotedName: string): Promise<boolean> {
+  const text = "SELECT pg_catalog.to_regtype($1)::pg_catalog.oid AS oid";
+  return (await one<{ oid: number | null }>(tx, text, [quotedName])).oid === typeOid;
+}
+
+/** Some of the job's text as a value of the column, in a form that any type can be compared in. */
+export function asStored(text: string, { declaredSql }: Column): string {
+  return `(${text})::${declaredSql}::pg_catalog.text COLLATE pg_catalog."C"`;
+}
+
+/** Whether the job's text for a value stores the same as the policy's constant does. */
+async function storesSame(tx: Sql, column: Column, text: string, value: string | null): Promise<boolean> {
+  const query = `SELECT ${asStored(text, column)} AS job, ${asStored("$1::pg_catalog.text", column)} AS policy`;
+  const { job, policy } = await one<{ job: string | null; policy: string | null }>(tx, query, [value]);
+  return job === policy;
 }

@@ -1,7 +1,6 @@
 import { type Fields, fieldsOf, findAll, type Node, SqlProblem } from "../../sql/tree.ts";
 import { isDoneAfter } from "./assignments.ts";
-import { batchIn, type JobBatch } from "./batching.ts";
-import { asRowTests } from "./joins.ts";
+import { asRowTests, batchIn, type JobBatch } from "./batching.ts";
 import { aliasOf, isNow, isSameTable } from "./parts.ts";
 import type { Step } from "./session.ts";
 import type { Write } from "./statements.ts";

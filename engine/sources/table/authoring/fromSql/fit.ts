@@ -1,11 +1,12 @@
-import type { Sql } from "../../../../db/database.ts";
-import { grantsFor, grantsOf, schemaGrants } from "../../catalog/grants.ts";
-import { currentRole, type Relation } from "../../catalog/relations.sql.ts";
+import { one, type Sql, sqlState } from "../../../../db/database.ts";
+import { DAY } from "../../../../rules/duration.ts";
+import type { TableSpec } from "../../../../rules/tablePolicy.ts";
+import { areKin, currentRole, type Relation, triggersOn } from "../../catalog/relations.sql.ts";
+import { grantsFor, grantsOf, schemaGrants } from "../../catalog/requirements.ts";
 import { declaredKeys } from "../../plan/children.ts";
-import { clearingOf } from "../../plan/clearing.ts";
 import { isSmall, keyIndexesFor, plainIndexesFor } from "../../plan/indexes.ts";
 import { expressionsOf, type Selection } from "../../plan/plan.ts";
-import { selectionOf } from "../../plan/selection.ts";
+import { clearingOf, selectionOf } from "../../plan/selection.ts";
 import { type Compiling, compileTree } from "../../sql/compile.ts";
 import { writesOf } from "../../sql/expression.ts";
 import { type Node, SqlProblem } from "../../sql/tree.ts";
@@ -14,9 +15,8 @@ import { requirePlainWrite, requireSameValues } from "./checks.ts";
 import type { Cleanup } from "./cleanup.ts";
 import { type ClockFacts, type Draft, type Drafter, validated } from "./draft.ts";
 import { checkedSession, type Relations } from "./names.ts";
-import { notesOn } from "./notes.ts";
 import { allOf, columnOf } from "./parts.ts";
-import { type SessionFacts, sessionFacts } from "./session.sql.ts";
+import { asJob, type SessionFacts, sessionFacts } from "./session.sql.ts";
 import {
   type MetKey,
   metKey,
@@ -25,7 +25,7 @@ import {
   type Surroundings,
   surroundingsOf,
 } from "./surroundings.ts";
-import { clockZoneOf, dependsOnTimeSettings, differingSettings } from "./times.ts";
+import { clockZoneOf, dependsOnTimeSettings, differingSettings, fixedDateNotes, isUtc } from "./times.ts";
 
 export interface Fitting {
   tx: Sql;
@@ -143,4 +143,46 @@ async function requireSameTimes(
     throw new SqlProblem(
       `It runs with ${differing.join(" and ")}, and a policy's SQL with the settings of Lapse's role. Give the database that setting, or write the statement so that it needs none and draft it without.`,
     );
+}
+
+interface Found {
+  table: Relation;
+  reads: Relation[];
+  spec: TableSpec;
+  session: SessionFacts;
+  keys: MetKey[];
+}
+
+/** Where the policy could come to differ from the job, though a count today would not show it. */
+async function notesOn(
+  tx: Sql,
+  { tests, settings }: Cleanup,
+  { table, reads, spec, session, keys }: Found,
+): Promise<string[]> {
+  const instantIn = (text: string): Promise<number> =>
+    asJob(tx, settings, () => instantOf(tx, text)).catch((error) =>
+      sqlState(error)?.startsWith("22") ? Number.NaN : Promise.reject(error),
+    );
+  const written = new Set([table, ...keys.filter(({ effect }) => effect === "delete").map(({ from }) => from)]);
+  const triggers = (
+    await Array.fromAsync(written, (each) => triggersOn(tx, each, spec.clear ? "update" : "delete"))
+  ).flat();
+  const changed = spec.clear ? [] : [table, ...keys.filter(({ effect }) => effect !== "block").map(({ from }) => from)];
+  const reread = reads.find(({ oid }) => changed.some((each) => areKin(each, oid)));
+  const notes = [
+    triggers.length > 0 &&
+      `The job and the policy both fire ${triggers.map(({ name }) => name).join(", ")}. What a trigger does was not compared.`,
+    reread &&
+      `Its SQL reads ${reread.sql}, which it also changes. Lapse judges each batch by what earlier ones have left, so if one row's delete bears on another's test, the result can differ from one DELETE's.`,
+    spec.maxAge >= DAY &&
+      !isUtc(session.TimeZone) &&
+      `maxAge is exact time, and the job counts days in ${session.TimeZone}. Across a change of the clocks, a row can go earlier or later by that change.`,
+  ];
+  return [...notes.filter((note) => typeof note === "string"), ...(await fixedDateNotes(tests, instantIn))];
+}
+
+/** In epoch milliseconds. */
+async function instantOf(tx: Sql, literal: string): Promise<number> {
+  const text = "SELECT pg_catalog.date_part('epoch', $1::pg_catalog.timestamptz) AS seconds";
+  return (await one<{ seconds: number }>(tx, text, [literal])).seconds * 1000;
 }

@@ -1,11 +1,11 @@
 // What a statement's names mean in the job's session.
 import pg from "pg";
 import type { Sql } from "../../../../db/database.ts";
-import { requireOrdinary, requireSelectable } from "../../catalog/grants.ts";
 import { describeRelation, type Relation } from "../../catalog/relations.sql.ts";
+import { requireOrdinary, requireSelectable } from "../../catalog/requirements.ts";
 import { TYPES } from "../../sql/allowed.ts";
+import { isUsableType } from "../../sql/compile.ts";
 import { type Fields, findAll, type Node, partsOf, SqlProblem } from "../../sql/tree.ts";
-import { findNamesake } from "./checks.sql.ts";
 import { textOf } from "./script.ts";
 import { asJob, findTable, qualifyTypeNames, type SessionFacts, sessionFacts } from "./session.sql.ts";
 import type { Step } from "./session.ts";
@@ -106,4 +106,36 @@ export async function checkedSession(tx: Sql, { statement, settings }: Step): Pr
       `On its search_path it could use your own ${namesake}, and a policy only the built-in one. If it means that one, write pg_catalog before the name, or take the schema off the path.`,
     );
   return session;
+}
+
+/** The names that a statement writes with no schema. */
+export interface BareNames {
+  functions: string[];
+  operators: string[];
+  types: string[];
+}
+
+/** A function, operator or type of the user's that one of these names could mean on this search path. */
+async function findNamesake(tx: Sql, names: BareNames, schemas: readonly string[]): Promise<string | undefined> {
+  const category = (type: string): string => `(SELECT typcategory FROM pg_type WHERE oid = ${type})`;
+  const [found] = await tx.query<{ name: string }>(
+    `WITH path AS (
+       SELECT n.oid, nspname, array_position($1::name[], nspname) < array_position($1::name[], 'pg_catalog') AS is_ahead
+         FROM pg_namespace n WHERE nspname = ANY($1::name[]) AND nspname <> 'pg_catalog')
+     SELECT format('function %I.%I(%s)', nspname, proname, oidvectortypes(proargtypes)) AS name
+       FROM pg_proc f JOIN path ON path.oid = pronamespace
+      WHERE proname = ANY($2::name[]) AND NOT EXISTS (SELECT FROM unnest(proargtypes) a (type) WHERE NOT ${isUsableType("a.type")})
+        AND (is_ahead OR NOT EXISTS (SELECT FROM pg_proc b WHERE b.oid < 16384 AND b.proname = f.proname AND b.proargtypes = f.proargtypes))
+     UNION ALL
+     SELECT format('operator %I.%s(%s, %s)', nspname, oprname, oprleft::regtype, oprright::regtype)
+       FROM pg_operator o JOIN path ON path.oid = oprnamespace
+      WHERE oprname = ANY($3::name[]) AND (oprleft = 0 OR ${isUsableType("o.oprleft")}) AND ${isUsableType("o.oprright")}
+        AND EXISTS (SELECT FROM pg_operator b WHERE b.oid < 16384 AND b.oprname = o.oprname
+                       AND (${category("b.oprleft")} IN (${category("o.oprleft")}, 'P') OR ${category("b.oprright")} IN (${category("o.oprright")}, 'P')))
+     UNION ALL
+     SELECT format('type %I.%I', nspname, typname) FROM pg_type JOIN path ON path.oid = typnamespace
+      WHERE typname = ANY($4::name[]) AND is_ahead LIMIT 1`,
+    [schemas, names.functions, names.operators, names.types],
+  );
+  return found?.name;
 }

@@ -1,6 +1,6 @@
 import { sqlState } from "../../../../db/database.ts";
 import { Refusal } from "../../../../rules/refusal.ts";
-import { Unusable } from "../../catalog/unusable.ts";
+import { Unusable } from "../../catalog/requirements.ts";
 import { AGGREGATES, FUNCTIONS } from "../../sql/allowed.ts";
 import { findAll, partsOf, SqlProblem, within } from "../../sql/tree.ts";
 import { quoted } from "./script.ts";

@@ -1,5 +1,4 @@
-import { loadParser } from "../../sql/parser.ts";
-import { type Node, parseStatements } from "../../sql/tree.ts";
+import { loadParser, type Node, parseStatements } from "../../sql/tree.ts";
 
 const LONGEST_QUOTE = 60;
 

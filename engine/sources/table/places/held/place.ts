@@ -2,30 +2,24 @@ import type { Sql } from "../../../../db/database.ts";
 import type { Snapshot } from "../../../../db/store.ts";
 import type { Listed } from "../../../../expiry/engine.ts";
 import { recordsOf } from "../../../../expiry/judge.ts";
-import type { Left } from "../../../../expiry/reporting.ts";
-import { OBLIGATION, sumLeft, WAITING } from "../../../../expiry/reporting.ts";
+import { type Left, OBLIGATION, sumLeft, WAITING } from "../../../../expiry/reporting.ts";
 import type { Candidates, Destruction } from "../../../../expiry/work.ts";
 import { subjectsNamedBy } from "../../../../rules/coverage.ts";
 import type { CopyFacts } from "../../../../rules/facts.ts";
 import { formatInstant } from "../../../../rules/instant.ts";
-import type { Policy } from "../../../../rules/rules.ts";
-import { blankPolicy, policiesOf } from "../../../../rules/rules.ts";
+import { blankPolicy, type Policy, policiesOf } from "../../../../rules/rules.ts";
 import { readingsOf } from "../../../../rules/sqlName.ts";
 import { areKin, resolveTables } from "../../catalog/relations.sql.ts";
 import { findAgain } from "../../catalog/renamed.ts";
-import { specOf } from "../../plan/admit.ts";
-import { anyValueOf, CopyMatcher } from "../copySubjects.ts";
-import { filePurges } from "../files.ts";
-import type { AskingAboutFiles } from "../fileUse.ts";
-import { handOver } from "../fileUse.ts";
-import type { Owners } from "../owners.ts";
-import { OwnerFinder } from "../owners.ts";
+import { specOf } from "../../plan/plan.ts";
+import { anyValueOf, CopyMatcher, OwnerFinder, type Owners } from "../copySubjects.ts";
+import { type AskingAboutFiles, filePurges, handOver } from "../files.ts";
 import type { RowPlace } from "../place.ts";
 import { askForReview, continueReview, workIn } from "../reviews.ts";
-import type { HeldCopy } from "./copies.sql.ts";
 import {
   copiesNaming,
   deleteCopies,
+  type HeldCopy,
   keptAfter,
   lockUnjudged,
   markKept,

@@ -1,4 +1,5 @@
-import type { Sql } from "../../../../db/database.ts";
+import pg from "pg";
+import { one, type Sql } from "../../../../db/database.ts";
 import type { Snapshot, Store } from "../../../../db/store.ts";
 import type { Protection } from "../../../../expiry/reporting.ts";
 import { subjectsNamedBy } from "../../../../rules/coverage.ts";
@@ -6,24 +7,18 @@ import { SUBJECT_KINDS } from "../../../../rules/hold.ts";
 import { Refusal } from "../../../../rules/refusal.ts";
 import { type Policy, policiesOf } from "../../../../rules/rules.ts";
 import type { TableSpec } from "../../../../rules/tablePolicy.ts";
+import { aboveRow, asTexts, wholeDependents } from "../../cascade/related.sql.ts";
 import { areKin, describeRelation, type Relation, resolveTables } from "../../catalog/relations.sql.ts";
-import { Unusable } from "../../catalog/unusable.ts";
-import { specOf } from "../../plan/admit.ts";
-import { readClaims } from "../../plan/claims.sql.ts";
+import { Unusable } from "../../catalog/requirements.ts";
+import { readClaims } from "../../plan/claims.ts";
 import { inspect } from "../../plan/inspect.ts";
-import { mergeKeys, type Owner, type TablePlan, tablesEmptiedBy } from "../../plan/plan.ts";
+import { mergeKeys, type Owner, type SubjectColumn, specOf, type TablePlan, tablesEmptiedBy } from "../../plan/plan.ts";
 import { prepareToRead } from "../../plan/prepare.ts";
-import { subjectName } from "../../plan/subjectColumns.ts";
-import { SubjectMatcher } from "../../plan/subjects.ts";
-import {
-  countTriggers,
-  type Held,
-  latestWidening,
-  letOwnerInstall,
-  qualifyNames,
-  triggerStatements,
-  writeCopying,
-} from "./statements.sql.ts";
+import { SubjectMatcher, subjectName } from "../../plan/subjects.ts";
+import { hasSubject, rowIdentity, subjectValue } from "../../sql/fragments.sql.ts";
+import type { OidList } from "../../sql/locations.sql.ts";
+import { Literals } from "../../sql/parameters.ts";
+import { subjectTypeOf } from "../copySubjects.ts";
 
 /** The statements that protect a table which some policy governs, and the role to run them as. */
 export async function protectionFor(
@@ -119,4 +114,103 @@ async function writeAll(
       holdsThrough,
     );
   }
+}
+
+/** Subject columns, with the values that holds name in each. */
+export type Held<T> = T & { values: readonly (readonly string[])[] };
+
+/** A table as holds reach it: through its own columns, and through its owners'. */
+export interface Reached extends Held<Owner>, Pick<TablePlan, "identity"> {
+  owners: Held<Owner>[];
+}
+
+function storedSubjects(subjects: readonly SubjectColumn[]): string {
+  const stored = subjects.map(
+    (each) =>
+      `${pg.escapeLiteral(JSON.stringify(subjectTypeOf(each)))}::jsonb || jsonb_build_object('value', ${subjectValue(each, "t", new Literals())})`,
+  );
+  return `to_jsonb(ARRAY[${stored.join(", ")}]::jsonb[])`;
+}
+
+/** Stores how lapse.keep_held_row copies a table's rows. It passes the relation, the row's place or NULL for all, the operation, and `relations`. */
+async function writeCopying(
+  tx: Sql,
+  namespace: string,
+  reached: Reached,
+  holdsAll: boolean,
+  holdsThrough: string,
+): Promise<void> {
+  const { table, subjects, owners, preserving } = reached;
+  // A restore from a dump gives every table another oid, so the text has none.
+  const relations: number[] = [];
+  const list: OidList = (oids) => `$4[${relations.length + 1}:${relations.push(...oids)}]`;
+  const above = owners.map(
+    (owner) =>
+      ` || (SELECT coalesce(jsonb_agg(subject), '[]') FROM (${aboveRow(owner, `${storedSubjects(owner.subjects)} AS subjects`, list)}) o, jsonb_array_elements(subjects) subject)`,
+  );
+  // By the time a key's cascade reaches a dependent, nothing says whose it was. So it is copied with its parent.
+  const selection = `SELECT ${pg.escapeLiteral(namespace)}, $3, ${pg.escapeLiteral(table.sql)}, ${rowIdentity(reached)}, ${storedSubjects(subjects)}${above.join("")},
+           ${asTexts("t")}, CASE WHEN $3 = 'delete' THEN ${wholeDependents(preserving, list)} ELSE '[]' END
+      FROM ${table.sql} t WHERE t.tableoid = $1 AND ($2 IS NULL OR t.ctid = $2)`;
+  const isHeld = (each: Held<Owner>): string => hasSubject(each, each.values, new Literals());
+  const tests = [
+    isHeld(reached),
+    ...owners.map((owner) => `EXISTS (${aboveRow(owner, `${isHeld(owner)} AS held`, list)} WHERE held)`),
+  ];
+  await tx.query(
+    `INSERT INTO lapse.protected_tables AS old SELECT relation, $2, $3, $4, $5, $6::oid[]::regclass[] FROM unnest($1::oid[]) relation
+     ON CONFLICT (relation) DO UPDATE SET namespace = $2, selection = $3, filter = $4, holds_through = $5, relations = excluded.relations WHERE old <> excluded`,
+    [table.family, namespace, selection, holdsAll ? "true" : `(${tests.join(" OR ")})`, holdsThrough, relations],
+  );
+}
+
+async function latestWidening(sql: Sql, namespace: string): Promise<string> {
+  const text =
+    "SELECT coalesce(max(widened_at), '-infinity')::text AS latest FROM lapse.holds WHERE namespace = $1 AND released_at IS NULL";
+  return (await one<{ latest: string }>(sql, text, [namespace])).latest;
+}
+
+/** Has the catalog print every name in full, as the trigger's own search path needs. */
+async function qualifyNames(tx: Sql): Promise<void> {
+  await tx.query("SET LOCAL search_path = pg_catalog");
+}
+
+/** What the table's owner runs. Partitions inherit a trigger on rows, and nothing inherits one on TRUNCATE. */
+function triggerStatements(table: Relation, namespace: string): string[] {
+  const call = `EXECUTE FUNCTION lapse.keep_held_row(${pg.escapeLiteral(namespace)})`;
+  const trigger = (name: string, events: string, on: string, each: string): string[] => [
+    `CREATE OR REPLACE TRIGGER ${name} BEFORE ${events} ON ${on} FOR EACH ${each} ${call};`,
+    `ALTER TABLE ${on} ENABLE ALWAYS TRIGGER ${name};`,
+  ];
+  return [
+    ...(table.kind === "p" ? [table] : table.leaves).flatMap(({ sql }) =>
+      trigger("lapse_protect", "UPDATE OR DELETE", sql, "ROW"),
+    ),
+    ...table.leaves.flatMap(({ sql }) => trigger("lapse_protect_truncate", "TRUNCATE", sql, "STATEMENT")),
+  ];
+}
+
+/** How many of the triggers that the table and its parts need are there and enabled, and how many they need. */
+async function countTriggers(
+  sql: Sql,
+  { leaves }: Relation,
+  namespace: string,
+): Promise<{ found: number; needed: number }> {
+  // The types are BEFORE UPDATE OR DELETE FOR EACH ROW, and BEFORE TRUNCATE.
+  const text = `SELECT count(DISTINCT (tgrelid, tgtype))::int AS found FROM pg_trigger
+    WHERE tgrelid = ANY($1::oid[]) AND tgfoid = 'lapse.keep_held_row'::regproc AND tgtype IN (27, 34) AND tgenabled IN ('O', 'A')
+      AND tgqual IS NULL AND tgattr = '' AND tgargs = convert_to($2, 'UTF8') || '\\x00'::bytea`;
+  const { found } = await one<{ found: number }>(sql, text, [leaves.map(({ oid }) => oid), namespace]);
+  return { found, needed: 2 * leaves.length };
+}
+
+/** Lets the table's owner name the trigger's function, and returns who that is. It opens none of Lapse's tables. */
+async function letOwnerInstall(sql: Sql, { oid }: Relation): Promise<string> {
+  const { owner } = await one<{ owner: string }>(
+    sql,
+    "SELECT relowner::regrole::text AS owner FROM pg_class WHERE oid = $1",
+    [oid],
+  );
+  await sql.query(`GRANT USAGE ON SCHEMA lapse TO ${owner}`);
+  return owner;
 }

@@ -1,18 +1,36 @@
 import { randomUUID } from "node:crypto";
 import { unwrapKey, wrapKey } from "../../../../crypto/keyring.ts";
 import { newKey, seal, unseal } from "../../../../crypto/seal.ts";
-import type { Sql } from "../../../../db/database.ts";
+import { one, type Sql } from "../../../../db/database.ts";
 import { keyDatabase, keyringFor } from "../../../../db/installation.ts";
 import type { Batch } from "../../../../expiry/engine.ts";
+import type { Doomed } from "../../../../expiry/judge.ts";
+import { type Left, WAITING } from "../../../../expiry/reporting.ts";
 import { insertKeys, readKeys } from "../../../keys/keys.sql.ts";
 import type { KeyOwner } from "../../../keys/orphans.ts";
-import { fileHash } from "../files.ts";
-import { type CopyHead, existingCopyIds, insertCopy, type SealedCopy, updateCopy } from "./copies.sql.ts";
+import { type FilePurge, fileHash } from "../files.ts";
+import type { Review } from "../reviews.ts";
 import { type Content, upgraded } from "./format.ts";
 
 export const UNDO_KEYS: KeyOwner = { suffix: "/undo", existing: existingCopyIds };
 /** The tombstone that shreds a copy's key. */
 export const SHRED_COPY = "undoKeys";
+
+/** What is known of a copy without its key. */
+export interface CopyHead {
+  id: string;
+  policyId: number;
+  /** Null for a new one. */
+  sequence: number | null;
+  destroyedAt: number;
+  neededUntil: number;
+}
+
+export interface SealedCopy extends CopyHead {
+  sealed: Uint8Array;
+  /** Those that it has taken over, because it has their files. */
+  purges?: FilePurge[] | null;
+}
 
 type Sealing = Pick<Batch, "engine" | "store" | "keyringId" | "now" | "tx" | "policy">;
 
@@ -75,4 +93,124 @@ export async function trimCopy(sealing: Sealing, copy: SealedCopy, left: Content
   const replicatedAt = sealing.now + sealing.store.settings.maxReplicaLag;
   const neededUntil = left.records.length > 0 ? copy.neededUntil : Math.max(copy.neededUntil, replicatedAt);
   await updateCopy(sealing.tx, { ...copy, neededUntil, sealed: sealWith(key, copy.id, left) });
+}
+
+async function insertCopy(tx: Sql, copy: SealedCopy, fileHashes: readonly string[], checkAt: number): Promise<void> {
+  const { id, policyId, sequence, destroyedAt, neededUntil, sealed } = copy;
+  await tx.query(
+    `INSERT INTO lapse.undo_copies (id, policy_id, sequence, destroyed_at, needed_until, check_at, files, sealed)
+     VALUES ($1, $2, ${sequence ?? "DEFAULT"}, lapse.at($3), lapse.at($4), lapse.at($7), nullif($5::text[], '{}'), $6)`,
+    [id, policyId, destroyedAt, neededUntil, fileHashes, sealed, checkAt],
+  );
+}
+
+/** It is judged again at once. It keeps its files, so that a purge which missed a restored row in the table cannot miss it here too. */
+async function updateCopy(tx: Sql, { id, neededUntil, sealed }: SealedCopy): Promise<void> {
+  const text =
+    "UPDATE lapse.undo_copies SET needed_until = lapse.at($2), check_at = '-infinity', sealed = $3 WHERE id = $1";
+  await tx.query(text, [id, neededUntil, sealed]);
+}
+
+const IN_NAMESPACE = "policy_id IN (SELECT id FROM lapse.policies WHERE namespace = $1)";
+const SELECT = `SELECT id, policy_id AS "policyId", sequence::float8, lapse.ms(destroyed_at) AS "destroyedAt",
+  lapse.ms(needed_until) AS "neededUntil", sealed, purges FROM lapse.undo_copies`;
+
+/** The policies that have a copy to judge. */
+export const DUE_COPIES = `SELECT id AS "policyId", namespace, 'due' AS scan, 1 AS slices FROM lapse.policies
+  WHERE id = ANY(ARRAY(SELECT DISTINCT policy_id FROM (SELECT policy_id FROM lapse.undo_copies WHERE check_at <= now() ORDER BY check_at LIMIT 1000) first))`;
+
+export async function lockDueCopy(tx: Sql, policyId: number): Promise<SealedCopy | undefined> {
+  const text = `${SELECT} WHERE policy_id = $1 AND check_at <= now() ORDER BY check_at LIMIT 1 FOR UPDATE SKIP LOCKED`;
+  return (await tx.query<SealedCopy>(text, [policyId]))[0];
+}
+
+/** The copy of the last batch before this one, since an instant. It may have been sealed anew while this waited for its lock. */
+export async function copyBefore(
+  sql: Sql,
+  policyId: number,
+  sequence: number,
+  since: number,
+  locking: boolean,
+): Promise<SealedCopy | undefined> {
+  const [next] = await sql.query<{ sequence: string }>(
+    "SELECT sequence FROM lapse.undo_copies WHERE policy_id = $1 AND sequence < $2 AND destroyed_at >= lapse.at($3) ORDER BY sequence DESC LIMIT 1",
+    [policyId, sequence, since],
+  );
+  if (!next) return undefined;
+  const text = `${SELECT} WHERE policy_id = $1 AND sequence = $2 ${locking ? "FOR UPDATE" : ""}`;
+  return (
+    (await sql.query<SealedCopy>(text, [policyId, next.sequence]))[0] ??
+    copyBefore(sql, policyId, sequence, since, locking)
+  );
+}
+
+export async function deleteCopy(tx: Sql, doomed: Doomed<{ copy: CopyHead }>): Promise<void> {
+  await tx.query("DELETE FROM lapse.undo_copies WHERE id = $1", [doomed[0]?.record.copy.id]);
+}
+
+/** For a copy that stays as it is: when to judge it again, and either what it has that erasures reach, or why it could not be judged. */
+export async function postponeCheck(
+  tx: Sql,
+  id: string,
+  checkAt: number,
+  found: readonly Left[] | string,
+): Promise<void> {
+  const [left, blockedBy] = typeof found === "string" ? [[], found] : [found, null];
+  await tx.query(
+    "UPDATE lapse.undo_copies SET check_at = lapse.at($2), left_of_erasures = nullif($3::jsonb, '[]'), blocked_by = $4 WHERE id = $1",
+    [id, checkAt, JSON.stringify(left), blockedBy],
+  );
+}
+
+/**
+ * Has the next page of copies judged again: those that wait for a change of rules, and for an erasure all of them.
+ * An erasure marks them with its own time, by which it can tell later which have not had their turn.
+ */
+export async function checkCopiesAgain(
+  tx: Sql,
+  namespace: string,
+  { position, erasedAt }: Review,
+): Promise<number | undefined> {
+  const text = `WITH page AS (SELECT sequence FROM lapse.undo_copies WHERE ${IN_NAMESPACE} AND sequence > $2 ORDER BY sequence LIMIT 1000),
+      marked AS (UPDATE lapse.undo_copies SET check_at = least(check_at, lapse.at($3::float8), now()) WHERE ${IN_NAMESPACE} AND sequence IN (TABLE page)
+                    AND ($3::float8 IS NOT NULL OR check_at = 'infinity' OR left_of_erasures IS NOT NULL OR blocked_by IS NOT NULL))
+    SELECT max(sequence)::float8 AS last FROM page`;
+  return (await one<{ last: number | null }>(tx, text, [namespace, position, erasedAt])).last ?? undefined;
+}
+
+/** What the namespace's copies have that its open erasures reach. A copy that has not been judged since one took effect may have anything. */
+export function countLeftInCopies(sql: Sql, namespace: string, place: string): Promise<Left[]> {
+  return sql.query(
+    `SELECT e.id AS "erasureId", c.policy_id AS "policyId", cause, sum(records)::float8 AS records
+       FROM lapse.erasures e, lapse.undo_copies c, LATERAL (
+              SELECT coalesce(blocked_by, '${WAITING}') AS cause, 1 AS records WHERE blocked_by IS NOT NULL OR check_at <= e.effective_at
+                  OR EXISTS (SELECT FROM lapse.place_reviews r WHERE r.namespace = $1 AND place = $2 AND erased_at <= e.effective_at AND position < c.sequence)
+              UNION ALL SELECT cause, records FROM jsonb_to_recordset(left_of_erasures) noted ("erasureId" int, cause text, records int)
+                         WHERE "erasureId" = e.id AND check_at > e.effective_at) found
+      WHERE e.namespace = $1 AND e.accounts IS NOT NULL AND ${IN_NAMESPACE} GROUP BY 1, 2, 3`,
+    [namespace, place],
+  );
+}
+
+export function countBlockedCopies(sql: Sql): Promise<{ policyId: number; cause: string; records: number }[]> {
+  return sql.query(`SELECT policy_id AS "policyId", blocked_by AS cause, count(*)::int AS records
+    FROM lapse.undo_copies WHERE blocked_by IS NOT NULL GROUP BY 1, 2`);
+}
+
+export function copiesWithFiles(
+  sql: Sql,
+  files: readonly string[],
+  hashes: readonly string[],
+): Promise<{ id: string; file: string }[]> {
+  return sql.query(
+    "SELECT id, file FROM unnest($1::text[], $2::text[]) owed (file, hash), lapse.undo_copies WHERE files IS NOT NULL AND files @> ARRAY[hash]",
+    [files, hashes],
+  );
+}
+
+async function existingCopyIds(sql: Sql, among: readonly { id: string }[]): Promise<Set<string>> {
+  const rows = await sql.query<{ id: string }>("SELECT id FROM lapse.undo_copies WHERE id = ANY($1::uuid[])", [
+    among.map(({ id }) => id),
+  ]);
+  return new Set(rows.map(({ id }) => id));
 }

@@ -1,9 +1,7 @@
 // What an undo copy holds. These are stored formats.
 
-import type { StoredSubject, SubjectType } from "../copySubjects.ts";
+import type { StoredSubject, SubjectType, Texts } from "../copySubjects.ts";
 import type { File, FileOrigin } from "../files.ts";
-
-export type Texts = (string | null)[];
 
 /** Each column as text. A row that stayed has the columns that were changed, and what was left in them. */
 export type CopiedRow = [

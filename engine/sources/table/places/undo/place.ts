@@ -1,11 +1,9 @@
 import type { Snapshot } from "../../../../db/store.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
 import type { Batch, Engine, Listed } from "../../../../expiry/engine.ts";
-import type { Doomed, Judged } from "../../../../expiry/judge.ts";
-import { recordsOf } from "../../../../expiry/judge.ts";
+import { type Doomed, type Judged, recordsOf } from "../../../../expiry/judge.ts";
 import { earliest } from "../../../../expiry/purges.ts";
-import type { ExportedRecord, Left } from "../../../../expiry/reporting.ts";
-import { OBLIGATION, sumLeft, WAITING } from "../../../../expiry/reporting.ts";
+import { type ExportedRecord, type Left, OBLIGATION, sumLeft, WAITING } from "../../../../expiry/reporting.ts";
 import type { Cleanup } from "../../../../expiry/tombstones.sql.ts";
 import type { Candidates, Destruction, Outcome } from "../../../../expiry/work.ts";
 import { MINUTE } from "../../../../rules/duration.ts";
@@ -15,11 +13,9 @@ import { formatInstant } from "../../../../rules/instant.ts";
 import { policiesOf } from "../../../../rules/rules.ts";
 import { isUnderObligation } from "../../../../rules/verdict.ts";
 import { CopyMatcher } from "../copySubjects.ts";
-import { fileHash, filePurges, purgesOf } from "../files.ts";
-import { handOver } from "../fileUse.ts";
+import { fileHash, filePurges, handOver, purgesOf } from "../files.ts";
 import type { RowPlace } from "../place.ts";
 import { askForReview, continueReview, workIn } from "../reviews.ts";
-import type { SealedCopy } from "./copies.sql.ts";
 import {
   checkCopiesAgain,
   copiesWithFiles,
@@ -29,13 +25,14 @@ import {
   DUE_COPIES,
   deleteCopy,
   lockDueCopy,
+  openCopy,
   postponeCheck,
-} from "./copies.sql.ts";
-import { openCopy, SHRED_COPY, sealCopy } from "./copy.ts";
-import type { Content } from "./format.ts";
-import { withOnly } from "./format.ts";
-import type { UndoRecord } from "./records.ts";
-import { factsOf, recordsIn } from "./records.ts";
+  type SealedCopy,
+  SHRED_COPY,
+  sealCopy,
+} from "./copy.ts";
+import { type Content, withOnly } from "./format.ts";
+import { factsOf, recordsIn, type UndoRecord } from "./records.ts";
 
 const UNDO = "undo";
 const UNREADABLE = "UnreadableUndoCopy";

@@ -1,11 +1,11 @@
 import { type Sql, sqlState } from "../../../../db/database.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
+import type { FoundTable } from "../../catalog/renamed.ts";
 import type { RowKey } from "../../sql/locations.sql.ts";
-import type { Content, CopiedRecord } from "./format.ts";
-import { inSessionOf } from "./putBack.sql.ts";
-import { SideEffect } from "./sideEffects.ts";
-import { type Target, targetsOf } from "./target.ts";
-import { reinsert, reverse, type WritingBack } from "./writeBack.ts";
+import type { Content, CopiedRecord, CopiedTable } from "./format.ts";
+import { tablesNow } from "./records.ts";
+import { type CopiedColumn, existingTypes, inSessionOf } from "./rows.sql.ts";
+import { reinsert, reverse, SideEffect, type Target, type WritingBack } from "./writeBack.ts";
 
 /** For each of these rows that a running policy would destroy again, that policy's name. */
 export type DueCheck = (tx: Sql, rows: readonly RowKey[]) => Promise<Map<RowKey, string>>;
@@ -61,6 +61,29 @@ export async function putBack(
       ),
     };
   });
+}
+
+/** Where each of a copy's tables goes back to, or why the copy no longer fits it. */
+async function targetsOf(tx: Sql, content: Content): Promise<(Target | string)[]> {
+  const found = await tablesNow(tx, content);
+  // A table that has taken the name is the one that the application now uses.
+  return Array.fromAsync(content.tables, (table, index) => targetOf(tx, table, found[index]?.[0]));
+}
+
+async function targetOf(
+  tx: Sql,
+  { name, columns: names, stamps, catalog }: CopiedTable,
+  found: FoundTable | undefined,
+): Promise<Target | string> {
+  if (!found) return `There is no table ${name} any more.`;
+  const types = await existingTypes(tx, catalog?.types ?? []);
+  const columns: CopiedColumn[] = [];
+  for (const [index, copiedName] of names.entries()) {
+    const [column, type = ""] = [found.columns[index], catalog?.types[index]];
+    if (!column) return `${found.table.sql} has no column ${copiedName} any more. Add it back for the restore.`;
+    columns.push({ ...column, copiedName, copiedType: types.has(type) ? type : undefined });
+  }
+  return { table: found.table, columns, stamps };
 }
 
 async function attemptByHalves(

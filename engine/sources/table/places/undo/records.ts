@@ -6,15 +6,11 @@ import type { CopyFacts } from "../../../../rules/facts.ts";
 import type { Subjects } from "../../../../rules/hold.ts";
 import type { Rules } from "../../../../rules/rules.ts";
 import { foreignKeysTo } from "../../catalog/foreignKeys.sql.ts";
-import type { FoundTable } from "../../catalog/renamed.ts";
-import type { StoredSubject } from "../copySubjects.ts";
-import { CopyMatcher } from "../copySubjects.ts";
+import { type FoundTable, findAgain, readOidEpoch } from "../../catalog/renamed.ts";
+import { CopyMatcher, OwnerFinder, type Owners, type StoredSubject, type Texts } from "../copySubjects.ts";
 import type { File } from "../files.ts";
-import type { Owners } from "../owners.ts";
-import { OwnerFinder } from "../owners.ts";
-import type { CopyHead } from "./copies.sql.ts";
-import type { Content, CopiedRecord, CopiedRow, Texts } from "./format.ts";
-import { tablesNow } from "./target.ts";
+import type { CopyHead } from "./copy.ts";
+import type { Content, CopiedRecord, CopiedRow } from "./format.ts";
 
 /** A destroyed row with all that went with it, or else only those of its dependents that an erasure reaches. */
 export interface UndoRecord extends CopyFacts, CopiedRecord {
@@ -22,7 +18,7 @@ export interface UndoRecord extends CopyFacts, CopiedRecord {
   partOf?: { whole: CopiedRecord; rest: CopiedRecord };
 }
 
-export function subjectsThatMatter({ holds, erasures }: Rules, policyId: number): Subjects {
+function subjectsThatMatter({ holds, erasures }: Rules, policyId: number): Subjects {
   const held = subjectsNamedBy(holds.holds);
   return { ...held, accounts: [...held.accounts, ...erasures.accountsIn(policyId)] };
 }
@@ -95,6 +91,14 @@ export async function recordsIn(
       },
     ];
   });
+}
+
+/** Each of a copy's tables as it now is. After a rename there may be two: the one with its name, and the one that it was. */
+export async function tablesNow(tx: Sql, { session, tables }: Content): Promise<FoundTable[][]> {
+  const hasSameOids = session?.oidEpoch === (await readOidEpoch(tx));
+  return Array.fromAsync(tables, ({ name, columns, catalog }) =>
+    findAgain(tx, name, columns, hasSameOids ? catalog : undefined),
+  );
 }
 
 /** A foreign key between two of a copy's tables, by the places of the tables and columns in the copy. */

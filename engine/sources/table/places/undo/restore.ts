@@ -7,18 +7,16 @@ import { Refusal } from "../../../../rules/refusal.ts";
 import { type Policy, policiesOf } from "../../../../rules/rules.ts";
 import { verdict } from "../../../../rules/verdict.ts";
 import { describeRelation, resolveTables } from "../../catalog/relations.sql.ts";
-import { Unusable } from "../../catalog/unusable.ts";
+import { Unusable } from "../../catalog/requirements.ts";
 import { prepareToRead } from "../../plan/prepare.ts";
 import { rowsAt } from "../../scan/lookups.sql.ts";
 import { toRow } from "../../scan/row.ts";
 import { despiteFailures } from "../../sql/failures.sql.ts";
 import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
-import { copyBefore } from "./copies.sql.ts";
-import { openCopy, trimCopy } from "./copy.ts";
+import { copyBefore, openCopy, trimCopy } from "./copy.ts";
 import { withOnly } from "./format.ts";
 import { type Checks, type DueCheck, putBack } from "./putBack.ts";
-import type { UndoRecord } from "./records.ts";
-import { recordsIn } from "./records.ts";
+import { recordsIn, type UndoRecord } from "./records.ts";
 
 /** Ids that a report lists for each cause. It counts them all. */
 const IDS_LISTED = 1000;

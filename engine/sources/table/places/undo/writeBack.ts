@@ -1,14 +1,28 @@
 // Each of these writes some of a copy's rows, and checks that they then have the copied values, and that nothing else changed.
 import type { Sql } from "../../../../db/database.ts";
-import type { RowKey } from "../../sql/locations.sql.ts";
+import { checkDeferred } from "../../../../db/transactions.sql.ts";
+import { type Relation, triggersOn } from "../../catalog/relations.sql.ts";
+import { type RowKey, rowsIn } from "../../sql/locations.sql.ts";
 import type { CopiedRow } from "./format.ts";
-import { type CopiedColumn, expectedTexts, insertRows, reverseChanges } from "./putBack.sql.ts";
-import { readTexts } from "./rows.sql.ts";
-import { triggersIn, type Writing, withoutSideEffects } from "./sideEffects.ts";
-import type { Target } from "./target.ts";
+import {
+  type CopiedColumn,
+  countWrites,
+  expectedTexts,
+  insertRows,
+  readTexts,
+  reverseChanges,
+  type TableWrites,
+} from "./rows.sql.ts";
 
 /** Where each row now is, or why it is not as it was. */
 export type Results = Map<CopiedRow, { key: RowKey } | { cause: string }>;
+
+/** Where a copy's rows go back to. */
+export interface Target {
+  table: Relation;
+  columns: CopiedColumn[];
+  stamps: string[];
+}
 
 export interface WritingBack {
   tx: Sql;
@@ -91,4 +105,54 @@ async function verify(
       });
     }
   }
+}
+
+/** The transaction has changed more than the rows that it put back. */
+export class SideEffect extends Error {}
+
+export interface Writing {
+  tables: readonly Relation[];
+  write: "insert" | "update";
+  /** The tables to which the user lets triggers write. */
+  allowed: readonly number[];
+}
+
+/** Runs `work`, which returns the rows that it wrote. Throws if Postgres has counted any other write meanwhile. */
+async function withoutSideEffects(
+  tx: Sql,
+  { tables, write, allowed }: Writing,
+  work: () => Promise<RowKey[]>,
+): Promise<void> {
+  const before = new Map((await countWrites(tx)).map((counts) => [counts.relation, counts]));
+  const rows = await work();
+  await checkDeferred(tx);
+  const byTable = Map.groupBy(await countWrites(tx), ({ root }) => root);
+  const written: string[] = [];
+  for (const [root, parts] of byTable) {
+    const added = (field: keyof Pick<TableWrites, "inserted" | "updated" | "deleted" | "isRewritten">): number =>
+      parts.reduce((sum, part) => sum + Number(part[field]) - Number(before.get(part.relation)?.[field] ?? 0), 0);
+    const own = rowsIn(
+      rows,
+      parts.map(({ relation }) => relation),
+    ).length;
+    // An update that moves a row to another partition counts as a delete and an insert.
+    const moved = write === "update" ? added("inserted") : 0;
+    const isOwn = added("inserted") + added("updated") <= own && added("deleted") === moved && !added("isRewritten");
+    if (!isOwn && !allowed.includes(root)) written.push(parts[0]?.name ?? "");
+  }
+  const isUncounted = rows.length > 0 && byTable.size === 0 && tables.some(({ hasUserTriggers }) => hasUserTriggers);
+  if (written.length === 0 && !isUncounted) return;
+  const names = await triggersIn(tx, tables, write);
+  throw new SideEffect(
+    isUncounted
+      ? `With track_counts off, Lapse cannot see what these triggers would change: ${names}. Disable them for the restore.`
+      : `One of these triggers would also change ${written.join(", ")}: ${names}. Disable it for the restore, or pass --allow-writes-to ${written.join(" ")}`,
+  );
+}
+
+async function triggersIn(tx: Sql, tables: readonly Relation[], write: Writing["write"]): Promise<string> {
+  const names = await Array.fromAsync(tables, async (table) =>
+    (await triggersOn(tx, table, write)).map(({ name }) => `${name} on ${table.sql}`),
+  );
+  return [...new Set(names.flat())].join(", ") || "none that Lapse can see";
 }

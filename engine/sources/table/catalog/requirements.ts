@@ -1,6 +1,37 @@
 import type { Sql } from "../../../db/database.ts";
-import { type Column, PROTECTED_SCHEMA, type Relation, shardedKind } from "./relations.sql.ts";
-import { Unusable } from "./unusable.ts";
+import type { Objection } from "../../../expiry/reporting.ts";
+import { readingsOf } from "../../../rules/sqlName.ts";
+import { type Column, PROTECTED_SCHEMA, type Relation, resolveTables } from "./relations.sql.ts";
+
+/** A table that a policy cannot be applied to as it is. The message names the fix. */
+export class Unusable extends Error implements Objection {
+  readonly reason: string;
+
+  constructor(reason: string, message: string) {
+    super(message);
+    this.reason = reason;
+  }
+}
+
+/** For `catch`: an unusable table as a value, and anything else thrown on. */
+export function asUnusable(error: unknown): Unusable {
+  if (error instanceof Unusable) return error;
+  throw error;
+}
+
+export function findColumn(table: Relation, written: string): Column | undefined {
+  const names = [written, ...readingsOf(written.trim())];
+  return names.flatMap((name) => table.columns.filter((column) => column.name === name))[0];
+}
+
+export function requireColumn(table: Relation, written: string, field: string): Column {
+  const column = findColumn(table, written);
+  if (column) return column;
+  throw new Unusable(
+    "NoSuchColumn",
+    `${field} names ${written}, which is not a column of ${table.sql}. It has: ${table.columns.map(({ name }) => name).join(", ")}.`,
+  );
+}
 
 /** What a role needs on a table that it deletes from. Postgres asks for UPDATE on some column to lock a row. */
 export function grantsFor(table: Relation, lockColumn: Column | undefined, role: string): string[] {
@@ -57,6 +88,27 @@ export async function requireOrdinary(sql: Sql, table: Relation): Promise<void> 
       `${table.sql} is not an ordinary or partitioned table, or has a foreign partition. Name the table that holds the rows.`,
     );
   }
+}
+
+/** Extensions that keep a table's rows where a scan by ctid does not find them, and the catalog that lists their tables. */
+const SHARDING_EXTENSIONS = [
+  {
+    what: "a TimescaleDB hypertable",
+    catalog: "_timescaledb_catalog.hypertable",
+    lists: "schema_name = nspname AND table_name = relname",
+  },
+  { what: "a Citus table", catalog: "pg_catalog.pg_dist_partition", lists: "logicalrelid = c.oid" },
+];
+
+/** What the table is, if it is one of theirs or part of one. */
+export async function shardedKind(sql: Sql, { oid, ancestors }: Relation): Promise<string | undefined> {
+  const names = SHARDING_EXTENSIONS.map(({ catalog }) => catalog);
+  const catalogs = await resolveTables(sql, names);
+  for (const { what, catalog, lists } of SHARDING_EXTENSIONS.filter((_, index) => catalogs[index] !== undefined)) {
+    const text = `SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN ${catalog} ON ${lists} WHERE c.oid = ANY($1::oid[])`;
+    if ((await sql.query(text, [[oid, ...ancestors]])).length > 0) return what;
+  }
+  return undefined;
 }
 
 export function requireSelectable(table: Relation, role: string): void {
