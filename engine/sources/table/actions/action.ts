@@ -17,10 +17,7 @@ export interface Action {
   /** What it does to a row, as triggers, rules and publications see it. */
   write: "delete" | "update";
   /** What it adds to the plan. Throws `Unusable` if the table does not allow it. */
-  check(
-    checking: Checking,
-    spec: TableSpec,
-  ): Promise<Partial<Pick<TablePlan, "clear" | "stamp" | "keys" | "partitions">> & { missingIndexes?: string[] }>;
+  check(checking: Checking, spec: TableSpec): Promise<ActionPlan>;
   /** What Lapse's role must be allowed on one of the plan's tables. */
   grants(plan: Acting, spec: TableSpec, table: Relation): Use;
   /** For an action that takes many rows as one record: locks the next such record that is due. */
@@ -37,5 +34,9 @@ export interface Checking extends Inspecting {
   selection: Selection;
   graph: ReferenceGraph;
 }
+
+export type ActionPlan = Partial<
+  Pick<TablePlan, "clear" | "stamp" | "keys" | "partitions"> & { missingIndexes: string[] }
+>;
 
 export type Acting = Pick<TablePlan, "write" | "table" | "cascade" | "keys" | "clear" | "stamp">;

@@ -27,9 +27,8 @@ export function requireRights(plan: Acting, spec: TableSpec, role: string): void
   if (first?.error.reason === "MissingGrant") {
     const more = others.filter(({ error }) => error.reason === "MissingGrant");
     const grants = more.flatMap(({ table }) => grantsOf(table, useOf(table), role));
-    first.error.message += [...new Set(grants)]
-      .map((grant) => (first.error.message.includes(grant) ? "" : ` ${grant}`))
-      .join("");
+    const unmentioned = [...new Set(grants)].filter((grant) => !first.error.message.includes(grant));
+    first.error.message = [first.error.message, ...unmentioned].join(" ");
   }
   if (first) throw first.error;
 }
@@ -52,9 +51,8 @@ function requireRestorable(table: Relation, spec: TableSpec): void {
 async function requireReplicable(tx: Sql, table: Relation, write: "update" | "delete"): Promise<void> {
   const leaves = table.leaves.filter(({ published }) => published.includes(write));
   if (leaves.length === 0) return;
-  const fixes = leaves.flatMap(({ sql, lacksIdentity }) =>
-    lacksIdentity ? `ALTER TABLE ${sql} REPLICA IDENTITY FULL;` : [],
-  );
+  const lacking = leaves.filter(({ lacksIdentity }) => lacksIdentity);
+  const fixes = lacking.map(({ sql }) => `ALTER TABLE ${sql} REPLICA IDENTITY FULL;`);
   if (fixes.length > 0)
     throw new Unusable(
       "NoReplicaIdentity",

@@ -26,8 +26,7 @@ export class Cascade {
     needs: new Map(),
     obstacles: new Map(),
   };
-  readonly #changes: Edges = new Map();
-  readonly #changedColumns: Edges<Change> = new Map();
+  readonly #changes: Edges<Change> = new Map();
   readonly #subjects = new Map<RowKey, Link>();
   readonly #candidates: readonly RowKey[];
   readonly #reached: Set<RowKey>;
@@ -48,10 +47,8 @@ export class Cascade {
     this.links += rows.length;
     for (const row of rows) {
       if (key.isCascade) append(this.#graph.cascades, parent, row);
-      if (key.effect === "change") {
-        append(this.#changedColumns, parent, { row, columns: key.columns });
-        append(this.#changes, parent, row);
-      } else if (key.ownership) {
+      if (key.effect === "change") append(this.#changes, parent, { row, columns: key.columns });
+      else if (key.ownership) {
         append(this.#graph.claims, parent, row);
         this.need(parent, row, `ForeignKey ${key.name}`);
       } else {
@@ -93,7 +90,8 @@ export class Cascade {
   }
 
   touched(): RowKey[] {
-    return [...new Set([...this.#reached, ...[...this.#changes.values()].flat()])];
+    const changed = [...this.#changes.values()].flat().map(({ row }) => row);
+    return [...new Set([...this.#reached, ...changed])];
   }
 
   /** For each row whose delete would delete or change one with such subjects, the first of them. */
@@ -101,8 +99,8 @@ export class Cascade {
     const linked = new Map(this.#subjects);
     if (linked.size === 0) return linked;
     // A change goes no further, so only the changed row's own subjects count, and not those of what lies below it.
-    for (const [parent, rows] of this.#changes) {
-      const link = this.#subjects.get(rows.find((row) => this.#subjects.has(row)) ?? "");
+    for (const [parent, changes] of this.#changes) {
+      const link = this.#subjects.get(changes.find(({ row }) => this.#subjects.has(row))?.row ?? "");
       if (link && !linked.has(parent)) linked.set(parent, link);
     }
     const parents = reversed(this.#graph.deletes, this.#graph.claims);
@@ -113,7 +111,7 @@ export class Cascade {
 
   /** The columns that deleting a row changes in others. */
   changesBy(row: RowKey): readonly Change[] {
-    return this.#changedColumns.get(row) ?? [];
+    return this.#changes.get(row) ?? [];
   }
 
   removal(): Removal {
@@ -124,9 +122,8 @@ export class Cascade {
   changedBy(rows: readonly RowKey[], gone: ReadonlySet<RowKey> = new Set()): RowKey[] {
     if (this.#changes.size === 0) return [];
     const deleted = new Set(rows);
-    return rows
-      .flatMap((parent) => this.#changes.get(parent) ?? [])
-      .filter((row) => !deleted.has(row) && !gone.has(row));
+    const changed = rows.flatMap((parent) => this.changesBy(parent)).map(({ row }) => row);
+    return changed.filter((row) => !deleted.has(row) && !gone.has(row));
   }
 
   #reach(row: RowKey): void {

@@ -21,7 +21,7 @@ type Takers = Map<RowKey, RowKey | RowKey[]>;
 
 const NONE: ReadonlySet<RowKey> = new Set();
 
-export function append<To>(edges: Edges<To>, from: RowKey, to: To): void {
+export function append<From, To>(edges: Map<From, To[]>, from: From, to: To): void {
   if (edges.get(from)?.push(to) === undefined) edges.set(from, [to]);
 }
 

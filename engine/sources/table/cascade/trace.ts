@@ -5,6 +5,7 @@ import type { ForeignKey } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import { NO_SUBJECTS, type SubjectMatcher } from "../plan/subjects.ts";
 import { HELD_DEPENDENT, HELD_PARENT, MINIMUM } from "../scan/progress.sql.ts";
+import type { Clocks } from "../scan/row.ts";
 import { minimumClocksOf, type Row } from "../scan/row.ts";
 import type { SubjectValues } from "../scan/rows.sql.ts";
 import { despiteFailures } from "../sql/failures.sql.ts";
@@ -42,12 +43,8 @@ export async function traceRows({ tx, rules, now }: Batch, prepared: Prepared, r
   return rows.slice(0, firstLeft && rows.indexOf(firstLeft)).map((row) => {
     const key = rowKey(row);
     if (!traced.has(key)) return row;
-    return {
-      ...row,
-      cascade,
-      linked: linked.get(key),
-      minimumClocks: linked.get(key)?.minimumClocks ?? clocks.get(key),
-    };
+    const link = linked.get(key);
+    return { ...row, cascade, linked: link, minimumClocks: link?.minimumClocks ?? clocks.get(key) };
   });
 }
 
@@ -64,8 +61,12 @@ async function trace(
     for (const key of prepared.plan.keys) {
       const parents = rowsIn(level, key.toOids);
       if (parents.length === 0) continue;
-      if (key.effect === "block") await noteBlocks(tx, cascade, key, parents, candidates);
-      else if (!(await follow(tx, prepared, cascade, key, parents, budget - cascade.links))) return undefined;
+      if (key.effect === "block") {
+        for (const { parent, row } of await findReferrers(tx, key, parents, candidates)) {
+          if (row === null) cascade.block(parent, `ForeignKey ${key.name}`);
+          else cascade.need(parent, row, `ForeignKey ${key.name}`);
+        }
+      } else if (!(await follow(tx, prepared, cascade, key, parents, budget - cascade.links))) return undefined;
     }
   }
   await noteOwners(tx, prepared, cascade);
@@ -87,27 +88,12 @@ async function nextLevel(tx: Sql, { plan }: Prepared, cascade: Cascade): Promise
     const found = rows.length > 0 ? await findReferred(tx, ownership, rows) : [];
     for (const [row, all] of Map.groupBy(found, (each) => each.row)) {
       const above = all.filter(({ isAbove }) => isAbove);
-      owners.set(
-        row,
-        (above.length > 0 ? above : all).map(({ referred }) => referred),
-      );
+      const referredRows = (above.length > 0 ? above : all).map(({ referred }) => referred);
+      owners.set(row, referredRows);
     }
   }
   cascade.decide(owners);
   return cascade.takeUnexplored();
-}
-
-async function noteBlocks(
-  tx: Sql,
-  cascade: Cascade,
-  key: ForeignKey,
-  parents: readonly RowKey[],
-  candidates: readonly RowKey[],
-): Promise<void> {
-  for (const { parent, row } of await findReferrers(tx, key, parents, candidates)) {
-    if (row === null) cascade.block(parent, `ForeignKey ${key.name}`);
-    else cascade.need(parent, row, `ForeignKey ${key.name}`);
-  }
 }
 
 /** False if more than `most` rows refer to the parents. */
@@ -149,13 +135,8 @@ async function noteOwners(tx: Sql, { plan, heldMatchers }: Prepared, cascade: Ca
 }
 
 /** Returns the clocks of every touched row under the minimums that cover it. */
-async function noteMinimums(
-  tx: Sql,
-  { plan }: Prepared,
-  cascade: Cascade,
-  now: number,
-): Promise<Map<RowKey, Record<string, number>>> {
-  const found = new Map<RowKey, Record<string, number>>();
+async function noteMinimums(tx: Sql, { plan }: Prepared, cascade: Cascade, now: number): Promise<Map<RowKey, Clocks>> {
+  const found = new Map<RowKey, Clocks>();
   for (const table of new Set(plan.minimums.map((minimum) => minimum.table))) {
     const rows = rowsIn(cascade.touched(), table.family);
     if (rows.length === 0) continue;

@@ -19,7 +19,6 @@ export interface KeyConstraint {
   referring: number;
   /** The top of the referring table's partition tree. */
   referringRoot: number;
-  referred: number;
   /** The relations whose rows it binds: a table with its partitions, and never its children by inheritance. */
   referringOids: number[];
   referredOids: number[];
@@ -57,7 +56,7 @@ const PAIRS = `
 export function foreignKeysTo(sql: Sql, { family }: Relation): Promise<KeyConstraint[]> {
   // Read through JSON, because the catalog has conenforced and conperiod only from Postgres 18.
   return sql.query(
-    `SELECT conname AS name, conrelid AS referring, coalesce(pg_partition_root(conrelid), conrelid)::oid AS "referringRoot", confrelid AS referred,
+    `SELECT conname AS name, conrelid AS referring, coalesce(pg_partition_root(conrelid), conrelid)::oid AS "referringRoot",
             ${WITH_PARTITIONS("conrelid")} AS "referringOids", ${WITH_PARTITIONS("confrelid")} AS "referredOids",
             ${NAMES_OF("conrelid", "conkey")} AS "referringColumns", ${NAMES_OF("confrelid", "confkey")} AS "referredColumns",
             CASE WHEN confdeltype = 'c' THEN 'delete' WHEN confdeltype IN ('n', 'd') THEN 'change' ELSE 'block' END AS "onDelete",
@@ -76,4 +75,10 @@ export function foreignKeysTo(sql: Sql, { family }: Relation): Promise<KeyConstr
       ORDER BY conname, conrelid`,
     [family],
   );
+}
+
+/** Whether a foreign key passes a change of one of these columns on to other rows. */
+export async function isFollowedOnUpdate(sql: Sql, table: Relation, columns: readonly string[]): Promise<boolean> {
+  const acting = (await foreignKeysTo(sql, table)).filter(({ actsOnUpdate }) => actsOnUpdate);
+  return acting.some(({ referredColumns }) => referredColumns.some((name) => columns.includes(name)));
 }

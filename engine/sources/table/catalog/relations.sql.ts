@@ -77,6 +77,11 @@ export function areKin({ family, ancestors }: Relation, oid: number | undefined)
   return oid !== undefined && (family.includes(oid) || ancestors.includes(oid));
 }
 
+/** The columns of the primary key, in the table's order. */
+export function primaryKeyOf({ columns, primaryKey }: Relation): Column[] {
+  return columns.filter(({ name }) => primaryKey.includes(name));
+}
+
 /** For a FROM clause. A child that is added during a batch must not lend its rows' ctids to its parent. */
 export function rowsOf({ family, sql }: Relation): string {
   return family.length === 1 ? `ONLY ${sql}` : sql;
@@ -186,10 +191,8 @@ const EXACT_COUNT = 1_000_000;
 
 /** Exact up to a million rows, and the planner's estimate beyond. */
 export async function countRows(tx: Sql, table: Relation): Promise<number> {
-  const { rows } = await one<{ rows: number }>(
-    tx,
-    `SELECT count(*)::int AS rows FROM (SELECT FROM ${table.sql} LIMIT ${EXACT_COUNT}) counted`,
-  );
+  const text = `SELECT count(*)::int AS rows FROM (SELECT FROM ${table.sql} LIMIT ${EXACT_COUNT}) counted`;
+  const { rows } = await one<{ rows: number }>(tx, text);
   return rows < EXACT_COUNT ? rows : Math.max(rows, table.estimatedRows);
 }
 

@@ -25,21 +25,20 @@ export async function findAgain(
   known?: { oid: number; numbers: readonly number[] },
 ): Promise<FoundTable[]> {
   const [named] = await resolveTables(sql, [name]);
-  const oids = new Set([named, known && (await tableExists(sql, known.oid)) ? known.oid : undefined]);
-  return Array.fromAsync(
-    [...oids].filter((oid) => oid !== undefined),
-    async (oid) => {
-      const table = await describeRelation(sql, oid);
-      const numbers = oid === known?.oid ? known.numbers : [];
-      // A renamed column keeps its number. One that was replaced by a new one keeps its name.
-      const columns = columnNames.map(
-        (noted, index) =>
-          table.columns.find(({ number }) => number === numbers[index]) ??
-          table.columns.find((each) => each.name === noted && !numbers.includes(each.number)),
-      );
-      return { table, columns };
-    },
-  );
+  const oids = [...new Set([named, known && (await tableExists(sql, known.oid)) ? known.oid : undefined])];
+  const found: FoundTable[] = [];
+  for (const oid of oids.filter((each) => each !== undefined)) {
+    const table = await describeRelation(sql, oid);
+    const numbers = oid === known?.oid ? known.numbers : [];
+    // A renamed column keeps its number. One that was replaced by a new one keeps its name.
+    const columns = columnNames.map(
+      (noted, index) =>
+        table.columns.find(({ number }) => number === numbers[index]) ??
+        table.columns.find((each) => each.name === noted && !numbers.includes(each.number)),
+    );
+    found.push({ table, columns });
+  }
+  return found;
 }
 
 async function tableExists(sql: Sql, oid: number): Promise<boolean> {

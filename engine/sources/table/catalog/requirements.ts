@@ -49,16 +49,13 @@ export interface Use {
 
 export function grantsOf(table: Relation, { deletes, updates, inserts, lockColumn }: Use, role: string): string[] {
   const columns = updates.length > 0 ? updates : [lockColumn ?? table.columns[0]];
-  const rights = [
-    "SELECT",
-    inserts && "INSERT",
-    deletes && "DELETE",
-    `UPDATE (${columns.map((each) => each?.sql).join(", ")})`,
-  ];
-  return [
-    ...schemaGrants([table.schemaSql], role),
-    `GRANT ${rights.filter(Boolean).join(", ")} ON ${table.sql} TO ${role};`,
-  ];
+  const update = `UPDATE (${columns.map((each) => each?.sql).join(", ")})`;
+  const rights = ["SELECT", inserts && "INSERT", deletes && "DELETE", update].filter(Boolean);
+  return [...schemaGrants([table.schemaSql], role), `GRANT ${rights.join(", ")} ON ${table.sql} TO ${role};`];
+}
+
+export function readGrants(table: Relation, role: string): string[] {
+  return [...schemaGrants([table.schemaSql], role), `GRANT SELECT ON ${table.sql} TO ${role};`];
 }
 
 export function schemaGrants(schemas: readonly string[], role: string): string[] {
@@ -113,7 +110,7 @@ export async function shardedKind(sql: Sql, { oid, ancestors }: Relation): Promi
 
 export function requireSelectable(table: Relation, role: string): void {
   if (!(table.canUseSchema && table.canSelect)) {
-    const fix = `${schemaGrants([table.schemaSql], role)} GRANT SELECT ON ${table.sql} TO ${role};`;
+    const fix = readGrants(table, role).join(" ");
     throw new Unusable("MissingGrant", `Lapse's role may not read ${table.sql}. Run: ${fix}`);
   }
   if (table.hidesRows)
@@ -126,9 +123,8 @@ export function requireSelectable(table: Relation, role: string): void {
 /** Throws unless the role sees all the table's rows, and Postgres will let it do this to them. */
 export function requireUsable(table: Relation, use: Use, role: string): void {
   const canWrite = (table.canDelete || !use.deletes) && (table.canInsert || !use.inserts);
-  if (
-    !(table.canUseSchema && table.canSelect && table.canLock && canWrite && use.updates.every((each) => each.canUpdate))
-  ) {
+  const canUpdate = table.canLock && use.updates.every((each) => each.canUpdate);
+  if (!(table.canUseSchema && table.canSelect && canUpdate && canWrite)) {
     const what = `${use.deletes ? "delete from" : "change"}${use.inserts ? ", and restore," : ""}`;
     throw new Unusable(
       "MissingGrant",

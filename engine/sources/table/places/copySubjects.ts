@@ -1,4 +1,5 @@
 import type { Sql } from "../../../db/database.ts";
+import { subjectsNamedBy } from "../../../rules/coverage.ts";
 import type { CopyFacts } from "../../../rules/facts.ts";
 import { SUBJECT_KINDS, type SubjectKind, type Subjects } from "../../../rules/hold.ts";
 import { type Policy, policiesOf, type Rules } from "../../../rules/rules.ts";
@@ -55,6 +56,13 @@ export class CopyMatcher {
     this.#named = named;
   }
 
+  /** For the subjects that holds name, and the accounts that open erasures name under these policies. */
+  static heldOrErased(sql: Sql, { holds, erasures }: Rules, policyIds: readonly number[]): CopyMatcher {
+    const held = subjectsNamedBy(holds.holds);
+    const erased = policyIds.flatMap((id) => erasures.accountsIn(id));
+    return new CopyMatcher(sql, { ...held, accounts: [...held.accounts, ...erased] });
+  }
+
   async subjectsOn(stored: readonly StoredSubject[]): Promise<Subjects> {
     const found: Record<SubjectKind, string[]> = { accounts: [], conversations: [], records: [] };
     for (const subject of stored) {
@@ -70,17 +78,12 @@ export class CopyMatcher {
 
   async #spellings(type: SubjectType): Promise<Map<string, string[]>> {
     const key = [type.kind, type.type, type.ignoresCase].join();
-    let spellings = this.#byType.get(key);
-    if (!spellings) {
-      const named = this.#named[type.kind];
-      const values = await canonicalValues(this.#sql, { ...type, ignoresCase: false }, named);
-      spellings = new Map();
-      for (const [index, subject] of named.entries()) {
-        const value = folded(values[index] ?? subject, type);
-        spellings.set(value, [...(spellings.get(value) ?? []), subject]);
-      }
-      this.#byType.set(key, spellings);
-    }
+    const known = this.#byType.get(key);
+    if (known) return known;
+    const named = this.#named[type.kind];
+    const values = await canonicalValues(this.#sql, { ...type, ignoresCase: false }, named);
+    const spellings = Map.groupBy(named, (subject, index) => folded(values[index] ?? subject, type));
+    this.#byType.set(key, spellings);
     return spellings;
   }
 }

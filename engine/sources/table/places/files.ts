@@ -91,10 +91,9 @@ export function purgesOf(policyId: number, origins: readonly FileOrigin[], files
 /** The tombstones for the files of records that have gone. Whether anything else has a file is asked before each attempt. */
 export function filePurges<R>(gone: Doomed<R>, owedFor: (record: R) => readonly FilePurge[]): Cleanup[] {
   const owed = recordsOf(gone).flatMap(owedFor);
-  const alike = Map.groupBy(
-    owed,
-    ({ kind, policyId, origin }) => `${kind} ${policyId} ${origin.table} ${origin.column}`,
-  );
+  const keyOf = ({ kind, policyId, origin }: FilePurge): string =>
+    `${kind} ${policyId} ${origin.table} ${origin.column}`;
+  const alike = Map.groupBy(owed, keyOf);
   return [...alike.values()].flatMap((group) => {
     const { kind, policyId, origin } = group[0] as FilePurge;
     const items = [...new Set(group.flatMap(({ files }) => files))].map((id) => ({ id }));
@@ -115,10 +114,7 @@ export interface AskingAboutFiles extends Pick<Batch, "engine" | "store" | "keyr
 export type FoundColumn = Pick<FileColumn, "table" | "column" | "clear">;
 
 /** Throws if there is no telling what has become of the column, so that the purge waits and says so. */
-export async function findFileColumns(
-  tx: Sql,
-  { origin, policyId }: AskingAboutFiles["purge"],
-): Promise<FoundColumn[]> {
+export async function findFileColumns(tx: Sql, { origin, policyId }: Omit<FilePurge, "files">): Promise<FoundColumn[]> {
   const { catalog, cleared } = origin;
   const isSameCatalog = catalog?.oidEpoch === (await readOidEpoch(tx));
   const known = catalog && isSameCatalog ? { oid: catalog.oid, numbers: [catalog.number] } : undefined;
@@ -141,11 +137,8 @@ export async function findFileColumns(
 }
 
 /** Those of the files that a row of the table has. */
-export async function filesInTable(
-  tx: Sql,
-  { table, column, clear }: FoundColumn,
-  files: readonly string[],
-): Promise<string[]> {
+export async function filesInTable(tx: Sql, found: FoundColumn, files: readonly string[]): Promise<string[]> {
+  const { table, column, clear } = found;
   requireSelectable(table, await currentRole(tx));
   const values = await canonicalValues(tx, { ...column, ignoresCase: false }, files);
   const rows = await tx.query<{ file: string }>(
@@ -156,11 +149,14 @@ export async function filesInTable(
   return rows.map(({ file }) => file);
 }
 
+/** A copy, and a file that it names. */
+export type FileUse = { id: string; file: string };
+
 /** Has copies owe the purge of the files that they use, and returns those files. A copy that has just ended takes nothing over. */
 export async function handOver(
   { tx, purge }: AskingAboutFiles,
   table: "undo_copies" | "held_copies",
-  uses: readonly { id: string; file: string }[],
+  uses: readonly FileUse[],
 ): Promise<string[]> {
   const owed = [...Map.groupBy(uses, ({ id }) => id)].map(([id, own]) => ({
     id,

@@ -14,17 +14,12 @@ export interface Review {
 }
 
 /** One that has not begun serves this request too. One that has goes on to its end first, so that its last records get their turn. */
-export async function askForReview(
-  tx: Sql,
-  place: string,
-  namespace: string,
-  erasedAt: number | null = null,
-): Promise<void> {
+export async function askForReview(tx: Sql, place: string, namespace: string, erasedAt?: number): Promise<void> {
   await tx.query(
     `INSERT INTO lapse.place_reviews AS old (namespace, place, erased_at)
      SELECT DISTINCT namespace, $2, lapse.at($3) FROM lapse.policies WHERE source = 'table' AND $1 IN (namespace, '*')
      ON CONFLICT (namespace, place) WHERE position = 0 DO UPDATE SET erased_at = least(old.erased_at, excluded.erased_at)`,
-    [namespace, place, erasedAt],
+    [namespace, place, erasedAt ?? null],
   );
 }
 

@@ -7,7 +7,8 @@ import { type Minimum, overruledBy } from "../../../rules/minimum.ts";
 import { currentVersion } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
-import { areKin, describeRelation, resolveTables, type Trigger, triggersOn } from "../catalog/relations.sql.ts";
+import type { Relation } from "../catalog/relations.sql.ts";
+import { areKin, describeRelation, resolveTables, triggersOn } from "../catalog/relations.sql.ts";
 import { asUnusable, findColumn, Unusable } from "../catalog/requirements.ts";
 import { lockClaims, readClaims } from "./claims.ts";
 import { inspect } from "./inspect.ts";
@@ -29,33 +30,25 @@ export async function admitTable(engine: Engine, proposal: Proposal): Promise<Ad
 
 async function admit(tx: Sql, proposal: Proposal): Promise<Admission> {
   const { proposed, rules } = proposal;
+  const spec = specOf(proposed) as TableSpec;
   const refuse = ({ reason, message }: Unusable): Admission => ({ objection: { reason, message } });
-  const inspection = await inspect(tx, proposed.name, specOf(proposed) as TableSpec, rules).catch(asUnusable);
+  const inspection = await inspect(tx, proposed.name, spec, rules).catch(asUnusable);
   if (inspection instanceof Unusable) return refuse(inspection);
   const { plan, unfit } = inspection;
   if (unfit) return refuse(unfit);
   const objection = (await droppedHoldColumn(tx, proposal, plan)) ?? (await droppedHoldTable(tx, proposal, plan));
-  const spec = specOf(proposed) as TableSpec;
   const overrules = ({ name, minAge }: Minimum): boolean =>
     plan.minimums.some(
       (each) =>
         each.name === name && (minAge > spec.maxAge || each.table !== plan.table || each.clock.sql !== plan.clock.sql),
     );
-  return {
-    objection,
-    warnings: [
-      ...rules.minimums.filter(overrules).map(overruledBy),
-      ...(await warningsFor(tx, plan, proposed.name, spec)),
-    ],
-  };
+  const overruled = rules.minimums.filter(overrules).map(overruledBy);
+  return { objection, warnings: [...overruled, ...(await warningsFor(tx, plan, proposed.name, spec))] };
 }
 
 /** A hold keeps the old version's tables from the namespace's other policies, which it could not once they are forgotten. */
-async function droppedHoldTable(
-  tx: Sql,
-  { rules, current, proposed }: Proposal,
-  plan: TablePlan,
-): Promise<Objection | undefined> {
+async function droppedHoldTable(tx: Sql, proposal: Proposal, plan: TablePlan): Promise<Objection | undefined> {
+  const { rules, current, proposed } = proposal;
   const before = specOf(current);
   if (!before || agreeOn(before, specOf(proposed) as TableSpec, ["name", "cascade", "children"])) return undefined;
   const isRelied = rules.holds.holds.some(({ scope }) =>
@@ -64,24 +57,17 @@ async function droppedHoldTable(
   if (!isRelied) return undefined;
   // A version that no longer fits its tables has to be mended, whatever that takes.
   const earlier = await inspect(tx, current.name, before, rules).catch(asUnusable);
-  const dropped =
-    earlier instanceof Unusable
-      ? undefined
-      : tablesEmptiedBy(earlier.plan).find(({ oid }) => !tablesEmptiedBy(plan).some((table) => areKin(table, oid)));
-  return (
-    dropped && {
-      reason: "HoldReliesOnTable",
-      message: `A hold reaches ${dropped.sql} through this policy. Keep it until the hold is released.`,
-    }
-  );
+  if (earlier instanceof Unusable) return undefined;
+  const kept = tablesEmptiedBy(plan);
+  const dropped = tablesEmptiedBy(earlier.plan).find(({ oid }) => !kept.some((table) => areKin(table, oid)));
+  if (!dropped) return undefined;
+  const message = `A hold reaches ${dropped.sql} through this policy. Keep it until the hold is released.`;
+  return { reason: "HoldReliesOnTable", message };
 }
 
 /** Neither deleting the policy nor renaming its table first helps: a deleted version counts, and so does a claim. */
-async function droppedHoldColumn(
-  tx: Sql,
-  { rules, current, proposed }: Proposal,
-  plan: TablePlan,
-): Promise<Objection | undefined> {
+async function droppedHoldColumn(tx: Sql, proposal: Proposal, plan: TablePlan): Promise<Objection | undefined> {
+  const { rules, current, proposed } = proposal;
   const before = specOf(current);
   if (!before || rules.holds.holds.length === 0) return undefined;
   const [named] = await resolveTables(tx, [before.name]);
@@ -133,15 +119,10 @@ async function warningsFor(sql: Sql, plan: TablePlan, name: string, spec: TableS
       ({ policy, through, column, targets }) =>
         `The files in ${through.sql}.${column.sql} go too, from ${targets.join(", ")}: policy ${policy} names them in purgeId.`,
     );
-  if (spec.clear)
-    return [
-      ...warnings,
-      ...triggerWarnings(await triggersOn(sql, plan.table, "update"), `clearing in ${plan.table.sql}`),
-    ];
+  if (spec.clear) return [...warnings, ...(await triggerWarnings(sql, plan.table, "update"))];
   const deleting = plan.keys.filter(({ effect }) => effect === "delete");
   const deletedFrom = new Set([plan.table, ...deleting.map(({ from }) => from)]);
-  for (const table of deletedFrom)
-    warnings.push(...triggerWarnings(await triggersOn(sql, table, "delete"), `delete from ${table.sql}`));
+  for (const table of deletedFrom) warnings.push(...(await triggerWarnings(sql, table, "delete")));
   for (const { table } of plan.cascade.filter(({ keepsRows }) => !keepsRows)) {
     const direct = deleting.filter(({ from, to }) => from === table && to === plan.table);
     const columns = [...new Set(direct.map((key) => key.columns.join(", ")))];
@@ -167,9 +148,11 @@ async function warningsFor(sql: Sql, plan: TablePlan, name: string, spec: TableS
   return warnings;
 }
 
-function triggerWarnings(triggers: readonly Trigger[], write: string): string[] {
-  const names = triggers.filter(({ unlinking }) => unlinking === null).map(({ name }) => name);
-  return names.length > 0
-    ? [`Each ${write} runs these triggers, and Lapse cannot see what they copy or change: ${names.join(", ")}.`]
-    : [];
+async function triggerWarnings(sql: Sql, table: Relation, write: "update" | "delete"): Promise<string[]> {
+  const names = (await triggersOn(sql, table, write))
+    .filter(({ unlinking }) => unlinking === null)
+    .map(({ name }) => name);
+  if (names.length === 0) return [];
+  const what = `${write === "update" ? "clearing in" : "delete from"} ${table.sql}`;
+  return [`Each ${what} runs these triggers, and Lapse cannot see what they copy or change: ${names.join(", ")}.`];
 }

@@ -20,7 +20,6 @@ export function declaredKeys(sql: Sql, parent: Relation, children: TableSpec["ch
       name: `children ${child.sql}`,
       referring: oid,
       referringRoot: oid,
-      referred: parent.oid,
       referringOids: child.family,
       referredOids: parent.family,
       referringColumns: pairs.map(({ referring }) => referring.name),
@@ -37,17 +36,11 @@ export function declaredKeys(sql: Sql, parent: Relation, children: TableSpec["ch
 
 async function comparisonOf(sql: Sql, referred: Column, referring: Column): Promise<Comparison> {
   const operator = referred.typeOid === referring.typeOid ? referred.equals : "OPERATOR(pg_catalog.=)";
-  await withSavepoint(sql, () => tryComparison(sql, referred.declaredSql, operator, referring.declaredSql)).catch(
-    (error) => {
-      if (!sqlState(error)?.startsWith("42")) throw error;
-      const types = `${referring.sql} is of type ${referring.declaredSql}, and ${referred.sql} of ${referred.declaredSql}`;
-      throw new Unusable("InvalidValue", `children pairs columns that cannot be compared: ${types}.`);
-    },
-  );
+  const trial = `SELECT NULL::${referred.declaredSql} ${operator} NULL::${referring.declaredSql}`;
+  await withSavepoint(sql, () => sql.query(trial)).catch((error) => {
+    if (!sqlState(error)?.startsWith("42")) throw error;
+    const types = `${referring.sql} is of type ${referring.declaredSql}, and ${referred.sql} of ${referred.declaredSql}`;
+    throw new Unusable("InvalidValue", `children pairs columns that cannot be compared: ${types}.`);
+  });
   return { referred: referred.sql, operator, referring: referring.sql, collate: { down: "", up: "" } };
-}
-
-/** Throws what Postgres would, if it compared values of these types so. */
-async function tryComparison(sql: Sql, referred: string, operator: string, referring: string): Promise<void> {
-  await sql.query(`SELECT NULL::${referred} ${operator} NULL::${referring}`);
 }

@@ -1,10 +1,11 @@
 import type { Sql } from "../../../db/database.ts";
 import { LOCKS } from "../../../db/locks.ts";
-import { currentVersion, type Policy, type Rules } from "../../../rules/rules.ts";
+import type { Policy, Rules } from "../../../rules/rules.ts";
 import { type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
 import { areKin, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { OID_EPOCH } from "../catalog/renamed.ts";
 import { Unusable } from "../catalog/requirements.ts";
+import { specOf } from "./plan.ts";
 
 /** A table that a policy governs, or did. It follows the relation, whatever that is called now. */
 export interface Claim {
@@ -58,12 +59,8 @@ export async function lockClaims(tx: Sql): Promise<void> {
   await tx.query(`SELECT pg_advisory_xact_lock(${LOCKS.tableClaims}, 0)`);
 }
 
-/** Makes these a policy's claims. It writes nothing if they already are. */
-async function replaceClaims(
-  tx: Sql,
-  policyId: number,
-  claims: readonly Pick<Claim, "relation" | "subjects">[],
-): Promise<void> {
+/** Makes these relations, with their subjects, a policy's claims. It writes nothing if they already are. */
+async function replaceClaims(tx: Sql, policyId: number, claims: Map<number, Claim["subjects"]>): Promise<void> {
   await tx.query(
     `WITH wanted AS (
        SELECT $1::int AS policy_id, c.oid AS relation, ${OID_EPOCH} AS oid_epoch, nspname::text, relname::text, claim.subjects
@@ -73,7 +70,7 @@ async function replaceClaims(
      INSERT INTO lapse.governed_tables (SELECT * FROM wanted EXCEPT SELECT * FROM lapse.governed_tables WHERE policy_id = $1)
      ON CONFLICT (policy_id, relation) DO UPDATE SET (oid_epoch, schema_name, table_name, subjects)
        = (excluded.oid_epoch, excluded.schema_name, excluded.table_name, excluded.subjects)`,
-    [policyId, JSON.stringify(claims)],
+    [policyId, JSON.stringify([...claims].map(([relation, subjects]) => ({ relation, subjects })))],
   );
 }
 
@@ -91,7 +88,7 @@ export async function claimForMinimum(tx: Sql, namespace: string, name: string, 
  * while a name finds nothing, and while the namespace has a hold.
  */
 export async function claimTables(tx: Sql, rules: Pick<Rules, "namespace" | "holds">, policy: Policy): Promise<void> {
-  const spec = currentVersion(policy)?.spec.table;
+  const spec = specOf(policy);
   if (!spec) return;
   const oids = await resolveTables(tx, tablesNamedBy(spec));
   const { own = [], others = [] } = Object.groupBy(await readClaims(tx), ownedBy(rules.namespace));
@@ -102,8 +99,7 @@ export async function claimTables(tx: Sql, rules: Pick<Rules, "namespace" | "hol
     if (oid === undefined || others.some(({ relation }) => relation === oid)) continue;
     claims.set(oid, oid === oids[0] ? spec.subjects : (claims.get(oid) ?? null));
   }
-  const wanted = [...claims].map(([relation, subjects]) => ({ relation, subjects }));
-  await replaceClaims(tx, policy.id, wanted);
+  await replaceClaims(tx, policy.id, claims);
 }
 
 /** A hold reaches only its own namespace, so a second namespace's policy could delete what the first one holds. */

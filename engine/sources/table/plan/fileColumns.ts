@@ -53,16 +53,13 @@ async function policiesWithTables(
   const others = policiesOf(rules, "table").flatMap((policy) => {
     const { table: spec, purge = [] } = currentVersion(policy)?.spec ?? {};
     const claimed = claims.find(({ policyId, subjects }) => policyId === policy.id && subjects)?.relation;
-    return spec && !policy.deleted && policy.name !== own.name
-      ? { filing: { name: policy.name, spec, purge }, claimed }
-      : [];
+    if (!spec || policy.deleted || policy.name === own.name) return [];
+    return { filing: { name: policy.name, spec, purge }, claimed };
   });
   const all = [{ filing: own, claimed: undefined }, ...others];
   if (all.every(({ filing }) => filing.spec.purgeId === undefined)) return [];
-  const oids = await resolveTables(
-    tx,
-    all.map(({ filing }) => filing.spec.name),
-  );
+  const names = all.map(({ filing }) => filing.spec.name);
+  const oids = await resolveTables(tx, names);
   return all.map(({ filing, claimed }, index) => ({ filing, oid: oids[index] ?? claimed ?? 0 }));
 }
 
@@ -75,14 +72,11 @@ async function fileColumn(
 ): Promise<FileColumn> {
   if (table !== through) await requireReadable(table);
   const where = await whereOf(tx, through, spec, role);
-  return {
-    ...{ policy: name, table, through, where, targets: purge },
-    column: purgeIdOf(through, spec.purgeId ?? ""),
-    clear: (await clearingOf(tx, table, spec)).clear,
-    rivals: await Array.fromAsync(where.length > 0 ? rivals : [], ({ filing }) =>
-      whereOf(tx, through, filing.spec, role),
-    ),
-  };
+  const column = purgeIdOf(through, spec.purgeId ?? "");
+  const { clear } = await clearingOf(tx, table, spec);
+  const rivalSpecs = where.length > 0 ? rivals.map(({ filing }) => filing.spec) : [];
+  const theirs = await Array.fromAsync(rivalSpecs, (rival) => whereOf(tx, through, rival, role));
+  return { policy: name, table, through, where, targets: purge, column, clear, rivals: theirs };
 }
 
 function purgeIdOf(table: Relation, name: string): Column {

@@ -1,13 +1,13 @@
 import type { Sql } from "../../../db/database.ts";
 import { SUBJECT_KINDS } from "../../../rules/hold.ts";
-import { currentVersion, type Policy, policiesOf, type Rules } from "../../../rules/rules.ts";
+import { type Policy, policiesOf, type Rules } from "../../../rules/rules.ts";
 import { dependentTables, type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
 import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, findColumn, Unusable } from "../catalog/requirements.ts";
-import { isTree, type Owner, type SubjectColumn, type TablePlan, tablesIn } from "./plan.ts";
+import { isTree, type Owner, type SubjectColumn, specOf, type TablePlan, tablesIn } from "./plan.ts";
 import { ReferenceGraph } from "./references.ts";
 import type { Inspecting } from "./selection.ts";
-import { subjectName, subjectOf } from "./subjects.ts";
+import { distinctSubjects, subjectOf } from "./subjects.ts";
 
 /** A table that one of the namespace's policies names, or has claimed. */
 interface Neighbour {
@@ -26,10 +26,6 @@ interface Neighbour {
 }
 
 type Tree = Owner & Pick<TablePlan, "cascade">;
-
-function distinct(subjects: SubjectColumn[]): SubjectColumn[] {
-  return [...new Map(subjects.map((subject) => [subjectName(subject), subject])).values()];
-}
 
 /** How holds reach one policy's rows through the namespace's other policies. A row held under one is held under all. */
 export class HoldReach {
@@ -50,11 +46,11 @@ export class HoldReach {
     const { tx: sql, claims } = inspecting;
     const neighbours: Neighbour[] = [];
     const policies = policiesOf(rules, "table");
-    const written = policies.flatMap((policy) => currentVersion(policy)?.spec.table ?? []).flatMap(tablesNamedBy);
+    const written = policies.flatMap((policy) => specOf(policy) ?? []).flatMap(tablesNamedBy);
     const oids = new Map((await resolveTables(sql, written)).map((oid, index) => [written[index], oid]));
     for (const policy of policies) {
       // Of a policy that a newer release wrote, only its claims are known.
-      const spec = currentVersion(policy)?.spec.table;
+      const spec = specOf(policy);
       const names = spec ? [spec.name, ...dependentTables(spec)] : [];
       const [oid, ...listed] = names.map((name) => oids.get(name));
       const gone = names[[oid, ...listed].indexOf(undefined)];
@@ -95,7 +91,7 @@ export class HoldReach {
         }
       }
     }
-    return distinct(found);
+    return distinctSubjects(found);
   }
 
   /** A dependent is also held through any column that has the name of one of its parent's subject columns. */
@@ -121,10 +117,8 @@ export class HoldReach {
   }
 
   /** Undefined if the neighbour's cascade cannot lead to any of `ours`. */
-  async #treeOf(
-    { oid, cascade: listed, children, gone }: Neighbour,
-    ours: readonly Relation[],
-  ): Promise<Owner | undefined> {
+  async #treeOf(neighbour: Neighbour, ours: readonly Relation[]): Promise<Owner | undefined> {
+    const { oid, cascade: listed, children, gone } = neighbour;
     const listsOurs = ours.some((table) => listed.some((each) => areKin(table, each)));
     if (listsOurs && gone !== undefined) throw new Unusable("NoSuchTable", `It names ${gone}, which is not a table.`);
     if (oid === undefined || (!listsOurs && gone === undefined)) return undefined;

@@ -29,11 +29,8 @@ export function keyIndexesFor(table: Relation, columns: readonly string[]): stri
   const lacking = table.leaves.filter(
     ({ indexed, hashed }) => !columns.some((name) => indexed.includes(name) || hashed.includes(name)),
   );
-  return indexesFor(
-    table,
-    columns.map((name) => requireColumn(table, name, "An index").sql),
-    lacking,
-  );
+  const keys = columns.map((name) => requireColumn(table, name, "An index").sql);
+  return indexesFor(table, keys, lacking);
 }
 
 /** What a table needs for a policy on this clock, whatever its `where`. */

@@ -1,7 +1,7 @@
 import type { Sql } from "../../../db/database.ts";
 import { currentVersion, policiesOf, type Rules } from "../../../rules/rules.ts";
 import { dependentTables, servesErasureAlone, type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
-import type { Action } from "../actions/action.ts";
+import type { ActionPlan } from "../actions/action.ts";
 import { actionsOf } from "../actions/actions.ts";
 import { requireRights, requireWritable } from "../actions/rights.ts";
 import { describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
@@ -42,7 +42,7 @@ export async function inspect(tx: Sql, policyName: string, spec: TableSpec, rule
   const selection = await selectionOf({ ...inspecting, table, writes: writesOf(spec) }, spec);
   const actions = actionsOf(spec);
   const { write } = actions[0];
-  let acting: Awaited<ReturnType<Action["check"]>> = {};
+  let acting: ActionPlan = {};
   for (const action of actions)
     acting = { ...acting, ...(await action.check({ ...inspecting, selection, graph }, spec)) };
   const { keys = [], clear = [], stamp = [], partitions = [], missingIndexes = [] } = acting;

@@ -23,13 +23,13 @@ export async function checkLargeObjects(
   tables: readonly Relation[],
   clear: readonly Cleared[],
 ): Promise<{ hasLargeObjects: boolean; obstacle?: Unusable }> {
-  const named = tables.flatMap((table) =>
-    (spec.clear ? clear.map(({ column }) => column) : table.columns).flatMap((column) =>
-      column.type === "oid" ? { table, column } : [],
-    ),
-  );
+  const named = tables.flatMap((table) => {
+    const columns = spec.clear ? clear.map(({ column }) => column) : table.columns;
+    return columns.filter(({ type }) => type === "oid").map((column) => ({ table, column }));
+  });
   const [first] = named;
-  if (!first || !(await hasLargeObjects(tx))) return { hasLargeObjects: false };
+  const isInUse = first && (await tx.query("SELECT FROM pg_largeobject_metadata LIMIT 1")).length > 0;
+  if (!isInUse) return { hasLargeObjects: false };
   if (spec.undoFor !== undefined) {
     const message = `undoFor cannot keep the large objects that ${first.table.sql}.${first.column.sql} may name. Remove undoFor.`;
     return { hasLargeObjects: true, obstacle: new Unusable("NoUndo", message) };
@@ -42,7 +42,9 @@ export async function checkLargeObjects(
   return { hasLargeObjects: true, ...(left.length > 0 && { obstacle: await withFix(tx, left) }) };
 }
 
-async function withFix(tx: Sql, left: readonly { table: Relation; column: Column }[]): Promise<Unusable> {
+type TableColumn = { table: Relation; column: Column };
+
+async function withFix(tx: Sql, left: readonly TableColumn[]): Promise<Unusable> {
   const naming = await Array.fromAsync(await oidColumns(tx), async ({ oid, name }) => {
     const table = await describeRelation(tx, oid);
     return { table, column: requireColumn(table, name, "A large object") };
@@ -58,10 +60,6 @@ async function withFix(tx: Sql, left: readonly { table: Relation; column: Column
   );
 }
 
-async function hasLargeObjects(sql: Sql): Promise<boolean> {
-  return (await sql.query("SELECT FROM pg_largeobject_metadata LIMIT 1")).length > 0;
-}
-
 /** Every column of the application's that could name a large object, as vacuumlo finds them. */
 function oidColumns(sql: Sql): Promise<{ oid: number; name: string }[]> {
   return sql.query(
@@ -74,11 +72,7 @@ function oidColumns(sql: Sql): Promise<{ oid: number; name: string }[]> {
 }
 
 /** A trigger that unlinks a column's object once none of `naming` has it. The application's own writes do not fire it. */
-function unlinkingTrigger(
-  table: Relation,
-  column: Column,
-  naming: readonly { table: Relation; column: Column }[],
-): string[] {
+function unlinkingTrigger(table: Relation, column: Column, naming: readonly TableColumn[]): string[] {
   const name = pg.escapeIdentifier(`lapse_unlink_${table.name}_${column.name}`);
   const tests = naming.map(
     (each) =>
@@ -98,8 +92,7 @@ function unlinkingTrigger(
 }
 
 function unlinks({ unlinking }: Trigger, { name, sql }: Column): boolean {
-  const fields = [...(unlinking ?? "").toLowerCase().matchAll(/\bold\.("[^"]+"|[\p{L}\d_$]+)/gu)].map(
-    ([, field]) => field,
-  );
+  const mentions = (unlinking ?? "").toLowerCase().matchAll(/\bold\.("[^"]+"|[\p{L}\d_$]+)/gu);
+  const fields = [...mentions].map(([, field]) => field);
   return [name, sql].some((spelling) => fields.includes(spelling.toLowerCase()));
 }

@@ -83,11 +83,13 @@ export interface Cleared {
   value: string | null;
 }
 
+export type Where = { column: Column; operator: TableSpec["where"][number]["operator"]; values: string[] }[];
+
 /** The rows that a rule means, and where their age comes from. */
 export interface Selection {
   table: Relation;
   clock: Clock;
-  where: { column: Column; operator: TableSpec["where"][number]["operator"]; values: string[] }[];
+  where: Where;
   condition: Expression | undefined;
   /** Empty unless the rule clears. A row that has all these values is done. */
   clear: Cleared[];
@@ -118,7 +120,7 @@ export interface FileColumn extends Pick<Selection, "table" | "where" | "clear">
   /** The one of our tables through which its rows are read. */
   through: Relation;
   /** The `where` of the table's other policies. A row that only those select has no file here. */
-  rivals: Selection["where"][];
+  rivals: Where[];
 }
 
 /** A table policy resolved against the catalog: all that its statements are built from. */
@@ -186,12 +188,11 @@ export function expressionsOf({ clock, condition }: Selection): Expression[] {
 
 /** The other tables that its statements read. */
 export function tablesReadBy(plan: TablePlan): Relation[] {
+  const subjects = [plan, ...plan.cascade, ...plan.owners].flatMap((each) => each.subjects);
   return [
     ...plan.files.map(({ table }) => table),
     ...[plan, ...plan.minimums].flatMap(expressionsOf).flatMap(({ reads }) => reads),
-    ...[plan, ...plan.cascade, ...plan.owners].flatMap(({ subjects }) =>
-      subjects.flatMap(({ via }) => via?.table ?? []),
-    ),
+    ...subjects.flatMap(({ via }) => via?.table ?? []),
   ];
 }
 
@@ -199,8 +200,7 @@ export function tablesReadBy(plan: TablePlan): Relation[] {
 export function ageOfScan({ table, clock, minimums }: TablePlan, maxAge: number): number {
   const isSame = (other: Clock): boolean =>
     other.sql === clock.sql && other.timeZone === clock.timeZone && other.unit === clock.unit;
-  const whole = minimums.filter(
-    (each) => each.table === table && !each.only && !each.condition && each.where.length === 0,
-  );
-  return Math.max(maxAge, ...whole.filter((each) => isSame(each.clock)).map(({ minAge }) => minAge));
+  const coversAll = ({ only, condition, where }: MinimumOn): boolean => !only && !condition && where.length === 0;
+  const raising = minimums.filter((each) => each.table === table && coversAll(each) && isSame(each.clock));
+  return Math.max(maxAge, ...raising.map(({ minAge }) => minAge));
 }

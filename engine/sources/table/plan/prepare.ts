@@ -1,11 +1,11 @@
 import type { Sql } from "../../../db/database.ts";
 import type { Snapshot } from "../../../db/store.ts";
 import { subjectsNamedBy } from "../../../rules/coverage.ts";
-import { currentVersion, type Policy, type Rules } from "../../../rules/rules.ts";
+import type { Policy, Rules } from "../../../rules/rules.ts";
 import { type Relation, shapeStamp } from "../catalog/relations.sql.ts";
 import { asUnusable, Unusable } from "../catalog/requirements.ts";
 import { type Inspection, inspect } from "./inspect.ts";
-import { type TablePlan, tablesEmptiedBy, tablesIn, tablesReadBy } from "./plan.ts";
+import { specOf, type TablePlan, tablesEmptiedBy, tablesIn, tablesReadBy } from "./plan.ts";
 import type { Prepared } from "./prepared.ts";
 import { SubjectMatcher, subjectName } from "./subjects.ts";
 
@@ -25,28 +25,21 @@ export function relationsBehind(plan: TablePlan): number[] {
   return [...tablesIn(plan), ...above, ...tablesReadBy(plan)].flatMap(({ family }) => family);
 }
 
-function stampOf(sql: Sql, plan: TablePlan): Promise<string> {
-  return shapeStamp(sql, relationsBehind(plan));
-}
-
 /** What can change while the stamp stays: a table grows, or another policy's name comes to mean this table. */
 function shapeOf(plan: TablePlan, obstacle: Unusable | undefined): string {
-  const reach = [plan, ...plan.cascade, ...plan.owners].map(({ table, subjects }) => [
-    table.oid,
-    subjects.map(subjectName),
-  ]);
+  const reached = [plan, ...plan.cascade, ...plan.owners];
   return JSON.stringify([
     plan.index,
     plan.hasLargeObjects,
     plan.files.map(({ policy, table }) => [policy, table.oid]),
     obstacle?.message,
-    reach,
+    reached.map(({ table, subjects }) => [table.oid, subjects.map(subjectName)]),
     plan.minimums.map(({ name, table }) => [name, table.oid]),
   ]);
 }
 
 async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: boolean): Promise<Prepared> {
-  const spec = currentVersion(policy)?.spec.table;
+  const spec = specOf(policy);
   if (!spec) throw new Unusable("Unreadable", policy.fault ?? "The policy has no version.");
   const earlier = cache.get(policy);
   cache.delete(policy);
@@ -60,12 +53,10 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
   const stampBefore = guess && (await shapeStamp(sql, guess));
   const first = await look();
   if (locking) await lockTables(sql, first.plan);
-  const stamp = await stampOf(sql, first.plan);
+  const stamp = await shapeStamp(sql, relationsBehind(first.plan));
   lastRelations.set(key, relationsBehind(first.plan));
-  if (
-    earlier?.stamp === stamp &&
-    shapeOf(earlier.plan, earlier.obstacle) === shapeOf(first.plan, first.lostRule ?? first.unfit)
-  ) {
+  const shape = shapeOf(first.plan, first.lostRule ?? first.unfit);
+  if (earlier?.stamp === stamp && shapeOf(earlier.plan, earlier.obstacle) === shape) {
     earlier.hints.checkedAt = performance.now();
     cache.set(policy, earlier);
     return earlier;
@@ -118,14 +109,12 @@ export async function prepare(
       throw error;
     });
   }
-  return (await stampOf(sql, cached.plan)) === cached.stamp ? cached : prepareAnew(sql, policy, rules, locking);
+  const stamp = await shapeStamp(sql, relationsBehind(cached.plan));
+  return stamp === cached.stamp ? cached : prepareAnew(sql, policy, rules, locking);
 }
 
-export function prepareToRead(
-  { store, rules }: Snapshot,
-  policy: Policy,
-  freshFor?: number,
-): Promise<Prepared | Unusable> {
+export function prepareToRead(snapshot: Snapshot, policy: Policy, freshFor?: number): Promise<Prepared | Unusable> {
+  const { store, rules } = snapshot;
   return store.database.transaction((tx) => prepare(tx, policy, rules, false, freshFor)).catch(asUnusable);
 }
 

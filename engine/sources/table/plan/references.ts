@@ -1,6 +1,6 @@
 import type { Sql } from "../../../db/database.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { foreignKeysTo, type KeyConstraint } from "../catalog/foreignKeys.sql.ts";
+import { foreignKeysTo, isFollowedOnUpdate, type KeyConstraint } from "../catalog/foreignKeys.sql.ts";
 import { areKin, describeRelation, type Relation } from "../catalog/relations.sql.ts";
 import { requireColumn, requireSchemas, Unusable } from "../catalog/requirements.ts";
 import { declaredKeys } from "./children.ts";
@@ -58,12 +58,10 @@ export class ReferenceGraph {
 
   /** The keys that a delete meets, exactly as Postgres applies them. Throws if one would write to a table that is not listed. */
   async deletingKeys(role: string): Promise<{ keys: ForeignKey[]; missingIndexes: string[] }> {
-    const [acting, blocking, periods, missingIndexes]: [ForeignKey[], ForeignKey[], ForeignKey[], string[]] = [
-      [],
-      [],
-      [],
-      [],
-    ];
+    const acting: ForeignKey[] = [];
+    const blocking: ForeignKey[] = [];
+    const periods: ForeignKey[] = [];
+    const missingIndexes: string[] = [];
     const deletedFrom = new Set([this.#table]);
     for (const parent of deletedFrom) {
       for (const foreignKey of this.#keysTo.get(parent) ?? []) {
@@ -98,11 +96,7 @@ export class ReferenceGraph {
   async #effectOf(key: KeyConstraint, from: Relation): Promise<ForeignKey["effect"]> {
     if (key.onDelete !== "change") return this.#listed(key) && !key.hasPeriod ? "delete" : "block";
     // Changing a column that is itself referred to would go on to change rows that nobody has looked at.
-    const goesOn = (await foreignKeysTo(this.#sql, from)).some(
-      ({ actsOnUpdate, referredColumns }) =>
-        actsOnUpdate && referredColumns.some((column) => key.referringColumns.includes(column)),
-    );
-    return goesOn ? "block" : "change";
+    return (await isFollowedOnUpdate(this.#sql, from, key.referringColumns)) ? "block" : "change";
   }
 
   #listed({ referring }: KeyConstraint): Relation | undefined {
@@ -119,21 +113,11 @@ export class ReferenceGraph {
 }
 
 function asKey(foreignKey: KeyConstraint, from: Relation, to: Relation, effect: ForeignKey["effect"]): ForeignKey {
-  const { name, referringOids, referredOids, referringColumns, referredColumns, comparisons } = foreignKey;
+  const { name, referringOids: fromOids, referredOids: toOids, referringColumns, comparisons, mayShare } = foreignKey;
   // A child by inheritance can have a key on a column that its parent lacks.
   for (const column of referringColumns) requireColumn(from, column, name);
-  for (const column of referredColumns) requireColumn(to, column, name);
-  return {
-    name,
-    from,
-    to,
-    fromOids: referringOids,
-    toOids: referredOids,
-    columns: referringColumns,
-    comparisons,
-    effect,
-    mayShare: foreignKey.mayShare,
-  };
+  for (const column of foreignKey.referredColumns) requireColumn(to, column, name);
+  return { name, from, to, fromOids, toOids, columns: referringColumns, comparisons, effect, mayShare };
 }
 
 function unlisted({ name, onDelete }: KeyConstraint, parent: Relation, referring: Relation): Unusable {

@@ -14,7 +14,7 @@ import {
 import { type Compiling, compile } from "../sql/compile.ts";
 import { INTEGER_TYPES } from "../sql/fragments.sql.ts";
 import { type Claim, readClaims, requireOwnNamespace } from "./claims.ts";
-import type { Cleared, Clock, Selection, TablePlan } from "./plan.ts";
+import type { Cleared, Clock, Selection, Where } from "./plan.ts";
 
 const UNITS = { s: 1000, ms: 1, us: 0.001 };
 
@@ -73,13 +73,8 @@ async function clockOf(compiling: Compiling, spec: NonNullable<RowSelection["clo
   return { sql, type, column, expression, timeZone: isLocal ? timeZone : undefined, unit: UNITS[unit ?? "ms"] };
 }
 
-export async function whereOf(
-  tx: Sql,
-  table: Relation,
-  { where }: RowSelection,
-  role: string,
-): Promise<TablePlan["where"]> {
-  const tests: TablePlan["where"] = [];
+export async function whereOf(tx: Sql, table: Relation, { where }: RowSelection, role: string): Promise<Where> {
+  const tests: Where = [];
   for (const { column: name, operator, values = [] } of where) {
     const column = requireColumn(table, name, "where");
     if (values.length > 0) {
@@ -93,7 +88,7 @@ export async function whereOf(
 
 async function requireValues(tx: Sql, column: Column, operator: string, values: readonly string[]): Promise<void> {
   const failureOf = (these: readonly string[]): Promise<string | undefined> =>
-    withSavepoint(tx, () => tryEquality(tx, column, these)).then(
+    withSavepoint(tx, () => tx.query(`SELECT NULL::${column.typeSql} ${column.equals} ANY($1)`, [these])).then(
       () => undefined,
       (error) => (/^(22|23|42)/.test(sqlState(error) ?? "") ? sqlState(error) : Promise.reject(error)),
     );
@@ -112,11 +107,6 @@ async function requireValues(tx: Sql, column: Column, operator: string, values: 
   );
 }
 
-/** Throws what Postgres would, if a `where` tested the column for these values. */
-async function tryEquality(sql: Sql, { typeSql, equals }: Column, values: readonly string[]): Promise<void> {
-  await sql.query(`SELECT NULL::${typeSql} ${equals} ANY($1)`, [values]);
-}
-
 /** The columns that a policy sets in place of a delete. Each value is as its column would print it. */
 export async function clearingOf(
   tx: Sql,
@@ -132,14 +122,13 @@ export async function clearingOf(
   const referred = clear.length > 0 ? (await foreignKeysTo(tx, table)).flatMap((key) => key.referredColumns) : [];
   const written = [...clear.map(({ column }) => column), ...stamp];
   for (const [index, column] of written.entries()) {
+    const isTime = !column.isArray && /^(timestamp|date$)/.test(column.type);
     const problem = [
       written.indexOf(column) < index && "it is named twice",
       column.isGenerated && "it is generated",
       table.primaryKey.includes(column.name) && "it is in the primary key",
       referred.includes(column.name) && "a foreign key refers to it",
-      stamp.includes(column) &&
-        (column.isArray || !/^(timestamp|date$)/.test(column.type)) &&
-        "a stamp needs a timestamp or a date",
+      stamp.includes(column) && !isTime && "a stamp needs a timestamp or a date",
     ].find(Boolean);
     if (problem) throw new Unusable("UnusableColumn", `Lapse cannot set ${column.sql}: ${problem}.`);
   }
@@ -149,21 +138,14 @@ export async function clearingOf(
 async function valueFor(tx: Sql, column: Column, written: string | null): Promise<string | null> {
   const refuse = (): never => {
     const type = `${column.declaredSql}${column.isNotNull ? " NOT NULL" : ""}`;
-    throw new Unusable(
-      "InvalidValue",
-      `clear sets ${column.sql} to ${JSON.stringify(written)}, and its type is ${type}.`,
-    );
+    const message = `clear sets ${column.sql} to ${JSON.stringify(written)}, and its type is ${type}.`;
+    throw new Unusable("InvalidValue", message);
   };
-  const value = await withSavepoint(tx, () => asDeclared(tx, column, written)).catch((error) =>
+  const cast = `SELECT $1::text::${column.declaredSql}::text AS value`;
+  const { value } = await withSavepoint(tx, () => one<{ value: string | null }>(tx, cast, [written])).catch((error) =>
     /^(22|23)/.test(sqlState(error) ?? "") ? refuse() : Promise.reject(error),
   );
   // A cast cuts a text that is too long, and does not complain.
   const isCut = /char$/.test(column.type) && !column.isArray && value?.trimEnd() !== written?.trimEnd();
   return isCut || (value === null && column.isNotNull) ? refuse() : value;
-}
-
-/** The text as a value of the column's declared type prints. It throws what Postgres would. */
-async function asDeclared(sql: Sql, { declaredSql }: Column, text: string | null): Promise<string | null> {
-  return (await one<{ printed: string | null }>(sql, `SELECT $1::text::${declaredSql}::text AS printed`, [text]))
-    .printed;
 }

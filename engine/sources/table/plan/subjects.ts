@@ -51,9 +51,13 @@ export async function subjectOf(
   requireSchemas(key.closedSchemas, key.name, role);
   const refersToUs = incoming.length > 0;
   const columns = refersToUs ? key.referredColumns : key.referringColumns;
-  const via = { table: other, comparisons: key.comparisons, refersToUs, columns };
   const missingIndexes = refersToUs ? keyIndexesFor(other, key.referringColumns) : [];
-  return { kind, column: requireColumn(other, columnName, field), via: { ...via, missingIndexes } };
+  const via = { table: other, comparisons: key.comparisons, refersToUs, columns, missingIndexes };
+  return { kind, column: requireColumn(other, columnName, field), via };
+}
+
+export function distinctSubjects(subjects: readonly SubjectColumn[]): SubjectColumn[] {
+  return [...new Map(subjects.map((subject) => [subjectName(subject), subject])).values()];
 }
 
 export function subjectName({ kind, column, via }: SubjectColumn): string {
@@ -67,11 +71,8 @@ export async function canonicalValues(
   texts: readonly string[],
 ): Promise<(string | null)[]> {
   if (TEXT_TYPES.includes(column.type)) return column.ignoresCase ? inLowerCase(sql, texts) : [...texts];
-  if (INTEGER_TYPES.includes(column.type)) {
-    return texts.map((text) =>
-      /^[+-]?\d+$/.test(text) && fitsInteger(column, BigInt(text)) ? String(BigInt(text)) : null,
-    );
-  }
+  const fits = (text: string): boolean => /^[+-]?\d+$/.test(text) && fitsInteger(column, BigInt(text));
+  if (INTEGER_TYPES.includes(column.type)) return texts.map((text) => (fits(text) ? String(BigInt(text)) : null));
   if (column.type === "uuid") {
     const digits = texts.map((text) => text.toLowerCase().replace(/[{}-]/g, ""));
     return digits.map((hex) =>
@@ -79,17 +80,12 @@ export async function canonicalValues(
     );
   }
   const printed = texts.length > 0 ? await asType(sql, texts, column) : [];
-  return column.type === "numeric"
-    ? printed.map((text) => text?.replace(/(\.\d*?)0+$/, "$1").replace(/\.$/, "") ?? null)
-    : printed;
+  if (column.type !== "numeric") return printed;
+  return printed.map((text) => text?.replace(/(\.\d*?)0+$/, "$1").replace(/\.$/, "") ?? null);
 }
 
 /** Each text as the type prints it, or null where it is no value of that type. A copy's type may be gone, and then its texts stay. */
-async function asType(
-  sql: Sql,
-  texts: readonly string[],
-  { type, typeOid }: Pick<Column, "type" | "typeOid">,
-): Promise<(string | null)[]> {
+async function asType(sql: Sql, texts: readonly string[], { type, typeOid }: ColumnType): Promise<(string | null)[]> {
   const text = "SELECT lapse.as_type($1, oid::regtype) AS printed FROM pg_type WHERE oid = $2 AND typname = $3";
   return (await sql.query<{ printed: (string | null)[] }>(text, [texts, typeOid, type]))[0]?.printed ?? [...texts];
 }

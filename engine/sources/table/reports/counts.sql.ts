@@ -4,10 +4,12 @@ import type { Bucket } from "../../../expiry/forecast.ts";
 import { DAY } from "../../../rules/duration.ts";
 import type { Minimum } from "../../../rules/minimum.ts";
 import { FAR_BUCKET, NEAR_BUCKET, SAMPLED_PAGES } from "../../schedule/counts.sql.ts";
+import type { Relation } from "../catalog/relations.sql.ts";
 import { bytesOf } from "../catalog/relations.sql.ts";
 import { inspectMinimum } from "../plan/minimums.ts";
 import type { MinimumOn, TablePlan } from "../plan/plan.ts";
 import { EXPRESSION_FAILED, guardedSelection, orGuarded } from "../sql/failures.sql.ts";
+import type { ValueLists } from "../sql/fragments.sql.ts";
 import {
   clockBetween,
   clockCompared,
@@ -41,22 +43,20 @@ export interface Counting {
   now: number;
   cutoff: number;
   zoneOffset: number;
-  held: readonly (readonly string[])[];
+  held: ValueLists;
 }
 
 /** The table as `t`, or a sample of its pages with the weight of each row in it. */
-function sampleOf({ table, failure }: Pick<TablePlan, "table" | "failure">): { from: string; weight: number } {
+function sampleOf(table: Relation, isGuarded: boolean): { from: string; weight: number } {
   // Guarded expressions cost far more for each row.
-  const percent = Math.min(
-    100,
-    (100 * (failure ? SAMPLED_PAGES / 10 : SAMPLED_PAGES) * 8192) / Math.max(1, bytesOf(table)),
-  );
+  const pages = isGuarded ? SAMPLED_PAGES / 10 : SAMPLED_PAGES;
+  const percent = Math.min(100, (100 * pages * 8192) / Math.max(1, bytesOf(table)));
   return { from: `${table.sql} t ${percent < 100 ? `TABLESAMPLE SYSTEM (${percent})` : ""}`, weight: 100 / percent };
 }
 
 /** What counts read: the whole table where an index bounds the work, and otherwise a sample. */
 function countedRows(plan: TablePlan): { from: string; weight: number } {
-  return plan.index.absent ? sampleOf(plan) : { from: `${plan.table.sql} t`, weight: 1 };
+  return plan.index.absent ? sampleOf(plan.table, Boolean(plan.failure)) : { from: `${plan.table.sql} t`, weight: 1 };
 }
 
 /** Rows past their deadline, by what keeps them. Behind the high-water mark and ahead of it are counted apart. */
@@ -83,11 +83,7 @@ export function countOverdue(tx: Sql, plan: TablePlan, counting: Counting): Prom
 }
 
 /** Rows on which an expression failed, and which have not changed since. */
-export function countFailed(
-  tx: Sql,
-  { table }: TablePlan,
-  policyId: number,
-): Promise<{ cause: string; rows: number }[]> {
+export function countFailed(tx: Sql, table: Relation, policyId: number): Promise<{ cause: string; rows: number }[]> {
   return tx.query(
     `SELECT cause, count(*)::int AS rows FROM lapse.blocked_rows b WHERE policy_id = $1 AND cause LIKE '${EXPRESSION_FAILED}%'
         AND EXISTS (SELECT FROM ${table.sql} t WHERE t.ctid = b.place AND t.tableoid = b.relation OFFSET 0) GROUP BY 1`,
@@ -110,19 +106,15 @@ export function surveyClocks(tx: Sql, plan: TablePlan): Promise<{ unset: number;
 }
 
 /** Buckets by clock, from `cutoff` on: exact for `near` milliseconds, and from a sample of pages for the rest of a day. */
-export function countUpcoming(
-  tx: Sql,
-  plan: TablePlan,
-  { now, cutoff, zoneOffset }: Counting,
-  near: number,
-): Promise<Bucket[]> {
+export function countUpcoming(tx: Sql, plan: TablePlan, counting: Counting, near: number): Promise<Bucket[]> {
+  const { now, cutoff, zoneOffset } = counting;
   const parameters = new Parameters();
   const test = `${passes(plan, parameters)} AND NOT ${isRetained(plan, now + DAY, parameters)}`;
   const part = (from: number, to: number, width: number, rows: { from: string; weight: number }): string =>
     `SELECT (${from} + floor((${clockInstant(plan)} - ${from}) / ${width}) * ${width})::float8 AS at, ${width} AS width, (count(*) * ${rows.weight})::float8 AS records
        FROM ${rows.from}
       WHERE ${clockBetween(plan, positionAt(plan, from, zoneOffset), positionAt(plan, to, zoneOffset))} AND ${test} GROUP BY 1`;
-  const far = part(cutoff + near, cutoff + DAY, FAR_BUCKET, sampleOf(plan));
+  const far = part(cutoff + near, cutoff + DAY, FAR_BUCKET, sampleOf(plan.table, Boolean(plan.failure)));
   return tx.query(`${part(cutoff, cutoff + near, NEAR_BUCKET, countedRows(plan))} UNION ALL ${far}`, parameters.values);
 }
 
@@ -139,7 +131,7 @@ export function countRetainedRows({ store, rules, now }: Snapshot, minimum: Mini
 /** The rows that a minimum keeps at `now`: exact for a small table, and from a sample of pages for a large one. */
 async function countRetained(tx: Sql, minimum: MinimumOn, isGuarded: boolean, now: number): Promise<number> {
   const parameters = new Parameters();
-  const { from, weight } = sampleOf({ table: minimum.table, failure: isGuarded ? "some" : undefined });
+  const { from, weight } = sampleOf(minimum.table, isGuarded);
   const test = isRetained({ table: minimum.table, minimums: [minimum] }, now, parameters);
   const text = `SELECT round(count(*) * ${weight})::float8 AS rows FROM ${from} WHERE ${test}`;
   return (await one<{ rows: number }>(tx, text, parameters.values)).rows;

@@ -51,12 +51,10 @@ export async function measureTables(store: Store, snapshots: readonly Snapshot[]
   }
   const blocked = (await Array.fromAsync(PLACES, (place) => place.countBlocked?.(store.database) ?? [])).flat();
   return measures.map((each) => {
-    const own = blocked.flatMap(({ policyId, cause, records }) =>
-      policyId === each.policyId ? [[cause, records]] : [],
-    );
-    return own.length > 0
-      ? { ...each, blockedBy: { ...each.blockedBy, ...Object.fromEntries(own) }, isIdle: false }
-      : each;
+    const own = blocked.filter(({ policyId }) => policyId === each.policyId);
+    if (own.length === 0) return each;
+    const byCause = Object.fromEntries(own.map(({ cause, records }) => [cause, records]));
+    return { ...each, blockedBy: { ...each.blockedBy, ...byCause }, isIdle: false };
   });
 }
 
@@ -68,31 +66,19 @@ async function measure(
   near: number,
 ): Promise<Measure> {
   const prepared = await prepare(tx, policy, rules, false, marks?.idleSince ? HOUR : undefined);
-  const { spec, heldMatcher, obstacle } = prepared;
+  const { spec, plan, heldMatcher, obstacle } = prepared;
   if (obstacle) throw obstacle;
   const result: Measure = { ...emptyMeasure(policy.id), rateLimit: spec.maxRowsPerSecond };
   if (servesErasureAlone(spec)) return result;
 
-  const [cutoff, age] = [now - spec.maxAge, ageOfScan(prepared.plan, spec.maxAge)];
-  const { zoneOffset, laggingReplica, hasBlocked } = await readSurroundings(
-    tx,
-    store,
-    policy.id,
-    prepared.plan,
-    cutoff,
-  );
-  const counting = {
-    policyId: policy.id,
-    highWaterMark: marks?.highWaterMark ?? 0,
-    now,
-    cutoff,
-    zoneOffset,
-    held: heldMatcher.values(),
-  };
-  const { overdue, clocks, upcoming } = await despiteFailures(tx, prepared.plan, async (plan) => ({
-    overdue: await countOverdue(tx, plan, counting),
-    clocks: spec.clock ? await surveyClocks(tx, plan) : { unset: 0, earliest: null },
-    upcoming: spec.clock ? await countUpcoming(tx, plan, { ...counting, cutoff: now - age }, near) : [],
+  const [cutoff, age] = [now - spec.maxAge, ageOfScan(plan, spec.maxAge)];
+  const { zoneOffset, laggingReplica, hasBlocked } = await readSurroundings(tx, store, policy.id, plan, cutoff);
+  const highWaterMark = marks?.highWaterMark ?? 0;
+  const counting = { policyId: policy.id, highWaterMark, now, cutoff, zoneOffset, held: heldMatcher.values() };
+  const { overdue, clocks, upcoming } = await despiteFailures(tx, plan, async (safe) => ({
+    overdue: await countOverdue(tx, safe, counting),
+    clocks: spec.clock ? await surveyClocks(tx, safe) : { unset: 0, earliest: null },
+    upcoming: spec.clock ? await countUpcoming(tx, safe, { ...counting, cutoff: now - age }, near) : [],
   }));
 
   const allHeld = rules.holds.holds.some(({ scope }) => scope.all);
@@ -104,30 +90,26 @@ async function measure(
     else {
       result.due += rows;
       // Nothing says when a condition came true, or a minimum ended, but it was after the last pass began.
-      const isUntimed = passed && (spec.condition !== undefined || prepared.plan.minimums.length > 0);
+      const isUntimed = passed && (spec.condition !== undefined || plan.minimums.length > 0);
       const since = Math.max(oldestClock + age, (isUntimed && marks?.passedAt) || 0);
       oldestDueAt = Math.min(oldestDueAt, since + ((passed && spec.scanEvery) || 0));
     }
   }
-  const failed =
-    hasBlocked && expressionsOf(prepared.plan).length > 0 ? await countFailed(tx, prepared.plan, policy.id) : [];
+  const failed = hasBlocked && expressionsOf(plan).length > 0 ? await countFailed(tx, plan.table, policy.id) : [];
   for (const { cause, rows } of failed) result.blockedBy[cause] = rows;
   if (clocks.unset > 0) result.blockedBy.ClockBefore1971 = clocks.unset;
 
   const inForceAt = currentVersion(policy)?.inForceAt ?? 0;
   const opening = spec.during && openingAt(spec.during, now);
-  const freedAt = Math.max(
-    inForceAt,
-    opening?.from ?? 0,
-    ...rules.released.holds.map(({ releasedAt }) => releasedAt ?? 0),
-  );
+  const releases = rules.released.holds.map(({ releasedAt }) => releasedAt ?? 0);
+  const freedAt = Math.max(inForceAt, opening?.from ?? 0, ...releases);
   // A pass is on time while the latest began less than a period ago, whatever a sample finds.
-  if (prepared.plan.index.absent && spec.scanEvery !== undefined)
+  if (plan.index.absent && spec.scanEvery !== undefined)
     oldestDueAt = Math.max(marks?.rescanBeganAt ?? 0, freedAt) + spec.scanEvery;
   if (oldestDueAt < Infinity) result.oldestDueAt = Math.max(oldestDueAt, freedAt);
   result.forecast = upcoming.map((bucket) => ({ ...bucket, at: withinHours(spec, bucket.at + age) }));
-  result.isScanning = prepared.plan.index.absent && (marks?.passedAt ?? 0) < (marks?.rescanBeganAt ?? 0);
-  result.waitsOnTarget = freedAt > now || prepared.plan.index.absent;
+  result.isScanning = plan.index.absent && (marks?.passedAt ?? 0) < (marks?.rescanBeganAt ?? 0);
+  result.waitsOnTarget = freedAt > now || plan.index.absent;
   if (spec.during && freedAt > now) {
     const message = `Rows are destroyed ${hoursInWords(spec.during)}, next at ${formatInstant(freedAt)}.`;
     result.rest = { reason: "OutsideHours", message };
@@ -152,16 +134,12 @@ function clockTrouble(
   if (unset > 0 && earliest === null) {
     const hint =
       spec.clock?.unit === "ms" ? "If it counts seconds, set clock.unit: s." : "Such a clock is taken for unset.";
-    return {
-      reason: "ClockBefore1971",
-      message: `Every clock in ${column} is before 1971, so nothing is deleted. ${hint}`,
-    };
+    const message = `Every clock in ${column} is before 1971, so nothing is deleted. ${hint}`;
+    return { reason: "ClockBefore1971", message };
   }
   if (spec.clock?.unit && earliest !== null && earliest > IMPLAUSIBLY_LATE) {
-    return {
-      reason: "ClockFarAhead",
-      message: `Every clock in ${column} is after the year 3000, so nothing is deleted. Check clock.unit.`,
-    };
+    const message = `Every clock in ${column} is after the year 3000, so nothing is deleted. Check clock.unit.`;
+    return { reason: "ClockFarAhead", message };
   }
   return undefined;
 }

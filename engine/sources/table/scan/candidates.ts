@@ -60,10 +60,8 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
 
   const span = { from: firstPosition(plan), to: positionAt(plan, cutoff, zoneOffset) };
   const due = { ...span, cutoff, now, blockedFor: hasBlocked ? policy.id : undefined, limit: progress.limit };
-  const scanning = { batch, scan, prepared, progress, due, zoneOffset };
-  const { records, next, lookedAt, finish } = await (plan.index.absent
-    ? inPhysicalOrder(scanning)
-    : alongIndex(scanning));
+  const lockNext = plan.index.absent ? inPhysicalOrder : alongIndex;
+  const { records, next, lookedAt, finish } = await lockNext({ batch, scan, prepared, progress, due, zoneOffset });
   return {
     records: plan.condition ? records.map((row) => ({ ...row, failedAt: lookedAt })) : records,
     next,
@@ -77,11 +75,8 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
 }
 
 /** Files the rows that stay for another row's sake, or that something refused to let go, so that later batches step over them. */
-async function noteBlocked(
-  { tx, policy, now }: Batch,
-  { judged, gone, blocked }: Outcome<Row>,
-  hadBlocked: boolean,
-): Promise<void> {
+async function noteBlocked({ tx, policy, now }: Batch, outcome: Outcome<Row>, hadBlocked: boolean): Promise<void> {
+  const { judged, gone, blocked } = outcome;
   const staying = judged.flatMap(({ record, verdict }) => {
     const cause = verdict.destroyAt > now ? record.linked?.cause : blocked?.get(record);
     return cause ? { relation: record.relation, ctid: record.ctid, cause } : [];
@@ -102,14 +97,9 @@ async function alongIndex({ batch, prepared, progress, due, zoneOffset }: Scanni
   const { limit, isParallel } = progress;
   const [start, end, lookedAt] = [progress.start ?? due.from, due.to, progress.lookedAt(false)];
   const startedAt = performance.now();
+  const unclaimed = progress.start === null ? start : Math.max(start, prepared.hints.claimedTo);
   const { from, to } = isParallel
-    ? await ownWindow(
-        batch,
-        plan,
-        progress.start === null ? start : Math.max(start, prepared.hints.claimedTo),
-        end,
-        limit,
-      )
+    ? await ownWindow(batch, plan, { from: unclaimed, to: end }, limit)
     : await windowFrom(tx, plan, start, end, limit + STEPPED_OVER);
   if (isParallel) prepared.hints.claimedTo = to;
   const { records, stoppedAt, lockedAt } = await lockWindow(batch, prepared, { ...due, from, to });

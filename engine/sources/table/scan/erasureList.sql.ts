@@ -3,8 +3,9 @@ import { LOCKS } from "../../../db/locks.ts";
 import { type Left, OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
 import type { Erasure } from "../../../rules/erasure.ts";
 import { countedDependents } from "../cascade/related.sql.ts";
-import { type Column, rowsOf } from "../catalog/relations.sql.ts";
+import { type Column, primaryKeyOf, rowsOf } from "../catalog/relations.sql.ts";
 import type { TablePlan } from "../plan/plan.ts";
+import type { ValueLists } from "../sql/fragments.sql.ts";
 import { hasSubject, isUncleared, passes, subjectValue } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey, rowKeyOf } from "../sql/locations.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
@@ -15,10 +16,7 @@ export const NOT_MATCHING = "NotMatching";
 
 const REVIEW_PAGE = 5000;
 
-/** For each of the policy's account columns, the values that an erasure names. */
-export type AccountValues = readonly (readonly string[])[];
-
-function hasAccount({ accounts }: TablePlan, values: AccountValues, parameters: Parameters): string {
+function hasAccount({ accounts }: TablePlan, values: ValueLists, parameters: Parameters): string {
   return hasSubject({ subjects: accounts }, values, parameters);
 }
 
@@ -26,7 +24,7 @@ function hasAccount({ accounts }: TablePlan, values: AccountValues, parameters: 
 const ROW_HASH = "md5(ROW(t.*)::text)";
 
 function keyColumns({ table, identity }: TablePlan): Column[] {
-  return table.primaryKey.length > 0 ? table.columns.filter(({ name }) => table.primaryKey.includes(name)) : identity;
+  return table.primaryKey.length > 0 ? primaryKeyOf(table) : identity;
 }
 
 export async function listRows(
@@ -34,14 +32,12 @@ export async function listRows(
   plan: TablePlan,
   erasureId: number,
   policyId: number,
-  values: AccountValues,
+  values: ValueLists,
 ): Promise<void> {
   const parameters = new Parameters();
   const parts = keyColumns(plan).map(({ sql }) => `t.${sql}::text`);
-  const key =
-    parts.length > 0
-      ? `CASE WHEN num_nulls(${parts.join(", ")}) = 0 THEN to_jsonb(ARRAY[${parts.join(", ")}]) END`
-      : "NULL";
+  const list = parts.join(", ");
+  const key = parts.length > 0 ? `CASE WHEN num_nulls(${list}) = 0 THEN to_jsonb(ARRAY[${list}]) END` : "NULL";
   await tx.query(
     `INSERT INTO lapse.erasure_rows (erasure_id, policy_id, key)
      SELECT DISTINCT ${erasureId}, ${policyId}, coalesce(${key}, to_jsonb(${ROW_HASH})) FROM ${plan.table.sql} t
@@ -51,7 +47,7 @@ export async function listRows(
 }
 
 /** The rows that an erasure would take, with their dependents. */
-export async function countRowsOf(tx: Sql, plan: TablePlan, values: AccountValues): Promise<number> {
+export async function countRowsOf(tx: Sql, plan: TablePlan, values: ValueLists): Promise<number> {
   const parameters = new Parameters();
   const text = `SELECT coalesce(sum(1 + CASE json_typeof(below) WHEN 'array' THEN json_array_length(below)
         WHEN 'object' THEN (SELECT sum(value::int8) FROM json_each_text(below)) ELSE 0 END), 0)::float8 AS rows
@@ -87,7 +83,7 @@ export function findListed(
   tx: Sql,
   plan: TablePlan,
   entries: readonly Entry[],
-  values: AccountValues,
+  values: ValueLists,
 ): Promise<{ entry: number; key: RowKey }[]> {
   const parameters = new Parameters();
   const isOwn = hasAccount(plan, values, parameters);
@@ -102,13 +98,10 @@ export function findListed(
   const byKey = keyColumns(plan).map(
     ({ sql, equals, declaredSql }, index) => `t.${sql} ${equals} (e.key->>${index})::${declaredSql}`,
   );
-  const byHash = plan.table.primaryKey.length === 0 && select("string", `${isOwn} AND ${ROW_HASH} = e.key #>> '{}'`);
   const isUnique = plan.table.primaryKey.length > 0;
-  const text = [
-    select("array", `${byKey.join(" AND ") || "false"} AND (${isOwn} OR ${isUnique} AND ${hasNone.join(" AND ")})`),
-    byHash,
-  ];
-  return tx.query(text.filter(Boolean).join(" UNION ALL "), parameters.values);
+  const isListed = `${byKey.join(" AND ") || "false"} AND (${isOwn} OR ${isUnique} AND ${hasNone.join(" AND ")})`;
+  const byHash = isUnique ? [] : [select("string", `${isOwn} AND ${ROW_HASH} = e.key #>> '{}'`)];
+  return tx.query([select("array", isListed), ...byHash].join(" UNION ALL "), parameters.values);
 }
 
 export function lockAt(tx: Sql, plan: TablePlan, rows: readonly RowKey[]): Promise<RawRow[]> {

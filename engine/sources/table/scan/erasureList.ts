@@ -13,9 +13,9 @@ import type { TablePlan } from "../plan/plan.ts";
 import { prepare } from "../plan/prepare.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import { NO_SUBJECTS, SubjectMatcher } from "../plan/subjects.ts";
+import type { ValueLists } from "../sql/fragments.sql.ts";
 import { type RowKey, rowKey } from "../sql/locations.sql.ts";
 import {
-  type AccountValues,
   type Attempt,
   findListed,
   listRows,
@@ -43,44 +43,30 @@ export async function listForErasure(
 export async function lockListed(batch: Batch, prepared: Prepared, progress: Progress): Promise<Candidates<Row>> {
   const { tx, policy, rules, now } = batch;
   const { plan } = prepared;
-  const entries = await takeEntries(
-    tx,
-    policy.id,
-    rules.erasures.erasures.map(({ id }) => id),
-    progress.limit,
-  );
+  const erasureIds = rules.erasures.erasures.map(({ id }) => id);
+  const entries = await takeEntries(tx, policy.id, erasureIds, progress.limit);
   const erasure = rules.erasures.erasures.find(({ id }) => id === entries[0]?.erasureId);
   if (!erasure) return { records: [], next: undefined };
 
   const places = await findListed(tx, plan, entries, await accountValues(tx, plan, erasure.accounts));
-  const raws =
-    places.length > 0
-      ? await lockAt(
-          tx,
-          plan,
-          places.map(({ key }) => key),
-        )
-      : [];
+  const keys = places.map(({ key }) => key);
+  const raws = keys.length > 0 ? await lockAt(tx, plan, keys) : [];
   const locked = raws.map((raw) => toRow(raw, prepared));
-  const records = await evaluateLocked(batch, prepared, await traceRows(batch, prepared, locked), {
-    listedBy: [erasure.id],
-  });
+  const traced = await traceRows(batch, prepared, locked);
+  const records = await evaluateLocked(batch, prepared, traced, { listedBy: [erasure.id] });
 
   async function finish({ judged, gone, blocked, destroyed }: Outcome<Row>): Promise<void> {
     const went = new Set(recordsOf(gone));
-    const outcomes = new Map<RowKey, Omit<Attempt, "id">>(
-      locked.map((row) => [rowKey(row), { cause: WAITING, freeAt: now }]),
-    );
+    const outcomes = new Map<RowKey, Omit<Attempt, "id">>();
+    for (const row of locked) outcomes.set(rowKey(row), { cause: WAITING, freeAt: now });
     // A policy that is deleted or has opted out says nothing of whether its rows match.
     const unreached = isOptedIn(policy) ? NOT_MATCHING : WAITING;
     for (const { record, verdict } of judged) {
       const refusal = blocked?.get(record) ?? record.failure;
       const stays = isUnderObligation(verdict) ? OBLIGATION : (refusal ?? WAITING);
       const cause = went.has(record) ? null : verdict.erasures.length > 0 ? stays : (refusal ?? unreached);
-      outcomes.set(rowKey(record), {
-        cause,
-        freeAt: verdict.destroyAt > now && verdict.destroyAt < Infinity ? verdict.destroyAt : null,
-      });
+      const freeAt = verdict.destroyAt > now && verdict.destroyAt < Infinity ? verdict.destroyAt : null;
+      outcomes.set(rowKey(record), { cause, freeAt });
     }
     const placesOf = Map.groupBy(places, ({ entry }) => entry);
     const attempts = entries.map(({ id }): Attempt => {
@@ -95,6 +81,6 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
   return { records, next: "more of the list", finish };
 }
 
-export async function accountValues(sql: Sql, plan: TablePlan, accounts: readonly string[]): Promise<AccountValues> {
+export async function accountValues(sql: Sql, plan: TablePlan, accounts: readonly string[]): Promise<ValueLists> {
   return (await SubjectMatcher.of(sql, plan.accounts, { ...NO_SUBJECTS, accounts })).values();
 }

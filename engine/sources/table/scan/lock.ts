@@ -6,6 +6,7 @@ import { type Column, rowsOf } from "../catalog/relations.sql.ts";
 import { expressionsOf, type TablePlan } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import { causeOfFailure, despiteFailures } from "../sql/failures.sql.ts";
+import type { ValueLists } from "../sql/fragments.sql.ts";
 import {
   clockBetween,
   clockInstant,
@@ -39,29 +40,20 @@ export async function lockWindow(batch: Batch, prepared: Prepared, bounds: Omit<
   const window = { ...bounds, held: prepared.hints.metHeld.map((values) => [...values]) };
   const locked = await despiteFailures(tx, prepared.plan, async (plan) => {
     const failing = plan.failure ? await failingRows(tx, plan, window) : [];
-    await recordBlocked(
-      tx,
-      policy.id,
-      failing.map((row) => ({ ...row, cause: causeOfFailure(row.code) })),
-    );
+    const blocked = failing.map((row) => ({ ...row, cause: causeOfFailure(row.code) }));
+    await recordBlocked(tx, policy.id, blocked);
     return lockRows(tx, plan, window);
   });
   const lockedAt = performance.now();
-  const traced = await traceRows(
-    batch,
-    prepared,
-    locked.map((row) => toRow(row, prepared)),
-  );
+  const rows = locked.map((row) => toRow(row, prepared));
+  const traced = await traceRows(batch, prepared, rows);
   // Postgres tests a row again when it locks it, but any subquery as of before the lock.
   const readsOthers = expressionsOf(prepared.plan).some(({ reads }) => reads.length > 0);
   const records = readsOthers ? await evaluateLocked(batch, prepared, traced) : traced;
   rememberHeld(prepared, records);
   const stoppedShort = records.length === window.limit || records.length < locked.length;
-  return {
-    records,
-    lockedAt,
-    stoppedAt: stoppedShort ? (locked[records.length - 1]?.position ?? -Infinity) : undefined,
-  };
+  const stoppedAt = stoppedShort ? (locked[records.length - 1]?.position ?? -Infinity) : undefined;
+  return { records, lockedAt, stoppedAt };
 }
 
 /** The rows with their clocks as they now are. Those that pass `where` and `condition` also get the fields of `ifPassing`. */
@@ -101,7 +93,7 @@ export interface Window {
   cutoff: number;
   now: number;
   /** For each subject column, values known to be held. */
-  held: readonly (readonly string[])[];
+  held: ValueLists;
   /** The policy whose blocked rows to step over, if it has any. */
   blockedFor: number | undefined;
   limit: number;
@@ -133,13 +125,10 @@ async function lockRows(tx: Sql, plan: TablePlan, window: Window): Promise<Locke
   );
   const needed = new Set([...identity, ...read].map(({ sql }) => `, t.${sql}`));
   const isLocal = clock.timeZone !== undefined;
+  const isPlainKey = (column: Column): boolean => printsPlainly(column) && table.primaryKey.includes(column.name);
   const lists = [
     listOf("t.ctid", true),
-    listOf(
-      rowIdentity(plan),
-      identity.length > 0 &&
-        identity.every((column) => printsPlainly(column) && table.primaryKey.includes(column.name)),
-    ),
+    listOf(rowIdentity(plan), identity.length > 0 && identity.every(isPlainKey)),
     listOf(`(${clockInstant(selectedClock(plan))})::int8`, true),
     table.family.length > 1 ? listOf("t.tableoid", true) : "NULL",
     isLocal ? listOf(`(${clockPosition(selectedClock(plan))})::int8`, true) : "NULL",
@@ -165,13 +154,8 @@ async function lockRows(tx: Sql, plan: TablePlan, window: Window): Promise<Locke
     const instant = Number(clocks?.[at]);
     // An instant is rounded up, and a position must not lie past its row.
     const position = positions ? Number(positions[at]) : Math.floor((instant - 1) / clock.unit) - 1;
-    const row: LockedRow = {
-      relation: relations ? Number(relations[at]) : table.oid,
-      ctid,
-      id: ids?.[at] ?? "",
-      clock: instant,
-      position,
-    };
+    const relation = relations ? Number(relations[at]) : table.oid;
+    const row: LockedRow = { relation, ctid, id: ids?.[at] ?? "", clock: instant, position };
     for (let index = 0; index < fields.length; index++)
       row[fields[index] as `s${number}`] = values[index]?.[at] ?? null;
     return row;

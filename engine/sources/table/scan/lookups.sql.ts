@@ -4,6 +4,7 @@ import { type Database, PATIENT_LIMITS, type Sql } from "../../../db/database.ts
 import { asTexts, countedDependents, wholeDependents } from "../cascade/related.sql.ts";
 import { type Column, rowsOf } from "../catalog/relations.sql.ts";
 import type { TablePlan } from "../plan/plan.ts";
+import type { ValueLists } from "../sql/fragments.sql.ts";
 import { clockBetween, clockInstant, hasSubject, hasValue, passes, passesWhere } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey } from "../sql/locations.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
@@ -16,7 +17,7 @@ import { type RawRow, rowColumns } from "./rows.sql.ts";
 async function* pagesOf<Row>(
   database: Database,
   text: string,
-  { values }: Parameters,
+  values: unknown[],
   pageSize: number,
 ): AsyncIterable<Row[]> {
   async function* fetchAll(tx: Sql): AsyncIterable<Row[]> {
@@ -51,7 +52,7 @@ export function proposedRows(
   const parameters = new Parameters();
   const text = `SELECT ${rowColumns(proposed, parameters)}, ${current ? governedClock(current, parameters) : "NULL::float8"} AS "currentClock", ${countedDependents(proposed)} AS dependents
     FROM ${proposed.table.sql} t WHERE ${clockBetween(proposed, 0, before)} AND ${passes(proposed, parameters)}`;
-  return pagesOf(database, text, parameters, 5000);
+  return pagesOf(database, text, parameters.values, 5000);
 }
 
 export interface WholeRow extends RawRow {
@@ -62,18 +63,15 @@ export interface WholeRow extends RawRow {
 
 export interface SubjectScan {
   /** For each subject column, the values wanted. Undefined for every row. */
-  values: readonly (readonly string[])[] | undefined;
+  values: ValueLists | undefined;
   /** Policies that share the table, so that each row is found once: those whose rows are done, and whether more follow. */
   earlier: readonly TablePlan[];
   isLast: boolean;
   whole: boolean;
 }
 
-export function rowsWithSubjects(
-  database: Database,
-  plan: TablePlan,
-  { values, earlier, isLast, whole }: SubjectScan,
-): AsyncIterable<WholeRow[]> {
+export function rowsWithSubjects(database: Database, plan: TablePlan, scan: SubjectScan): AsyncIterable<WholeRow[]> {
+  const { values, earlier, isLast, whole } = scan;
   const parameters = new Parameters();
   const tests = [
     values ? hasSubject(plan, values, parameters) : "true",
@@ -82,7 +80,7 @@ export function rowsWithSubjects(
   ];
   const text = `SELECT ${rowColumns(plan, parameters, governedClock(plan, parameters))} ${whole ? `, ${asTexts("t")} AS row, ${wholeDependents(plan.preserving)} AS dependents` : ""}
     FROM ${plan.table.sql} t WHERE ${tests.join(" AND ")}`;
-  return pagesOf(database, text, parameters, whole ? 100 : 5000);
+  return pagesOf(database, text, parameters.values, whole ? 100 : 5000);
 }
 
 /** The first rows that have this canonical value in a column, each with what blocks it. */

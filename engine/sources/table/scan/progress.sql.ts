@@ -59,6 +59,7 @@ export interface ScanStep extends Omit<ScanProgress, "throttledUntil"> {
 }
 
 export async function writeProgress(tx: Sql, policyId: number, step: ScanStep): Promise<void> {
+  const { highWaterMark, wakeAt, slices, throttledFrom, cost, passedAt, probe = null } = step;
   const rescan = [step.rescan, step.rescanBeganAt, step.rescanSpent, step.rescanDueAt, step.rescanHasTurn];
   await tx.query(
     `UPDATE lapse.table_walks
@@ -66,17 +67,7 @@ export async function writeProgress(tx: Sql, policyId: number, step: ScanStep): 
             back_has_turn = $7, wake_at = lapse.at($8), slices = $9, paid_until = lapse.at(greatest(lapse.ms(paid_until), $10) + $11),
             passed_at = lapse.at($12), probe = $13
       WHERE policy_id = $1`,
-    [
-      policyId,
-      step.highWaterMark,
-      ...rescan,
-      step.wakeAt,
-      step.slices,
-      step.throttledFrom,
-      step.cost,
-      step.passedAt,
-      step.probe ?? null,
-    ],
+    [policyId, highWaterMark, ...rescan, wakeAt, slices, throttledFrom, cost, passedAt, probe],
   );
 }
 
@@ -130,6 +121,10 @@ export interface Blocked extends RowLocation {
   cause: string;
 }
 
+function locationLists(rows: readonly RowLocation[]): [relations: number[], ctids: string] {
+  return [rows.map(({ relation }) => relation), plainArray(rows.map(({ ctid }) => ctid))];
+}
+
 /** Each failure doubles the wait for a row's next attempt, from two seconds up to ten minutes. */
 export async function recordBlocked(tx: Sql, policyId: number, rows: readonly Blocked[]): Promise<void> {
   if (rows.length === 0) return;
@@ -139,19 +134,14 @@ export async function recordBlocked(tx: Sql, policyId: number, rows: readonly Bl
      ON CONFLICT (policy_id, relation, place) DO UPDATE
        SET cause = excluded.cause, tried_at = excluded.tried_at, attempts = least(old.attempts + 1, 20),
            retry_at = clock_timestamp() + make_interval(secs => least(600, 2 ^ (old.attempts + 1)))`,
-    [
-      policyId,
-      rows.map(({ relation }) => relation),
-      plainArray(rows.map(({ ctid }) => ctid)),
-      rows.map(({ cause }) => cause),
-    ],
+    [policyId, ...locationLists(rows), rows.map(({ cause }) => cause)],
   );
 }
 
 export async function clearBlocked(tx: Sql, policyId: number, rows: readonly RowLocation[]): Promise<void> {
   await tx.query(
     "DELETE FROM lapse.blocked_rows WHERE policy_id = $1 AND (relation, place) IN (SELECT * FROM unnest($2::oid[], $3::tid[]))",
-    [policyId, rows.map(({ relation }) => relation), plainArray(rows.map(({ ctid }) => ctid))],
+    [policyId, ...locationLists(rows)],
   );
 }
 
@@ -179,6 +169,7 @@ export function readSurroundings(
   { clock }: TablePlan,
   instant: number,
 ): Promise<Surroundings> {
+  const ignored = [...settings.ignoreReplicas, NO_STANDBY];
   // A WAL archiver never replays, so its lag grows for ever, and it has no replay position.
   return one(
     sql,
@@ -186,12 +177,6 @@ export function readSurroundings(
             (SELECT name FROM pg_stat_get_wal_senders() sender, LATERAL (SELECT application_name AS name FROM pg_stat_get_activity(sender.pid)) session
               WHERE replay_lsn IS NOT NULL AND date_part('epoch', replay_lag) * 1000 > $5 AND name <> ALL($4::text[]) LIMIT 1) AS "laggingReplica",
             EXISTS (SELECT FROM lapse.blocked_rows WHERE policy_id = $1) AS "hasBlocked"`,
-    [
-      policyId,
-      clock.timeZone ?? "UTC",
-      Math.max(0, instant),
-      [...settings.ignoreReplicas, NO_STANDBY],
-      settings.maxReplicaLag,
-    ],
+    [policyId, clock.timeZone ?? "UTC", Math.max(0, instant), ignored, settings.maxReplicaLag],
   );
 }

@@ -1,9 +1,9 @@
 import type { Batch } from "../../../expiry/engine.ts";
 import type { Scan } from "../../../expiry/work.ts";
 import { SECOND } from "../../../rules/duration.ts";
-import { currentVersion } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { actionsOf } from "../actions/actions.ts";
+import { specOf } from "../plan/plan.ts";
 import { IDLE, readProgress, type ScanProgress, writeProgress } from "./progress.sql.ts";
 
 /** Rescanning held and blocked rows takes no more than this share of the time. */
@@ -39,20 +39,18 @@ export class Progress {
     [this.#batch, this.#state, this.#rate] = [batch, state, rate];
     const isRescanDue = state.highWaterMark !== null && (state.rescan !== null || state.rescanDueAt <= batch.now);
     this.#turn = scan.kind === "sweep" ? "sweep" : state.rescanHasTurn && isRescanDue ? "rescan" : "ahead";
-    this.start = { sweep: (scan.position ?? null) as number | null, rescan: state.rescan, ahead: state.highWaterMark }[
-      this.#turn
-    ];
+    const swept = (scan.position ?? null) as number | null;
+    this.start = { sweep: swept, rescan: state.rescan, ahead: state.highWaterMark }[this.#turn];
     this.limit = Math.min(scan.limit, Math.ceil((rate * BURST) / SECOND));
-    const spec = currentVersion(batch.policy)?.spec.table;
-    this.#isSerial = !spec || isSerial(spec);
+    this.#isSerial = isSerial(specOf(batch.policy));
     this.isParallel = !this.#isSerial && this.#turn === "ahead";
   }
 
   /** Undefined while the rate limit is used up, or another batch has the scan. */
   static async resume(batch: Batch, scan: Scan): Promise<Progress | undefined> {
-    const spec = currentVersion(batch.policy)?.spec.table;
+    const spec = specOf(batch.policy);
     const rate = spec?.maxRowsPerSecond ?? 1;
-    const state = await readProgress(batch.tx, batch.policy.id, !spec || isSerial(spec));
+    const state = await readProgress(batch.tx, batch.policy.id, isSerial(spec));
     return state && state.throttledUntil <= batch.now ? new Progress(batch, scan, state, rate) : undefined;
   }
 
@@ -113,7 +111,7 @@ export class Progress {
 }
 
 /** Only a scan along a column's index can be cut into windows that do not depend on each other. */
-function isSerial(spec: TableSpec): boolean {
-  const takesWholeParts = actionsOf(spec).length > 1;
-  return spec.maxRowsPerSecond <= SERIAL_RATE || !spec.clock?.column || spec.scanEvery !== undefined || takesWholeParts;
+function isSerial(spec: TableSpec | undefined): boolean {
+  if (!spec || actionsOf(spec).length > 1) return true;
+  return spec.maxRowsPerSecond <= SERIAL_RATE || !spec.clock?.column || spec.scanEvery !== undefined;
 }

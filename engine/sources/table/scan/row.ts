@@ -23,35 +23,21 @@ export interface Row extends Readonly<RowFacts>, Readonly<RowLocation> {
 }
 
 export function toRow(raw: RawRow, prepared: Prepared, matcher = prepared.matcher): Row {
-  return {
-    ...rowFacts(raw, prepared.plan, matcher),
-    relation: raw.relation,
-    ctid: raw.ctid,
-    id: raw.id,
-    raw,
-    prepared,
-  };
+  const { relation, ctid, id } = raw;
+  return { ...rowFacts(raw, prepared.plan, matcher), relation, ctid, id, raw, prepared };
 }
 
 export function rowFacts(raw: RawRow, plan: TablePlan, matcher: SubjectMatcher): Omit<RowFacts, "linked"> {
   const { accounts, conversations, records } = matcher.subjectsOn(raw);
-  return {
-    source: "table",
-    accounts,
-    conversations,
-    records,
-    acceptedAt: null,
-    clockAt: raw.clock,
-    minimumClocks: raw.minimums && minimumClocksOf(plan, plan.table, raw.minimums),
-  };
+  const minimumClocks = raw.minimums && minimumClocksOf(plan, plan.table, raw.minimums);
+  return { source: "table", accounts, conversations, records, acceptedAt: null, clockAt: raw.clock, minimumClocks };
 }
 
-/** The clocks that `minimumClocks` selected from a table, by their minimum's name. */
-export function minimumClocksOf(
-  plan: TablePlan,
-  table: Relation,
-  clocks: readonly (number | null)[],
-): Record<string, number> {
+/** A row's clock under each minimum that covers it, by the minimum's name. */
+export type Clocks = Record<string, number>;
+
+/** Names the clocks that `minimumClocks` selected from a table. */
+export function minimumClocksOf(plan: TablePlan, table: Relation, clocks: readonly (number | null)[]): Clocks {
   const own = plan.minimums.filter((minimum) => minimum.table === table);
   return Object.fromEntries(
     own.flatMap(({ name }, index) => (clocks[index] === null ? [] : [[name, Number(clocks[index])]])),

@@ -29,10 +29,10 @@ interface Span {
 /** The stretch from `from` that has about `entries` in it. It never ends among rows with one clock. */
 export async function windowFrom(tx: Sql, plan: TablePlan, from: number, end: number, entries: number): Promise<Span> {
   if (plan.index.ordered)
-    return { from, to: Math.min(end, ((await positionAfter(tx, plan, from, end, entries)) ?? end) + 2) };
+    return { from, to: Math.min(end, ((await positionAfter(tx, plan, { from, to: end }, entries)) ?? end) + 2) };
   // A sample's median finds it at once where the table is roughly in the clock's order, and halving does in any other.
   for (let to = end, round = 0; ; round++) {
-    const median = await medianOfSome(tx, plan, from, to, entries);
+    const median = await medianOfSome(tx, plan, { from, to }, entries);
     const nearer = Math.min((median ?? to) + 2, round < 3 ? to : Math.ceil((from + to) / 2));
     if (median === undefined || nearer >= to) return { from, to };
     to = nearer;
@@ -40,47 +40,29 @@ export async function windowFrom(tx: Sql, plan: TablePlan, from: number, end: nu
 }
 
 /** The first window that no other batch is in, so that workers do not step over each other's locked rows. */
-export async function ownWindow(
-  batch: Batch,
-  plan: TablePlan,
-  from: number,
-  end: number,
-  limit: number,
-): Promise<Span> {
+export async function ownWindow(batch: Batch, plan: TablePlan, { from, to }: Span, limit: number): Promise<Span> {
   // A little under the limit, so that a batch finishes its window.
-  const window = await windowFrom(batch.tx, plan, from, end, Math.floor(limit * 0.95));
-  const isOwn = window.to >= end || (await claimWindow(batch.tx, batch.policy.id, from));
-  return isOwn ? window : ownWindow(batch, plan, window.to, end, limit);
+  const window = await windowFrom(batch.tx, plan, from, to, Math.floor(limit * 0.95));
+  const isOwn = window.to >= to || (await claimWindow(batch.tx, batch.policy.id, from));
+  return isOwn ? window : ownWindow(batch, plan, { from: window.to, to }, limit);
 }
 
-/** The position that lies `rows` index entries after `from`, if there are that many before `to`. */
-async function positionAfter(
-  tx: Sql,
-  plan: TablePlan,
-  from: number,
-  to: number,
-  rows: number,
-): Promise<number | undefined> {
+/** The position of the index entry `rows` entries into the span, if it has that many. */
+async function positionAfter(tx: Sql, plan: TablePlan, span: Span, rows: number): Promise<number | undefined> {
   const parameters = new Parameters();
-  const text = `SELECT ${clockPosition(selectedClock(plan))} AS position FROM (${clocksBetween(plan, from, to, parameters)} ORDER BY 1 OFFSET ${rows} LIMIT 1) t`;
+  const text = `SELECT ${clockPosition(selectedClock(plan))} AS position FROM (${clocksBetween(plan, span, parameters)} ORDER BY 1 OFFSET ${rows} LIMIT 1) t`;
   return (await tx.query<{ position: number }>(text, parameters.values))[0]?.position;
 }
 
-/** For an index that gives no order: the median position among any `rows` before `to`, if there are that many. */
-async function medianOfSome(
-  tx: Sql,
-  plan: TablePlan,
-  from: number,
-  to: number,
-  rows: number,
-): Promise<number | undefined> {
+/** For an index that gives no order: the median position among any `rows` entries of the span, if it has that many. */
+async function medianOfSome(tx: Sql, plan: TablePlan, span: Span, rows: number): Promise<number | undefined> {
   const parameters = new Parameters();
   const text = `SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY ${clockPosition(selectedClock(plan))}) AS position
-    FROM (${clocksBetween(plan, from, to, parameters)} LIMIT ${rows + 1}) t HAVING count(*) > ${rows}`;
+    FROM (${clocksBetween(plan, span, parameters)} LIMIT ${rows + 1}) t HAVING count(*) > ${rows}`;
   return (await tx.query<{ position: number }>(text, parameters.values))[0]?.position;
 }
 
-function clocksBetween(plan: TablePlan, from: number, to: number, parameters: Parameters): string {
+function clocksBetween(plan: TablePlan, { from, to }: Span, parameters: Parameters): string {
   return `SELECT ${plan.clock.sql} AS lapse_clock FROM ${plan.table.sql} t WHERE ${clockBetween(plan, from, to)} AND ${inIndex(plan, parameters)}`;
 }
 
@@ -93,7 +75,7 @@ async function claimWindow(tx: Sql, policyId: number, from: number): Promise<boo
 /** The instant of the first clock between two positions. */
 export async function nextClock(tx: Sql, plan: TablePlan, from: number, to: number): Promise<number | undefined> {
   const parameters = new Parameters();
-  const text = `SELECT ${clockInstant(selectedClock(plan))} AS clock FROM (${clocksBetween(plan, from, to, parameters)} ORDER BY 1 LIMIT 1) t`;
+  const text = `SELECT ${clockInstant(selectedClock(plan))} AS clock FROM (${clocksBetween(plan, { from, to }, parameters)} ORDER BY 1 LIMIT 1) t`;
   return (await tx.query<{ clock: number }>(text, parameters.values))[0]?.clock;
 }
 
@@ -116,17 +98,12 @@ export async function probeFor(
   const { sql, type, unit } = plan.clock;
   const instant = `($1::float8 + ${ahead - age + zoneOffset - (type === "date" ? DAY : 0)})`;
   const time = `to_timestamp(greatest(${instant}, 0) / 1000)`;
-  const end = INTEGER_TYPES.includes(type)
-    ? `(${instant} / ${unit})::int8`
-    : type === "timestamptz"
-      ? time
-      : `(${time} AT TIME ZONE 'UTC')`;
+  const timestamp = type === "timestamptz" ? time : `(${time} AT TIME ZONE 'UTC')`;
+  const end = INTEGER_TYPES.includes(type) ? `(${instant} / ${unit})::int8` : timestamp;
   const probe = `SELECT EXISTS (SELECT FROM ${plan.table.sql} t WHERE ${sql} < ${end} AND ${inIndex(plan, new Literals())})
     OR ${shapeStampOf(relationsBehind(plan))} <> ${pg.escapeLiteral(stamp)} AS has_work`;
   const startedAt = performance.now();
-  const { has_work } = await one<{ has_work: boolean }>(
-    tx,
-    probe.replace(instant, instant.replace("$1::float8", "(SELECT lapse.clock())")),
-  );
+  const probeNow = probe.replace(instant, instant.replace("$1::float8", "(SELECT lapse.clock())"));
+  const { has_work } = await one<{ has_work: boolean }>(tx, probeNow);
   return has_work || performance.now() - startedAt > SLOWEST_PROBE ? undefined : probe;
 }

@@ -1,6 +1,6 @@
 import { type NodeKind, SqlProblem } from "./tree.ts";
 
-const words = (text: string): ReadonlySet<string> => new Set(text.trim().split(/\s+/));
+export const words = (text: string): ReadonlySet<string> => new Set(text.trim().split(/\s+/));
 
 /** Built-in functions that only compute. None makes a value much larger than its arguments. */
 export const FUNCTIONS = words(`
@@ -17,6 +17,10 @@ export const FUNCTIONS = words(`
   isempty lower_inf upper_inf family host masklen uuid_extract_timestamp`);
 
 export const AGGREGATES = words("array_agg avg bool_and bool_or count every max min string_agg sum");
+
+export function isCallable(name: string): boolean {
+  return FUNCTIONS.has(name) || AGGREGATES.has(name);
+}
 
 /** Functions for a FROM clause, each with the names of its columns. One with none names its column after itself. */
 export const ROW_FUNCTIONS = new Map<string, string[]>([

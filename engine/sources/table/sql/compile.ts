@@ -5,7 +5,8 @@ import { areKin, describeRelation, type Relation, resolveTables } from "../catal
 import { Unusable } from "../catalog/requirements.ts";
 import { printField, type SqlField, type Writes } from "./expression.ts";
 import { columnsOf, type Setting } from "./scope.ts";
-import { type Fields, findAll, type Node, parseExpression, SqlProblem } from "./tree.ts";
+import type { Table } from "./tree.ts";
+import { findAll, type Node, parseExpression, SqlProblem } from "./tree.ts";
 
 /** A rule's SQL as Lapse printed it, for a row `t`. */
 export interface Expression {
@@ -57,11 +58,8 @@ export async function compileTree(compiling: Compiling, field: SqlField, tree: N
 }
 
 /** A name with no schema is in public, or beside the rule's own table. */
-async function tablesIn(
-  { tx, table, requireReadable }: Compiling,
-  tree: Node,
-): Promise<Map<Fields<"RangeVar">, Relation>> {
-  const named = new Map<Fields<"RangeVar">, Relation>();
+async function tablesIn({ tx, table, requireReadable }: Compiling, tree: Node): Promise<Map<Table, Relation>> {
+  const named = new Map<Table, Relation>();
   for (const written of findAll(tree, "RangeVar")) {
     const { schemaname, relname = "" } = written;
     const names = (schemaname ? [schemaname] : ["public", table.schema]).map(

@@ -84,7 +84,7 @@ export function minimumClock(minimum: MinimumOn, parameters: Parameters): string
   const tests = [
     passesWhere(minimum, parameters),
     `${minimum.condition?.sql ?? "true"} IS NOT FALSE`,
-    minimum.only ? `t.tableoid = ANY('{${minimum.only.join()}}'::oid[])` : "true",
+    minimum.only ? `t.tableoid = ANY(${oidList(minimum.only)})` : "true",
   ];
   const instant = clockInstant(minimum);
   return `CASE WHEN ${tests.join(" AND ")} THEN CASE WHEN ${instant} >= ${EARLIEST_CLOCK} THEN ${instant} ELSE 'infinity' END END`;
@@ -97,12 +97,8 @@ export function minimumClocks({ minimums }: TablePlan, table: Relation, paramete
 }
 
 /** Whether a minimum would keep the row at `now`. It only saves locking such rows to ask the verdict. */
-export function isRetained(
-  { minimums, table }: Pick<TablePlan, "minimums" | "table">,
-  now: number,
-  parameters: Parameters,
-): string {
-  const own = minimums.filter((minimum) => minimum.table === table);
+export function isRetained(plan: Pick<TablePlan, "minimums" | "table">, now: number, parameters: Parameters): string {
+  const own = plan.minimums.filter((minimum) => minimum.table === plan.table);
   const tests = own.map((minimum) => `${minimumClock(minimum, parameters)} > ${now - minimum.minAge}`);
   return `((${tests.join(" OR ") || "false"}) IS TRUE)`;
 }
@@ -120,12 +116,9 @@ export function comparesDirectly({ type }: Column): boolean {
 /** A value as text, spelt the same for all values that are equal. */
 function canonical(column: Column, value: string): string {
   if (comparesDirectly(column)) return `${value}::text`;
-  const text =
-    column.type === "numeric"
-      ? `trim_scale(${value})::text`
-      : column.type.startsWith("json")
-        ? `${value} #>> '{}'`
-        : `${value}::text`;
+  let text = `${value}::text`;
+  if (column.type === "numeric") text = `trim_scale(${value})::text`;
+  if (column.type.startsWith("json")) text = `${value} #>> '{}'`;
   return `btrim(${column.ignoresCase ? `lower((${text}) COLLATE "default")` : text}, E' \\t\\r\\n') COLLATE "C"`;
 }
 
@@ -160,11 +153,8 @@ function linkedRows({ table, comparisons, refersToUs }: NonNullable<SubjectColum
 }
 
 /** A subject column's canonical text, or where it has many a JSON list of them. */
-export function subjectValue(
-  { column, named = [], via }: SubjectColumn,
-  alias: string,
-  parameters: Parameters,
-): string {
+export function subjectValue(subject: SubjectColumn, alias: string, parameters: Parameters): string {
+  const { column, named = [], via } = subject;
   if (via) {
     const each = `to_jsonb(${subjectValue({ kind: "accounts", column, named }, "linked", parameters)})`;
     return `(SELECT jsonb_path_query_array(coalesce(jsonb_agg(${each}), '[]'), 'lax $[*][*] ? (@ != null)') ${linkedRows(via, alias)})`;
@@ -194,10 +184,13 @@ export function hasValue(column: Column, values: readonly string[], parameters: 
   return elements ? `EXISTS (SELECT FROM ${elements} WHERE ${test("element")})` : test(`${alias}.${column.sql}`);
 }
 
-/** Whether any subject column has one of its values. `values` has a list for each column. */
+/** A list of canonical values for each subject column. */
+export type ValueLists = readonly (readonly string[])[];
+
+/** Whether any subject column has one of its values. */
 export function hasSubject(
   { subjects }: Pick<TablePlan, "subjects">,
-  values: readonly (readonly string[])[],
+  values: ValueLists,
   parameters: Parameters,
 ): string {
   const tests = subjects.flatMap(({ column, via }, index) => {
@@ -216,11 +209,8 @@ export function rowIdentity({ identity, table }: Pick<TablePlan, "identity" | "t
 }
 
 /** Whether the row `r` refers to the row `p` through the key. */
-export function refersTo(
-  { from, fromOids, to, toOids, comparisons }: ForeignKey,
-  direction: Direction,
-  list: OidList = oidList,
-): string {
+export function refersTo(key: ForeignKey, direction: Direction, list: OidList = oidList): string {
+  const { from, fromOids, to, toOids, comparisons } = key;
   return [
     ...comparisons.map(
       ({ referred, operator, referring, collate }) => `p.${referred}${collate[direction]} ${operator} r.${referring}`,

@@ -1,5 +1,5 @@
 import pg from "pg";
-import { AGGREGATES, builtIn, FUNCTIONS, requireAllowed, TYPES } from "./allowed.ts";
+import { builtIn, isCallable, requireAllowed, TYPES } from "./allowed.ts";
 import type { Printing, Setting } from "./scope.ts";
 import { type Reference, requireBuiltInType, resolve, type Scope } from "./scope.ts";
 import { printOrder, printSelect } from "./select.ts";
@@ -129,12 +129,7 @@ export class Printer implements Printing {
   }
 
   #call(call: Fields<"FuncCall">, scope: Scope): string {
-    const name = builtIn(
-      "function",
-      partsOf(call.funcname),
-      (each) => FUNCTIONS.has(each) || AGGREGATES.has(each),
-      call,
-    );
+    const name = builtIn("function", partsOf(call.funcname), isCallable, call);
     const values = call.agg_star ? "*" : `${call.agg_distinct ? "DISTINCT " : ""}${this.list(call.args, scope)}`;
     const filter = call.agg_filter ? ` FILTER (WHERE ${this.print(call.agg_filter, scope)})` : "";
     return `${this.#qualified(name)}(${values}${printOrder(this, call.agg_order, scope)})${filter}`;

@@ -1,5 +1,6 @@
 import type { Node } from "libpg-query";
 import type { Relation } from "../catalog/relations.sql.ts";
+import type { Table } from "./tree.ts";
 import { type Fields, partsOf, SqlProblem } from "./tree.ts";
 
 /** Something in a FROM clause, or the row that is being judged. */
@@ -47,10 +48,8 @@ export function resolve(reference: Fields<"ColumnRef">, scope: Scope): Reference
     return { ranges, column: columns[0].name, foreignType: columns.find((each) => each?.foreignType)?.foreignType };
   }
   const own = scope.at(-1)?.[0]?.name;
-  const problem = table
-    ? `No table here is called ${table}. The policy's own is ${own}.`
-    : `There is no column ${name}.`;
-  throw new SqlProblem(problem, reference);
+  if (!table) throw new SqlProblem(`There is no column ${name}.`, reference);
+  throw new SqlProblem(`No table here is called ${table}. The policy's own is ${own}.`, reference);
 }
 
 export function requireBuiltInType({ column, foreignType }: Reference, about: unknown): void {
@@ -62,7 +61,7 @@ export function requireBuiltInType({ column, foreignType }: Reference, about: un
 export interface Setting {
   row: Range;
   /** Without a database there is no relation. */
-  tableOf(name: Fields<"RangeVar">): { relation: Relation | undefined; isOwn: boolean };
+  tableOf(name: Table): { relation: Relation | undefined; isOwn: boolean };
   /** Prints for people, who get it as a policy's text. It says which names need quotes. */
   needsQuotes?(name: string): boolean;
 }

@@ -1,17 +1,11 @@
 import { builtIn, ROW_FUNCTIONS, requireAllowed } from "./allowed.ts";
 import type { Printing } from "./scope.ts";
 import { columnsOf, type Range, requireBuiltInType, resolve, type Scope } from "./scope.ts";
+import type { Select } from "./tree.ts";
 import { type Fields, fieldsOf, type Node, partsOf, SqlProblem } from "./tree.ts";
 
-type Select = Fields<"SelectStmt">;
-
 /** A subquery as SQL, and the names of its columns. Only under EXISTS may it select `*`. */
-export function printSelect(
-  printer: Printing,
-  select: Select,
-  outer: Scope,
-  mayStar = false,
-): { sql: string; names: string[] } {
+export function printSelect(printer: Printing, select: Select, outer: Scope, mayStar = false): Omit<Body, "scope"> {
   requireAllowed("SelectStmt", select);
   if (select.limitOption === "LIMIT_OPTION_WITH_TIES")
     throw new SqlProblem("WITH TIES is not allowed.", select.limitCount);

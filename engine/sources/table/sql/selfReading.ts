@@ -1,10 +1,10 @@
 // One DELETE judges every row by the table as it was. Lapse judges each batch by what earlier ones have left. So a
 // condition may read its own table only in ways that no delete can turn from "keep" into "due".
+
 import { AGGREGATES } from "./allowed.ts";
 import type { Printer } from "./printer.ts";
-import { type Fields, fieldsOf, findAll, joinedBy, type Node, partsOf, SqlProblem } from "./tree.ts";
-
-type Select = Fields<"SelectStmt">;
+import type { Select } from "./tree.ts";
+import { fieldsOf, findAll, joinedBy, type Node, partsOf, SqlProblem } from "./tree.ts";
 
 const WAY_OUT = `Deleting some rows could then make others due, which one DELETE would have kept. To keep the newest ten, write (SELECT count(*) FROM the_table newer WHERE newer.id > the_table.id) >= 10.`;
 
@@ -61,9 +61,8 @@ export class SelfReading {
     const isInner = (item: Node | undefined): boolean => {
       const join = fieldsOf(item, "JoinExpr");
       if (!join || !this.reads(item)) return fieldsOf(item, "RangeVar") !== undefined || !this.reads(item);
-      return (
-        join.jointype === "JOIN_INNER" && isInner(join.larg) && isInner(join.rarg) && this.#never(true, join.quals)
-      );
+      if (join.jointype !== "JOIN_INNER") return false;
+      return isInner(join.larg) && isInner(join.rarg) && this.#never(true, join.quals);
     };
     const isGrouped = select.groupClause || select.havingClause || distinctClause.some((on) => Object.keys(on).length);
     if (select.larg || isGrouped || aggregatesIn(sortClause) || this.reads([targetList, sortClause])) return false;
@@ -114,9 +113,8 @@ export class SelfReading {
     const { kind, name, lexpr, rexpr } = fieldsOf(test, "A_Expr") ?? {};
     const column = this.#columnOf("own", lexpr) ?? this.#columnOf("own", rexpr);
     const isEquality = (kind === "AEXPR_OP" || kind === "AEXPR_NOT_DISTINCT") && partsOf(name).join() === "=";
-    return (
-      isEquality && column !== undefined && column === (this.#columnOf("row", lexpr) ?? this.#columnOf("row", rexpr))
-    );
+    const ofRow = this.#columnOf("row", lexpr) ?? this.#columnOf("row", rexpr);
+    return isEquality && column !== undefined && column === ofRow;
   }
 
   #columnOf(role: "row" | "own", node: Node | undefined): string | undefined {

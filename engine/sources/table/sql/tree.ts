@@ -8,6 +8,10 @@ type KeysOf<Union> = Union extends unknown ? keyof Union : never;
 export type NodeKind = KeysOf<Node>;
 export type Fields<Kind extends NodeKind> = Extract<Node, Record<Kind, unknown>>[Kind];
 
+export type Select = Fields<"SelectStmt">;
+/** A table as a statement names it. */
+export type Table = Fields<"RangeVar">;
+
 export const DEEPEST_SQL = 64;
 /** Makes a statement of an expression. */
 const LEAD = "SELECT WHERE ";

@@ -4,6 +4,7 @@ import type { ActionInWords } from "../../../../expiry/reporting.ts";
 import { namesInWords } from "../../../../rules/sqlName.ts";
 import type { Taken } from "../../cascade/doomedRows.ts";
 import { rowsOf } from "../../catalog/relations.sql.ts";
+import type { Use } from "../../catalog/requirements.ts";
 import type { TablePlan } from "../../plan/plan.ts";
 import { clearingOf } from "../../plan/selection.ts";
 import { isUncleared } from "../../sql/fragments.sql.ts";
@@ -16,11 +17,9 @@ export const clearAction: Action = {
   isAskedBy: ({ clear }) => clear !== undefined,
   write: "update",
   check: ({ tx, selection }, spec) => clearingOf(tx, selection.table, spec),
-  grants: ({ clear, stamp }) => ({
-    deletes: false,
-    inserts: false,
-    updates: [...clear.map(({ column }) => column), ...stamp],
-  }),
+  grants({ clear, stamp }): Use {
+    return { deletes: false, inserts: false, updates: [...clear.map(({ column }) => column), ...stamp] };
+  },
   apply: ({ tx }, plan, doomed) => applyByHalves(tx, doomed, ({ taken }) => clearRows(tx, plan, taken)),
   describe({ clear = {}, stamp }): ActionInWords {
     const columns = Object.keys(clear);

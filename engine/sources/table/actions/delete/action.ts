@@ -24,9 +24,8 @@ export const deleteAction: Action = {
   grants(plan, spec, table): Use {
     const undoes = spec.undoFor !== undefined;
     const deletes = !plan.cascade.some((listed) => listed.table === table && listed.keepsRows);
-    const changed = plan.keys.flatMap(({ from, effect, columns }) =>
-      from === table && effect === "change" ? columns : [],
-    );
+    const changing = plan.keys.filter(({ from, effect }) => from === table && effect === "change");
+    const changed = changing.flatMap(({ columns }) => columns);
     return {
       deletes,
       inserts: deletes && undoes,
@@ -45,17 +44,12 @@ export const deleteAction: Action = {
   },
   describe(spec): ActionInWords {
     const dependents = dependentTables(spec);
-    return {
-      fate: "is deleted",
-      details: [
-        ...(dependents.length > 0
-          ? [`Rows of ${namesInWords(dependents)} that refer to it go with it, or lose the reference.`]
-          : []),
-        ...(spec.setNull.length > 0
-          ? [`Rows of ${namesInWords(spec.setNull)} stay, and lose their reference to it.`]
-          : []),
-      ],
-    };
+    const details: string[] = [];
+    if (dependents.length > 0)
+      details.push(`Rows of ${namesInWords(dependents)} that refer to it go with it, or lose the reference.`);
+    if (spec.setNull.length > 0)
+      details.push(`Rows of ${namesInWords(spec.setNull)} stay, and lose their reference to it.`);
+    return { fate: "is deleted", details };
   },
 };
 

@@ -15,6 +15,7 @@ import { IDLE } from "../../scan/progress.sql.ts";
 import { type Row, toRow } from "../../scan/row.ts";
 import { type SubjectValues, subjectColumns } from "../../scan/rows.sql.ts";
 import { despiteFailures } from "../../sql/failures.sql.ts";
+import type { ValueLists } from "../../sql/fragments.sql.ts";
 import { clockCompared, clockInstant, firstPosition, hasSubject, minimumClock } from "../../sql/fragments.sql.ts";
 import { Parameters } from "../../sql/parameters.ts";
 import type { Action, Checking } from "../action.ts";
@@ -42,7 +43,9 @@ export const dropPartitionAction: Action = {
 /** None while a foreign key refers to the table: Postgres would refuse the drop. */
 async function partitionsOf({ tx, role, selection }: Checking): Promise<Partition[]> {
   const { table, clock } = selection;
-  if (!(await isRangePartitionedByClock(tx, selection)))
+  const byClock = `SELECT FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid AND attnum = partattrs[0]
+    WHERE partrelid = $1 AND partstrat = 'r' AND partnatts = 1 AND attname = $2`;
+  if ((await tx.query(byClock, [table.oid, clock.column?.name])).length === 0)
     throw new Unusable(
       "NotPartitioned",
       `dropPartitions needs ${table.sql} to be partitioned by range on ${clock.column?.sql} alone.`,
@@ -55,12 +58,6 @@ async function partitionsOf({ tx, role, selection }: Checking): Promise<Partitio
       `Only its owner may drop a partition of ${table.sql}. Run: GRANT ${[...owners].join(", ")} TO ${role};`,
     );
   return (await foreignKeysTo(tx, table)).length > 0 ? [] : partitions;
-}
-
-async function isRangePartitionedByClock(sql: Sql, { table, clock }: Selection): Promise<boolean> {
-  const text = `SELECT FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid AND attnum = partattrs[0]
-    WHERE partrelid = $1 AND partstrat = 'r' AND partnatts = 1 AND attname = $2`;
-  return (await sql.query(text, [table.oid, clock.column?.name])).length > 0;
 }
 
 /** The partitions that have an upper bound, each with its owner if the role may not drop it. */
@@ -87,7 +84,7 @@ async function lockDuePartition(batch: Batch, prepared: Prepared, cutoff: number
   if (plan.owners.length > 0) return undefined;
   for (const due of plan.partitions) {
     if (due.lastClock > cutoff || (hints.dropRetries.get(due.oid) ?? 0) > batch.now) continue;
-    if (prepared.hints.busyUntil > batch.now || !(await isEverFree(batch, prepared))) return undefined;
+    if (hints.busyUntil > batch.now || !(await isEverFree(batch, prepared))) return undefined;
     hints.dropRetries.set(due.oid, batch.now + 10 * MINUTE);
     const lock = async (): Promise<Row> => {
       const record = await asRecord(batch, prepared, due);
@@ -106,31 +103,29 @@ async function lockDuePartition(batch: Batch, prepared: Prepared, cutoff: number
 }
 
 /** So that a long reader, such as pg_dump, costs the application nothing: the partition is not even locked against writes. */
-async function isEverFree({ tx, now }: Batch, prepared: Prepared): Promise<boolean> {
+async function isEverFree({ tx, now }: Batch, { plan, hints }: Prepared): Promise<boolean> {
+  const othersLocks = `SELECT FROM pg_locks WHERE relation = $1 AND pid IS DISTINCT FROM pg_backend_pid()
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) LIMIT 1`;
   for (let look = 0; look < LOOKS; look++) {
-    if (!(await isInUse(tx, prepared.plan.table))) return true;
+    if ((await tx.query(othersLocks, [plan.table.oid])).length === 0) return true;
     await sleep(PAUSE_MILLISECONDS);
   }
-  prepared.hints.busyUntil = now + IDLE;
+  hints.busyUntil = now + IDLE;
   return false;
 }
 
 async function asRecord({ tx }: Batch, prepared: Prepared, partition: Partition): Promise<Row> {
   const table = await describeRelation(tx, partition.oid);
-  const { hasUnsetClock, held, minimums, rows } = await lockedAgainstWrites(tx, table, async () => ({
-    ...(await despiteFailures(tx, prepared.plan, (plan) =>
-      readPartitionFacts(tx, plan, { ...table, ...partition }, prepared.heldMatcher.values()),
-    )),
-    rows: await countRows(tx, table),
-  }));
-  const raw = {
-    ...held,
-    relation: table.oid,
-    ctid: "",
-    id: table.sql,
-    clock: hasUnsetClock ? null : partition.lastClock,
-    minimums,
-  };
+  // This stops writes to the partition until the batch ends. Reads, and the other partitions, go on.
+  // A write may now be waiting, so the queries below get only about as long as a batch.
+  await tx.query(`LOCK TABLE ${table.sql} IN SHARE MODE NOWAIT; SET LOCAL statement_timeout = 750`);
+  const { hasUnsetClock, held, minimums } = await despiteFailures(tx, prepared.plan, (plan) =>
+    readPartitionFacts(tx, plan, { ...table, ...partition }, prepared.heldMatcher.values()),
+  );
+  const rows = await countRows(tx, table);
+  await tx.query(`SET LOCAL statement_timeout = ${USUAL_LIMITS.statement}`);
+  const clock = hasUnsetClock ? null : partition.lastClock;
+  const raw = { ...held, relation: table.oid, ctid: "", id: table.sql, clock, minimums };
   return { ...toRow(raw, prepared), whole: { table, rows } };
 }
 
@@ -161,24 +156,6 @@ function putOff({ engine, now, policy }: Batch, prepared: Prepared, oid: number,
   else throw error;
 }
 
-/** Whether another transaction has any lock on the table. */
-async function isInUse(sql: Sql, { oid }: Relation): Promise<boolean> {
-  const text = `SELECT FROM pg_locks WHERE relation = $1 AND pid IS DISTINCT FROM pg_backend_pid()
-    AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) LIMIT 1`;
-  return (await sql.query(text, [oid])).length > 0;
-}
-
-/**
- * Stops writes to the partition until the batch ends. Reads, and the other partitions, go on. A write may be waiting
- * from here on, so `work` has only about as long as a batch.
- */
-async function lockedAgainstWrites<T>(tx: Sql, partition: Relation, work: () => Promise<T>): Promise<T> {
-  await tx.query(`LOCK TABLE ${partition.sql} IN SHARE MODE NOWAIT; SET LOCAL statement_timeout = 750`);
-  const result = await work();
-  await tx.query(`SET LOCAL statement_timeout = ${USUAL_LIMITS.statement}`);
-  return result;
-}
-
 export interface PartitionFacts {
   hasUnsetClock: boolean;
   /** Any one row that has a held value. */
@@ -192,7 +169,7 @@ function readPartitionFacts(
   tx: Sql,
   plan: TablePlan,
   partition: Relation & Partition,
-  held: readonly (readonly string[])[],
+  held: ValueLists,
 ): Promise<PartitionFacts> {
   const parameters = new Parameters();
   const from = `FROM ${partition.sql} t`;
@@ -205,11 +182,7 @@ function readPartitionFacts(
 }
 
 /** Whoever waits for a strong lock has every later statement wait behind it, so this fails at once instead. */
-async function dropPartition(
-  tx: Sql,
-  parent: Relation,
-  doomed: Doomed<{ whole?: { table: Relation } }>,
-): Promise<void> {
+async function dropPartition(tx: Sql, parent: Relation, doomed: Doomed<Row>): Promise<void> {
   const names = doomed.map(({ record }) => record.whole?.table.sql).join(", ");
   // The drop also locks the default partition, and the tables that the partition refers to.
   await tx.query(`LOCK TABLE ONLY ${parent.sql}, ${names} IN ACCESS EXCLUSIVE MODE NOWAIT;

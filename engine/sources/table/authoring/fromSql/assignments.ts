@@ -13,10 +13,9 @@ function constantIn({ val }: Assignment): Constant | undefined {
   return constantOf(fieldsOf(val, "TypeCast")?.arg ?? val);
 }
 
-export function clearingIn(assignments: readonly Assignment[]): {
-  clear: Record<string, Constant | object>;
-  stamp?: string[];
-} {
+export type Clearing = { clear: Record<string, Constant | object>; stamp?: string[] };
+
+export function clearingIn(assignments: readonly Assignment[]): Clearing {
   const [clear, stamp]: [Record<string, Constant | object>, string[]] = [{}, []];
   for (const assignment of assignments) {
     const { name = "", val, indirection } = assignment;
@@ -46,10 +45,8 @@ export function isDoneAfter(tests: readonly Node[], assignments: readonly Assign
 
 /** Whether a row with these values passes a test. Undefined if they do not settle it. */
 export function passes(test: Node, values: Values): boolean | undefined {
-  for (const [word, decisive] of [
-    ["AND", false],
-    ["OR", true],
-  ] as const) {
+  for (const word of ["AND", "OR"] as const) {
+    const decisive = word === "OR";
     const parts = joinedBy(word, test);
     if (parts.length < 2) continue;
     const results = parts.map((part) => passes(part, values));
@@ -90,12 +87,8 @@ function simpleTestIn(test: Node): SimpleTest | undefined {
   const flag = columnOf(boolop === "NOT_EXPR" ? args?.[0] : (arg ?? test));
   if (flag && !type.endsWith("UNKNOWN")) {
     const passesNull = type.includes("NOT");
-    return {
-      column: flag,
-      operator: passesNull ? "NotIn" : "In",
-      values: [!boolop && !type.endsWith("FALSE")],
-      passesNull,
-    };
+    const values = [!boolop && !type.endsWith("FALSE")];
+    return { column: flag, operator: passesNull ? "NotIn" : "In", values, passesNull };
   }
   const { kind, lexpr, rexpr } = fieldsOf(test, "A_Expr") ?? {};
   const [column, value] = [columnOf(lexpr), constantOf(rexpr) ?? null];

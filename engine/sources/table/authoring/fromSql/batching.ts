@@ -1,5 +1,8 @@
 // `id IN (SELECT id FROM the same table WHERE … LIMIT 100)`, run until it finds nothing, takes what its WHERE does.
 // That holds only for a constant limit, on a key that names one row.
+
+import { words } from "../../sql/allowed.ts";
+import type { Select, Table } from "../../sql/tree.ts";
 import { type Fields, fieldsOf, findAll, joinedBy, type Node, partsOf, SqlProblem } from "../../sql/tree.ts";
 import { aliasOf, allOf, columnOf, constantOf, isSameTable, operation, qualifierOf, shapeOf } from "./parts.ts";
 import { requireInert, type Write } from "./statements.ts";
@@ -7,11 +10,9 @@ import { requireInert, type Write } from "./statements.ts";
 /** Stands in for the judged row on the left of an outer join. */
 const ONE_ROW: Node = { RangeSubselect: { subquery: { SelectStmt: {} }, alias: { aliasname: "this_row" } } };
 
-type Select = Fields<"SelectStmt">;
-
 export interface JobBatch {
   /** The batch's own mention of the table. */
-  source: Fields<"RangeVar">;
+  source: Table;
   key: string[];
   /** All that it selects. */
   columns: string[];
@@ -28,11 +29,8 @@ interface Match {
   tests: Node[];
 }
 
-const CLAUSES = new Set(
-  "targetList fromClause whereClause distinctClause sortClause limitCount limitOffset limitOption lockingClause op".split(
-    " ",
-  ),
-);
+const CLAUSES = words(`targetList fromClause whereClause distinctClause sortClause
+  limitCount limitOffset limitOption lockingClause op`);
 
 export function batchIn(write: Write): JobBatch | undefined {
   for (const match of write.from.length > 0 ? joinMatches(write) : write.tests.flatMap(listMatches)) {
@@ -78,7 +76,7 @@ function joinMatches({ from, tests }: Write): Match[] {
 }
 
 /** Follows the outputs down through plain subqueries. It is a batch if they are the same columns of the same table. */
-function follow(table: Fields<"RangeVar">, match: Match, above: Select[] = []): JobBatch | undefined {
+function follow(table: Table, match: Match, above: Select[] = []): JobBatch | undefined {
   const select = fieldsOf(match.query, "SelectStmt") ?? {};
   const { fromClause = [], whereClause } = select;
   const targets = (select.targetList ?? []).map((target) => fieldsOf(target, "ResTarget") ?? {});
@@ -136,13 +134,13 @@ export function asRowTests(alias: string, from: readonly Node[], tests: readonly
 }
 
 /** The tables that a FROM item joins, without those in its subqueries. */
-function joinedIn(item: Node | undefined): Fields<"RangeVar">[] {
+function joinedIn(item: Node | undefined): Table[] {
   const join = fieldsOf(item, "JoinExpr");
   return join ? [...joinedIn(join.larg), ...joinedIn(join.rarg)] : [fieldsOf(item, "RangeVar") ?? []].flat();
 }
 
 /** Takes one table out of a FROM clause. What is left may refer to it. */
-function without(own: Fields<"RangeVar">, items: readonly Node[]): { from: Node[]; tests: Node[] } {
+function without(own: Table, items: readonly Node[]): { from: Node[]; tests: Node[] } {
   const [from, tests]: [Node[], Node[]] = [[], []];
   const take = (item: Node | undefined): void => {
     const join = fieldsOf(item, "JoinExpr");
@@ -159,7 +157,7 @@ function without(own: Fields<"RangeVar">, items: readonly Node[]): { from: Node[
   return { from, tests };
 }
 
-function withOneRowFor(own: Fields<"RangeVar">, item: Node | undefined): Node {
+function withOneRowFor(own: Table, item: Node | undefined): Node {
   const join = fieldsOf(item, "JoinExpr");
   if (!join) return ONE_ROW;
   const { jointype = "", larg, rarg } = join;

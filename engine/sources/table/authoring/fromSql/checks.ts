@@ -30,8 +30,7 @@ export async function requirePlainWrite(tx: Sql, cleanup: Cleanup, table: Relati
 
 async function requireRowKey(tx: Sql, { key, columns, source }: JobBatch, table: Relation): Promise<void> {
   const refuse = (problem: string): SqlProblem => new SqlProblem(problem, source);
-  const columnOf = (name: string): Relation["columns"][number] | undefined =>
-    table.columns.find((each) => each.name === name);
+  const columnOf = (name: string): Column | undefined => table.columns.find((each) => each.name === name);
   const unknown = columns.find((name) => !PLACE.includes(name) && !columnOf(name));
   if (unknown) throw refuse(`Its batch selects ${unknown}, which is no column of ${table.sql}. Select only the key.`);
   const nullable = key.find((name) => columnOf(name)?.isNotNull === false);

@@ -1,4 +1,5 @@
-import { type Fields, fieldsOf, findAll, type Node, SqlProblem } from "../../sql/tree.ts";
+import type { Table } from "../../sql/tree.ts";
+import { fieldsOf, findAll, type Node, SqlProblem } from "../../sql/tree.ts";
 import { isDoneAfter } from "./assignments.ts";
 import { asRowTests, batchIn, type JobBatch } from "./batching.ts";
 import { aliasOf, isNow, isSameTable } from "./parts.ts";
@@ -56,7 +57,11 @@ function requireOrderedLimits(tests: readonly Node[]): void {
   }
 }
 
+export function withItsChildren(cleanup: Cleanup): Cleanup[] {
+  return [cleanup, ...cleanup.children.map((child) => child.cleanup)];
+}
+
 /** A mention of the table that leaves out its partitions or children. */
-export function onlyIn({ write, batch }: Cleanup): Fields<"RangeVar"> | undefined {
+export function onlyIn({ write, batch }: Cleanup): Table | undefined {
   return [write.table, batch?.source].find((table) => table && !table.inh);
 }

@@ -3,7 +3,7 @@ import { one, type Sql } from "../../../../db/database.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
 import { EARLIEST_CLOCK } from "../../../../rules/verdict.ts";
 import { areKin, type Column } from "../../catalog/relations.sql.ts";
-import type { Cleared, Selection } from "../../plan/plan.ts";
+import type { Cleared } from "../../plan/plan.ts";
 import { clockInstant, passes, refersTo } from "../../sql/fragments.sql.ts";
 import { Literals } from "../../sql/parameters.ts";
 import { asStored } from "./checks.ts";
@@ -33,6 +33,9 @@ export interface Counts extends Comparison {
   failsOn?: string[];
 }
 
+/** Without `counts`, the notes say why the rows were not compared. */
+export type ComparisonResult = { counts?: Counts; notes: string[] };
+
 export interface Compared {
   cleanup: Cleanup;
   keys: readonly MetKey[];
@@ -40,21 +43,17 @@ export interface Compared {
 }
 
 /** Compares the rows that the job's text selects with those that the policy would take, in one snapshot. */
-export async function compare(
-  tx: Sql,
-  own: Compared,
-  earlier: readonly Compared[],
-): Promise<{ counts: Counts; notes: string[] }> {
+export async function compare(tx: Sql, own: Compared, earlier: readonly Compared[]): Promise<ComparisonResult> {
   const { cleanup, keys, fitted } = own;
   const due = dueRows(fitted);
-  const through = (field: "effect" | "policyEffect"): [MetKey[], Obstacle[]] => [
-    keys.filter((key) => key[field] === "delete"),
-    keys
+  const through = (field: "effect" | "policyEffect"): KeysMet => ({
+    taking: keys.filter((key) => key[field] === "delete"),
+    obstacles: keys
       .filter((key) => key[field] === "block")
       .map((key) => ({ key, removed: earlier.flatMap((each) => removedBy(each, key)) })),
-  ];
-  const taken = unblockedRows(due, ...through("policyEffect"));
-  const failsOn = await keysThatStop(tx, due, ...through("effect"));
+  });
+  const taken = unblockedRows(due, through("policyEffect"));
+  const failsOn = await keysThatStop(tx, due, through("effect"));
   const rows = await compareRows(tx, cleanup, fitted.selection.clear, taken);
   const children = await Array.fromAsync(cleanup.children, async (child, index) => {
     const key = keys[index] as MetKey;
@@ -98,10 +97,9 @@ function compareRows(tx: Sql, cleanup: Cleanup, clear: readonly Cleared[], polic
   return withSavepoint(tx, count, "undo");
 }
 
-async function merge(
-  job: AsyncIterator<string, undefined>,
-  policy: AsyncIterator<string, undefined>,
-): Promise<Comparison> {
+type SortedRows = AsyncIterator<string, undefined>;
+
+async function merge(job: SortedRows, policy: SortedRows): Promise<Comparison> {
   const counts = { statement: 0, policy: 0, differing: 0 };
   let [theirs, ours] = [(await job.next()).value, (await policy.next()).value];
   while (theirs !== undefined || ours !== undefined) {
@@ -126,7 +124,7 @@ function jobRows(job: JobText, values: readonly { column: Column; text: string }
     ${job.ownWith} SELECT ${row}.tableoid, ${row}.ctid FROM ${job.from} WHERE (${job.where}) AND (${changes.join(" OR ") || "true"})) job`;
 }
 
-function dueRows({ selection, maxAge }: { selection: Selection; maxAge: number }): string {
+function dueRows({ selection, maxAge }: Fitted): string {
   return `SELECT t.tableoid, t.ctid FROM ${selection.table.sql} t WHERE ${passes(selection, new Literals())}
     AND ${clockInstant(selection)} BETWEEN ${EARLIEST_CLOCK} AND date_part('epoch', now()) * 1000 - ${maxAge}`;
 }
@@ -136,6 +134,9 @@ export interface Obstacle {
   key: MetKey;
   removed: string[];
 }
+
+/** The keys that a delete cascades through, and those that can stop it. */
+type KeysMet = { taking: MetKey[]; obstacles: Obstacle[] };
 
 function isIn(alias: string, rows: string): string {
   return `EXISTS (SELECT FROM ${rows} listed (relation, place) WHERE relation = ${alias}.tableoid AND place = ${alias}.ctid)`;
@@ -163,7 +164,7 @@ function stopped({ key, removed }: Obstacle): string {
 }
 
 /** The due rows that no key blocks. */
-function unblockedRows(due: string, taking: readonly MetKey[], obstacles: readonly Obstacle[]): string {
+function unblockedRows(due: string, { taking, obstacles }: KeysMet): string {
   if (obstacles.length === 0) return due;
   const steps = [...taking, ...obstacles.map(({ key }) => key)].map(
     (key) => `SELECT p.tableoid, p.ctid ${joined(key)} AND ${isIn("r", "last")} AND ${isIn("p", "going")}`,
@@ -176,23 +177,16 @@ function rowsReferringTo(rows: string, key: MetKey): string {
 }
 
 /** The names of the keys on which a plain DELETE of the due rows would fail. */
-async function keysThatStop(
-  tx: Sql,
-  due: string,
-  taking: readonly MetKey[],
-  obstacles: readonly Obstacle[],
-): Promise<string[]> {
+async function keysThatStop(tx: Sql, due: string, { taking, obstacles }: KeysMet): Promise<string[]> {
   if (obstacles.length === 0) return [];
   const tests = obstacles.map((obstacle) => `EXISTS (${stopped(obstacle)})`);
-  const { stops } = await one<{ stops: boolean[] }>(
-    tx,
-    `${withGoing(due, taking)} SELECT ARRAY[${tests.join(", ")}] AS stops`,
-  );
+  const text = `${withGoing(due, taking)} SELECT ARRAY[${tests.join(", ")}] AS stops`;
+  const { stops } = await one<{ stops: boolean[] }>(tx, text);
   return obstacles.filter((_, index) => stops[index]).map(({ key }) => key.name);
 }
 
 /** Reads a query's rows in order, each once. Sorting them evaluates it all now, under the settings of this moment. */
-async function sortedRows(tx: Sql, cursor: string, rows: string): Promise<AsyncIterator<string, undefined>> {
+async function sortedRows(tx: Sql, cursor: string, rows: string): Promise<SortedRows> {
   await tx.query(
     `DECLARE ${cursor} NO SCROLL CURSOR FOR SELECT DISTINCT pg_catalog.concat(relation, place) COLLATE pg_catalog."C" AS row
        FROM (${rows}) found (relation, place) ORDER BY 1`,

@@ -5,20 +5,20 @@ import { Refusal } from "../../../../rules/refusal.ts";
 import { type TableSpec, tableSpec } from "../../../../rules/tablePolicy.ts";
 import { checkSql, writesOf } from "../../sql/expression.ts";
 import { Printer } from "../../sql/printer.ts";
-import { type Fields, loadParser, type Node } from "../../sql/tree.ts";
+import type { Table } from "../../sql/tree.ts";
+import { loadParser, type Node } from "../../sql/tree.ts";
+import type { Clearing } from "./assignments.ts";
 import { clearingIn } from "./assignments.ts";
 import type { Cleanup } from "./cleanup.ts";
 import { allOf, type Constant, clockIn, columnOf, columnTestIn } from "./parts.ts";
 
 /** A policy's `spec.table`, as it would be written. */
-export interface Draft {
+export interface Draft extends Partial<Clearing> {
   name: string;
   clock?: { column?: string; expression?: string; timeZone?: string };
   maxAge?: string;
   where?: { column: string; operator: string; values?: Constant[] }[];
   condition?: string;
-  clear?: Record<string, Constant | object>;
-  stamp?: string[];
   children?: { table: string; on: Record<string, string> }[];
 }
 
@@ -42,7 +42,7 @@ export class Drafter {
     return new Drafter((name) => !/^[a-z_][a-z0-9_]*$/.test(name) || (scanSync(name).tokens[0]?.keywordKind ?? 0) > 1);
   }
 
-  nameOf({ schemaname = "public", relname = "" }: Fields<"RangeVar">): string {
+  nameOf({ schemaname = "public", relname = "" }: Table): string {
     return `${this.#quoted(schemaname)}.${this.#quoted(relname)}`;
   }
 
@@ -52,13 +52,11 @@ export class Drafter {
     // A test that becomes a field is not printed below, and has to pass the allow-list too.
     this.#print(cleanup, allOf(tests));
     const children = cleanup.children.map((child) => ({ table: this.nameOf(child.cleanup.write.table), on: child.on }));
-    const clocks = await Array.fromAsync(
-      tests.flatMap((test) => {
-        const found = clockIn(test);
-        return found ? { ...found, test } : [];
-      }),
-      async (found) => ({ ...found, facts: await factsOf?.(found.clock) }),
-    );
+    const clockTests = tests.flatMap((test) => {
+      const found = clockIn(test);
+      return found ? { ...found, test } : [];
+    });
+    const clocks = await Array.fromAsync(clockTests, async (each) => ({ ...each, facts: await factsOf?.(each.clock) }));
     // A date's age counts from the end of its day, and SQL's from the start.
     const shift = ({ facts }: (typeof clocks)[number]): number => (facts?.type === "date" ? DAY : 0);
     const merit = ({ clock, facts }: (typeof clocks)[number]): number =>
@@ -70,9 +68,8 @@ export class Drafter {
     // Months differ in length, so the test stays, and the clock only says where to look.
     const others = tests.filter((test) => test !== chosen?.test || chosen.age.isCalendar);
     const where = chosen ? others.flatMap((test) => columnTestIn(test) ?? []).slice(0, 16) : [];
-    const rest = allOf(
-      others.filter((test) => !where.some((taken) => JSON.stringify(taken) === JSON.stringify(columnTestIn(test)))),
-    );
+    const taken = where.map((entry) => JSON.stringify(entry));
+    const rest = allOf(others.filter((test) => !taken.includes(JSON.stringify(columnTestIn(test)))));
     const isLocal = chosen?.facts && chosen.facts.type !== "timestamptz";
     return {
       name: this.nameOf(write.table),

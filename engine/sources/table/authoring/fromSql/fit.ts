@@ -2,7 +2,7 @@ import { one, type Sql, sqlState } from "../../../../db/database.ts";
 import { DAY } from "../../../../rules/duration.ts";
 import type { TableSpec } from "../../../../rules/tablePolicy.ts";
 import { areKin, currentRole, type Relation, triggersOn } from "../../catalog/relations.sql.ts";
-import { grantsFor, grantsOf, schemaGrants } from "../../catalog/requirements.ts";
+import { grantsFor, grantsOf, readGrants } from "../../catalog/requirements.ts";
 import { declaredKeys } from "../../plan/children.ts";
 import { isSmall, keyIndexesFor, plainIndexesFor } from "../../plan/indexes.ts";
 import { expressionsOf, type Selection } from "../../plan/plan.ts";
@@ -56,12 +56,8 @@ export async function surroundingsOfCleanup(
     const from = declared.find((key) => key.from.oid === relationOf(child).oid)?.from ?? relationOf(child);
     declared.push(...keys.map((key) => metKey(key, from, table, "delete")));
   }
-  const around = await surroundingsOf(
-    tx,
-    table,
-    role,
-    declared.map(({ from }) => from),
-  );
+  const children = declared.map(({ from }) => from);
+  const around = await surroundingsOf(tx, table, role, children);
   const grants = declared.flatMap(({ from, columns }) => [
     ...grantsFor(from, undefined, role),
     ...keyIndexesFor(from, columns),
@@ -95,9 +91,7 @@ export async function fitDraft(fitting: Fitting, cleanup: Cleanup, around: Surro
     ...grantsOf(table, { deletes: !spec.clear, inserts: false, updates, lockColumn: column }, role),
     ...(column ? plainIndexesFor(table, column.name) : []),
     ...around.statements,
-    ...reads
-      .filter(({ oid }) => oid !== table.oid)
-      .flatMap((read) => [...schemaGrants([read.schemaSql], role), `GRANT SELECT ON ${read.sql} TO ${role};`]),
+    ...reads.filter(({ oid }) => oid !== table.oid).flatMap((read) => readGrants(read, role)),
     ...security.statements,
   ];
   const needsScan = !column && !isSmall(table);
@@ -105,12 +99,11 @@ export async function fitDraft(fitting: Fitting, cleanup: Cleanup, around: Surro
     ...around.notes,
     ...security.notes,
     ...(await notesOn(tx, cleanup, { table, reads, spec, session, keys: around.keys })),
-    ...(needsScan
-      ? [
-          "Unless an index serves the clock, Lapse reads the whole table once in each scanEvery. Set it to the job's schedule.",
-        ]
-      : []),
   ];
+  if (needsScan)
+    notes.push(
+      "Unless an index serves the clock, Lapse reads the whole table once in each scanEvery. Set it to the job's schedule.",
+    );
   const fields = { ...(needsScan && { scanEvery: "1h" }), subjects: likelySubjects(table), ...around.fields };
   return { draft: { ...draft, ...fields }, selection, maxAge: spec.maxAge, notes, statements };
 }
@@ -154,19 +147,15 @@ interface Found {
 }
 
 /** Where the policy could come to differ from the job, though a count today would not show it. */
-async function notesOn(
-  tx: Sql,
-  { tests, settings }: Cleanup,
-  { table, reads, spec, session, keys }: Found,
-): Promise<string[]> {
+async function notesOn(tx: Sql, { tests, settings }: Cleanup, found: Found): Promise<string[]> {
+  const { table, reads, spec, session, keys } = found;
   const instantIn = (text: string): Promise<number> =>
     asJob(tx, settings, () => instantOf(tx, text)).catch((error) =>
       sqlState(error)?.startsWith("22") ? Number.NaN : Promise.reject(error),
     );
   const written = new Set([table, ...keys.filter(({ effect }) => effect === "delete").map(({ from }) => from)]);
-  const triggers = (
-    await Array.fromAsync(written, (each) => triggersOn(tx, each, spec.clear ? "update" : "delete"))
-  ).flat();
+  const write = spec.clear ? "update" : "delete";
+  const triggers = (await Array.fromAsync(written, (each) => triggersOn(tx, each, write))).flat();
   const changed = spec.clear ? [] : [table, ...keys.filter(({ effect }) => effect !== "block").map(({ from }) => from)];
   const reread = reads.find(({ oid }) => changed.some((each) => areKin(each, oid)));
   const notes = [

@@ -35,12 +35,7 @@ export async function translateSql(
     : await translateOffline(drafter, steps, refusals);
   const inOrder = <T extends { number: number }>(all: T[]): T[] =>
     all.sort((first, second) => first.number - second.number);
-  if (drafted.length === 0)
-    throw new Refusal(
-      "invalid",
-      inOrder(refusals.all())
-        .map(({ refusal }) => refusal)
-        .join("\n"),
-    );
-  return inOrder([...drafted, ...refusals.all()]);
+  const refused = inOrder(refusals.all());
+  if (drafted.length === 0) throw new Refusal("invalid", refused.map(({ refusal }) => refusal).join("\n"));
+  return inOrder([...drafted, ...refused]);
 }

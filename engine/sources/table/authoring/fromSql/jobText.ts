@@ -28,14 +28,8 @@ export function jobTextOf(cleanup: Cleanup): JobText {
   const name = indexAt(tokens, write.table.location);
   const verb = tokens.findLastIndex(({ word }, index) => index < name && ["DELETE", "UPDATE"].includes(word));
   const table = verb + (write.assignments ? 1 : 2);
-  const tableEnd = nextOf(
-    tokens,
-    tokens[name - 1]?.word === "(" ? name + 2 : name + 1,
-    "SET",
-    "USING",
-    "WHERE",
-    "RETURNING",
-  );
+  const afterName = tokens[name - 1]?.word === "(" ? name + 2 : name + 1;
+  const tableEnd = nextOf(tokens, afterName, "SET", "USING", "WHERE", "RETURNING");
   const joined = nextOf(tokens, tableEnd, "USING", "FROM", "WHERE", "RETURNING");
   const where = nextOf(tokens, joined, "WHERE", "RETURNING");
   return {

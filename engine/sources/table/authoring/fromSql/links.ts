@@ -1,10 +1,11 @@
-import { type Fields, fieldsOf, findAll, joinedBy, type Node, partsOf } from "../../sql/tree.ts";
+import type { Table } from "../../sql/tree.ts";
+import { fieldsOf, findAll, joinedBy, type Node, partsOf } from "../../sql/tree.ts";
 import type { Cleanup } from "./cleanup.ts";
 import { aliasOf, columnOf, isSameTable, operation, qualifierOf, shapeOf } from "./parts.ts";
 
 /** A test that a row refers to a row of another table, which passes further tests. */
 export interface Link {
-  table: Fields<"RangeVar">;
+  table: Table;
   /** Each of the row's columns, and the other table's column that it equals. */
   on: Record<string, string>;
   tests: Node[];
@@ -13,14 +14,8 @@ export interface Link {
 /** `parent_id IN (SELECT id FROM parent WHERE …)`, or the same with EXISTS or USING, for a row called `alias`. */
 export function linkIn(test: Node, alias: string): Link | undefined {
   const { subLinkType, testexpr, operName, subselect } = fieldsOf(test, "SubLink") ?? {};
-  const {
-    fromClause = [],
-    whereClause,
-    targetList = [],
-    limitOption: _limit,
-    op: _op,
-    ...rest
-  } = fieldsOf(subselect, "SelectStmt") ?? {};
+  const select = fieldsOf(subselect, "SelectStmt") ?? {};
+  const { fromClause = [], whereClause, targetList = [], limitOption: _limit, op: _op, ...rest } = select;
   const table = fromClause.length === 1 ? fieldsOf(fromClause[0], "RangeVar") : undefined;
   if (!table?.inh || Object.keys(rest).length > 0 || findAll(targetList, "FuncCall").length > 0) return undefined;
 
@@ -54,15 +49,12 @@ export function withChildren(cleanups: readonly Cleanup[]): Cleanup[] {
     const link = test && isPlain && child.write.table.inh ? linkIn(test, child.alias) : undefined;
     // The parent's tests would say something else once these rows had gone.
     if (!link || findAll(test, "RangeVar").some((table) => isSameTable(table, child.write.table))) return true;
-    const parent = cleanups
-      .slice(index + 1)
-      .find(
-        (each) =>
-          !each.write.assignments &&
-          isSameTable(each.write.table, link.table) &&
-          sessionOf(each) === sessionOf(child) &&
-          shapes(each.tests, each.alias) === shapes(link.tests, aliasOf(link.table)),
-      );
+    const isParent = (each: Cleanup): boolean =>
+      !each.write.assignments &&
+      isSameTable(each.write.table, link.table) &&
+      sessionOf(each) === sessionOf(child) &&
+      shapes(each.tests, each.alias) === shapes(link.tests, aliasOf(link.table));
+    const parent = cleanups.slice(index + 1).find(isParent);
     parent?.children.push({ cleanup: child, on: link.on });
     return !parent;
   });

@@ -1,17 +1,17 @@
 // What a statement's names mean in the job's session.
+
 import pg from "pg";
 import type { Sql } from "../../../../db/database.ts";
 import { describeRelation, type Relation } from "../../catalog/relations.sql.ts";
 import { requireOrdinary, requireSelectable } from "../../catalog/requirements.ts";
 import { TYPES } from "../../sql/allowed.ts";
 import { isUsableType } from "../../sql/compile.ts";
-import { type Fields, findAll, type Node, partsOf, SqlProblem } from "../../sql/tree.ts";
+import type { Table } from "../../sql/tree.ts";
+import { findAll, type Node, partsOf, SqlProblem } from "../../sql/tree.ts";
 import { textOf } from "./script.ts";
-import { asJob, findTable, qualifyTypeNames, type SessionFacts, sessionFacts } from "./session.sql.ts";
+import { asJob, findTable, type SessionFacts, sessionFacts } from "./session.sql.ts";
 import type { Step } from "./session.ts";
 import { tablesIn, type Write } from "./statements.ts";
-
-type Table = Fields<"RangeVar">;
 
 /** From each mention of a table to what it means. */
 export type Relations = Map<Table, Relation>;
@@ -22,7 +22,8 @@ export async function resolveNames(tx: Sql, step: Step, write: Write): Promise<R
   const found = await asJob(tx, step.settings, () =>
     Array.fromAsync(tables, (table) => findTable(tx, asWritten(table))),
   );
-  await qualifyTypeNames(tx);
+  // Until the savepoint ends, the catalog then names each type with its schema, so that any search path finds it.
+  await tx.query("SET LOCAL search_path = pg_catalog");
   const relations: Relations = new Map();
   for (const [index, table] of tables.entries()) {
     const { oid, hidesRows } = found[index] ?? {};
@@ -72,10 +73,7 @@ function nameSchemas(write: Write, schemaOf: (table: Table) => string): void {
 }
 
 function asWritten({ schemaname, relname = "" }: Table, quote: (name: string) => string = pg.escapeIdentifier): string {
-  return [schemaname ?? [], relname]
-    .flat()
-    .map((part) => quote(part))
-    .join(".");
+  return schemaname === undefined ? quote(relname) : `${quote(schemaname)}.${quote(relname)}`;
 }
 
 /** The job's session, once it is sure to read the statement as Lapse has: a policy calls only what is built in. */
@@ -109,11 +107,7 @@ export async function checkedSession(tx: Sql, { statement, settings }: Step): Pr
 }
 
 /** The names that a statement writes with no schema. */
-export interface BareNames {
-  functions: string[];
-  operators: string[];
-  types: string[];
-}
+type BareNames = Record<"functions" | "operators" | "types", string[]>;
 
 /** A function, operator or type of the user's that one of these names could mean on this search path. */
 async function findNamesake(tx: Sql, names: BareNames, schemas: readonly string[]): Promise<string | undefined> {

@@ -1,15 +1,16 @@
 // A job runs its statements in order, and policies run side by side. A draft is refused where that could matter.
+
 import type { Relation } from "../../catalog/relations.sql.ts";
 import { Printer } from "../../sql/printer.ts";
 import { SelfReading } from "../../sql/selfReading.ts";
-import { type Fields, findAll, type Node, partsOf, SqlProblem } from "../../sql/tree.ts";
+import type { Table } from "../../sql/tree.ts";
+import { findAll, type Node, partsOf, SqlProblem } from "../../sql/tree.ts";
 import { areDisjoint, passes, type Values, valuesAfter } from "./assignments.ts";
 import type { Cleanup } from "./cleanup.ts";
+import { withItsChildren } from "./cleanup.ts";
 import { type Link, linkIn } from "./links.ts";
 import { aliasOf } from "./parts.ts";
 import type { MetKey } from "./surroundings.ts";
-
-type Table = Fields<"RangeVar">;
 
 /** A statement, and the keys that its deletes meet. With no database it has none. */
 export interface Acting {
@@ -37,9 +38,7 @@ export function gainsFrom(own: Acting, other: Acting, leavesOf: Leaves): boolean
     ...other.keys.filter(({ effect }) => effect === "change").map(({ from, columns }) => ({ table: from, columns })),
   ];
   const parts = [own, ...own.cleanup.children.map(({ cleanup }) => ({ cleanup, keys: [] }))];
-  const gains = changes.flatMap((change) =>
-    parts.map((part) => gainsFromChange(part, other.cleanup, change, leavesOf)),
-  );
+  const gains = changes.flatMap((each) => parts.map((part) => gainsFromChange(part, other.cleanup, each, leavesOf)));
   return gainsFromDeletes(own.cleanup, other, leavesOf) || gains.includes(true);
 }
 
@@ -50,7 +49,7 @@ function overlap(leavesOf: Leaves, first: Table | Relation, second: Table | Rela
 function gainsFromDeletes(own: Cleanup, { cleanup: other, keys }: Acting, leavesOf: Leaves): boolean {
   if (other.write.assignments) return false;
   const deleted = [
-    ...[other, ...other.children.map(({ cleanup }) => cleanup)].map(({ write }) => write.table),
+    ...withItsChildren(other).map(({ write }) => write.table),
     ...keys.filter(({ effect }) => effect === "delete").map(({ from }) => from),
   ];
   const isDeleted = (table: Table): boolean => deleted.some((each) => overlap(leavesOf, each, table));

@@ -1,6 +1,8 @@
 // The parts of a statement's tests, and which of them a policy can say as fields, so that an index can serve them.
+
 import { DAY, HOUR, MINUTE, SECOND } from "../../../../rules/duration.ts";
-import { type Fields, fieldsOf, findAll, type Node, partsOf, within } from "../../sql/tree.ts";
+import type { Table } from "../../sql/tree.ts";
+import { fieldsOf, findAll, type Node, partsOf, within } from "../../sql/tree.ts";
 
 export type Constant = string | number | boolean | null;
 
@@ -33,12 +35,12 @@ export function allOf(tests: readonly Node[]): Node | undefined {
   return tests.length > 1 ? { BoolExpr: { boolop: "AND_EXPR", args: [...tests] } } : tests[0];
 }
 
-export function aliasOf({ alias, relname = "" }: Fields<"RangeVar">): string {
+export function aliasOf({ alias, relname = "" }: Table): string {
   return alias?.aliasname ?? relname;
 }
 
 /** Once a statement's names are resolved, a table with no schema is in public. */
-export function isSameTable(first: Fields<"RangeVar">, second: Fields<"RangeVar">): boolean {
+export function isSameTable(first: Table, second: Table): boolean {
   return first.relname === second.relname && (first.schemaname ?? "public") === (second.schemaname ?? "public");
 }
 
@@ -53,10 +55,8 @@ export function shapeOf(test: Node, alias: string): string {
   });
 }
 
-export function operation(
-  node: Node | undefined,
-  ...operators: string[]
-): [Node | undefined, Node | undefined] | undefined {
+/** The two sides of a test with one of these operators. */
+export function operation(node: Node | undefined, ...operators: string[]): (Node | undefined)[] | undefined {
   const { kind, name, lexpr, rexpr } = fieldsOf(node, "A_Expr") ?? {};
   return kind === "AEXPR_OP" && operators.includes(partsOf(name).join()) ? [lexpr, rexpr] : undefined;
 }

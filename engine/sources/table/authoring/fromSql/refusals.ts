@@ -1,7 +1,7 @@
 import { sqlState } from "../../../../db/database.ts";
 import { Refusal } from "../../../../rules/refusal.ts";
 import { Unusable } from "../../catalog/requirements.ts";
-import { AGGREGATES, FUNCTIONS } from "../../sql/allowed.ts";
+import { isCallable } from "../../sql/allowed.ts";
 import { findAll, partsOf, SqlProblem, within } from "../../sql/tree.ts";
 import { quoted } from "./script.ts";
 import type { Step } from "./session.ts";
@@ -63,12 +63,8 @@ export class Refusals {
 
 function mayTouch({ statement: { tree }, isUndone }: Step, tables: readonly string[]): boolean {
   const isPlain = ["SelectStmt", "InsertStmt", "UpdateStmt", "DeleteStmt", "TruncateStmt"].some((kind) => kind in tree);
-  const runsCode = findAll(tree, "FuncCall").some(({ funcname }) => {
-    const name = partsOf(funcname)
-      .join(".")
-      .replace(/^pg_catalog\./, "");
-    return !FUNCTIONS.has(name) && !AGGREGATES.has(name);
-  });
+  const called = findAll(tree, "FuncCall").map(({ funcname }) => partsOf(funcname).join("."));
+  const runsCode = called.some((name) => !isCallable(name.replace(/^pg_catalog\./, "")));
   const namesOne = [...within(tree)].some(({ relname }) => tables.includes(relname as string));
   return !isUndone && (!isPlain || runsCode || namesOne);
 }

@@ -54,11 +54,6 @@ export function asJob<T>(tx: Sql, settings: readonly Setting[], work: () => Prom
   return withSavepoint(tx, () => applySettings(tx, settings).then(work), "undo");
 }
 
-/** Until a savepoint takes it back, the catalog names each type with its schema, so that any search path finds it. */
-export async function qualifyTypeNames(tx: Sql): Promise<void> {
-  await tx.query("SET LOCAL search_path = pg_catalog");
-}
-
 // These two run on the job's search path, so they name pg_catalog throughout.
 
 export function sessionFacts(tx: Sql): Promise<SessionFacts> {

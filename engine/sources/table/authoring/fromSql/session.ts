@@ -1,4 +1,3 @@
-// Follows a script's transactions and settings, as the session that runs it would.
 import { type Fields, fieldsOf } from "../../sql/tree.ts";
 import { quoted, type Statement } from "./script.ts";
 import { hiddenSettingsIn, inForce, loneCallOf, modesOf, type Setting, settingsIn } from "./settings.ts";

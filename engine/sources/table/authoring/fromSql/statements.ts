@@ -1,12 +1,14 @@
 // Finds a statement's DELETE or UPDATE, and refuses whatever else the statement does.
-import { AGGREGATES, builtIn, FUNCTIONS, requireAllowed } from "../../sql/allowed.ts";
+
+import { builtIn, FUNCTIONS, isCallable, requireAllowed } from "../../sql/allowed.ts";
+import type { Table } from "../../sql/tree.ts";
 import { type Fields, fieldsOf, findAll, joinedBy, type Node, partsOf, SqlProblem, within } from "../../sql/tree.ts";
 import { isNow } from "./parts.ts";
 import { indexAt, type Statement } from "./script.ts";
 
 /** A DELETE or UPDATE, with its WITH queries written out where they are used. */
 export interface Write {
-  table: Fields<"RangeVar">;
+  table: Table;
   from: Node[];
   tests: Node[];
   /** An UPDATE's columns and their values. */
@@ -26,7 +28,8 @@ const INERT = ["ResTarget", "SortBy", "ColumnRef", "String", "A_Star", "A_Const"
 export function writeIn(statement: Statement): Write {
   const { tree } = statement;
   requireOnlyWrite(statement);
-  dropLockedNames(tree);
+  // The names in FOR UPDATE OF would be mistaken for tables.
+  for (const lock of findAll(tree, "LockingClause")) delete lock.lockedRels;
   readClocksAsNow(statement);
   const { withClause, ...outer } = fieldsOf(tree, "SelectStmt") ?? {};
   const queries = queriesOf(withClause);
@@ -75,11 +78,6 @@ function requireOnlyWrite({ tree, tokens }: Statement): void {
   if ([...within(tree)].filter((node) => writeOf(node as Node)).length !== 1) throw new SqlProblem(ONE_WRITE);
 }
 
-/** The names in FOR UPDATE OF would pass for tables. */
-function dropLockedNames(tree: Node): void {
-  for (const lock of findAll(tree, "LockingClause")) delete lock.lockedRels;
-}
-
 /** A policy has one clock, so the tree and the text both get now() for the others. */
 function readClocksAsNow({ tree, tokens }: Statement): void {
   for (const call of findAll(tree, "FuncCall").filter((each) => isNow({ FuncCall: each }))) {
@@ -109,8 +107,7 @@ function requireOnlyReports(select: Fields<"SelectStmt">, write: Query): void {
 
 /** Throws unless leaving this out loses nothing but output or order. */
 export function requireInert(tree: unknown, what: string): void {
-  for (const call of findAll(tree, "FuncCall"))
-    builtIn("function", partsOf(call.funcname), (name) => FUNCTIONS.has(name) || AGGREGATES.has(name), call);
+  for (const call of findAll(tree, "FuncCall")) builtIn("function", partsOf(call.funcname), isCallable, call);
   const other = [...within(tree)].find((node) =>
     Object.keys(node).some((kind) => /^[A-Z]/.test(kind) && !INERT.includes(kind)),
   );
@@ -133,6 +130,6 @@ function inline(tree: unknown, visible: readonly Query[]): Query[] {
 }
 
 /** The table that it writes to, and each that it reads. */
-export function tablesIn({ table, from, tests }: Write): Fields<"RangeVar">[] {
+export function tablesIn({ table, from, tests }: Write): Table[] {
   return [table, ...findAll([from, tests], "RangeVar")];
 }

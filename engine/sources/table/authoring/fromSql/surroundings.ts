@@ -1,7 +1,7 @@
 import type { Sql } from "../../../../db/database.ts";
-import { foreignKeysTo, type KeyConstraint } from "../../catalog/foreignKeys.sql.ts";
+import { foreignKeysTo, isFollowedOnUpdate, type KeyConstraint } from "../../catalog/foreignKeys.sql.ts";
 import { describeRelation, type Relation } from "../../catalog/relations.sql.ts";
-import { grantsOf, schemaGrants } from "../../catalog/requirements.ts";
+import { grantsOf, readGrants, schemaGrants } from "../../catalog/requirements.ts";
 import { keyIndexesFor } from "../../plan/indexes.ts";
 import type { ForeignKey } from "../../plan/plan.ts";
 
@@ -23,9 +23,9 @@ export interface Surroundings extends Needs {
 }
 
 export function metKey(key: KeyConstraint, from: Relation, to: Relation, effect = key.onDelete): MetKey {
-  const { name, comparisons, referredColumns } = key;
-  const places = { from, to, fromOids: key.referringOids, toOids: key.referredOids };
-  return { name, ...places, columns: key.referringColumns, referredColumns, comparisons, effect, policyEffect: effect };
+  const { name, referringOids: fromOids, referredOids: toOids, referringColumns: columns } = key;
+  const { comparisons, referredColumns } = key;
+  return { name, from, to, fromOids, toOids, columns, referredColumns, comparisons, effect, policyEffect: effect };
 }
 
 /** What a plain DELETE from the table and its `children` does through foreign keys, as a policy's fields, and what those need. */
@@ -48,7 +48,8 @@ export async function surroundingsOf(
       const met = metKey(key, from, parent);
       keys.push(met);
       if (from !== table) statements.push(...grantsThrough(met, role));
-      if (key.onDelete === "change" && (await isFollowedOnUpdate(sql, met))) met.policyEffect = "block";
+      // Lapse blocks a row rather than change a column that another key follows.
+      if (key.onDelete === "change" && (await isFollowedOnUpdate(sql, from, met.columns))) met.policyEffect = "block";
     }
   }
 
@@ -74,17 +75,10 @@ export async function surroundingsOf(
 }
 
 function grantsThrough({ effect, from, columns }: MetKey, role: string): string[] {
-  if (effect === "block") return [...schemaGrants([from.schemaSql], role), `GRANT SELECT ON ${from.sql} TO ${role};`];
+  if (effect === "block") return readGrants(from, role);
   const deletes = effect === "delete";
   const lockColumn = deletes ? undefined : from.columns.find(({ name }) => columns.includes(name));
   return grantsOf(from, { deletes, inserts: false, updates: [], lockColumn }, role);
-}
-
-/** Lapse blocks a row sooner than change a column that another key follows. */
-async function isFollowedOnUpdate(sql: Sql, { from, columns }: MetKey): Promise<boolean> {
-  return (await foreignKeysTo(sql, from)).some(
-    ({ actsOnUpdate, referredColumns }) => actsOnUpdate && referredColumns.some((name) => columns.includes(name)),
-  );
 }
 
 function noteOn({ name, from, effect, policyEffect }: MetKey, table: Relation, isListed: boolean): string | undefined {

@@ -26,10 +26,10 @@ export function clockZoneOf({ TimeZone: zone }: SessionFacts): string {
 }
 
 /** The settings for times that the job may have otherwise than Lapse, each with the job's value. */
-export function differingSettings({ settings }: Cleanup, job: SessionFacts, lapse: SessionFacts | undefined): string[] {
+export function differingSettings({ settings }: Cleanup, job: SessionFacts, lapse: SessionFacts): string[] {
   const isSet = (name: string): boolean => settings.some((setting) => setting.name === name.toLowerCase());
-  const styles = (["DateStyle", "IntervalStyle"] as const).filter((name) => isSet(name) && job[name] !== lapse?.[name]);
-  const isSameZone = lapse && (job.TimeZone === lapse.TimeZone || (isUtc(job.TimeZone) && isUtc(lapse.TimeZone)));
+  const styles = (["DateStyle", "IntervalStyle"] as const).filter((name) => isSet(name) && job[name] !== lapse[name]);
+  const isSameZone = job.TimeZone === lapse.TimeZone || (isUtc(job.TimeZone) && isUtc(lapse.TimeZone));
   return [...(isSameZone ? [] : ["TimeZone" as const]), ...styles].map((name) => `${name} ${job[name]}`);
 }
 
@@ -39,11 +39,10 @@ export async function dependsOnTimeSettings(draft: Draft, tables: readonly Relat
     tables.some(({ columns }) => columns.some((column) => column.name === name && TIME_TYPE.test(column.type)));
   const trees = await Array.fromAsync([draft.condition ?? [], draft.clock?.expression ?? []].flat(), parseExpression);
   const onlyTested = findAll(trees, "NullTest").map(({ arg }) => fieldsOf(arg, "ColumnRef"));
+  const read = findAll(trees, "ColumnRef").filter((column) => !onlyTested.includes(column));
   return (
     (draft.where ?? []).some(({ column, values }) => values && isTime(column)) ||
-    findAll(trees, "ColumnRef").some(
-      (column) => !onlyTested.includes(column) && isTime(partsOf(column.fields).at(-1)),
-    ) ||
+    read.some(({ fields }) => isTime(partsOf(fields).at(-1))) ||
     findAll(trees, "TypeCast").some(({ typeName }) => TIME_TYPE.test(partsOf(typeName?.names).at(-1) ?? "")) ||
     findAll(trees, "FuncCall").some(({ funcname }) => TIME_FUNCTION.test(partsOf(funcname).at(-1) ?? "")) ||
     findAll(trees, "SQLValueFunction").length > 0

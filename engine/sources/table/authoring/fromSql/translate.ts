@@ -1,9 +1,11 @@
 // Takes a script's statements through each stage, leaving behind those that a stage refuses.
+
 import type { Sql } from "../../../../db/database.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
 import { causeOf } from "../../../../runtime/log.ts";
 import { fieldsOf, partsOf, SqlProblem } from "../../sql/tree.ts";
-import { type Cleanup, cleanupOf, onlyIn } from "./cleanup.ts";
+import { type Cleanup, cleanupOf, onlyIn, withItsChildren } from "./cleanup.ts";
+import type { ComparisonResult } from "./compare.ts";
 import { type Compared, type Counts, compare } from "./compare.ts";
 import { type Draft, type Drafter, validated } from "./draft.ts";
 import { type Fitted, type Fitting, fitDraft, surroundingsOfCleanup } from "./fit.ts";
@@ -64,14 +66,12 @@ async function draftOffline(drafter: Drafter, cleanup: Cleanup): Promise<{ draft
   const notes = [
     "Name the columns that holds match under subjects.",
     "Pass --database-url to have its table, clock, foreign keys and grants checked, and its rows compared with the statement's.",
-    ...(key
-      ? [
-          `Its LIMIT is taken for batching, which is right only if ${key} is unique and never NULL. That was not checked.`,
-        ]
-      : []),
-    ...(await fixedDateNotes(tests, instantOf)),
   ];
-  return { draft, notes };
+  if (key)
+    notes.push(
+      `Its LIMIT is taken for batching, which is right only if ${key} is unique and never NULL. That was not checked.`,
+    );
+  return { draft, notes: [...notes, ...(await fixedDateNotes(tests, instantOf))] };
 }
 
 export async function translateWith(fitting: Fitting, steps: Step[], refusals: Refusals): Promise<Translation[]> {
@@ -81,14 +81,11 @@ export async function translateWith(fitting: Fitting, steps: Step[], refusals: R
     for (const [table, relation] of await apart(tx, () => resolveNames(tx, step, write)))
       relations.set(table, relation);
   });
-  const all = await forEach(
-    cleanups.map((cleanup) => ({ cleanup })),
-    refusals,
-    async ({ cleanup }) => {
-      const around = await apart(tx, () => surroundingsOfCleanup(fitting, cleanup));
-      return { cleanup, around, keys: around.keys };
-    },
-  );
+  const items = cleanups.map((cleanup) => ({ cleanup }));
+  const all = await forEach(items, refusals, async ({ cleanup }) => {
+    const around = await apart(tx, () => surroundingsOfCleanup(fitting, cleanup));
+    return { cleanup, around, keys: around.keys };
+  });
   const leavesOf: Leaves = (table) =>
     ("oid" in table ? table : relations.get(table))?.leaves.map(({ sql }) => sql) ?? [];
   const drafted = await forEach(all, refusals, async (own) => {
@@ -97,16 +94,9 @@ export async function translateWith(fitting: Fitting, steps: Step[], refusals: R
   });
   return Array.fromAsync(drafted, async (own, index) => {
     const { counts, notes } = await compareUnlessAfterRefusal(tx, own, drafted.slice(0, index), refusals);
-    const scope = counts
-      ? own.sources.map(
-          (number) => `Both were counted before statement ${number} has run, which can make more rows due.`,
-        )
-      : [];
-    const translation = translationOf(
-      own,
-      { ...own.fitted, notes: [...notes, ...scope, ...own.fitted.notes] },
-      refusals,
-    );
+    for (const number of counts ? own.sources : [])
+      notes.push(`Both were counted before statement ${number} has run, which can make more rows due.`);
+    const translation = translationOf(own, { ...own.fitted, notes: [...notes, ...own.fitted.notes] }, refusals);
     return { ...translation, ...(counts && { counts }) };
   });
 }
@@ -136,20 +126,19 @@ async function forEach<Item extends { cleanup: Cleanup }, T>(
   refusals: Refusals,
   work: (item: Item) => Promise<T>,
 ): Promise<T[]> {
-  const stepsIn = ({ cleanup }: Item): Step[] => [cleanup, ...cleanup.children.map((child) => child.cleanup)];
-  return (await Array.fromAsync(items, (item) => refusals.attempt(stepsIn(item), () => work(item)))).flat() as T[];
+  const attempt = (item: Item): Promise<T[]> => refusals.attempt(withItsChildren(item.cleanup), () => work(item));
+  return (await Array.fromAsync(items, attempt)).flat() as T[];
 }
 
 /** The earlier statements that can add to this one's rows. Throws if any other can change them in another way. */
 function earlierSources(own: Acting, all: readonly Acting[], leavesOf: Leaves): number[] {
   const sources = all.filter((other) => other !== own && gainsFrom(own, other, leavesOf));
-  return sources
-    .map(({ cleanup }) => cleanup.statement.number)
-    .filter((number) => number < own.cleanup.statement.number);
+  const numbers = sources.map(({ cleanup }) => cleanup.statement.number);
+  return numbers.filter((number) => number < own.cleanup.statement.number);
 }
 
 function refusedAround({ cleanup, keys }: Acting, refusals: Refusals): number[] {
-  const named = [cleanup, ...cleanup.children.map((child) => child.cleanup)].flatMap(({ write }) => tablesIn(write));
+  const named = withItsChildren(cleanup).flatMap(({ write }) => tablesIn(write));
   return refusals.touching([...named.map(({ relname = "" }) => relname), ...keys.map(({ from }) => from.name)]);
 }
 
@@ -158,7 +147,7 @@ async function compareUnlessAfterRefusal(
   own: Compared,
   earlier: Compared[],
   refusals: Refusals,
-): Promise<{ counts?: Counts; notes: string[] }> {
+): Promise<ComparisonResult> {
   const first = refusedAround(own, refusals).find((number) => number < own.cleanup.statement.number);
   if (first) return { notes: [`The rows were not compared: statement ${first} runs first, and could change them.`] };
   return apart(tx, () => compare(tx, own, earlier)).catch((error) => ({

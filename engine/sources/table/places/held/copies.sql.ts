@@ -2,7 +2,7 @@ import type { Sql } from "../../../../db/database.ts";
 import type { Doomed } from "../../../../expiry/judge.ts";
 import { NO_POLICY } from "../../../../expiry/work.ts";
 import type { StoredSubject } from "../copySubjects.ts";
-import type { FilePurge } from "../files.ts";
+import type { FilePurge, FileUse } from "../files.ts";
 
 export interface HeldCopy {
   serial: number;
@@ -50,7 +50,7 @@ export function copiesNaming(
   namespace: string,
   columns: readonly string[],
   files: readonly string[],
-): Promise<{ id: string; table: string; file: string }[]> {
+): Promise<(FileUse & { table: string })[]> {
   const rows = columns.flatMap((column) => files.map((file) => ({ [column]: file })));
   return sql.query(
     `SELECT c.id, copied."table", copied.row->>name AS file
@@ -70,9 +70,8 @@ export async function purgeIdsEver(sql: Sql, namespace: string): Promise<string[
 }
 
 export async function markKept(tx: Sql, copies: readonly HeldCopy[]): Promise<void> {
-  await tx.query("UPDATE lapse.held_copies SET is_kept = true WHERE id = ANY($1::int8[]) AND NOT is_kept", [
-    copies.map(({ serial }) => serial),
-  ]);
+  const serials = copies.map(({ serial }) => serial);
+  await tx.query("UPDATE lapse.held_copies SET is_kept = true WHERE id = ANY($1::int8[]) AND NOT is_kept", [serials]);
 }
 
 /** Returns the purges that each had taken over. */

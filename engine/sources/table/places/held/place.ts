@@ -12,6 +12,7 @@ import { readingsOf } from "../../../../rules/sqlName.ts";
 import { areKin, resolveTables } from "../../catalog/relations.sql.ts";
 import { findAgain } from "../../catalog/renamed.ts";
 import { specOf } from "../../plan/plan.ts";
+import type { Texts } from "../copySubjects.ts";
 import { anyValueOf, CopyMatcher, OwnerFinder, type Owners } from "../copySubjects.ts";
 import { type AskingAboutFiles, filePurges, handOver } from "../files.ts";
 import type { RowPlace } from "../place.ts";
@@ -75,26 +76,18 @@ function factsOf(matcher: CopyMatcher, copies: readonly HeldCopy[]): Promise<Hel
   return Array.fromAsync(copies, async (copy): Promise<HeldRecord> => {
     const subjects = await matcher.subjectsOn(copy.stored ?? anyValueOf(copy.row));
     // It is due from the start, and stays only while something keeps it. So no erasure can make it go sooner.
-    return {
-      ...copy,
-      ...subjects,
-      source: "copy",
-      owners: [],
-      acceptedAt: null,
-      neededUntil: Math.floor(copy.copiedAt) - 1,
-    };
+    const neededUntil = Math.floor(copy.copiedAt) - 1;
+    return { ...copy, ...subjects, source: "copy", owners: [], acceptedAt: null, neededUntil };
   });
 }
 
 /** What the application has deleted or changed under a hold is on no erasure's list, and is still there. */
 async function surveyErasures({ store: { database }, rules }: Snapshot): Promise<Left[]> {
   const reached = policiesOf(rules, "table").filter(({ id }) => rules.erasures.accountsIn(id).length > 0);
-  const held = subjectsNamedBy(rules.holds.holds);
-  const matcher = new CopyMatcher(database, {
-    ...held,
-    accounts: [...held.accounts, ...reached.flatMap(({ id }) => rules.erasures.accountsIn(id))],
-  });
-  let [left, finder]: [Left[], OwnerFinder?] = [[]];
+  const policyIds = reached.map(({ id }) => id);
+  const matcher = CopyMatcher.heldOrErased(database, rules, policyIds);
+  let left: Left[] = [];
+  let finder: OwnerFinder | undefined;
   for await (const page of reached.length > 0 ? pagesOfCopies(database, rules.namespace) : []) {
     finder ??= await OwnerFinder.of(database, rules);
     const copies = await factsOf(matcher, page);
@@ -120,23 +113,16 @@ async function ownersIn(
 ): Promise<Map<HeldRecord, Owners>> {
   const owners = new Map<HeldRecord, Owners>();
   const add = (copy: HeldRecord, found: Owners): unknown => owners.set(copy, [...(owners.get(copy) ?? []), ...found]);
-  const own = await resolveTables(
-    sql,
-    policies.map((policy) => specOf(policy)?.name ?? ""),
-  );
+  const names = policies.map((policy) => specOf(policy)?.name ?? "");
+  const own = await resolveTables(sql, names);
   const rows = copies.flatMap((copy) => [copy, ...copy.dependents].map(({ table, row }) => ({ copy, table, row })));
   for (const [name, ofTable] of Map.groupBy(rows, ({ table }) => table)) {
-    const [{ table } = { table: undefined }] = await findAgain(sql, name, []);
+    const table = (await findAgain(sql, name, []))[0]?.table;
     const naming = policies.filter((_, index) => !table || areKin(table, own[index]));
-    for (const { copy, row } of ofTable)
-      if (row === copy.row)
-        add(
-          copy,
-          naming.map(({ id }) => ({ policyId: id, accounts: copy.accounts })),
-        );
-    const found =
-      table &&
-      (await finder.ownersOf(table, ofTable.length, (column) => ofTable.map(({ row }) => row[column] ?? null)));
+    const namedBy = ({ accounts }: HeldRecord): Owners => naming.map(({ id }) => ({ policyId: id, accounts }));
+    for (const { copy, row } of ofTable) if (row === copy.row) add(copy, namedBy(copy));
+    const textsOf = (column: string): Texts => ofTable.map(({ row }) => row[column] ?? null);
+    const found = table && (await finder.ownersOf(table, ofTable.length, textsOf));
     for (const [index, { copy }] of ofTable.entries()) add(copy, found?.[index] ?? []);
   }
   return owners;
@@ -153,9 +139,6 @@ async function keepFiles(asking: AskingAboutFiles, files: readonly string[]): Pr
   const own = tables.filter(
     (_, index) => oids[index] === undefined || columns.some(({ table }) => areKin(table, oids[index])),
   );
-  return handOver(
-    asking,
-    "held_copies",
-    uses.filter(({ table }) => own.includes(table)),
-  );
+  const ownUses = uses.filter(({ table }) => own.includes(table));
+  return handOver(asking, "held_copies", ownUses);
 }

@@ -8,13 +8,14 @@ import { Refusal } from "../../../../rules/refusal.ts";
 import { type Policy, policiesOf } from "../../../../rules/rules.ts";
 import type { TableSpec } from "../../../../rules/tablePolicy.ts";
 import { aboveRow, asTexts, wholeDependents } from "../../cascade/related.sql.ts";
-import { areKin, describeRelation, type Relation, resolveTables } from "../../catalog/relations.sql.ts";
+import { areKin, describeRelation, primaryKeyOf, type Relation, resolveTables } from "../../catalog/relations.sql.ts";
 import { Unusable } from "../../catalog/requirements.ts";
 import { readClaims } from "../../plan/claims.ts";
 import { inspect } from "../../plan/inspect.ts";
 import { mergeKeys, type Owner, type SubjectColumn, specOf, type TablePlan, tablesEmptiedBy } from "../../plan/plan.ts";
 import { prepareToRead } from "../../plan/prepare.ts";
-import { SubjectMatcher, subjectName } from "../../plan/subjects.ts";
+import { distinctSubjects, SubjectMatcher } from "../../plan/subjects.ts";
+import type { ValueLists } from "../../sql/fragments.sql.ts";
 import { hasSubject, rowIdentity, subjectValue } from "../../sql/fragments.sql.ts";
 import type { OidList } from "../../sql/locations.sql.ts";
 import { Literals } from "../../sql/parameters.ts";
@@ -28,32 +29,30 @@ export async function protectionFor(
   const [oid] = await resolveTables(database, [name]);
   if (oid === undefined) return undefined;
   const table = await describeRelation(database, oid);
-  const claim = (await readClaims(database)).find(
-    ({ relation, policyId }) => policyId !== null && areKin(table, relation),
-  );
+  const claims = await readClaims(database);
+  const claim = claims.find(({ relation, policyId }) => policyId !== null && areKin(table, relation));
   if (!claim)
     throw new Refusal(
       "invalid",
       `No policy names ${table.sql}, so no hold can reach its rows. Apply one first, with its subjects.`,
     );
-  return { owner: await letOwnerInstall(database, table), statements: triggerStatements(table, claim.namespace) };
+  const ownerOf = "SELECT relowner::regrole::text AS owner FROM pg_class WHERE oid = $1";
+  const { owner } = await one<{ owner: string }>(database, ownerOf, [oid]);
+  // This lets the owner name the trigger's function. It opens none of Lapse's tables.
+  await database.query(`GRANT USAGE ON SCHEMA lapse TO ${owner}`);
+  return { owner, statements: triggerStatements(table, claim.namespace) };
 }
 
 /** A table as every policy that names it sees it. */
-function reachOf(
-  plans: readonly TablePlan[],
-  { oid }: Relation,
-): Owner & { identity: TablePlan["identity"]; owners: Owner[] } {
+function reachOf(plans: readonly TablePlan[], { oid }: Relation): Pick<TablePlan, keyof Owner | "identity" | "owners"> {
   const naming = plans.filter((plan) => tablesEmptiedBy(plan).some((each) => each.oid === oid));
   const views = naming.flatMap((plan) => [plan, ...plan.cascade].filter(({ table }) => table.oid === oid));
   const { table } = views[0] as Owner;
   return {
     table,
-    subjects: [...new Map(views.flatMap(({ subjects }) => subjects).map((each) => [subjectName(each), each])).values()],
+    subjects: distinctSubjects(views.flatMap(({ subjects }) => subjects)),
     preserving: mergeKeys(naming.flatMap(({ preserving }) => preserving)),
-    identity:
-      naming.find((plan) => plan.table.oid === oid)?.identity ??
-      table.columns.filter(({ name }) => table.primaryKey.includes(name)),
+    identity: naming.find((plan) => plan.table.oid === oid)?.identity ?? primaryKeyOf(table),
     owners: naming.filter(
       ({ subjects, preserving }) => subjects.length > 0 && preserving.some(({ from }) => from.oid === oid),
     ),
@@ -75,10 +74,10 @@ export async function renewProtection(store: Store, namespace: string): Promise<
   const plans = [...usable.values()];
   const copied: Relation[] = [];
   for (const table of new Map(plans.flatMap(tablesEmptiedBy).map((each) => [each.oid, each])).values()) {
-    const { found, needed } = await countTriggers(store.database, table, namespace);
+    const found = await countTriggers(store.database, table, namespace);
     const { subjects, owners } = reachOf(plans, table);
     const kinds = [subjects, ...owners.map((owner) => owner.subjects)].flat().map(({ kind }) => kind);
-    protections.push({ table: table.sql, kinds, hasTriggers: found === needed });
+    protections.push({ table: table.sql, kinds, hasTriggers: found === 2 * table.leaves.length });
     if (found > 0) copied.push(table);
   }
   if (copied.length > 0)
@@ -93,7 +92,8 @@ async function writeAll(
   tables: readonly Relation[],
   holdsThrough: string,
 ): Promise<void> {
-  await qualifyNames(tx);
+  // The catalog then prints every name with its schema, which the trigger's own search path needs.
+  await tx.query("SET LOCAL search_path = pg_catalog");
   const plans = await Array.fromAsync(
     policies,
     async (policy) => (await inspect(tx, policy.name, specOf(policy) as TableSpec, rules)).plan,
@@ -106,18 +106,13 @@ async function writeAll(
   const holdsAll = rules.holds.holds.some(({ scope }) => scope.all);
   for (const table of tables) {
     const reach = reachOf(plans, table);
-    await writeCopying(
-      tx,
-      rules.namespace,
-      { ...(await held(reach)), owners: await Array.fromAsync(reach.owners, held) },
-      holdsAll,
-      holdsThrough,
-    );
+    const reached = { ...(await held(reach)), owners: await Array.fromAsync(reach.owners, held) };
+    await writeCopying(tx, rules.namespace, reached, holdsAll, holdsThrough);
   }
 }
 
 /** Subject columns, with the values that holds name in each. */
-export type Held<T> = T & { values: readonly (readonly string[])[] };
+export type Held<T> = T & { values: ValueLists };
 
 /** A table as holds reach it: through its own columns, and through its owners'. */
 export interface Reached extends Held<Owner>, Pick<TablePlan, "identity"> {
@@ -170,11 +165,6 @@ async function latestWidening(sql: Sql, namespace: string): Promise<string> {
   return (await one<{ latest: string }>(sql, text, [namespace])).latest;
 }
 
-/** Has the catalog print every name in full, as the trigger's own search path needs. */
-async function qualifyNames(tx: Sql): Promise<void> {
-  await tx.query("SET LOCAL search_path = pg_catalog");
-}
-
 /** What the table's owner runs. Partitions inherit a trigger on rows, and nothing inherits one on TRUNCATE. */
 function triggerStatements(table: Relation, namespace: string): string[] {
   const call = `EXECUTE FUNCTION lapse.keep_held_row(${pg.escapeLiteral(namespace)})`;
@@ -190,27 +180,11 @@ function triggerStatements(table: Relation, namespace: string): string[] {
   ];
 }
 
-/** How many of the triggers that the table and its parts need are there and enabled, and how many they need. */
-async function countTriggers(
-  sql: Sql,
-  { leaves }: Relation,
-  namespace: string,
-): Promise<{ found: number; needed: number }> {
+/** How many of Lapse's triggers are there and enabled. The table needs two for each of its leaves. */
+async function countTriggers(sql: Sql, { leaves }: Relation, namespace: string): Promise<number> {
   // The types are BEFORE UPDATE OR DELETE FOR EACH ROW, and BEFORE TRUNCATE.
   const text = `SELECT count(DISTINCT (tgrelid, tgtype))::int AS found FROM pg_trigger
     WHERE tgrelid = ANY($1::oid[]) AND tgfoid = 'lapse.keep_held_row'::regproc AND tgtype IN (27, 34) AND tgenabled IN ('O', 'A')
       AND tgqual IS NULL AND tgattr = '' AND tgargs = convert_to($2, 'UTF8') || '\\x00'::bytea`;
-  const { found } = await one<{ found: number }>(sql, text, [leaves.map(({ oid }) => oid), namespace]);
-  return { found, needed: 2 * leaves.length };
-}
-
-/** Lets the table's owner name the trigger's function, and returns who that is. It opens none of Lapse's tables. */
-async function letOwnerInstall(sql: Sql, { oid }: Relation): Promise<string> {
-  const { owner } = await one<{ owner: string }>(
-    sql,
-    "SELECT relowner::regrole::text AS owner FROM pg_class WHERE oid = $1",
-    [oid],
-  );
-  await sql.query(`GRANT USAGE ON SCHEMA lapse TO ${owner}`);
-  return owner;
+  return (await one<{ found: number }>(sql, text, [leaves.map(({ oid }) => oid), namespace])).found;
 }

@@ -1,6 +1,6 @@
-import { PATIENT_LIMITS, type Sql } from "../../../../db/database.ts";
+import { PATIENT_LIMITS } from "../../../../db/database.ts";
 import type { Snapshot } from "../../../../db/store.ts";
-import type { Batch, Engine } from "../../../../expiry/engine.ts";
+import type { Batch, Engine, Listed } from "../../../../expiry/engine.ts";
 import { type Doomed, type Judged, recordsOf } from "../../../../expiry/judge.ts";
 import type { Candidates, Destruction } from "../../../../expiry/work.ts";
 import { subjectsNamedBy } from "../../../../rules/coverage.ts";
@@ -30,7 +30,7 @@ const LIVE = "table";
 /** The table itself. Lapse does not own its reads, so it hides nothing. */
 export const livePlace: RowPlace<Row> = {
   ...workIn(LIVE, WAKING_TABLES),
-  wake: (store) => wakeTables(store.database),
+  wake: async ({ database }) => void (await database.query("SELECT lapse.wake_tables()")),
   lockCandidates(batch, scan): Promise<Candidates<Row>> {
     if (scan.kind !== "review") return lockCandidates(batch, scan);
     return continueReview(batch, LIVE, async ({ position }) => ({
@@ -65,11 +65,8 @@ async function destroy(batch: Batch, all: Doomed<Row>): Promise<Destruction<Row>
   if (whole && inBulk) return inBulk.apply(batch, plan, all);
   const { doomed, tooLarge, keep } = await beginCopy(batch, plan, all);
   const files = await filesOf(batch.tx, plan, plan.files.length > 0 ? takenWith(recordsOf(doomed)) : []);
-  const {
-    gone,
-    blocked = [],
-    dependents,
-  } = doomed.length > 0 ? await byRow.apply(batch, plan, doomed) : { gone: doomed };
+  const applied = doomed.length > 0 ? await byRow.apply(batch, plan, doomed) : { gone: doomed };
+  const { gone, blocked = [], dependents } = applied;
   const origins = await originsOf(batch.tx, plan);
   const uncopied = await keep(gone, files, origins);
   return {
@@ -80,15 +77,7 @@ async function destroy(batch: Batch, all: Doomed<Row>): Promise<Destruction<Row>
   };
 }
 
-async function wakeTables(sql: Sql): Promise<void> {
-  await sql.query("SELECT lapse.wake_tables()");
-}
-
-async function* listRows(
-  snapshot: Snapshot,
-  scope: Scope,
-  whole: boolean,
-): AsyncIterable<{ policy: Policy; records: Row[] }> {
+async function* listRows(snapshot: Snapshot, scope: Scope, whole: boolean): AsyncIterable<Listed<Row>> {
   const { store, rules } = snapshot;
   const all: { policy: Policy; prepared: Prepared }[] = [];
   for (const policy of policiesOf(snapshot.rules, "table")) {
@@ -112,28 +101,20 @@ async function* listRows(
       const named = subjectsNamedBy([{ scope }, ...rules.holds.holds]);
       const matcher = await SubjectMatcher.of(store.database, subjects, named);
       const earlier = group.slice(0, index).map((other) => other.prepared.plan);
-      const scan = {
-        values: scope.all ? undefined : wanted.values(),
-        earlier,
-        isLast: index === group.length - 1,
-        whole,
-      };
+      const values = scope.all ? undefined : wanted.values();
+      const scan = { values, earlier, isLast: index === group.length - 1, whole };
       // Pages that have been handed on cannot be read again, so no expression may fail.
       const readable = snapshot.keyringId === null ? prepared.plan : guarded(prepared.plan, true);
       const plan = { ...readable, subjects: matcher.columns, preserving };
-      for await (const page of rowsWithSubjects(store.database, plan, scan)) {
+      for await (const page of rowsWithSubjects(store.database, plan, scan))
         yield { policy, records: page.map((raw) => toRow(raw, prepared, matcher)) };
-      }
     }
   }
 }
 
-export async function findRows(
-  _engine: Engine,
-  snapshot: Snapshot,
-  policy: Policy,
-  id: string,
-): Promise<(Row & { note?: string })[]> {
+type FoundRow = Row & { note?: string };
+
+export async function findRows(_engine: Engine, snapshot: Snapshot, policy: Policy, id: string): Promise<FoundRow[]> {
   const { store } = snapshot;
   const prepared = policy.deleted ? undefined : await prepareToRead(snapshot, policy, HOUR);
   if (!prepared || prepared instanceof Unusable) return [];

@@ -8,6 +8,7 @@ import type { Doomed } from "../../../../expiry/judge.ts";
 import { type Left, WAITING } from "../../../../expiry/reporting.ts";
 import { insertKeys, readKeys } from "../../../keys/keys.sql.ts";
 import type { KeyOwner } from "../../../keys/orphans.ts";
+import type { AskingAboutFiles, FileUse } from "../files.ts";
 import { type FilePurge, fileHash } from "../files.ts";
 import type { Review } from "../reviews.ts";
 import { type Content, upgraded } from "./format.ts";
@@ -32,10 +33,11 @@ export interface SealedCopy extends CopyHead {
   purges?: FilePurge[] | null;
 }
 
-type Sealing = Pick<Batch, "engine" | "store" | "keyringId" | "now" | "tx" | "policy">;
+type Opening = Pick<Batch, "engine" | "store" | "keyringId" | "now" | "tx">;
+type Sealing = Opening & Pick<Batch, "policy">;
 
 /** Keys that are beside the store are read and written in its transaction, which may have the pool's last connection. */
-function keysFor({ engine, store, tx }: Pick<Sealing, "engine" | "store" | "tx">): Sql {
+function keysFor({ engine, store, tx }: Opening): Sql {
   return engine.keys === store.database ? tx : keyDatabase(engine);
 }
 
@@ -49,19 +51,13 @@ export async function sealCopy(
   const { engine, store, policy, now, tx } = sealing;
   const [id, key, neededUntil] = [randomUUID(), newKey(), Math.max(head.neededUntil, now)];
   const wrapped = wrapKey(keyringFor(engine, sealing), id, key, neededUntil, now);
-  await insertKeys(keysFor(sealing), [
-    {
-      ...wrapped,
-      namespace: policy.namespace,
-      store: store.name + UNDO_KEYS.suffix,
-      neededUntil,
-    },
-  ]);
-  await insertCopy(
-    tx,
-    { ...head, id, policyId: policy.id, sealed: sealWith(key, id, content) },
-    content.records.flatMap(({ files = [] }) => files.map(([, id]) => fileHash(sealing, id))),
-    checkAt,
+  const owner = store.name + UNDO_KEYS.suffix;
+  await insertKeys(keysFor(sealing), [{ ...wrapped, namespace: policy.namespace, store: owner, neededUntil }]);
+  const fileHashes = content.records.flatMap(({ files = [] }) => files.map(([, file]) => fileHash(sealing, file)));
+  await tx.query(
+    `INSERT INTO lapse.undo_copies (id, policy_id, sequence, destroyed_at, needed_until, check_at, files, sealed)
+     VALUES ($1, $2, ${head.sequence ?? "DEFAULT"}, lapse.at($3), lapse.at($4), lapse.at($7), nullif($5::text[], '{}'), $6)`,
+    [id, policy.id, head.destroyedAt, head.neededUntil, fileHashes, sealWith(key, id, content), checkAt],
   );
 }
 
@@ -69,16 +65,13 @@ function sealWith(key: Uint8Array, id: string, content: Content): Buffer {
   return seal(key, Buffer.from(JSON.stringify(content)), id);
 }
 
-async function keyOf(sealing: Omit<Sealing, "policy">, id: string): Promise<Uint8Array | undefined> {
+async function keyOf(sealing: Opening, id: string): Promise<Uint8Array | undefined> {
   const [stored] = await readKeys(keysFor(sealing), [id]);
   return stored && unwrapKey(keyringFor(sealing.engine, sealing), stored);
 }
 
 /** Undefined if its key is lost. */
-export async function openCopy(
-  sealing: Omit<Sealing, "policy">,
-  { id, sealed }: SealedCopy,
-): Promise<Content | undefined> {
+export async function openCopy(sealing: Opening, { id, sealed }: SealedCopy): Promise<Content | undefined> {
   const key = await keyOf(sealing, id);
   return key && upgraded(JSON.parse(unseal(key, sealed, id).toString()));
 }
@@ -92,23 +85,10 @@ export async function trimCopy(sealing: Sealing, copy: SealedCopy, left: Content
   if (!key) throw new Error("The key of an open copy is gone.");
   const replicatedAt = sealing.now + sealing.store.settings.maxReplicaLag;
   const neededUntil = left.records.length > 0 ? copy.neededUntil : Math.max(copy.neededUntil, replicatedAt);
-  await updateCopy(sealing.tx, { ...copy, neededUntil, sealed: sealWith(key, copy.id, left) });
-}
-
-async function insertCopy(tx: Sql, copy: SealedCopy, fileHashes: readonly string[], checkAt: number): Promise<void> {
-  const { id, policyId, sequence, destroyedAt, neededUntil, sealed } = copy;
-  await tx.query(
-    `INSERT INTO lapse.undo_copies (id, policy_id, sequence, destroyed_at, needed_until, check_at, files, sealed)
-     VALUES ($1, $2, ${sequence ?? "DEFAULT"}, lapse.at($3), lapse.at($4), lapse.at($7), nullif($5::text[], '{}'), $6)`,
-    [id, policyId, destroyedAt, neededUntil, fileHashes, sealed, checkAt],
-  );
-}
-
-/** It is judged again at once. It keeps its files, so that a purge which missed a restored row in the table cannot miss it here too. */
-async function updateCopy(tx: Sql, { id, neededUntil, sealed }: SealedCopy): Promise<void> {
+  // It is judged again at once. It keeps its list of files, so a purge that missed a restored row still finds the file here.
   const text =
     "UPDATE lapse.undo_copies SET needed_until = lapse.at($2), check_at = '-infinity', sealed = $3 WHERE id = $1";
-  await tx.query(text, [id, neededUntil, sealed]);
+  await sealing.tx.query(text, [copy.id, neededUntil, sealWith(key, copy.id, left)]);
 }
 
 const IN_NAMESPACE = "policy_id IN (SELECT id FROM lapse.policies WHERE namespace = $1)";
@@ -138,10 +118,8 @@ export async function copyBefore(
   );
   if (!next) return undefined;
   const text = `${SELECT} WHERE policy_id = $1 AND sequence = $2 ${locking ? "FOR UPDATE" : ""}`;
-  return (
-    (await sql.query<SealedCopy>(text, [policyId, next.sequence]))[0] ??
-    copyBefore(sql, policyId, sequence, since, locking)
-  );
+  const [copy] = await sql.query<SealedCopy>(text, [policyId, next.sequence]);
+  return copy ?? copyBefore(sql, policyId, sequence, since, locking);
 }
 
 export async function deleteCopy(tx: Sql, doomed: Doomed<{ copy: CopyHead }>): Promise<void> {
@@ -197,20 +175,15 @@ export function countBlockedCopies(sql: Sql): Promise<{ policyId: number; cause:
     FROM lapse.undo_copies WHERE blocked_by IS NOT NULL GROUP BY 1, 2`);
 }
 
-export function copiesWithFiles(
-  sql: Sql,
-  files: readonly string[],
-  hashes: readonly string[],
-): Promise<{ id: string; file: string }[]> {
-  return sql.query(
+export function copiesWithFiles(asking: AskingAboutFiles, files: readonly string[]): Promise<FileUse[]> {
+  return asking.tx.query(
     "SELECT id, file FROM unnest($1::text[], $2::text[]) owed (file, hash), lapse.undo_copies WHERE files IS NOT NULL AND files @> ARRAY[hash]",
-    [files, hashes],
+    [files, files.map((file) => fileHash(asking, file))],
   );
 }
 
 async function existingCopyIds(sql: Sql, among: readonly { id: string }[]): Promise<Set<string>> {
-  const rows = await sql.query<{ id: string }>("SELECT id FROM lapse.undo_copies WHERE id = ANY($1::uuid[])", [
-    among.map(({ id }) => id),
-  ]);
+  const ids = among.map(({ id }) => id);
+  const rows = await sql.query<{ id: string }>("SELECT id FROM lapse.undo_copies WHERE id = ANY($1::uuid[])", [ids]);
   return new Set(rows.map(({ id }) => id));
 }

@@ -1,11 +1,11 @@
 import { clockOf } from "../../../../db/transactions.sql.ts";
 import type { Batch } from "../../../../expiry/engine.ts";
 import { type Doomed, only, recordsOf } from "../../../../expiry/judge.ts";
-import { currentVersion } from "../../../../rules/rules.ts";
 import { verdict } from "../../../../rules/verdict.ts";
 import { takenWith } from "../../cascade/cascade.ts";
 import type { Edges } from "../../cascade/removal.ts";
 import type { TablePlan } from "../../plan/plan.ts";
+import { specOf } from "../../plan/plan.ts";
 import type { Row } from "../../scan/row.ts";
 import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
 import { subjectTypeOf } from "../copySubjects.ts";
@@ -29,7 +29,7 @@ export interface Copying {
 /** For a policy with `undoFor`: reads the rows that are about to go, and all that will go or change with them. */
 export async function beginCopy(batch: Batch, plan: TablePlan, all: Doomed<Row>): Promise<Copying> {
   const { tx, policy, rules, now } = batch;
-  const undoFor = currentVersion(policy)?.spec.table?.undoFor;
+  const undoFor = specOf(policy)?.undoFor;
   const isErased = (row: Row): boolean =>
     row.listedBy !== undefined || rules.erasures.naming(policy.id, row.accounts).length > 0;
 
@@ -51,26 +51,20 @@ export async function beginCopy(batch: Batch, plan: TablePlan, all: Doomed<Row>)
     const shares = gone[0]?.record.cascade?.removal().shares([...uncopied, ...copied].map(rowKey));
     const shareOf = (row: Row): RowKey[] => shares?.get(rowKey(row)) ?? [rowKey(row)];
     const deleted = new Set([...(shares?.values() ?? [])].flat());
-    const records = copied.map(
-      (row): CopiedRecord => ({
-        id: row.id,
-        rows: rowsOf(row, shareOf(row), plan, read, deleted),
-        files: files.size > 0 ? filesAt(shareOf(row), files) : undefined,
-      }),
-    );
+    const records: CopiedRecord[] = copied.map((row) => ({
+      id: row.id,
+      rows: rowsOf(row, shareOf(row), plan, read, deleted),
+      files: files.size > 0 ? filesAt(shareOf(row), files) : undefined,
+    }));
     if (records.length > 0) {
       // From after the delete, so that a batch that stalled does not shorten the period.
-      const head = {
-        policyId: policy.id,
-        sequence: null,
-        destroyedAt: now,
-        neededUntil: (await clockOf(tx)) + (undoFor ?? 0),
-      };
+      const neededUntil = (await clockOf(tx)) + (undoFor ?? 0);
+      const head = { policyId: policy.id, sequence: null, destroyedAt: now, neededUntil };
       const content: Content = { format: 2, session: await readSession(tx), tables: described(plan), purges, records };
       // A dependent may be an erased account's, which the verdict on the copy then takes out.
       const facts = rules.erasures.erasures.length > 0 ? await recordsIn(tx, rules, head, content) : [];
       const hasErased = facts.some((record) => verdict(record, policy, rules).erasures.length > 0);
-      await sealCopy(batch, head, content, hasErased ? -Infinity : head.neededUntil);
+      await sealCopy(batch, head, content, hasErased ? -Infinity : neededUntil);
     }
     return new Map(uncopied.map((row) => [row, filesAt(shareOf(row), files)]));
   }

@@ -13,7 +13,7 @@ import { formatInstant } from "../../../../rules/instant.ts";
 import { policiesOf } from "../../../../rules/rules.ts";
 import { isUnderObligation } from "../../../../rules/verdict.ts";
 import { CopyMatcher } from "../copySubjects.ts";
-import { fileHash, filePurges, handOver, purgesOf } from "../files.ts";
+import { filePurges, handOver, purgesOf } from "../files.ts";
 import type { RowPlace } from "../place.ts";
 import { askForReview, continueReview, workIn } from "../reviews.ts";
 import {
@@ -51,16 +51,13 @@ export const undoPlace: RowPlace<InCopy> = {
     }));
   },
   reconsider: (tx, namespace, change) =>
-    askForReview(tx, UNDO, namespace, change.kind === "erasure" ? change.effectiveAt : null),
+    askForReview(tx, UNDO, namespace, change.kind === "erasure" ? change.effectiveAt : undefined),
   destroy,
   identify: ({ id }) => ({ id }),
   list: listRecords,
   exportRecords: async (_engine, _snapshot, records) => records.map(exported),
   surveyErasures: ({ store, rules }) => countLeftInCopies(store.database, rules.namespace, UNDO),
-  async keepFiles(asking, files): Promise<string[]> {
-    const hashes = files.map((file) => fileHash(asking, file));
-    return handOver(asking, "undo_copies", await copiesWithFiles(asking.tx, files, hashes));
-  },
+  keepFiles: async (asking, files) => handOver(asking, "undo_copies", await copiesWithFiles(asking, files)),
   countBlocked: countBlockedCopies,
 };
 
@@ -93,20 +90,15 @@ async function read(batch: Batch, copy: SealedCopy): Promise<InCopy[]> {
   const content = await openCopy(batch, copy);
   if (!content) return [{ source: "orphan", id, neededUntil, isKeptElsewhere: false, copy, content }];
   const restored = content.records.length > 0 ? content : { ...content, records: [{ id, rows: [] }] };
-  return (await recordsIn(batch.tx, batch.rules, copy, restored)).map((record) =>
-    Object.assign(record, { copy, content }),
-  );
+  const records = await recordsIn(batch.tx, batch.rules, copy, restored);
+  return records.map((record) => Object.assign(record, { copy, content }));
 }
 
 function leftOf(policyId: number, judged: readonly Judged<InCopy>[]): Left[] {
-  const left = judged.flatMap(({ verdict }) =>
-    verdict.erasures.map(({ id }) => ({
-      erasureId: id,
-      policyId,
-      cause: isUnderObligation(verdict) ? OBLIGATION : WAITING,
-      records: 1,
-    })),
-  );
+  const left = judged.flatMap(({ verdict }) => {
+    const cause = isUnderObligation(verdict) ? OBLIGATION : WAITING;
+    return verdict.erasures.map(({ id }) => ({ erasureId: id, policyId, cause, records: 1 }));
+  });
   return sumLeft(left);
 }
 
@@ -122,13 +114,8 @@ async function destroy(batch: Batch, gone: Doomed<InCopy>): Promise<Destruction<
   await deleteCopy(batch.tx, gone);
   if (content && left.length > 0) await sealCopy(batch, copy, withOnly(content, left), -Infinity);
 
-  const shred: Cleanup = {
-    kind: SHRED_COPY,
-    stage: "destroy",
-    conditional: false,
-    items: [copy.id],
-    owedSince: batch.now,
-  };
+  const owedSince = batch.now;
+  const shred: Cleanup = { kind: SHRED_COPY, stage: "destroy", conditional: false, items: [copy.id], owedSince };
   const purges = filePurges(gone, (record) => [
     ...(record === gone[0]?.record ? (copy.purges ?? []) : []),
     ...purgesOf(copy.policyId, content?.purges ?? [], record.source === "copy" ? (record.files ?? []) : []),
@@ -147,11 +134,9 @@ async function* listRecords(engine: Engine, snapshot: Snapshot, scope: Scope): A
       // Its key is shredded once it has been sealed anew, so its successor is read in its place.
       if (!content && (await copyBefore(database, policy.id, before, 0, false))?.id !== copy.id) continue;
       before = copy.sequence ?? 0;
-      if (content)
-        yield {
-          policy,
-          records: (await factsOf(matcher, copy, content)).map((record) => ({ ...record, copy, content })),
-        };
+      if (!content) continue;
+      const records = await factsOf(matcher, copy, content);
+      yield { policy, records: records.map((record) => ({ ...record, copy, content })) };
     }
   }
 }
@@ -161,7 +146,6 @@ function exported(record: InCopy): ExportedRecord {
     const { name, columns = [] } = record.content?.tables[index] ?? {};
     return { table: name, row: Object.fromEntries(columns.map((column, at) => [column, values[at]])) };
   });
-  return {
-    fields: { id: record.id, ...own, dependents, copy: UNDO, copiedAt: formatInstant(record.copy.destroyedAt) },
-  };
+  const copiedAt = formatInstant(record.copy.destroyedAt);
+  return { fields: { id: record.id, ...own, dependents, copy: UNDO, copiedAt } };
 }

@@ -12,12 +12,7 @@ export type DueCheck = (tx: Sql, rows: readonly RowKey[]) => Promise<Map<RowKey,
 
 /** Undoes an attempt, and says which of its records were at fault. */
 class Refused extends Error {
-  readonly causes: Map<CopiedRecord, string>;
-
-  constructor(causes: Map<CopiedRecord, string>) {
-    super();
-    this.causes = causes;
-  }
+  readonly causes = new Map<CopiedRecord, string>();
 }
 
 export interface Checks {
@@ -39,42 +34,25 @@ export async function putBack(
   records: readonly CopiedRecord[],
   { findDue, allowed }: Checks,
 ): Promise<PutBack> {
-  const targets = await targetsOf(tx, content);
+  const found = await tablesNow(tx, content);
+  // If another table has taken the name, that is the one that the application now uses.
+  const targets = await Array.fromAsync(content.tables, (table, index) => targetOf(tx, table, found[index]?.[0]));
   const refused = new Map<CopiedRecord, string>();
   for (const record of records) {
     const misfit = record.rows.map(([table]) => targets[table]).find((target) => typeof target === "string");
     if (misfit) refused.set(record, misfit);
   }
   const writing = { tx, targets: targets as Target[], allowed };
+  const accepted = (): CopiedRecord[] => records.filter((record) => !refused.has(record));
   return inSessionOf(tx, content, async () => {
-    await attemptByHalves(
-      writing,
-      records.filter((record) => !refused.has(record)),
-      findDue,
-      refused,
-    );
-    return {
-      refused,
-      referencesLeft: await relink(
-        writing,
-        records.filter((record) => !refused.has(record)),
-      ),
-    };
+    await attemptByHalves(writing, accepted(), findDue, refused);
+    return { refused, referencesLeft: await relink(writing, accepted()) };
   });
 }
 
-/** Where each of a copy's tables goes back to, or why the copy no longer fits it. */
-async function targetsOf(tx: Sql, content: Content): Promise<(Target | string)[]> {
-  const found = await tablesNow(tx, content);
-  // A table that has taken the name is the one that the application now uses.
-  return Array.fromAsync(content.tables, (table, index) => targetOf(tx, table, found[index]?.[0]));
-}
-
-async function targetOf(
-  tx: Sql,
-  { name, columns: names, stamps, catalog }: CopiedTable,
-  found: FoundTable | undefined,
-): Promise<Target | string> {
+/** Where one of a copy's tables goes back to, or why the copy no longer fits it. */
+async function targetOf(tx: Sql, copied: CopiedTable, found: FoundTable | undefined): Promise<Target | string> {
+  const { name, columns: names, stamps, catalog } = copied;
   if (!found) return `There is no table ${name} any more.`;
   const types = await existingTypes(tx, catalog?.types ?? []);
   const columns: CopiedColumn[] = [];
@@ -123,7 +101,9 @@ async function attempt(writing: WritingBack, records: readonly CopiedRecord[], f
   const recordOf = new Map(
     records.flatMap((record) => record.rows.filter((row) => isCleared || !row[3]).map((row) => [row, record] as const)),
   );
-  const [causes, placed] = [new Map<CopiedRecord, string>(), new Map<RowKey, CopiedRecord>()];
+  const refusal = new Refused();
+  const { causes } = refusal;
+  const placed = new Map<RowKey, CopiedRecord>();
   for (const [row, result] of await (isCleared ? reverse : reinsert)(writing, [...recordOf.keys()])) {
     const record = recordOf.get(row) as CopiedRecord;
     if ("key" in result) placed.set(result.key, record);
@@ -131,7 +111,7 @@ async function attempt(writing: WritingBack, records: readonly CopiedRecord[], f
   }
   for (const [row, policy] of await findDue(writing.tx, [...placed.keys()]))
     causes.set(placed.get(row) as CopiedRecord, `Policy ${policy} would destroy it again. Mend or suspend that first.`);
-  if (causes.size > 0) throw new Refused(causes);
+  if (causes.size > 0) throw refusal;
 }
 
 /** Points rows that stayed at their restored parents again, where nothing has been written since. Returns how many it could not. */
@@ -153,7 +133,6 @@ function causeOf(error: unknown): string {
   const { constraint = "a constraint" } = error as { constraint?: string };
   if (code === "23505") return `Another row has its key (${constraint}).`;
   if (code === "23503") return `A row that it refers to is not there (${constraint}).`;
-  return code.startsWith("23")
-    ? `It breaks ${constraint}.`
-    : `A trigger or a changed type refuses it (SQLSTATE ${code}).`;
+  if (code.startsWith("23")) return `It breaks ${constraint}.`;
+  return `A trigger or a changed type refuses it (SQLSTATE ${code}).`;
 }

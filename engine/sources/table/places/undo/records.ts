@@ -1,10 +1,9 @@
 // An undo copy's content, as records for the verdict.
 
 import type { Sql } from "../../../../db/database.ts";
-import { subjectsNamedBy } from "../../../../rules/coverage.ts";
 import type { CopyFacts } from "../../../../rules/facts.ts";
-import type { Subjects } from "../../../../rules/hold.ts";
 import type { Rules } from "../../../../rules/rules.ts";
+import { append } from "../../cascade/removal.ts";
 import { foreignKeysTo } from "../../catalog/foreignKeys.sql.ts";
 import { type FoundTable, findAgain, readOidEpoch } from "../../catalog/renamed.ts";
 import { CopyMatcher, OwnerFinder, type Owners, type StoredSubject, type Texts } from "../copySubjects.ts";
@@ -18,58 +17,37 @@ export interface UndoRecord extends CopyFacts, CopiedRecord {
   partOf?: { whole: CopiedRecord; rest: CopiedRecord };
 }
 
-function subjectsThatMatter({ holds, erasures }: Rules, policyId: number): Subjects {
-  const held = subjectsNamedBy(holds.holds);
-  return { ...held, accounts: [...held.accounts, ...erasures.accountsIn(policyId)] };
-}
+type Head = Pick<CopyHead, "policyId" | "neededUntil">;
 
 /** Each of a copy's records, with those of the matcher's subjects that it has. */
-export function factsOf(
-  matcher: CopyMatcher,
-  { policyId, neededUntil }: Pick<CopyHead, "policyId" | "neededUntil">,
-  { tables, records }: Content,
-): Promise<UndoRecord[]> {
+export function factsOf(matcher: CopyMatcher, head: Head, { tables, records }: Content): Promise<UndoRecord[]> {
   const stored = ([table, , values]: CopiedRow): StoredSubject[] =>
     (tables[table]?.subjects ?? []).map((type, index) => ({ ...type, value: values[index] ?? null }));
   return Array.fromAsync(records, async (record): Promise<UndoRecord> => {
     const own = await matcher.subjectsOn(record.rows.slice(0, 1).flatMap(stored));
     const all = record.rows.length > 1 ? await matcher.subjectsOn(record.rows.flatMap(stored)) : own;
-    return {
-      ...record,
-      ...all,
-      owners: [{ policyId, accounts: own.accounts }],
-      source: "copy",
-      acceptedAt: null,
-      neededUntil,
-    };
+    const owners = [{ policyId: head.policyId, accounts: own.accounts }];
+    return { ...record, ...all, owners, source: "copy", acceptedAt: null, neededUntil: head.neededUntil };
   });
 }
 
 /** The same under a namespace's rules. A record is followed by the part of it that is an erased account's, if it has one. */
-export async function recordsIn(
-  tx: Sql,
-  rules: Rules,
-  head: Pick<CopyHead, "policyId" | "neededUntil">,
-  content: Content,
-): Promise<UndoRecord[]> {
-  const records = await factsOf(new CopyMatcher(tx, subjectsThatMatter(rules, head.policyId)), head, content);
+export async function recordsIn(tx: Sql, rules: Rules, head: Head, content: Content): Promise<UndoRecord[]> {
+  const records = await factsOf(CopyMatcher.heldOrErased(tx, rules, [head.policyId]), head, content);
   const finder = await OwnerFinder.of(tx, rules);
   if (finder.isIdle) return records;
 
   const tables = await tablesNow(tx, content);
-  const owners = new Map<CopiedRow, Owners>();
-  for (const [index, rows] of Map.groupBy(
-    records.flatMap((record) => record.rows),
-    ([table]) => table,
-  )) {
+  const owners = new Map<CopiedRow, Owners[number][]>();
+  const allRows = records.flatMap((record) => record.rows);
+  for (const [index, rows] of Map.groupBy(allRows, ([table]) => table)) {
     for (const { table, columns } of tables[index] ?? []) {
       const textsOf = (name: string): Texts => {
         const at = columns.findIndex((column) => column?.name === name);
         return rows.map(([, values]) => values[at] ?? null);
       };
       for (const [at, found] of (await finder.ownersOf(table, rows.length, textsOf)).entries())
-        if (found.length > 0)
-          owners.set(rows[at] as CopiedRow, [...(owners.get(rows[at] as CopiedRow) ?? []), ...found]);
+        for (const owner of found) append(owners, rows[at] as CopiedRow, owner);
     }
   }
   const keys = owners.size > 0 ? await keysAmong(tx, tables) : [];
@@ -79,17 +57,9 @@ export async function recordsIn(
     const erased = dependents.filter((row) => owners.has(row));
     if (erased.length === 0 || owners.has(own as CopiedRow)) return whole;
     const { part, rest } = splitOff(content, record, erased, keys);
-    // It has the whole record's subjects, since a hold on a row preserves its dependents.
-    return [
-      whole,
-      {
-        ...record,
-        ...part,
-        owners: erased.flatMap((row) => owners.get(row) ?? []),
-        neededUntil: Infinity,
-        partOf: { whole, rest },
-      },
-    ];
+    const partOwners = erased.flatMap((row) => owners.get(row) ?? []);
+    // The part has the whole record's subjects, since a hold on a row preserves its dependents.
+    return [whole, { ...record, ...part, owners: partOwners, neededUntil: Infinity, partOf: { whole, rest } }];
   });
 }
 
@@ -115,16 +85,14 @@ async function keysAmong(tx: Sql, tables: readonly FoundTable[][]): Promise<Copi
     names.map((name) => columns.findIndex((column) => column?.name === name));
   const keys: CopiedKey[] = [];
   for (const [to, [parent]] of tables.entries()) {
-    for (const key of parent ? await foreignKeysTo(tx, parent.table) : []) {
-      for (const [from, [child]] of tables.entries())
-        if (parent && child?.table.family.includes(key.referring))
-          keys.push({
-            from,
-            to,
-            referring: placesOf(child, key.referringColumns),
-            referred: placesOf(parent, key.referredColumns),
-            setsNull: key.onDelete === "change",
-          });
+    if (!parent) continue;
+    for (const key of await foreignKeysTo(tx, parent.table)) {
+      for (const [from, [child]] of tables.entries()) {
+        if (!child?.table.family.includes(key.referring)) continue;
+        const referring = placesOf(child, key.referringColumns);
+        const referred = placesOf(parent, key.referredColumns);
+        keys.push({ from, to, referring, referred, setsNull: key.onDelete === "change" });
+      }
     }
   }
   return keys;
@@ -139,12 +107,8 @@ function splitOff(
 ): { part: CopiedRecord; rest: CopiedRecord } {
   const valuesAt = ([, values]: CopiedRow, columns: readonly number[]): string =>
     JSON.stringify(columns.map((at) => values[at]));
-  const referrers = keys.map((key) =>
-    Map.groupBy(
-      rows.filter(([table]) => table === key.from),
-      (row) => valuesAt(row, key.referring),
-    ),
-  );
+  const byTable = Map.groupBy(rows, ([table]) => table);
+  const referrers = keys.map((key) => Map.groupBy(byTable.get(key.from) ?? [], (row) => valuesAt(row, key.referring)));
   const going = new Set(erased);
   const nulled = new Map<CopiedRow, number[]>();
   for (const parent of going) {
@@ -156,20 +120,13 @@ function splitOff(
       }
     }
   }
-  const staying = rows
-    .filter((row) => !going.has(row))
-    .map(
-      (row) =>
-        row.with(
-          1,
-          row[1].map((value, at) => (nulled.get(row)?.includes(at) ? null : value)),
-        ) as CopiedRow,
-    );
-  const isIn = (some: readonly CopiedRow[], [origin, file]: File): boolean =>
-    some.some(
-      ([table, values]) =>
-        values[content.tables[table]?.columns.indexOf(content.purges[origin]?.column ?? "") ?? -1] === file,
-    );
+  const valuesLeft = (row: CopiedRow): Texts =>
+    row[1].map((value, at) => (nulled.get(row)?.includes(at) ? null : value));
+  const staying = rows.filter((row) => !going.has(row)).map((row) => row.with(1, valuesLeft(row)) as CopiedRow);
+  const isIn = (some: readonly CopiedRow[], [origin, file]: File): boolean => {
+    const column = content.purges[origin]?.column ?? "";
+    return some.some(([table, values]) => values[content.tables[table]?.columns.indexOf(column) ?? -1] === file);
+  };
   const { own = [], others = [] } = Object.groupBy(files, (file) =>
     isIn([...going], file) && !isIn(staying, file) ? "own" : "others",
   );

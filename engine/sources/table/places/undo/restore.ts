@@ -13,6 +13,7 @@ import { rowsAt } from "../../scan/lookups.sql.ts";
 import { toRow } from "../../scan/row.ts";
 import { despiteFailures } from "../../sql/failures.sql.ts";
 import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
+import type { SealedCopy } from "./copy.ts";
 import { copyBefore, openCopy, trimCopy } from "./copy.ts";
 import { withOnly } from "./format.ts";
 import { type Checks, type DueCheck, putBack } from "./putBack.ts";
@@ -48,8 +49,11 @@ export async function restore(
 ): Promise<void> {
   const { database } = snapshot.store;
   const checks = { findDue: await dueCheck(snapshot), allowed: await tablesNamed(database, request.allowWritesTo) };
-  const step = (tx: Sql, before: number): Promise<number | undefined> =>
-    restoreCopy({ engine, snapshot, policy, request, checks, report }, tx, before);
+  const step = async (tx: Sql, before: number): Promise<number | undefined> => {
+    const copy = await copyBefore(tx, policy.id, before, request.since, !request.dryRun);
+    if (copy) await restoreCopy({ engine, snapshot, policy, request, checks, report }, tx, copy);
+    return copy && (copy.sequence ?? 0);
+  };
   let before: number | undefined = Number.MAX_SAFE_INTEGER;
   if (request.dryRun) {
     // In one transaction, so that each copy finds what the ones before it would have put back.
@@ -70,35 +74,28 @@ interface Restoring {
   report: Restored;
 }
 
-/** Restores the copy before a place in the order, and returns its own place. */
-async function restoreCopy(restoring: Restoring, tx: Sql, before: number): Promise<number | undefined> {
+async function restoreCopy(restoring: Restoring, tx: Sql, copy: SealedCopy): Promise<void> {
   const { engine, policy, request, checks, report } = restoring;
-  const copy = await copyBefore(tx, policy.id, before, request.since, !request.dryRun);
-  if (!copy) return undefined;
   const { rules, ...current } = await restoring.snapshot.store.snapshotIn(tx, policy.namespace);
   const sealing = { ...current, engine, tx, policy };
   const content = await openCopy(sealing, copy);
-  if (!content) {
-    refuse(report, "The key of a batch's copy is lost.", `the batch of ${new Date(copy.destroyedAt).toISOString()}`);
-    return copy.sequence ?? 0;
-  }
+  const batchName = `the batch of ${new Date(copy.destroyedAt).toISOString()}`;
+  if (!content) return refuse(report, "The key of a batch's copy is lost.", batchName);
 
   const found = await recordsIn(tx, rules, copy, content);
   const all = found.filter(({ partOf }) => !partOf);
   const isReached = (record: UndoRecord): boolean =>
     verdict(record, rules.policies.get(policy.id) ?? policy, rules).erasures.length > 0;
   const reached = new Set(found.filter(isReached).map((record) => record.partOf?.whole ?? record));
-  const asked = all.filter(
-    ({ id }) => request.record === undefined || id.toLowerCase() === request.record.toLowerCase(),
-  );
+  const askedId = request.record?.toLowerCase();
+  const asked = all.filter(({ id }) => askedId === undefined || id.toLowerCase() === askedId);
   const { erased = [], wanted = [] } = Object.groupBy(asked, (record) => (reached.has(record) ? "erased" : "wanted"));
-  if (asked.length === 0) return copy.sequence ?? 0;
+  if (asked.length === 0) return;
   const { refused, referencesLeft } = await putBack(tx, content, wanted, checks);
-  for (const record of erased)
-    refused.set(
-      record,
-      `An erasure request names ${isReached(record) ? "its account" : "the account of one of its dependents, which has to go first"}.`,
-    );
+  for (const record of erased) {
+    const whose = isReached(record) ? "its account" : "the account of one of its dependents, which has to go first";
+    refused.set(record, `An erasure request names ${whose}.`);
+  }
   for (const [{ id }, cause] of refused) refuse(report, cause, id);
 
   const back = new Set(wanted.filter((record) => !refused.has(record)));
@@ -116,7 +113,6 @@ async function restoreCopy(restoring: Restoring, tx: Sql, before: number): Promi
     const detail = { policy: policy.name, event: "restored", restored: back.size, by: request.by };
     await appendEntry(tx, { at: current.now, namespace: policy.namespace, kind: "restore", detail });
   }
-  return copy.sequence ?? 0;
 }
 
 function refuse({ notRestored }: Restored, cause: string, id: string): void {

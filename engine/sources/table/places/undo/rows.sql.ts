@@ -48,21 +48,17 @@ export interface Insertion {
 
 /** Runs `work` in a session that reads values as the copy's printed them. */
 export async function inSessionOf<T>(tx: Sql, { session }: Content, work: () => Promise<T>): Promise<T> {
+  const ownStyles = ["DateStyle", "IntervalStyle", "bytea_output"].map((name) => `SET LOCAL ${name} TO DEFAULT`);
   if (session) await tx.query("SELECT set_config('lc_monetary', $1, true)", [session.monetary]);
-  else
-    await tx.query(
-      "SET LOCAL DateStyle TO DEFAULT; SET LOCAL IntervalStyle TO DEFAULT; SET LOCAL bytea_output TO DEFAULT",
-    );
+  else await tx.query(ownStyles.join("; "));
   const result = await work();
   await tx.query(`SET LOCAL lc_monetary TO DEFAULT; SELECT ${pinning("transaction")}`);
   return result;
 }
 
 export async function existingTypes(sql: Sql, types: readonly string[]): Promise<Set<string>> {
-  const found = await sql.query<{ name: string }>(
-    "SELECT name FROM unnest($1::text[]) name WHERE to_regtype(name) IS NOT NULL",
-    [types],
-  );
+  const text = "SELECT name FROM unnest($1::text[]) name WHERE to_regtype(name) IS NOT NULL";
+  const found = await sql.query<{ name: string }>(text, [types]);
   return new Set(found.map(({ name }) => name));
 }
 
@@ -119,22 +115,16 @@ export interface Reversal extends Insertion {
 }
 
 /** Puts back the columns of rows that stayed, found by their primary key. Returns the place of each row that it wrote, by its index. */
-export function reverseChanges(
-  tx: Sql,
-  { table, columns, rows, written, left }: Reversal,
-): Promise<{ index: number; key: RowKey }[]> {
+export function reverseChanges(tx: Sql, reversal: Reversal): Promise<{ index: number; key: RowKey }[]> {
+  const { table, columns, rows, written, left } = reversal;
   const parameters = new Parameters();
   const copied = (column: CopiedColumn): string => parsed(column, `(lapse_copied->>${columns.indexOf(column)})`);
+  const isSameKey = (column: CopiedColumn): string => `t.${column.sql} ${column.equals} ${copied(column)}`;
+  const isAsLeft = (column: CopiedColumn): string =>
+    `t.${column.sql}::text COLLATE "C" IS NOT DISTINCT FROM ${parsed(column, `${parameters.add(left[column.copiedName])}::text`)}::text`;
   const tests = [
-    ...columns
-      .filter(({ name }) => table.primaryKey.includes(name))
-      .map((each) => `t.${each.sql} ${each.equals} ${copied(each)}`),
-    ...written
-      .filter(({ copiedName }) => copiedName in left)
-      .map(
-        (each) =>
-          `t.${each.sql}::text COLLATE "C" IS NOT DISTINCT FROM ${parsed(each, `${parameters.add(left[each.copiedName])}::text`)}::text`,
-      ),
+    ...columns.filter(({ name }) => table.primaryKey.includes(name)).map(isSameKey),
+    ...written.filter(({ copiedName }) => copiedName in left).map(isAsLeft),
   ];
   return tx.query(
     `UPDATE ${table.sql} t SET ${written.map((column) => `${column.sql} = ${copied(column)}`).join(", ")}

@@ -35,10 +35,8 @@ export async function reinsert(writing: WritingBack, rows: readonly CopiedRow[])
   const groups = [...Map.groupBy(rows, ([table]) => targets[table] as Target)];
   const results: Results = new Map();
   await withoutSideEffects(tx, { tables: groups.map(([{ table }]) => table), write: "insert", allowed }, async () => {
-    const keys = await insertRows(
-      tx,
-      groups.map(([target, own]) => ({ ...target, rows: own.map(([, values]) => values) })),
-    );
+    const insertions = groups.map(([target, own]) => ({ ...target, rows: own.map(([, values]) => values) }));
+    const keys = await insertRows(tx, insertions);
     for (const [index, [target, own]] of groups.entries()) {
       const given = target.columns.filter(({ isGenerated }) => !isGenerated);
       await verify(tx, { ...target, write: "insert" }, given, own, keys[index] ?? [], results);
@@ -56,22 +54,15 @@ export async function reverse({ tx, targets, allowed }: WritingBack, rows: reado
   const changed = columns.filter(({ copiedName }) => copiedName in left);
   const written = columns.filter(({ copiedName }) => copiedName in left || stamps.includes(copiedName));
   const key = columns.filter(({ name }) => table.primaryKey.includes(name));
-  const results: Results = new Map(
-    rows.map((row) => [row, { cause: "Its row is gone, or has been written since it was cleared." }]),
-  );
+  const cause = "Its row is gone, or has been written since it was cleared.";
+  const results: Results = new Map(rows.map((row) => [row, { cause }]));
   if (key.length === 0 || key.length < table.primaryKey.length) return results;
   await withoutSideEffects(tx, { tables: [table], write: "update", allowed }, async () => {
     const found = await reverseChanges(tx, { ...target, rows: rows.map(([, values]) => values), written, left });
     const keys = found.map((each) => each.key);
+    const reversed = found.map((each) => rows[each.index] as CopiedRow);
     // A stamp is often the column that a trigger sets on every update, so it is not checked.
-    await verify(
-      tx,
-      { ...target, write: "update" },
-      [...key, ...changed],
-      found.map((each) => rows[each.index] as CopiedRow),
-      keys,
-      results,
-    );
+    await verify(tx, { ...target, write: "update" }, [...key, ...changed], reversed, keys, results);
     return keys;
   });
   return results;
@@ -93,16 +84,14 @@ async function verify(
   for (const [index, { texts, misfit }] of expected.entries()) {
     const [row, column] = [rows[index] as CopiedRow, columns[misfit ?? -1]];
     const [key] = found.get(JSON.stringify(texts))?.pop() ?? [];
-    if (column)
-      results.set(row, {
-        cause: `Its value does not fit ${table.sql}.${column.sql}, which is now ${column.declaredSql}.`,
-      });
-    else if (key) results.set(row, { key });
+    if (column) {
+      const cause = `Its value does not fit ${table.sql}.${column.sql}, which is now ${column.declaredSql}.`;
+      results.set(row, { cause });
+    } else if (key) results.set(row, { key });
     else {
       triggers ??= await triggersIn(tx, [table], write);
-      results.set(row, {
-        cause: `One of these triggers would alter its row: ${triggers}. Disable it for the restore.`,
-      });
+      const cause = `One of these triggers would alter its row: ${triggers}. Disable it for the restore.`;
+      results.set(row, { cause });
     }
   }
 }
@@ -118,11 +107,8 @@ export interface Writing {
 }
 
 /** Runs `work`, which returns the rows that it wrote. Throws if Postgres has counted any other write meanwhile. */
-async function withoutSideEffects(
-  tx: Sql,
-  { tables, write, allowed }: Writing,
-  work: () => Promise<RowKey[]>,
-): Promise<void> {
+async function withoutSideEffects(tx: Sql, writing: Writing, work: () => Promise<RowKey[]>): Promise<void> {
+  const { tables, write, allowed } = writing;
   const before = new Map((await countWrites(tx)).map((counts) => [counts.relation, counts]));
   const rows = await work();
   await checkDeferred(tx);
@@ -131,10 +117,8 @@ async function withoutSideEffects(
   for (const [root, parts] of byTable) {
     const added = (field: keyof Pick<TableWrites, "inserted" | "updated" | "deleted" | "isRewritten">): number =>
       parts.reduce((sum, part) => sum + Number(part[field]) - Number(before.get(part.relation)?.[field] ?? 0), 0);
-    const own = rowsIn(
-      rows,
-      parts.map(({ relation }) => relation),
-    ).length;
+    const relations = parts.map(({ relation }) => relation);
+    const own = rowsIn(rows, relations).length;
     // An update that moves a row to another partition counts as a delete and an insert.
     const moved = write === "update" ? added("inserted") : 0;
     const isOwn = added("inserted") + added("updated") <= own && added("deleted") === moved && !added("isRewritten");
