@@ -14,20 +14,20 @@ import type { Row } from "../scan/row.ts";
 /** One way to destroy a table's rows. */
 export interface Action {
   isAskedBy(spec: TableSpec): boolean;
-  /** What it does to a row, as triggers, rules and publications see it. */
+  /** The SQL command that it runs on a row, which is what triggers, rules and publications react to. */
   write: "delete" | "update";
-  /** What it adds to the plan. Throws `Unusable` if the table does not allow it. */
+  /** Returns its fields of the plan. Throws `Unusable` if the table does not allow the action. */
   check(checking: Checking, spec: TableSpec): Promise<ActionPlan>;
   /** What Lapse's role must be allowed on one of the plan's tables. */
   grants(plan: Acting, spec: TableSpec, table: Relation): Use;
   /** For an action that takes many rows as one record: locks the next such record that is due. */
   lockWhole?(batch: Batch, prepared: Prepared, cutoff: number): Promise<Row | undefined>;
-  /** A row that something protects is returned as blocked, and stops no other. */
+  /** Destroys the rows. One that Postgres refuses is returned as blocked, and the others still go. */
   apply(batch: Batch, plan: TablePlan, doomed: Doomed<Row>): Promise<Destruction<Row>>;
   describe(spec: TableSpec): Partial<ActionInWords>;
 }
 
-/** The first takes rows one by one. A second takes many at once, and leaves the rest to it. */
+/** A policy's actions. `inBulk` takes many rows at once where it can, and `byRow` takes the rest. */
 export type Actions = readonly [byRow: Action] | readonly [byRow: Action, inBulk: Action];
 
 export interface Checking extends Inspecting {

@@ -7,7 +7,7 @@ import { dropPartitionAction } from "./dropPartition/action.ts";
 
 const ACTIONS: readonly Action[] = [deleteAction, clearAction, dropPartitionAction];
 
-/** A spec's schema allows only one action of each sort. */
+/** The spec's schema ensures one row-by-row action, and at most one bulk action. */
 export function actionsOf(spec: TableSpec): Actions {
   const { byRow = [], inBulk = [] } = Object.groupBy(
     ACTIONS.filter((action) => action.isAskedBy(spec)),

@@ -10,7 +10,7 @@ import type { Row } from "../scan/row.ts";
 import type { RowKey } from "../sql/locations.sql.ts";
 import { rowKey } from "../sql/locations.sql.ts";
 
-/** How long a batch goes on halving to find the rows that fail. The rescan comes round to the rest. */
+/** How long a batch spends halving to find the rows that fail. A later rescan picks up the rest. */
 const HALVING_MILLISECONDS = 1500;
 const STATEMENT_TIMEOUT = "57014";
 
@@ -20,7 +20,10 @@ export class RowsMissed extends Error {}
 /** Postgres deleted or changed a row that the verdict was not told of. */
 export class UnseenChange extends Error {}
 
-/** Destroys all the rows that Postgres will let go, and names the cause for the others. `write` returns how many rows it took. */
+/**
+ * Runs `write` on all the rows, and on each half of any part that fails, until the failing rows are known.
+ * Those are returned as blocked, with the cause. `write` returns how many rows it took.
+ */
 export async function applyByHalves(
   tx: Sql,
   doomed: Doomed<Row>,
@@ -56,7 +59,7 @@ export async function applyByHalves(
   return { gone, blocked, dependents: rows - gone.length };
 }
 
-/** Names what refused a delete, never with the error's own text, which can quote the row. Throws on what is no row's fault. */
+/** Names what refused a delete, without the error's text, which can quote the row. Rethrows other errors. */
 function causeOfBlock(error: unknown, rows: number): string {
   if (error instanceof RowsMissed) return "Trigger";
   if (error instanceof UnseenChange) return "UnseenChange";

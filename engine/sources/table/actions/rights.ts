@@ -1,4 +1,4 @@
-// What each of a policy's ways to destroy needs of its tables.
+// Checks that Postgres will allow the writes of a policy's actions.
 
 import { type Sql, sqlState } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";

@@ -3,7 +3,10 @@ import type { ForeignKey } from "../plan/plan.ts";
 import { type RowKey, type RowLocation, rowKey } from "../sql/locations.sql.ts";
 import { append, type Edges, Removal, type RowGraph, reversed } from "./removal.ts";
 
-/** Subjects that holds name, found on or above a row that a delete would touch, or its clocks under minimums. */
+/**
+ * Why a row that a delete would touch may have to stay: held subjects on it or on a row above it, or its clocks under
+ * minimums.
+ */
 export interface Link extends Holdable {
   cause: string;
   minimumClocks?: Record<string, number>;
@@ -94,7 +97,7 @@ export class Cascade {
     return [...new Set([...this.#reached, ...changed])];
   }
 
-  /** For each row whose delete would delete or change one with such subjects, the first of them. */
+  /** Maps each row to the first `Link` among the rows that deleting it would delete or change. */
   linkedSubjects(): Map<RowKey, Link> {
     const linked = new Map(this.#subjects);
     if (linked.size === 0) return linked;

@@ -9,7 +9,7 @@ declare const TAKEN: unique symbol;
 /** Rows that the verdict has doomed, or that it was told would go with those. Only this file makes such a list. */
 export type Taken = readonly RowKey[] & { readonly [TAKEN]: true };
 
-/** What destroying some of a batch's doomed rows comes to. */
+/** The rows that are destroyed or changed when some of a batch's doomed rows go. */
 export interface Effects {
   /** Parents come before their dependents. */
   taken: Taken;
@@ -19,9 +19,9 @@ export interface Effects {
 
 /** A batch's doomed rows, and what goes with any part of them. */
 export class DoomedRows {
-  /** Why each row that cannot go cannot. */
+  /** The cause for each row that is blocked. */
   readonly obstacles: Map<RowKey, string>;
-  /** The doomed rows that nothing known is in the way of. */
+  /** The doomed rows with no known obstacle. */
   readonly free: readonly RowKey[];
   readonly #cascade: Cascade | undefined;
   readonly #removal: Removal | undefined;
@@ -34,7 +34,7 @@ export class DoomedRows {
     this.free = keys.filter((row) => !this.obstacles.has(row));
   }
 
-  /** For the free rows from `start` and before `end`, now that those in `gone` have been destroyed. */
+  /** The effects of destroying `free.slice(start, end)`, given that the rows in `gone` are already destroyed. */
   effects(start = 0, end = Infinity, gone: ReadonlySet<RowKey> = new Set()): Effects {
     const part = this.free.slice(start, end);
     const taken = this.#removal ? [...this.#removal.takenWith(part, this.free, gone).keys()] : part;
@@ -42,7 +42,7 @@ export class DoomedRows {
   }
 }
 
-/** Any part of what is taken is taken. */
+/** Groups taken rows. Each group keeps the `Taken` type. */
 export function groupTaken<Group>(rows: Taken, groupOf: (row: RowKey) => Group): Map<Group, Taken> {
   return Map.groupBy(rows, groupOf) as Map<Group, readonly RowKey[]> as Map<Group, Taken>;
 }

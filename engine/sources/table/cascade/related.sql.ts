@@ -80,7 +80,8 @@ export function findReferred(
   return tx.query(`SELECT * FROM (${selects.join(" UNION ALL ")}) found WHERE referred <> row`, parameters.values);
 }
 
-// These follow keys without locks, so each is one statement: only within a snapshot does a ctid go on naming its row.
+// The queries below follow keys without locks.
+// Each is one statement, because a ctid names the same row only within a snapshot.
 
 function isReached(alias: string, relations: readonly number[], list: OidList = oidList): string {
   return `reached.relation = ANY(${list(relations)}) AND ${alias}.tableoid = reached.relation AND ${alias}.ctid = reached.place`;
@@ -118,7 +119,10 @@ export function countedDependents({ table, keys }: TablePlan): string {
   return `(${withReached(FROM_ROW, deleting, { direction: "down", follows: (key) => isCountedBy(key, table) })} SELECT ${result})`;
 }
 
-/** A row that a higher key ties to its owner is counted with that, so a count does not run on into live rows' dependents. */
+/**
+ * A row that belongs to a higher table is counted through that one, so that the count leaves out the dependents of
+ * live rows.
+ */
 function isCountedBy({ ownership, isCascade, from, to }: ForeignKey, table: Relation): string {
   if (!ownership || isCascade) return "true";
   if (from === table) return "false";

@@ -6,7 +6,7 @@ export type Edges<To = RowKey> = Map<RowKey, To[]>;
 export interface RowGraph {
   /** From a row to those that always go with it. */
   deletes: Edges;
-  /** From a row to those that refer to it and may be another's. One of those goes only if all its `owners` do. */
+  /** From a row to referring rows that may also belong to other rows. Such a row goes only if all its `owners` do. */
   claims: Edges;
   owners: Edges;
   /** The edges of both kinds that are ON DELETE CASCADE. A plain DELETE takes all that these alone lead to. */

@@ -13,7 +13,7 @@ import { type RowKey, rowKey, rowsIn } from "../sql/locations.sql.ts";
 import { Cascade } from "./cascade.ts";
 import { findReferred, findReferrers, lockReferrers, readMinimumClocks, subjectsAbove } from "./related.sql.ts";
 
-/** One row may take this many with it, this many keys deep. Past either it is blocked. */
+/** A row is blocked if it has more dependents than this, or if they lie more levels deep. */
 const MOST_DEPENDENTS = 1_000_000;
 const MOST_LEVELS = 1000;
 const DEPENDENTS_PER_BATCH = 20_000;
@@ -48,7 +48,7 @@ export async function traceRows({ tx, rules, now }: Batch, prepared: Prepared, r
   });
 }
 
-/** Locks from the top down, so that nothing can be added below a row once that row has been looked under. */
+/** Locks parents before their dependents, so that a row cannot gain a dependent after they have been read. */
 async function trace(
   tx: Sql,
   prepared: Prepared,
@@ -73,7 +73,7 @@ async function trace(
   return cascade;
 }
 
-/** Once all that certainly goes is locked, it is time to ask which claimed rows go with it. */
+/** The next rows to explore. When none is left, it decides which claimed rows go too, and returns those. */
 async function nextLevel(tx: Sql, { plan }: Prepared, cascade: Cascade): Promise<RowKey[]> {
   const level = cascade.takeUnexplored();
   const undecided = level.length > 0 ? [] : cascade.undecided();

@@ -52,7 +52,7 @@ const PAIRS = `
     JOIN pg_attribute f ON f.attrelid = conrelid AND f.attnum = pair.referring LEFT JOIN pg_collation fc ON fc.oid = f.attcollation
     JOIN pg_operator o ON o.oid = equality`;
 
-/** The foreign keys that refer to a table or its partitions, each once: Postgres also keeps a copy for every partition. */
+/** The foreign keys that refer to a table or its partitions. Postgres's repeats for each partition are left out. */
 export function foreignKeysTo(sql: Sql, { family }: Relation): Promise<KeyConstraint[]> {
   // Read through JSON, because the catalog has conenforced and conperiod only from Postgres 18.
   return sql.query(

@@ -82,7 +82,10 @@ export function primaryKeyOf({ columns, primaryKey }: Relation): Column[] {
   return columns.filter(({ name }) => primaryKey.includes(name));
 }
 
-/** For a FROM clause. A child that is added during a batch must not lend its rows' ctids to its parent. */
+/**
+ * The table for a FROM clause.
+ * ONLY keeps out a child that is added during a batch, whose ctids could be mistaken for the parent's.
+ */
 export function rowsOf({ family, sql }: Relation): string {
   return family.length === 1 ? `ONLY ${sql}` : sql;
 }

@@ -62,7 +62,7 @@ export function schemaGrants(schemas: readonly string[], role: string): string[]
   return schemas.map((schema) => `GRANT USAGE ON SCHEMA ${schema} TO ${role};`);
 }
 
-/** Throws if there are any: `what` is compared by an operator, a type or a collation in these schemas. */
+/** Throws unless `closed` is empty. It lists schemas that the role may not use, and that comparing `what` needs. */
 export function requireSchemas(closed: readonly string[], what: string, role: string): void {
   if (closed.length === 0) return;
   const fix = schemaGrants(closed, role).join(" ");
@@ -97,7 +97,7 @@ const SHARDING_EXTENSIONS = [
   { what: "a Citus table", catalog: "pg_catalog.pg_dist_partition", lists: "logicalrelid = c.oid" },
 ];
 
-/** What the table is, if it is one of theirs or part of one. */
+/** Says what the table is, if it or an ancestor belongs to one of those extensions. */
 export async function shardedKind(sql: Sql, { oid, ancestors }: Relation): Promise<string | undefined> {
   const names = SHARDING_EXTENSIONS.map(({ catalog }) => catalog);
   const catalogs = await resolveTables(sql, names);

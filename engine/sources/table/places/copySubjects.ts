@@ -37,7 +37,7 @@ export function anyValueOf(row: Record<string, string | null>): StoredSubject[] 
   );
 }
 
-/** The column's collation is not at hand, so in doubt two texts are equal. */
+/** Normalises a text for matching. The column's collation is unknown here, so this errs towards a match. */
 function folded(text: string, { ignoresCase }: SubjectType): string {
   return ignoresCase ? text.trim().normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase() : text.trim();
 }
@@ -88,7 +88,7 @@ export class CopyMatcher {
   }
 }
 
-/** A copy of one person's row can include another's, such as a comment under a post. An erasure has to find those too. */
+/** A copy of one person's row can include another's, such as a comment on a post. Erasures must find those too. */
 export type Owners = CopyFacts["owners"];
 
 /** A column whose value says that a row is an account's, under a policy that an open erasure reaches. */
@@ -96,7 +96,7 @@ interface AccountColumn {
   policyId: number;
   table: Relation;
   name: string;
-  /** The policy's own column, which decides how values compare. */
+  /** The subject column of the policy's table, whose type decides how values compare. */
   subject: SubjectColumn;
 }
 
@@ -122,7 +122,7 @@ export class OwnerFinder {
     return this.#columns.length === 0;
   }
 
-  /** For each of some rows of a table. `textsOf` gives their values in a column. */
+  /** The erased owners of each of `rows` copied rows. `textsOf` gives their values in a column. */
   async ownersOf(table: Relation, rows: number, textsOf: (column: string) => Texts): Promise<Owners[]> {
     const owners = Array.from({ length: rows }, (): Owners[number][] => []);
     for (const { policyId, name, subject } of this.#columns.filter((each) => areKin(each.table, table.oid))) {
@@ -158,7 +158,7 @@ export class OwnerFinder {
   }
 }
 
-/** What a scan would select from rows that had these texts in a subject column. A text that does not fit the column is no one's. */
+/** The subject values that a scan would read from rows with these texts. A text of the wrong type matches no one. */
 async function readAs(sql: Sql, subjects: readonly SubjectColumn[], texts: Texts): Promise<SubjectValues[]> {
   const { column } = subjects[0] as SubjectColumn;
   const parameters = new Parameters();

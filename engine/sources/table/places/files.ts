@@ -21,7 +21,7 @@ export function fileHash(batch: Pick<Batch, "engine" | "store" | "keyringId" | "
   return keyedHash(keyringFor(batch.engine, batch), "file", batch.policy.namespace, file).toString("base64", 0, 12);
 }
 
-/** A file, after the place of its column in a list of those. */
+/** A file's id, and the index of its column in the plan's `files` or a copy's `purges`. */
 export type File = [column: number, id: string];
 
 /** The files of these locked rows. */
@@ -35,7 +35,7 @@ export async function filesOf(tx: Sql, { files }: TablePlan, rows: readonly RowK
   return found;
 }
 
-/** The file of each locked row that has one. The constant that clearing writes is none. */
+/** The file of each locked row that has one. The constant that `clear` writes does not count as a file. */
 async function readFiles(
   tx: Sql,
   { through, column, where, rivals, clear }: FileColumn,
@@ -58,7 +58,7 @@ export interface FileOrigin {
   column: string;
   cleared: Record<string, string | null>;
   targets: string[];
-  /** By which the column is found after a rename. Release 0.2 did not store it. */
+  /** Finds the column again after a rename. Release 0.2 did not store it. */
   catalog?: { oidEpoch: string; oid: number; number: number };
 }
 
@@ -73,7 +73,7 @@ export async function originsOf(tx: Sql, { files }: TablePlan): Promise<FileOrig
   }));
 }
 
-/** Files of one column that are owed to one target. A copy that takes a purge over stores this. */
+/** Files of one column that are still to be purged from one target. A copy that takes a purge over stores this. */
 export interface FilePurge {
   kind: string;
   policyId: number;
@@ -88,7 +88,7 @@ export function purgesOf(policyId: number, origins: readonly FileOrigin[], files
   });
 }
 
-/** The tombstones for the files of records that have gone. Whether anything else has a file is asked before each attempt. */
+/** The tombstones that purge the files of destroyed records. `beginFilePurge` later checks that they are unused. */
 export function filePurges<R>(gone: Doomed<R>, owedFor: (record: R) => readonly FilePurge[]): Cleanup[] {
   const owed = recordsOf(gone).flatMap(owedFor);
   const keyOf = ({ kind, policyId, origin }: FilePurge): string =>
@@ -152,7 +152,7 @@ export async function filesInTable(tx: Sql, found: FoundColumn, files: readonly 
 /** A copy, and a file that it names. */
 export type FileUse = { id: string; file: string };
 
-/** Has copies owe the purge of the files that they use, and returns those files. A copy that has just ended takes nothing over. */
+/** Stores the purge on the copies that use its files, and returns those files. A deleted copy takes none. */
 export async function handOver(
   { tx, purge }: AskingAboutFiles,
   table: "undo_copies" | "held_copies",

@@ -5,7 +5,10 @@ import type { AskingAboutFiles } from "./files.ts";
 
 /** Somewhere that a row's data can be. */
 export interface RowPlace<R extends Facts | OrphanFacts = Facts | OrphanFacts> extends Place<R> {
-  /** Those of a purge's files that it still uses. A copy also takes the purge over for them, and owes it again when it ends. */
+  /**
+   * Returns the files that this place still uses, which must not be purged yet.
+   * A copy takes their purge over, to run when it ends.
+   */
   keepFiles(asking: AskingAboutFiles, files: readonly string[]): Promise<string[]>;
   /** Records that could not be judged, by policy and cause. */
   countBlocked?(sql: Sql): Promise<{ policyId: number; cause: string; records: number }[]>;

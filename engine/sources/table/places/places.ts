@@ -9,10 +9,10 @@ import { livePlace } from "./live/place.ts";
 import type { RowPlace } from "./place.ts";
 import { undoPlace } from "./undo/place.ts";
 
-/** A row moves only from its table to a copy, and is looked for in this order, so one that moves meanwhile is still found. */
+/** Searched in this order. A row moves only from its table to a copy, so a search finds one that moves meanwhile. */
 export const PLACES: readonly [RowPlace<Row>, ...RowPlace[]] = [livePlace, undoPlace, heldPlace];
 
-/** Before each attempt at a purge: a new row, or a copy, may have come to use a file since its own row went. */
+/** Checks the files before each attempt at a purge: a new row or a copy may have started to use one. */
 export async function beginFilePurge(batch: Batch, tombstone: Tombstone): Promise<CheckedPurge> {
   const { items, kind, policyId } = tombstone;
   const purge = { kind, policyId, origin: tombstone.origin as FileOrigin };

@@ -7,13 +7,13 @@ import type { Candidates } from "../../../expiry/work.ts";
 import { NO_POLICY } from "../../../expiry/work.ts";
 
 export interface Review {
-  /** The last record that has been looked at. */
+  /** The serial number of the last record that has been reviewed. */
   position: number;
-  /** From when the earliest erasure that it serves is in effect. */
+  /** When the earliest of the erasures that asked for it took effect. */
   erasedAt: number | null;
 }
 
-/** One that has not begun serves this request too. One that has goes on to its end first, so that its last records get their turn. */
+/** Joins a review that has not begun. A running one is not restarted, or its last records might never be reached. */
 export async function askForReview(tx: Sql, place: string, namespace: string, erasedAt?: number): Promise<void> {
   await tx.query(
     `INSERT INTO lapse.place_reviews AS old (namespace, place, erased_at)
@@ -23,13 +23,13 @@ export async function askForReview(tx: Sql, place: string, namespace: string, er
   );
 }
 
-/** A place's `hasWork` and `detect`: its reviews, and whatever `due` selects as work. */
+/** Builds a place's `hasWork` and `detect`. Its work is its reviews, and whatever the query `due` selects. */
 export function workIn(place: string, due: string): Pick<Place, "name" | "hasWork" | "detect"> {
   const work = `${due} UNION ALL SELECT DISTINCT ${NO_POLICY}, namespace, 'review', 1 FROM lapse.place_reviews WHERE place = '${place}'`;
   return { name: place, hasWork: `EXISTS (${work})`, detect: ({ database }) => database.query(work) };
 }
 
-/** Takes a namespace's oldest review one page on. `step` says where that ended, or nothing if there was no more. */
+/** Runs the next page of a namespace's oldest review. `step` returns the `last` position, or undefined at the end. */
 export async function continueReview<R>(
   { tx, policy }: Batch,
   place: string,

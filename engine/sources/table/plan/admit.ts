@@ -46,7 +46,7 @@ async function admit(tx: Sql, proposal: Proposal): Promise<Admission> {
   return { objection, warnings: [...overruled, ...(await warningsFor(tx, plan, proposed.name, spec))] };
 }
 
-/** A hold keeps the old version's tables from the namespace's other policies, which it could not once they are forgotten. */
+/** Refuses to drop a table from a policy while a hold reaches it that way, or others could delete its held rows. */
 async function droppedHoldTable(tx: Sql, proposal: Proposal, plan: TablePlan): Promise<Objection | undefined> {
   const { rules, current, proposed } = proposal;
   const before = specOf(current);
@@ -55,7 +55,7 @@ async function droppedHoldTable(tx: Sql, proposal: Proposal, plan: TablePlan): P
     SUBJECT_KINDS.some((kind) => scope[kind].length > 0 && before.subjects[kind].length > 0),
   );
   if (!isRelied) return undefined;
-  // A version that no longer fits its tables has to be mended, whatever that takes.
+  // If the old version no longer fits its tables, any change that mends it is allowed.
   const earlier = await inspect(tx, current.name, before, rules).catch(asUnusable);
   if (earlier instanceof Unusable) return undefined;
   const kept = tablesEmptiedBy(plan);
@@ -65,7 +65,7 @@ async function droppedHoldTable(tx: Sql, proposal: Proposal, plan: TablePlan): P
   return { reason: "HoldReliesOnTable", message };
 }
 
-/** Neither deleting the policy nor renaming its table first helps: a deleted version counts, and so does a claim. */
+/** Refuses to drop a subject column that a hold relies on, even after a policy's deletion or a table's rename. */
 async function droppedHoldColumn(tx: Sql, proposal: Proposal, plan: TablePlan): Promise<Objection | undefined> {
   const { rules, current, proposed } = proposal;
   const before = specOf(current);
@@ -95,10 +95,13 @@ async function droppedHoldColumn(tx: Sql, proposal: Proposal, plan: TablePlan): 
   return undefined;
 }
 
-/** A namespace's name ends at a character that none has, and comes before anything that the namespace chooses. */
+/** Matches a key template that starts with the namespace and then a character that no namespace's name can have. */
 const OWN_PREFIX = /^[^{]*\{namespace\}[^a-z0-9{-]/;
 
-/** A tenant writes its own table's values, so it could name any key that the target's templates can make. */
+/**
+ * Refuses a shared purge target whose keys have no such prefix: a tenant controls its rows, so it could name another's
+ * files.
+ */
 function sharedTarget({ settings }: Engine, names: readonly string[]): Objection | undefined {
   const shared = names.find((name) => {
     const { s3, redis, namespaces } = settings.purgeTargets[name] ?? {};

@@ -41,7 +41,7 @@ export async function readClaims(sql: Sql): Promise<Claim[]> {
   );
 }
 
-/** The tables that the same policies of other namespaces name. One of those may not have been claimed yet. */
+/** The tables that other namespaces' policies and minimums name, which may not have been claimed yet. */
 async function namedByOthers(sql: Sql, namespace: string): Promise<{ namespace: string; name: string }[]> {
   if (!(await isInstalled(sql))) return [];
   return sql.query(

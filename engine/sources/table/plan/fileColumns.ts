@@ -5,7 +5,7 @@ import { asUnusable, requireColumn, Unusable } from "../catalog/requirements.ts"
 import type { Cleared, FileColumn } from "./plan.ts";
 import { clearingOf, type Inspecting, whereOf } from "./selection.ts";
 
-export interface Filing {
+export interface FilePolicy {
   name: string;
   spec: TableSpec;
   purge: string[];
@@ -18,7 +18,7 @@ export interface Filing {
 export async function fileColumnsOf(
   inspecting: Inspecting,
   rules: Rules,
-  own: Filing,
+  own: FilePolicy,
   tables: readonly Relation[],
   clear: readonly Cleared[],
 ): Promise<{ files: FileColumn[]; lost: Unusable | undefined }> {
@@ -48,8 +48,8 @@ export async function fileColumnsOf(
 async function policiesWithTables(
   { tx, claims }: Inspecting,
   rules: Rules,
-  own: Filing,
-): Promise<{ filing: Filing; oid: number }[]> {
+  own: FilePolicy,
+): Promise<{ filing: FilePolicy; oid: number }[]> {
   const others = policiesOf(rules, "table").flatMap((policy) => {
     const { table: spec, purge = [] } = currentVersion(policy)?.spec ?? {};
     const claimed = claims.find(({ policyId, subjects }) => policyId === policy.id && subjects)?.relation;
@@ -65,10 +65,10 @@ async function policiesWithTables(
 
 async function fileColumn(
   { tx, role, requireReadable }: Inspecting,
-  { name, spec, purge }: Filing,
+  { name, spec, purge }: FilePolicy,
   table: Relation,
   through: Relation,
-  rivals: readonly { filing: Filing }[],
+  rivals: readonly { filing: FilePolicy }[],
 ): Promise<FileColumn> {
   if (table !== through) await requireReadable(table);
   const where = await whereOf(tx, through, spec, role);

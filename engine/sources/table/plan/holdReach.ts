@@ -21,7 +21,7 @@ interface Neighbour {
   linked: ReadonlyMap<string, SubjectColumn>;
   /** A name in its spec that finds nothing. */
   gone: string | undefined;
-  /** Whether editing the policy can mend it. One that cannot be mended stops no other. */
+  /** Whether editing the policy can mend it. If not, it never blocks other policies. */
   canMend: boolean;
 }
 
@@ -104,7 +104,7 @@ export class HoldReach {
     return this.subjectsOf(child, namesakes);
   }
 
-  /** Every cascade, of this policy or another, that is a second way to one of the tree's rows. None matters without a hold. */
+  /** The cascades, of any policy, that offer a second path to one of the tree's rows. None without a hold. */
   async ownersOf(tree: Tree): Promise<Owner[]> {
     if (this.#rules.holds.holds.length === 0) return [];
     const owners: Owner[] = isTree(tree.table, tree.preserving) ? [] : [tree];

@@ -22,7 +22,10 @@ export interface Inspection {
   plan: TablePlan;
   /** Set if deleting would scan a large table, or leave large objects behind. It stops the deleting, and not an export. */
   unfit: Unusable | undefined;
-  /** Stops the deleting, and is no objection to the spec: two policies could otherwise each wait for the other. */
+  /**
+   * Set if a hold relies on another policy that is broken.
+   * It stops deletes, but the spec is admitted, or two policies could wait for each other.
+   */
   lostReach: Unusable | undefined;
   /** The same for a minimum, or another policy's `purgeId`, that no longer fits its table. It stops no export. */
   lostRule: Unusable | undefined;
@@ -94,7 +97,7 @@ export async function inspect(tx: Sql, policyName: string, spec: TableSpec, rule
   };
 }
 
-/** A table that is named twice is one object. */
+/** Describes the tables that a spec names. One that is named twice gives the same object. */
 async function describeTables(
   tx: Sql,
   spec: TableSpec,

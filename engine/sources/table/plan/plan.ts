@@ -49,7 +49,7 @@ export interface Ownership {
   others: ForeignKey[];
 }
 
-/** A governed table whose held rows preserve all that refers to them through these keys, whoever else would delete it. */
+/** A governed table whose held rows protect, from every policy, the rows that refer to them through `preserving`. */
 export interface Owner {
   table: Relation;
   subjects: SubjectColumn[];
@@ -140,7 +140,7 @@ export interface TablePlan extends Owner, Selection {
   /** Where expressions have failed on some row: the SQLSTATE of the failure on `t`, or NULL. */
   failure?: string;
   index: ClockIndex;
-  /** What receipts know a row by. Empty if there is nothing but its place. */
+  /** The columns that identify a row in receipts. If there are none, its ctid does. */
   identity: Column[];
   /** The tables in `cascade`, `children` and `setNull`, and the columns through which holds reach each. */
   cascade: (Pick<Owner, "table" | "subjects"> & { keepsRows?: boolean })[];

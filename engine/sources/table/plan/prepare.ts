@@ -61,8 +61,8 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
     cache.set(policy, earlier);
     return earlier;
   }
-  // A plan has to be read after its stamp, or a change between the two would go unnoticed. The first look was, if the stamp
-  // before it is still the same.
+  // The plan must be read after its stamp, or a change between the two would go unnoticed.
+  // The first plan will do only if the stamp from before it is unchanged.
   const { plan, unfit, lostRule } = stampBefore === stamp ? first : await look();
   const held = subjectsNamedBy(rules.holds.holds);
   const heldMatchers = new Map<Relation, SubjectMatcher>();

@@ -43,7 +43,10 @@ export class ReferenceGraph {
     return graph;
   }
 
-  /** Through which a held row preserves others. In doubt Lapse keeps, so a key on one partition stands for its whole table. */
+  /**
+   * The keys through which a held row preserves others.
+   * To err on the safe side, a key on one partition counts for its whole table.
+   */
   preservingKeys(): ForeignKey[] {
     const keys = [...this.#keysTo].flatMap(([parent, referring]) =>
       referring.flatMap((foreignKey) => {

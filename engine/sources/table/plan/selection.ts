@@ -18,12 +18,12 @@ import type { Cleared, Clock, Selection, Where } from "./plan.ts";
 
 const UNITS = { s: 1000, ms: 1, us: 0.001 };
 
-/** Under it every row is as old as a row can be, so only the condition counts. */
+/** For a policy with no clock: every row is as old as possible, so only the condition counts. */
 const NO_CLOCK: Clock = { sql: "'1971-01-01 00:00Z'::timestamptz", type: "timestamptz", timeZone: undefined, unit: 1 };
 
 const NO_SUCH_OPERATOR = "42883";
 
-/** What checking a namespace's rule against the catalog starts from. */
+/** The context for checking one namespace's rule against the catalog. */
 export interface Inspecting extends Pick<Compiling, "tx" | "requireReadable"> {
   role: string;
   claims: readonly Claim[];

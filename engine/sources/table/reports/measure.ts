@@ -18,7 +18,7 @@ import { countFailed, countOverdue, countUpcoming, surveyClocks } from "./counts
 
 const IMPLAUSIBLY_LATE = Date.UTC(3000, 0, 1);
 
-/** An idle table has only a forecast to change. */
+/** How long an idle table's counts are reused. Only its forecast can change meanwhile. */
 const IDLE_MEASURE = 5 * MINUTE;
 const whileIdle = new WeakMap<Policy, { measure: Measure; idleSince: number; goodUntil: number }>();
 
@@ -35,7 +35,7 @@ export async function measureTables(store: Store, snapshots: readonly Snapshot[]
         continue;
       }
       const measuring = store.database.transaction((tx) => measure(tx, snapshot, policy, mark, near), PATIENT_LIMITS);
-      // One table's trouble is its own policy's, and hides no other's counts.
+      // A failure is reported on that policy alone, so that the others still get their counts.
       const troubled = (error: unknown): Measure => ({
         ...emptyMeasure(policy.id),
         trouble: { reason: error instanceof Unusable ? error.reason : "CheckFailed", message: causeOf(error) },

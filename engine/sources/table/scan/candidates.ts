@@ -74,7 +74,7 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
   };
 }
 
-/** Files the rows that stay for another row's sake, or that something refused to let go, so that later batches step over them. */
+/** Records the rows that a related row keeps, or that Postgres refused, so that later batches skip them. */
 async function noteBlocked({ tx, policy, now }: Batch, outcome: Outcome<Row>, hadBlocked: boolean): Promise<void> {
   const { judged, gone, blocked } = outcome;
   const staying = judged.flatMap(({ record, verdict }) => {
@@ -130,7 +130,7 @@ async function alongIndex({ batch, prepared, progress, due, zoneOffset }: Scanni
 async function inPhysicalOrder({ batch, scan, prepared, progress, due }: Scanning): Promise<Found> {
   const { tx, policy, now } = batch;
   const { scanEvery } = prepared.spec;
-  // A sweep reads a small table for itself. On a large one it only helps the pass that is due.
+  // Without scanEvery, a sweep makes its own pass. With it, the sweep only helps with the scheduled pass.
   const isOwnPass = scan.kind === "sweep" && scanEvery === undefined;
   if (!isOwnPass && progress.pass.dueAt > now) return progress.rest(progress.pass.dueAt - now);
   const [first, lookedAt] = [isOwnPass ? (progress.start ?? 0) : progress.pass.page, progress.lookedAt(true)];

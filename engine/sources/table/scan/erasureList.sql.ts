@@ -20,7 +20,7 @@ function hasAccount({ accounts }: TablePlan, values: ValueLists, parameters: Par
   return hasSubject({ subjects: accounts }, values, parameters);
 }
 
-/** A table with no key at all has its rows known by a hash, which any update changes. */
+/** In a table with no key, a row is identified by its hash, which any update changes. */
 const ROW_HASH = "md5(ROW(t.*)::text)";
 
 function keyColumns({ table, identity }: TablePlan): Column[] {
@@ -61,7 +61,7 @@ export interface Entry {
   erasureId: number;
 }
 
-/** The next entries of one erasure, which no other batch then works on: what one deletes can free another's rows. */
+/** The next entries of one erasure. Only one batch works on it at a time, since deletes can unblock other entries. */
 export async function takeEntries(
   tx: Sql,
   policyId: number,
@@ -78,7 +78,7 @@ export async function takeEntries(
   return first?.isOurs ? tx.query(text, [policyId, first.id]) : [];
 }
 
-/** Where the entries' rows are now. One that has passed to another account is no longer the erasure's. One with none still is. */
+/** Finds the entries' rows. One that is now another account's is left out. One with no account still counts. */
 export function findListed(
   tx: Sql,
   plan: TablePlan,
@@ -119,7 +119,10 @@ export interface Attempt {
   freeAt: number | null;
 }
 
-/** Each failure doubles an entry's wait, up to ten minutes. What the law keeps is looked at daily, and when the rules change. */
+/**
+ * Each failure doubles an entry's wait, up to ten minutes.
+ * One under a hold or a minimum is retried daily, and when rules change.
+ */
 export async function settleEntries(tx: Sql, attempts: readonly Attempt[]): Promise<void> {
   await tx.query(
     `WITH tried AS (SELECT * FROM jsonb_to_recordset($1) AS tried (id int8, cause text, "freeAt" float8)),
@@ -131,7 +134,7 @@ export async function settleEntries(tx: Sql, attempts: readonly Attempt[]): Prom
   );
 }
 
-/** Some of an erasure's rows have gone, so others may no longer be referred to. This is what puts its tables in order. */
+/** Retries blocked entries once other rows have gone, which may have referred to them. So tables need no order. */
 export async function retryBlocked(tx: Sql, erasureId: number): Promise<void> {
   const text = `UPDATE lapse.erasure_rows SET cause = NULL, retry_at = '-infinity' WHERE erasure_id = $1 AND cause <> '${OBLIGATION}'`;
   await tx.query(text, [erasureId]);
@@ -146,7 +149,7 @@ export async function retryEntries(tx: Sql, namespace: string, after: number): P
   return (await one<{ last: number | null }>(tx, text, [namespace, after])).last ?? undefined;
 }
 
-/** For a policy that now names another table, of whose rows no list was taken. */
+/** Takes a policy out of open erasures when it changes to another table, whose rows they never listed. */
 export async function leaveErasures(tx: Sql, policyId: number): Promise<void> {
   await tx.query(
     `WITH forgotten AS (DELETE FROM lapse.erasure_rows WHERE policy_id = $1)

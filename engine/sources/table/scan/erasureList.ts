@@ -39,7 +39,7 @@ export async function listForErasure(
   await listRows(tx, plan, id, policy.id, await accountValues(tx, plan, accounts));
 }
 
-/** Locks the next rows on an erasure's list. They then go the way of any others. */
+/** Locks the next rows on an erasure's list. They are then traced and judged like any other rows. */
 export async function lockListed(batch: Batch, prepared: Prepared, progress: Progress): Promise<Candidates<Row>> {
   const { tx, policy, rules, now } = batch;
   const { plan } = prepared;
@@ -48,8 +48,8 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
   const erasure = rules.erasures.erasures.find(({ id }) => id === entries[0]?.erasureId);
   if (!erasure) return { records: [], next: undefined };
 
-  const places = await findListed(tx, plan, entries, await accountValues(tx, plan, erasure.accounts));
-  const keys = places.map(({ key }) => key);
+  const listed = await findListed(tx, plan, entries, await accountValues(tx, plan, erasure.accounts));
+  const keys = listed.map(({ key }) => key);
   const raws = keys.length > 0 ? await lockAt(tx, plan, keys) : [];
   const locked = raws.map((raw) => toRow(raw, prepared));
   const traced = await traceRows(batch, prepared, locked);
@@ -68,9 +68,9 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
       const freeAt = verdict.destroyAt > now && verdict.destroyAt < Infinity ? verdict.destroyAt : null;
       outcomes.set(rowKey(record), { cause, freeAt });
     }
-    const placesOf = Map.groupBy(places, ({ entry }) => entry);
+    const rowsOfEntry = Map.groupBy(listed, ({ entry }) => entry);
     const attempts = entries.map(({ id }): Attempt => {
-      const own = (placesOf.get(id) ?? []).map(({ key }) => outcomes.get(key) ?? { cause: "Locked", freeAt: null });
+      const own = (rowsOfEntry.get(id) ?? []).map(({ key }) => outcomes.get(key) ?? { cause: "Locked", freeAt: null });
       const left = own.find(({ cause }) => cause !== null && cause !== NOT_MATCHING) ?? own.find(({ cause }) => cause);
       return { id, cause: null, freeAt: null, ...left };
     });

@@ -47,7 +47,8 @@ export async function lockWindow(batch: Batch, prepared: Prepared, bounds: Omit<
   const lockedAt = performance.now();
   const rows = locked.map((row) => toRow(row, prepared));
   const traced = await traceRows(batch, prepared, rows);
-  // Postgres tests a row again when it locks it, but any subquery as of before the lock.
+  // Postgres rechecks a row when it locks it, but runs subqueries on the snapshot from before the lock.
+  // So those are run again.
   const readsOthers = expressionsOf(prepared.plan).some(({ reads }) => reads.length > 0);
   const records = readsOthers ? await evaluateLocked(batch, prepared, traced) : traced;
   rememberHeld(prepared, records);
@@ -74,7 +75,7 @@ export async function evaluateLocked(
   });
 }
 
-/** So that later batches leave rows with the same held values in the database. */
+/** Remembers the held values that these rows have, so that later batches filter such rows out in SQL. */
 function rememberHeld({ heldMatcher, hints }: Prepared, rows: readonly Row[]): void {
   for (const { raw, accounts, conversations, records } of rows)
     if (accounts.length + conversations.length + records.length > 0) heldMatcher.collect(raw, hints.metHeld);

@@ -20,7 +20,7 @@ export interface ScanProgress {
   throttledUntil: number;
 }
 
-/** A table that has a probe waits for that to find something, and is looked at hourly even so. */
+/** A table with a probe sleeps until the probe finds something, or for an hour at most. */
 const IS_IDLE = "probe IS NOT NULL AND wake_at > now() - interval '1 hour'";
 
 /** Table policies whose time to look has come, or that have rows on an erasure's list. One that has never run has no row yet. */
@@ -30,7 +30,7 @@ export const WAKING_TABLES = `SELECT p.id AS "policyId", p.namespace, work.*
               UNION ALL (SELECT 'erasure', 1 FROM lapse.erasure_rows WHERE policy_id = p.id AND retry_at <= now() ORDER BY retry_at LIMIT 1)) work
       WHERE p.source = 'table' AND p.retired_at IS NULL AND NOT p.suspended AND p.tripped_at IS NULL AND coalesce(w.paid_until <= now(), true)`;
 
-/** With `alone`, undefined while another batch has the scan. */
+/** With `alone`, it locks the scan, and returns undefined if another batch has it. */
 export async function readProgress(tx: Sql, policyId: number, alone: boolean): Promise<ScanProgress | undefined> {
   const read = (): Promise<ScanProgress[]> =>
     tx.query(
@@ -145,7 +145,7 @@ export async function clearBlocked(tx: Sql, policyId: number, rows: readonly Row
   );
 }
 
-/** A whole pass would have tried these again, so their rows are gone, changed or held. */
+/** Forgets blocked rows that a whole pass did not meet again: they are gone, changed or held. */
 export async function dropStaleBlocked(tx: Sql, policyId: number, passBeganAt: number): Promise<void> {
   await tx.query(
     `DELETE FROM lapse.blocked_rows WHERE ctid = ANY(ARRAY(

@@ -15,7 +15,7 @@ const SERIAL_RATE = 50_000;
 const PARALLEL_SLICES = 3;
 /** A pass in physical order rests this many times as long as it reads. */
 const PASS_REST = 2;
-/** The next begins a little early, so that no row waits a whole period. */
+/** The next pass begins after this share of the period, so that no row waits a whole period. */
 const PASS_SHARE = 0.9;
 
 /**
@@ -54,7 +54,7 @@ export class Progress {
     return state && state.throttledUntil <= batch.now ? new Progress(batch, scan, state, rate) : undefined;
   }
 
-  /** Moves on to `reached`. `spent` counts against the rescan's duty. `rescanEnded` is when a rescan that is now whole began. */
+  /** Moves on to `reached`. `spent` counts against RESCAN_DUTY. If a rescan ends, `rescanEnded` is when it began. */
   advance(reached: number, atEnd: boolean, spent: number): { hasMore: boolean; rescanEnded: number | undefined } {
     const [state, { now }] = [this.#state, this.#batch];
     const ends = this.#turn === "rescan" && (atEnd || reached > (state.highWaterMark ?? -Infinity));
@@ -85,7 +85,7 @@ export class Progress {
     return { page: rescan ?? 0, dueAt: rescan === null ? rescanDueAt : -Infinity };
   }
 
-  /** Moves such a pass on to a page, or ends it. Returns when one that is now whole began. */
+  /** Moves such a pass on to a page, or ends it. If it ends, this returns when it began. */
   advancePass(page: number | undefined, period: number, spent: number): number | undefined {
     const state = this.#state;
     if (state.rescan === null) state.rescanBeganAt = this.#batch.now;
@@ -103,7 +103,7 @@ export class Progress {
     return writeProgress(tx, policy.id, { ...this.#state, ...throttle, wakeAt, probe, slices: this.#slices });
   }
 
-  /** With `stops`, no batch of any kind runs until then. */
+  /** Has the scan sleep. With `stops`, erasure batches wait too. */
   rest(milliseconds: number, stops = false): { records: never[]; next: undefined; finish(): Promise<void> } {
     if (stops) this.#rest = milliseconds;
     return { records: [], next: undefined, finish: () => this.save(this.#batch.now + milliseconds, 0) };

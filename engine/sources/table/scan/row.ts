@@ -13,12 +13,12 @@ export interface Row extends Readonly<RowFacts>, Readonly<RowLocation> {
   readonly id: string;
   readonly raw: WholeRow;
   readonly prepared: Prepared;
-  /** What the batch that has it locked would touch. */
+  /** All the rows that its batch would touch. Set once the batch has locked it. */
   readonly cascade?: Cascade;
   readonly linked?: Link | undefined;
   /** Why the policy's expressions could not be worked out for it. */
   readonly failure?: string | undefined;
-  /** It stands for every row of a partition. */
+  /** Set if this record stands for a whole partition. */
   readonly whole?: { table: Relation; rows: number };
 }
 

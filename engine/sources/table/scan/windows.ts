@@ -26,11 +26,12 @@ interface Span {
   to: number;
 }
 
-/** The stretch from `from` that has about `entries` in it. It never ends among rows with one clock. */
+/** The span from `from` with about `entries` index entries in it. It never splits rows that have the same clock. */
 export async function windowFrom(tx: Sql, plan: TablePlan, from: number, end: number, entries: number): Promise<Span> {
   if (plan.index.ordered)
     return { from, to: Math.min(end, ((await positionAfter(tx, plan, { from, to: end }, entries)) ?? end) + 2) };
-  // A sample's median finds it at once where the table is roughly in the clock's order, and halving does in any other.
+  // A sample's median finds the end quickly if the table is roughly in clock order.
+  // After three rounds, halving makes sure of it.
   for (let to = end, round = 0; ; round++) {
     const median = await medianOfSome(tx, plan, { from, to }, entries);
     const nearer = Math.min((median ?? to) + 2, round < 3 ? to : Math.ceil((from + to) / 2));
@@ -86,7 +87,7 @@ export function extentOf(tx: Sql, { leaves }: Relation, page: number): Promise<{
   return one(tx, text, [leaves.map(({ oid }) => oid), page]);
 }
 
-/** A query for `lapse.wake_tables`, unless some row is within `ahead` of its deadline already, or is past it and stays. */
+/** A query by which `lapse.wake_tables` notices work in an idle table. Undefined if a row is due within `ahead`. */
 export async function probeFor(
   tx: Sql,
   prepared: Prepared,

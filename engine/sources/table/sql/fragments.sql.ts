@@ -23,7 +23,7 @@ export function clockInstant({ clock: { sql, type, timeZone, unit } }: Clocked):
   return `ceil(date_part('epoch', ${timeZone ? `${local} AT TIME ZONE ${pg.escapeLiteral(timeZone)}` : local}) * 1000)`;
 }
 
-/** A row's place along the clock's index: an integer's own value, or else milliseconds with no regard to zones. */
+/** A row's position along the clock's index: an integer's own value, or else milliseconds with no regard to zones. */
 export function clockPosition({ clock: { sql, type } }: Clocked): string {
   return INTEGER_TYPES.includes(type) ? `${sql}::float8` : `floor(date_part('epoch', ${sql}) * 1000 - 0.001)`;
 }
@@ -103,7 +103,7 @@ export function isRetained(plan: Pick<TablePlan, "minimums" | "table">, now: num
   return `((${tests.join(" OR ") || "false"}) IS TRUE)`;
 }
 
-/** The policy's `where`, if the index serves only rows that pass it. Otherwise a scan is bounded by not applying it. */
+/** The policy's `where`, if the index needs it. Leaving it out lets a LIMIT bound the index entries read. */
 export function inIndex(plan: TablePlan, parameters: Parameters): string {
   return plan.index.needsWhere ? passesWhere(plan, parameters) : "true";
 }
@@ -122,7 +122,7 @@ function canonical(column: Column, value: string): string {
   return `btrim(${column.ignoresCase ? `lower((${text}) COLLATE "default")` : text}, E' \\t\\r\\n') COLLATE "C"`;
 }
 
-/** An escaped backslash or a surrogate pair, to keep, or else an escape that json takes and jsonb does not. */
+/** Matches the escapes that json accepts and jsonb rejects. Group 1 has those to keep: `\\` and surrogate pairs. */
 const ESCAPES = String.raw`(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u(?:0000|[dD][89a-fA-F]..)`;
 
 function asJsonb({ type }: Column, value: string): string {
@@ -137,7 +137,7 @@ function elementsOf(column: Column, value: string): string | undefined {
   return column.isArray ? `unnest(${value}) element` : undefined;
 }
 
-/** A text as it is, so that the column's own collation compares it. */
+/** Trims a text and keeps the column's own collation. */
 function trimmed(value: string): string {
   return `btrim(${value}::text, E' \\t\\r\\n')`;
 }

@@ -8,7 +8,7 @@ export interface RowLocation {
   ctid: string;
 }
 
-/** A place as one short text, such as `16384(0,1)`: a batch may trace a million. */
+/** A location as one short text, such as `16384(0,1)`, since a batch may trace a million. */
 export type RowKey = string;
 
 export function rowKey({ relation, ctid }: RowLocation): RowKey {

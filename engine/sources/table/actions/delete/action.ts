@@ -37,7 +37,7 @@ export const deleteAction: Action = {
   async apply({ tx }, plan, doomed): Promise<Destruction<Row>> {
     if (plan.keys.length > 0 || tablesIn(plan).some((table) => table.hasTriggers))
       return applyByHalves(tx, doomed, (effects) => deleteExactly(tx, plan, effects));
-    // Nothing can refuse these, or go with them.
+    // With no foreign key and no trigger, nothing can refuse the delete or add rows to it.
     const { taken } = new DoomedRows(doomed).effects();
     if ((await deleteRows(tx, [{ table: plan.table, rows: taken }])) !== taken.length) throw new RowsMissed();
     return { gone: doomed };
@@ -112,7 +112,7 @@ async function leavingToTriggers(
   }
 }
 
-/** In the order that the tables' rows were found, which puts parents first. */
+/** Groups rows by table, in the order that they were found, which puts parents first. */
 function byTable(tables: readonly Relation[], rows: Taken): Deletion[] {
   const tableOf = new Map(tables.toReversed().flatMap((table) => table.family.map((oid) => [oid, table] as const)));
   const grouped = groupTaken(rows, (row) => tableOf.get(relationOf(row)) as Relation);

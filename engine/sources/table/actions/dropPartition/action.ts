@@ -21,12 +21,12 @@ import { Parameters } from "../../sql/parameters.ts";
 import type { Action, Checking } from "../action.ts";
 import { deleteAction } from "../delete/action.ts";
 
-/** A view that depends on the partition, a grant, or too many rows to check in time. */
-const IN_THE_WAY = /^(2BP01|42501|57014)$/;
-/** Lapse looks this often for a moment when nobody uses the table, and then tries this often to lock it. */
+/** Errors that only put a drop off: a view depends on the partition, a grant is missing, or the check timed out. */
+const PUTS_DROP_OFF = /^(2BP01|42501|57014)$/;
+/** How many times to look for an unused table, how many times to try the lock, and the pause between tries. */
 const [LOOKS, TRIES, PAUSE_MILLISECONDS] = [30, 10, 10];
 
-/** Gives up the lock on a partition that has to stay. */
+/** Thrown to roll back a savepoint, which unlocks a partition that has to stay. */
 class Kept extends Error {}
 
 export const dropPartitionAction: Action = {
@@ -40,7 +40,7 @@ export const dropPartitionAction: Action = {
   describe: () => ({ details: ["A partition is dropped whole once all of it is due."] }),
 };
 
-/** None while a foreign key refers to the table: Postgres would refuse the drop. */
+/** The partitions that may be dropped. None while a foreign key refers to the table: Postgres would refuse. */
 async function partitionsOf({ tx, role, selection }: Checking): Promise<Partition[]> {
   const { table, clock } = selection;
   const byClock = `SELECT FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid AND attnum = partattrs[0]
@@ -65,7 +65,7 @@ function boundedPartitions(sql: Sql, { table, clock }: Selection): Promise<(Part
   const bound = (index: number): string =>
     `nullif(btrim(bounds[${index}], chr(39)), 'MINVALUE')::${clock.column?.typeSql}`;
   const instant = (value: string): string => clockInstant({ clock: { ...clock, sql: value } });
-  // The upper bound is not in the partition. Only for a date does that make more than a moment's difference.
+  // The upper bound is exclusive. For a date, the last value is a whole day earlier.
   const last = clock.type === "date" ? `(${bound(2)} - 1)` : `(${bound(2)})`;
   return sql.query(
     `SELECT c.oid, ${instant(last)} AS "lastClock", coalesce(${instant(`(${bound(1)})`)} < ${EARLIEST_CLOCK}, true) AS "reachesBefore1971",
@@ -77,14 +77,14 @@ function boundedPartitions(sql: Sql, { table, clock }: Selection): Promise<(Part
   );
 }
 
-/** The oldest partition that is due whole, as one record that has all the reasons that any of its rows has to stay. */
+/** Locks the oldest partition whose rows are all due. It is one record, which stays if any of its rows must. */
 async function lockDuePartition(batch: Batch, prepared: Prepared, cutoff: number): Promise<Row | undefined> {
   const { plan, hints } = prepared;
-  // A held row of another table may keep any of these, which only a look at each can tell.
+  // A held row of another table may preserve any row here, and only a row-by-row trace can tell.
   if (plan.owners.length > 0) return undefined;
   for (const due of plan.partitions) {
     if (due.lastClock > cutoff || (hints.dropRetries.get(due.oid) ?? 0) > batch.now) continue;
-    if (hints.busyUntil > batch.now || !(await isEverFree(batch, prepared))) return undefined;
+    if (hints.busyUntil > batch.now || !(await waitUntilUnused(batch, prepared))) return undefined;
     hints.dropRetries.set(due.oid, batch.now + 10 * MINUTE);
     const lock = async (): Promise<Row> => {
       const record = await asRecord(batch, prepared, due);
@@ -102,8 +102,11 @@ async function lockDuePartition(batch: Batch, prepared: Prepared, cutoff: number
   return undefined;
 }
 
-/** So that a long reader, such as pg_dump, costs the application nothing: the partition is not even locked against writes. */
-async function isEverFree({ tx, now }: Batch, { plan, hints }: Prepared): Promise<boolean> {
+/**
+ * Waits briefly for the table to have no other locks.
+ * Locking a partition while pg_dump reads it would stall writes for nothing.
+ */
+async function waitUntilUnused({ tx, now }: Batch, { plan, hints }: Prepared): Promise<boolean> {
   const othersLocks = `SELECT FROM pg_locks WHERE relation = $1 AND pid IS DISTINCT FROM pg_backend_pid()
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) LIMIT 1`;
   for (let look = 0; look < LOOKS; look++) {
@@ -151,7 +154,7 @@ function putOff({ engine, now, policy }: Batch, prepared: Prepared, oid: number,
   if (code === LOCK_NOT_AVAILABLE) {
     prepared.hints.dropRetries.delete(oid);
     prepared.hints.busyUntil = now + IDLE;
-  } else if (IN_THE_WAY.test(code))
+  } else if (PUTS_DROP_OFF.test(code))
     engine.log.warn({ tenant: policy.namespace, policy: policy.name, err: error }, "a partition was not dropped");
   else throw error;
 }
@@ -164,7 +167,7 @@ export interface PartitionFacts {
   minimums: (number | null)[];
 }
 
-/** All that could keep any of a partition's rows. Without holds and minimums it reads none of them. */
+/** Finds anything that could keep one of a partition's rows. Without holds and minimums, it reads no rows. */
 function readPartitionFacts(
   tx: Sql,
   plan: TablePlan,
@@ -181,7 +184,7 @@ function readPartitionFacts(
   return one(tx, text, parameters.values);
 }
 
-/** Whoever waits for a strong lock has every later statement wait behind it, so this fails at once instead. */
+/** Uses NOWAIT, because the application's statements would queue behind a waiting exclusive lock. */
 async function dropPartition(tx: Sql, parent: Relation, doomed: Doomed<Row>): Promise<void> {
   const names = doomed.map(({ record }) => record.whole?.table.sql).join(", ");
   // The drop also locks the default partition, and the tables that the partition refers to.

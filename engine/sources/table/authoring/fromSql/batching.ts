@@ -121,7 +121,7 @@ function requirePlainLimit({ limitCount, limitOffset, distinctClause = [], sortC
   requireInert(sortClause, "A batch's ORDER BY");
 }
 
-/** A policy judges one row at a time, so the tables joined to the row called `alias` become an EXISTS among its tests. */
+/** A policy judges one row at a time, so the tables joined to the row `alias` become an EXISTS among its tests. */
 export function asRowTests(alias: string, from: readonly Node[], tests: readonly Node[]): Node[] {
   if (from.length === 0) return [...tests];
   // Only a test that names the table's own columns in full can stay outside.

@@ -11,7 +11,7 @@ import { valueTextOf } from "./jobText.ts";
 import { asJob } from "./session.sql.ts";
 import { TIME_TYPE } from "./times.ts";
 
-const PLACE = ["tableoid", "ctid"];
+const LOCATION_COLUMNS = ["tableoid", "ctid"];
 
 /** Throws if the statement takes other rows of its table than those that pass its tests. */
 export async function requirePlainWrite(tx: Sql, cleanup: Cleanup, table: Relation): Promise<void> {
@@ -31,7 +31,7 @@ export async function requirePlainWrite(tx: Sql, cleanup: Cleanup, table: Relati
 async function requireRowKey(tx: Sql, { key, columns, source }: JobBatch, table: Relation): Promise<void> {
   const refuse = (problem: string): SqlProblem => new SqlProblem(problem, source);
   const columnOf = (name: string): Column | undefined => table.columns.find((each) => each.name === name);
-  const unknown = columns.find((name) => !PLACE.includes(name) && !columnOf(name));
+  const unknown = columns.find((name) => !LOCATION_COLUMNS.includes(name) && !columnOf(name));
   if (unknown) throw refuse(`Its batch selects ${unknown}, which is no column of ${table.sql}. Select only the key.`);
   const nullable = key.find((name) => columnOf(name)?.isNotNull === false);
   const isSingle = table.kind === "r" && table.family.length === 1;

@@ -19,7 +19,7 @@ export async function translateSql(
 ): Promise<(Translation | Refused)[]> {
   if (script.length > LONGEST_SCRIPT)
     throw new Refusal("invalid", `The SQL is longer than the limit of ${LONGEST_SCRIPT} characters.`);
-  // A byte that was not read would turn a value that the job spares into another.
+  // A byte that failed to decode would change a value in the SQL, and so which rows the job spares.
   if (/[\0\uFFFD]/.test(script)) throw new Refusal("invalid", "The SQL is not UTF-8 text. Save it as UTF-8.");
   const statements = await statementsOf(script).catch((error) => {
     throw error instanceof SqlProblem ? new Refusal("invalid", error.in(script, "")) : error;

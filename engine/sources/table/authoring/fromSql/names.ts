@@ -76,7 +76,7 @@ function asWritten({ schemaname, relname = "" }: Table, quote: (name: string) =>
   return schemaname === undefined ? quote(relname) : `${quote(schemaname)}.${quote(relname)}`;
 }
 
-/** The job's session, once it is sure to read the statement as Lapse has: a policy calls only what is built in. */
+/** Describes the job's session. Throws if it could read the statement unlike a policy, which calls only built-ins. */
 export async function checkedSession(tx: Sql, { statement, settings }: Step): Promise<SessionFacts> {
   const { tree, tokens } = statement;
   const session = await asJob(tx, settings, () => sessionFacts(tx));

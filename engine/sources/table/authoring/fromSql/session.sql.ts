@@ -35,7 +35,7 @@ export async function beginSnapshot(tx: Sql): Promise<void> {
     "SELECT name, setting FROM pg_settings WHERE source = 'session' AND name !~ '^transaction_'",
   );
   await tx.query("ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
-  // With row_security off, a query fails sooner than miss rows.
+  // With row_security off, a query fails rather than miss rows.
   await tx.query("SELECT set_config(name, setting, true) FROM json_to_recordset($1) AS own (name text, setting text)", [
     JSON.stringify([...own, { name: "row_security", setting: "off" }]),
   ]);

@@ -101,7 +101,7 @@ export async function translateWith(fitting: Fitting, steps: Step[], refusals: R
   });
 }
 
-/** A failure spoils nothing for the next statement, and no lock is kept. */
+/** Runs `work` in a savepoint that is always rolled back, so that no failure or lock affects the next statement. */
 function apart<T>(tx: Sql, work: () => Promise<T>): Promise<T> {
   return withSavepoint(tx, work, "undo");
 }

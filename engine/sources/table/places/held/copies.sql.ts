@@ -23,7 +23,7 @@ const COLUMNS =
 export const UNJUDGED = `SELECT ${NO_POLICY} AS "policyId", name AS namespace, 'due' AS scan, 1 AS slices FROM lapse.namespaces
   WHERE EXISTS (SELECT FROM lapse.held_copies WHERE NOT is_kept) AND EXISTS (SELECT FROM lapse.held_copies WHERE namespace = name AND NOT is_kept)`;
 
-// To judge a copy, its row is read only where nothing else says whose it is.
+// The verdict needs a copy's row only if the copy has no stored subjects.
 const FOR_VERDICT = `SELECT ${COLUMNS}, CASE WHEN subjects IS NULL THEN content END AS row FROM lapse.held_copies c WHERE namespace = $1`;
 
 export function lockUnjudged(tx: Sql, namespace: string): Promise<HeldCopy[]> {
@@ -74,7 +74,7 @@ export async function markKept(tx: Sql, copies: readonly HeldCopy[]): Promise<vo
   await tx.query("UPDATE lapse.held_copies SET is_kept = true WHERE id = ANY($1::int8[]) AND NOT is_kept", [serials]);
 }
 
-/** Returns the purges that each had taken over. */
+/** Returns the file purges that each copy had taken over. */
 export async function deleteCopies(tx: Sql, doomed: Doomed<HeldCopy>): Promise<Map<number, FilePurge[] | null>> {
   const rows = await tx.query<{ serial: number; purges: FilePurge[] | null }>(
     "DELETE FROM lapse.held_copies WHERE id = ANY($1::int8[]) RETURNING id::float8 AS serial, purges",

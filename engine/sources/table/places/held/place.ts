@@ -51,7 +51,7 @@ export const heldPlace: RowPlace<HeldRecord> = {
   async reconsider(tx, namespace, change): Promise<void> {
     if (change.kind !== "erasure") await askForReview(tx, HELD, namespace);
   },
-  // One that was copied after this batch read the clock is only early.
+  // A copy made after this batch read the clock is not due yet, so it is left to be judged again.
   spare: ({ tx, now }, spared) =>
     markKept(tx, recordsOf(spared.filter(({ verdict }) => verdict.destroyAt === Infinity && verdict.dueAt <= now))),
   async destroy({ tx }, gone): Promise<Destruction<HeldRecord>> {
@@ -81,7 +81,7 @@ function factsOf(matcher: CopyMatcher, copies: readonly HeldCopy[]): Promise<Hel
   });
 }
 
-/** What the application has deleted or changed under a hold is on no erasure's list, and is still there. */
+/** Counts the held copies that open erasures reach. No erasure lists them, since their rows have left the table. */
 async function surveyErasures({ store: { database }, rules }: Snapshot): Promise<Left[]> {
   const reached = policiesOf(rules, "table").filter(({ id }) => rules.erasures.accountsIn(id).length > 0);
   const policyIds = reached.map(({ id }) => id);
@@ -104,7 +104,10 @@ async function surveyErasures({ store: { database }, rules }: Snapshot): Promise
   return left;
 }
 
-/** Whose each copy is: by its stored subjects where its table is a policy's, or can no longer be found, and by the values in its rows. */
+/**
+ * Finds each copy's owners from its rows' values.
+ * Its stored subjects count too, if its table is a policy's or cannot be found.
+ */
 async function ownersIn(
   sql: Sql,
   finder: OwnerFinder,
@@ -128,7 +131,7 @@ async function ownersIn(
   return owners;
 }
 
-/** A copy has the names that its table and columns had then. So every name counts that may have been the files' column. */
+/** A copy keeps the column names of its time, so this searches under every name that the files' column may have had. */
 async function keepFiles(asking: AskingAboutFiles, files: readonly string[]): Promise<string[]> {
   const { tx, policy, purge, columns } = asking;
   const written = (await purgeIdsEver(tx, policy.namespace)).flatMap((name) => [name, ...readingsOf(name.trim())]);

@@ -43,7 +43,7 @@ export async function protectionFor(
   return { owner, statements: triggerStatements(table, claim.namespace) };
 }
 
-/** A table as every policy that names it sees it. */
+/** A table's subjects, keys and owners, merged over all the policies that name it. */
 function reachOf(plans: readonly TablePlan[], { oid }: Relation): Pick<TablePlan, keyof Owner | "identity" | "owners"> {
   const naming = plans.filter((plan) => tablesEmptiedBy(plan).some((each) => each.oid === oid));
   const views = naming.flatMap((plan) => [plan, ...plan.cascade].filter(({ table }) => table.oid === oid));
@@ -60,7 +60,7 @@ function reachOf(plans: readonly TablePlan[], { oid }: Relation): Pick<TablePlan
 }
 
 export async function renewProtection(store: Store, namespace: string): Promise<Protection[]> {
-  // Read before the rules, so that a hold which arrives in between is not taken for one that the filter knows.
+  // Read before the rules. Otherwise the trigger's filter could claim to cover a hold that arrived in between.
   const holdsThrough = await latestWidening(store.database, namespace);
   const snapshot = await store.snapshot(namespace);
   const usable = new Map<Policy, TablePlan>();
@@ -127,7 +127,10 @@ function storedSubjects(subjects: readonly SubjectColumn[]): string {
   return `to_jsonb(ARRAY[${stored.join(", ")}]::jsonb[])`;
 }
 
-/** Stores how lapse.keep_held_row copies a table's rows. It passes the relation, the row's place or NULL for all, the operation, and `relations`. */
+/**
+ * Stores the queries by which the trigger lapse.keep_held_row copies a table's rows.
+ * Their parameters are the relation, the row's ctid or NULL for all rows, the operation, and `relations`.
+ */
 async function writeCopying(
   tx: Sql,
   namespace: string,
@@ -143,7 +146,7 @@ async function writeCopying(
     (owner) =>
       ` || (SELECT coalesce(jsonb_agg(subject), '[]') FROM (${aboveRow(owner, `${storedSubjects(owner.subjects)} AS subjects`, list)}) o, jsonb_array_elements(subjects) subject)`,
   );
-  // By the time a key's cascade reaches a dependent, nothing says whose it was. So it is copied with its parent.
+  // Dependents are copied with their parent: by the time a cascade reaches them, the parent is gone.
   const selection = `SELECT ${pg.escapeLiteral(namespace)}, $3, ${pg.escapeLiteral(table.sql)}, ${rowIdentity(reached)}, ${storedSubjects(subjects)}${above.join("")},
            ${asTexts("t")}, CASE WHEN $3 = 'delete' THEN ${wholeDependents(preserving, list)} ELSE '[]' END
       FROM ${table.sql} t WHERE t.tableoid = $1 AND ($2 IS NULL OR t.ctid = $2)`;

@@ -27,7 +27,7 @@ import { beginCopy } from "../undo/keep.ts";
 
 const LIVE = "table";
 
-/** The table itself. Lapse does not own its reads, so it hides nothing. */
+/** The table itself. The application reads it directly, so Lapse cannot hide its rows. */
 export const livePlace: RowPlace<Row> = {
   ...workIn(LIVE, WAKING_TABLES),
   wake: async ({ database }) => void (await database.query("SELECT lapse.wake_tables()")),

@@ -21,7 +21,7 @@ export const SHRED_COPY = "undoKeys";
 export interface CopyHead {
   id: string;
   policyId: number;
-  /** Null for a new one. */
+  /** Its batch's position in the order of destruction. Null for a new copy, which gets the next. */
   sequence: number | null;
   destroyedAt: number;
   neededUntil: number;
@@ -29,14 +29,14 @@ export interface CopyHead {
 
 export interface SealedCopy extends CopyHead {
   sealed: Uint8Array;
-  /** Those that it has taken over, because it has their files. */
+  /** The purges that it has taken over, because its rows use their files. */
   purges?: FilePurge[] | null;
 }
 
 type Opening = Pick<Batch, "engine" | "store" | "keyringId" | "now" | "tx">;
 type Sealing = Opening & Pick<Batch, "policy">;
 
-/** Keys that are beside the store are read and written in its transaction, which may have the pool's last connection. */
+/** If the keys are in the store's database, this reuses the transaction: the pool may have no other connection. */
 function keysFor({ engine, store, tx }: Opening): Sql {
   return engine.keys === store.database ? tx : keyDatabase(engine);
 }
@@ -85,7 +85,7 @@ export async function trimCopy(sealing: Sealing, copy: SealedCopy, left: Content
   if (!key) throw new Error("The key of an open copy is gone.");
   const replicatedAt = sealing.now + sealing.store.settings.maxReplicaLag;
   const neededUntil = left.records.length > 0 ? copy.neededUntil : Math.max(copy.neededUntil, replicatedAt);
-  // It is judged again at once. It keeps its list of files, so a purge that missed a restored row still finds the file here.
+  // It is judged again at once. It keeps its files, so a purge that missed a restored row still finds them here.
   const text =
     "UPDATE lapse.undo_copies SET needed_until = lapse.at($2), check_at = '-infinity', sealed = $3 WHERE id = $1";
   await sealing.tx.query(text, [copy.id, neededUntil, sealWith(key, copy.id, left)]);
@@ -104,7 +104,10 @@ export async function lockDueCopy(tx: Sql, policyId: number): Promise<SealedCopy
   return (await tx.query<SealedCopy>(text, [policyId]))[0];
 }
 
-/** The copy of the last batch before this one, since an instant. It may have been sealed anew while this waited for its lock. */
+/**
+ * The newest copy before `sequence` that was made since `since`.
+ * It looks again if that was resealed while this waited for the lock.
+ */
 export async function copyBefore(
   sql: Sql,
   policyId: number,
@@ -126,7 +129,7 @@ export async function deleteCopy(tx: Sql, doomed: Doomed<{ copy: CopyHead }>): P
   await tx.query("DELETE FROM lapse.undo_copies WHERE id = $1", [doomed[0]?.record.copy.id]);
 }
 
-/** For a copy that stays as it is: when to judge it again, and either what it has that erasures reach, or why it could not be judged. */
+/** Sets when to judge a copy again. `found` is what erasures have left in it, or else why it could not be judged. */
 export async function postponeCheck(
   tx: Sql,
   id: string,
@@ -156,7 +159,10 @@ export async function checkCopiesAgain(
   return (await one<{ last: number | null }>(tx, text, [namespace, position, erasedAt])).last ?? undefined;
 }
 
-/** What the namespace's copies have that its open erasures reach. A copy that has not been judged since one took effect may have anything. */
+/**
+ * Counts what open erasures have left in the namespace's copies.
+ * A copy not judged since an erasure took effect counts as one record.
+ */
 export function countLeftInCopies(sql: Sql, namespace: string, place: string): Promise<Left[]> {
   return sql.query(
     `SELECT e.id AS "erasureId", c.policy_id AS "policyId", cause, sum(records)::float8 AS records

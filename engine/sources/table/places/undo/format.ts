@@ -3,7 +3,7 @@
 import type { StoredSubject, SubjectType, Texts } from "../copySubjects.ts";
 import type { File, FileOrigin } from "../files.ts";
 
-/** Each column as text. A row that stayed has the columns that were changed, and what was left in them. */
+/** A row's columns as text. For a row that was changed and not deleted, `left` has the new values. */
 export type CopiedRow = [
   table: number,
   values: Texts,
@@ -23,17 +23,17 @@ export interface CopiedTable {
   columns: string[];
   stamps: string[];
   subjects: SubjectType[];
-  /** By which it and its columns are known after a rename, and what their types were. */
+  /** Finds the table and its columns again after a rename, and has the columns' types at the time. */
   catalog?: { oid: number; numbers: number[]; types: string[] };
 }
 
 /** What one batch destroyed. */
 export interface Content {
   format: 2;
-  /** Without it, the values were printed in the database's own styles, and not in those that Lapse pins. */
+  /** Missing in older copies, whose values are printed in the database's own styles and not in Lapse's. */
   session?: { oidEpoch: string; monetary: string };
   tables: CopiedTable[];
-  /** Where the records' files are owed once the copy ends. */
+  /** The columns that name the records' files, with the targets to purge them from when the copy ends. */
   purges: FileOrigin[];
   records: CopiedRecord[];
 }

@@ -22,7 +22,7 @@ export interface Copying {
   /** As many of the rows as one copy can hold. */
   doomed: Doomed<Row>;
   tooLarge: Row[];
-  /** Seals those that went, and returns the files of the rows of which it keeps no copy. */
+  /** Seals the destroyed rows into a copy. Returns the files of the rows that get no copy, to be purged now. */
   keep(gone: Doomed<Row>, files: Edges<File>, origins: FileOrigin[]): Promise<Map<Row, File[]>>;
 }
 
@@ -47,7 +47,7 @@ export async function beginCopy(batch: Batch, plan: TablePlan, all: Doomed<Row>)
   async function keep(gone: Doomed<Row>, files: Edges<File>, purges: FileOrigin[]): Promise<Map<Row, File[]>> {
     if (wanted.length + files.size === 0) return new Map();
     const { uncopied = [], copied = [] } = Object.groupBy(recordsOf(gone), kindOf);
-    // Erased rows come first, so that what they share with others is in no copy.
+    // Erased rows come first, so that a dependent which they share with another row is left out of the copy.
     const shares = gone[0]?.record.cascade?.removal().shares([...uncopied, ...copied].map(rowKey));
     const shareOf = (row: Row): RowKey[] => shares?.get(rowKey(row)) ?? [rowKey(row)];
     const deleted = new Set([...(shares?.values() ?? [])].flat());
@@ -57,11 +57,11 @@ export async function beginCopy(batch: Batch, plan: TablePlan, all: Doomed<Row>)
       files: files.size > 0 ? filesAt(shareOf(row), files) : undefined,
     }));
     if (records.length > 0) {
-      // From after the delete, so that a batch that stalled does not shorten the period.
+      // The period starts after the delete, so that a stalled batch does not shorten it.
       const neededUntil = (await clockOf(tx)) + (undoFor ?? 0);
       const head = { policyId: policy.id, sequence: null, destroyedAt: now, neededUntil };
       const content: Content = { format: 2, session: await readSession(tx), tables: described(plan), purges, records };
-      // A dependent may be an erased account's, which the verdict on the copy then takes out.
+      // A dependent may belong to an erased account. The copy is then judged at once, which takes that dependent out.
       const facts = rules.erasures.erasures.length > 0 ? await recordsIn(tx, rules, head, content) : [];
       const hasErased = facts.some((record) => verdict(record, policy, rules).erasures.length > 0);
       await sealCopy(batch, head, content, hasErased ? -Infinity : neededUntil);
@@ -89,7 +89,7 @@ function described(plan: TablePlan): CopiedTable[] {
   }));
 }
 
-/** Undefined if they are too large. */
+/** Reads the rows, and all that goes or changes with them. Undefined if that is too large for one copy. */
 async function readTouched(
   { tx }: Batch,
   plan: TablePlan,
@@ -113,7 +113,7 @@ async function readTouched(
   return found;
 }
 
-/** The row, the rest of its `share` of what was `deleted`, and then what changed with those. */
+/** One record's rows: the row itself, its `share` of the deleted dependents, and then the rows that were changed. */
 function rowsOf(
   { cascade }: Row,
   share: readonly RowKey[],

@@ -38,7 +38,7 @@ const UNDO = "undo";
 const UNREADABLE = "UnreadableUndoCopy";
 const RETRY_BLOCKED = MINUTE;
 
-/** A record of a copy. A copy that has none left, or whose key is lost, is one record itself. */
+/** A record in a copy. A copy that is empty, or whose key is lost, is judged as one record. */
 type InCopy = (UndoRecord | OrphanFacts) & { copy: SealedCopy; content: Content | undefined };
 
 /** Sealed copies of the rows that a policy with `undoFor` has destroyed. A batch takes one copy. */
@@ -68,13 +68,13 @@ async function lockNextCopy(batch: Batch): Promise<Candidates<InCopy>> {
   const next = "another copy";
   try {
     const records = await withSavepoint(tx, () => read(batch, copy));
-    // If any of it goes, the rest is sealed anew, and judged again at once.
+    // If any record goes, `destroy` reseals the rest and has it judged again at once.
     const finish = async ({ judged, gone }: Outcome<InCopy>): Promise<void> => {
       if (gone.length === 0) await postponeCheck(tx, copy.id, earliest(judged, "destroyAt"), leftOf(policy.id, judged));
     };
     return { records, next, finish };
   } catch (error) {
-    // The batch fails too if the store is at fault.
+    // If the store itself is at fault, this write fails too, and so does the batch.
     await postponeCheck(tx, copy.id, now + RETRY_BLOCKED, UNREADABLE);
     engine.metrics.count("lapse_loop_failures_total", { loop: "copies" });
     engine.log.warn(
@@ -131,7 +131,7 @@ async function* listRecords(engine: Engine, snapshot: Snapshot, scope: Scope): A
       const copy = await copyBefore(database, policy.id, before, 0, false);
       if (!copy) break;
       const content = await openCopy({ ...snapshot, engine, tx: database }, copy);
-      // Its key is shredded once it has been sealed anew, so its successor is read in its place.
+      // A copy that was resealed meanwhile has lost its key, so its replacement is read instead.
       if (!content && (await copyBefore(database, policy.id, before, 0, false))?.id !== copy.id) continue;
       before = copy.sequence ?? 0;
       if (!content) continue;

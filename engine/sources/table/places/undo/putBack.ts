@@ -10,7 +10,7 @@ import { reinsert, reverse, SideEffect, type Target, type WritingBack } from "./
 /** For each of these rows that a running policy would destroy again, that policy's name. */
 export type DueCheck = (tx: Sql, rows: readonly RowKey[]) => Promise<Map<RowKey, string>>;
 
-/** Undoes an attempt, and says which of its records were at fault. */
+/** Thrown to roll an attempt back. It names the records at fault. */
 class Refused extends Error {
   readonly causes = new Map<CopiedRecord, string>();
 }
@@ -125,7 +125,7 @@ async function relink(writing: WritingBack, records: readonly CopiedRecord[]): P
   return left;
 }
 
-/** Never the error's own text, which can quote the row. Throws on what is no record's fault. */
+/** Says why a record cannot go back, without the error's text, which can quote the row. Rethrows other errors. */
 function causeOf(error: unknown): string {
   if (error instanceof SideEffect) return error.message;
   const code = sqlState(error) ?? "";

@@ -13,7 +13,7 @@ import type { Content, CopiedRecord, CopiedRow } from "./format.ts";
 
 /** A destroyed row with all that went with it, or else only those of its dependents that an erasure reaches. */
 export interface UndoRecord extends CopyFacts, CopiedRecord {
-  /** For such dependents: the record that they are part of, and what is left of it without them. */
+  /** Set for such dependents: the whole record, and what is left of it without them. */
   partOf?: { whole: CopiedRecord; rest: CopiedRecord };
 }
 
@@ -31,7 +31,7 @@ export function factsOf(matcher: CopyMatcher, head: Head, { tables, records }: C
   });
 }
 
-/** The same under a namespace's rules. A record is followed by the part of it that is an erased account's, if it has one. */
+/** A copy's records for the verdict. Dependents that an erasure reaches come as an extra record, after the whole. */
 export async function recordsIn(tx: Sql, rules: Rules, head: Head, content: Content): Promise<UndoRecord[]> {
   const records = await factsOf(CopyMatcher.heldOrErased(tx, rules, [head.policyId]), head, content);
   const finder = await OwnerFinder.of(tx, rules);
@@ -71,7 +71,7 @@ export async function tablesNow(tx: Sql, { session, tables }: Content): Promise<
   );
 }
 
-/** A foreign key between two of a copy's tables, by the places of the tables and columns in the copy. */
+/** A foreign key between two of a copy's tables. The numbers are indexes into the copy's tables and columns. */
 interface CopiedKey {
   from: number;
   referring: number[];
@@ -81,7 +81,7 @@ interface CopiedKey {
 }
 
 async function keysAmong(tx: Sql, tables: readonly FoundTable[][]): Promise<CopiedKey[]> {
-  const placesOf = ({ columns }: FoundTable, names: readonly string[]): number[] =>
+  const indexesOf = ({ columns }: FoundTable, names: readonly string[]): number[] =>
     names.map((name) => columns.findIndex((column) => column?.name === name));
   const keys: CopiedKey[] = [];
   for (const [to, [parent]] of tables.entries()) {
@@ -89,8 +89,8 @@ async function keysAmong(tx: Sql, tables: readonly FoundTable[][]): Promise<Copi
     for (const key of await foreignKeysTo(tx, parent.table)) {
       for (const [from, [child]] of tables.entries()) {
         if (!child?.table.family.includes(key.referring)) continue;
-        const referring = placesOf(child, key.referringColumns);
-        const referred = placesOf(parent, key.referredColumns);
+        const referring = indexesOf(child, key.referringColumns);
+        const referred = indexesOf(parent, key.referredColumns);
         keys.push({ from, to, referring, referred, setsNull: key.onDelete === "change" });
       }
     }
@@ -98,7 +98,10 @@ async function keysAmong(tx: Sql, tables: readonly FoundTable[][]): Promise<Copi
   return keys;
 }
 
-/** Takes rows out of a record as a delete would have: what refers to them goes too, or loses the reference. So the rest can still be restored. */
+/**
+ * Takes rows out of a record as a delete would: rows that refer to them go too, or lose the reference.
+ * The rest can then still be restored.
+ */
 function splitOff(
   content: Content,
   { id, rows, files = [] }: CopiedRecord,

@@ -15,7 +15,7 @@ export function readSession(tx: Sql): Promise<NonNullable<Content["session"]>> {
   return one(tx, `SELECT ${OID_EPOCH} AS "oidEpoch", current_setting('lc_monetary') AS monetary`);
 }
 
-/** These columns of the rows as text. It leaves out those past `bytes`. */
+/** Reads these columns of the rows as text. Rows past the limit of `bytes` are left out. */
 export async function readTexts(
   tx: Sql,
   { table, columns, subjects }: { table: Relation; columns: readonly Column[]; subjects: readonly SubjectColumn[] },
@@ -46,7 +46,7 @@ export interface Insertion {
   rows: readonly Texts[];
 }
 
-/** Runs `work` in a session that reads values as the copy's printed them. */
+/** Runs `work` with the settings under which the copy's values were printed. */
 export async function inSessionOf<T>(tx: Sql, { session }: Content, work: () => Promise<T>): Promise<T> {
   const ownStyles = ["DateStyle", "IntervalStyle", "bytea_output"].map((name) => `SET LOCAL ${name} TO DEFAULT`);
   if (session) await tx.query("SELECT set_config('lc_monetary', $1, true)", [session.monetary]);
@@ -65,7 +65,7 @@ export async function existingTypes(sql: Sql, types: readonly string[]): Promise
 /** A copied text as a value of its column. */
 function parsed({ declaredSql, type, isArray, copiedType }: CopiedColumn, text: string): string {
   if (copiedType || type !== "timestamptz" || isArray) return `(${text})::${declaredSql}`;
-  // A zone's abbreviation may be read as another's. The instant that was meant is the one that prints as the text.
+  // Older copies have zone abbreviations, which are ambiguous. This picks the instant that prints as the same text.
   const readings = `(SELECT (${text})::timestamp::timestamptz - shift * interval '30 minutes' AS reading FROM generate_series(0, 4) shift)`;
   return `coalesce((SELECT reading FROM ${readings} local WHERE reading::text = ${text} LIMIT 1), (${text})::timestamptz)::${declaredSql}`;
 }
@@ -79,7 +79,7 @@ function fits(column: CopiedColumn, text: string): string {
     ELSE to_jsonb(${parsed(column, text)}::${old}) = to_jsonb((${text})::${old}) END`;
 }
 
-/** How each row will print once these of its columns are back, and the first that would not get its value back. */
+/** For each row: the texts to expect once it is restored, and the index of the first column that no longer fits. */
 export function expectedTexts(
   tx: Sql,
   { columns, rows }: Insertion,
@@ -114,7 +114,10 @@ export interface Reversal extends Insertion {
   left: Record<string, string | null>;
 }
 
-/** Puts back the columns of rows that stayed, found by their primary key. Returns the place of each row that it wrote, by its index. */
+/**
+ * Restores changed columns of rows that were not deleted, found by primary key.
+ * Returns the index and new location of each row written.
+ */
 export function reverseChanges(tx: Sql, reversal: Reversal): Promise<{ index: number; key: RowKey }[]> {
   const { table, columns, rows, written, left } = reversal;
   const parameters = new Parameters();

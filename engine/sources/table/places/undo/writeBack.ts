@@ -46,7 +46,7 @@ export async function reinsert(writing: WritingBack, rows: readonly CopiedRow[])
   return results;
 }
 
-/** For rows that stayed, which all have the same columns changed. */
+/** Restores rows that were changed and not deleted. They must all have the same columns changed. */
 export async function reverse({ tx, targets, allowed }: WritingBack, rows: readonly CopiedRow[]): Promise<Results> {
   const [index = 0, , , left = {}] = rows[0] ?? [];
   const target = targets[index] as Target;
