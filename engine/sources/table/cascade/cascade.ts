@@ -3,7 +3,10 @@ import type { ForeignKey } from "../plan/plan.ts";
 import { type RowKey, type RowLocation, rowKey } from "../sql/locations.sql.ts";
 import { append, type Edges, Removal, type RowGraph, reversed } from "./removal.ts";
 
-/** Subjects that holds name, found on or above a row that a delete would touch, or its clocks under minimums. */
+/**
+ * Why a row that a delete would touch may have to stay: held subjects on it or on a row above it, or its clocks under
+ * minimums.
+ */
 export interface Link extends Holdable {
   cause: string;
   minimumClocks?: Record<string, number>;
@@ -26,8 +29,7 @@ export class Cascade {
     needs: new Map(),
     obstacles: new Map(),
   };
-  readonly #changes: Edges = new Map();
-  readonly #changedColumns: Edges<Change> = new Map();
+  readonly #changes: Edges<Change> = new Map();
   readonly #subjects = new Map<RowKey, Link>();
   readonly #candidates: readonly RowKey[];
   readonly #reached: Set<RowKey>;
@@ -48,10 +50,8 @@ export class Cascade {
     this.links += rows.length;
     for (const row of rows) {
       if (key.isCascade) append(this.#graph.cascades, parent, row);
-      if (key.effect === "change") {
-        append(this.#changedColumns, parent, { row, columns: key.columns });
-        append(this.#changes, parent, row);
-      } else if (key.ownership) {
+      if (key.effect === "change") append(this.#changes, parent, { row, columns: key.columns });
+      else if (key.ownership) {
         append(this.#graph.claims, parent, row);
         this.need(parent, row, `ForeignKey ${key.name}`);
       } else {
@@ -93,16 +93,17 @@ export class Cascade {
   }
 
   touched(): RowKey[] {
-    return [...new Set([...this.#reached, ...[...this.#changes.values()].flat()])];
+    const changed = [...this.#changes.values()].flat().map(({ row }) => row);
+    return [...new Set([...this.#reached, ...changed])];
   }
 
-  /** For each row whose delete would delete or change one with such subjects, the first of them. */
+  /** Maps each row to the first `Link` among the rows that deleting it would delete or change. */
   linkedSubjects(): Map<RowKey, Link> {
     const linked = new Map(this.#subjects);
     if (linked.size === 0) return linked;
     // A change goes no further, so only the changed row's own subjects count, and not those of what lies below it.
-    for (const [parent, rows] of this.#changes) {
-      const link = this.#subjects.get(rows.find((row) => this.#subjects.has(row)) ?? "");
+    for (const [parent, changes] of this.#changes) {
+      const link = this.#subjects.get(changes.find(({ row }) => this.#subjects.has(row))?.row ?? "");
       if (link && !linked.has(parent)) linked.set(parent, link);
     }
     const parents = reversed(this.#graph.deletes, this.#graph.claims);
@@ -113,7 +114,7 @@ export class Cascade {
 
   /** The columns that deleting a row changes in others. */
   changesBy(row: RowKey): readonly Change[] {
-    return this.#changedColumns.get(row) ?? [];
+    return this.#changes.get(row) ?? [];
   }
 
   removal(): Removal {
@@ -124,9 +125,8 @@ export class Cascade {
   changedBy(rows: readonly RowKey[], gone: ReadonlySet<RowKey> = new Set()): RowKey[] {
     if (this.#changes.size === 0) return [];
     const deleted = new Set(rows);
-    return rows
-      .flatMap((parent) => this.#changes.get(parent) ?? [])
-      .filter((row) => !deleted.has(row) && !gone.has(row));
+    const changed = rows.flatMap((parent) => this.changesBy(parent)).map(({ row }) => row);
+    return changed.filter((row) => !deleted.has(row) && !gone.has(row));
   }
 
   #reach(row: RowKey): void {

@@ -3,20 +3,17 @@ import type { Batch } from "../../../expiry/engine.ts";
 import type { Holdable } from "../../../rules/coverage.ts";
 import type { ForeignKey } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
-import type { SubjectMatcher } from "../plan/subjects.ts";
-import { NO_SUBJECTS } from "../plan/subjects.ts";
+import { NO_SUBJECTS, type SubjectMatcher } from "../plan/subjects.ts";
 import { HELD_DEPENDENT, HELD_PARENT, MINIMUM } from "../scan/progress.sql.ts";
-import type { Row } from "../scan/row.ts";
-import { minimumClocksOf } from "../scan/row.ts";
+import type { Clocks } from "../scan/row.ts";
+import { minimumClocksOf, type Row } from "../scan/row.ts";
 import type { SubjectValues } from "../scan/rows.sql.ts";
-import { readMinimumClocks } from "../scan/rows.sql.ts";
 import { despiteFailures } from "../sql/failures.sql.ts";
 import { type RowKey, rowKey, rowsIn } from "../sql/locations.sql.ts";
 import { Cascade } from "./cascade.ts";
-import { subjectsAbove } from "./reachable.sql.ts";
-import { findReferred, findReferrers, lockReferrers } from "./referrers.sql.ts";
+import { findReferred, findReferrers, lockReferrers, readMinimumClocks, subjectsAbove } from "./related.sql.ts";
 
-/** One row may take this many with it, this many keys deep. Past either it is blocked. */
+/** A row is blocked if it has more dependents than this, or if they lie more levels deep. */
 const MOST_DEPENDENTS = 1_000_000;
 const MOST_LEVELS = 1000;
 const DEPENDENTS_PER_BATCH = 20_000;
@@ -46,16 +43,12 @@ export async function traceRows({ tx, rules, now }: Batch, prepared: Prepared, r
   return rows.slice(0, firstLeft && rows.indexOf(firstLeft)).map((row) => {
     const key = rowKey(row);
     if (!traced.has(key)) return row;
-    return {
-      ...row,
-      cascade,
-      linked: linked.get(key),
-      minimumClocks: linked.get(key)?.minimumClocks ?? clocks.get(key),
-    };
+    const link = linked.get(key);
+    return { ...row, cascade, linked: link, minimumClocks: link?.minimumClocks ?? clocks.get(key) };
   });
 }
 
-/** Locks from the top down, so that nothing can be added below a row once that row has been looked under. */
+/** Locks parents before their dependents, so that a row cannot gain a dependent after they have been read. */
 async function trace(
   tx: Sql,
   prepared: Prepared,
@@ -68,15 +61,19 @@ async function trace(
     for (const key of prepared.plan.keys) {
       const parents = rowsIn(level, key.toOids);
       if (parents.length === 0) continue;
-      if (key.effect === "block") await noteBlocks(tx, cascade, key, parents, candidates);
-      else if (!(await follow(tx, prepared, cascade, key, parents, budget - cascade.links))) return undefined;
+      if (key.effect === "block") {
+        for (const { parent, row } of await findReferrers(tx, key, parents, candidates)) {
+          if (row === null) cascade.block(parent, `ForeignKey ${key.name}`);
+          else cascade.need(parent, row, `ForeignKey ${key.name}`);
+        }
+      } else if (!(await follow(tx, prepared, cascade, key, parents, budget - cascade.links))) return undefined;
     }
   }
   await noteOwners(tx, prepared, cascade);
   return cascade;
 }
 
-/** Once all that certainly goes is locked, it is time to ask which claimed rows go with it. */
+/** The next rows to explore. When none is left, it decides which claimed rows go too, and returns those. */
 async function nextLevel(tx: Sql, { plan }: Prepared, cascade: Cascade): Promise<RowKey[]> {
   const level = cascade.takeUnexplored();
   const undecided = level.length > 0 ? [] : cascade.undecided();
@@ -91,27 +88,12 @@ async function nextLevel(tx: Sql, { plan }: Prepared, cascade: Cascade): Promise
     const found = rows.length > 0 ? await findReferred(tx, ownership, rows) : [];
     for (const [row, all] of Map.groupBy(found, (each) => each.row)) {
       const above = all.filter(({ isAbove }) => isAbove);
-      owners.set(
-        row,
-        (above.length > 0 ? above : all).map(({ referred }) => referred),
-      );
+      const referredRows = (above.length > 0 ? above : all).map(({ referred }) => referred);
+      owners.set(row, referredRows);
     }
   }
   cascade.decide(owners);
   return cascade.takeUnexplored();
-}
-
-async function noteBlocks(
-  tx: Sql,
-  cascade: Cascade,
-  key: ForeignKey,
-  parents: readonly RowKey[],
-  candidates: readonly RowKey[],
-): Promise<void> {
-  for (const { parent, row } of await findReferrers(tx, key, parents, candidates)) {
-    if (row === null) cascade.block(parent, `ForeignKey ${key.name}`);
-    else cascade.need(parent, row, `ForeignKey ${key.name}`);
-  }
 }
 
 /** False if more than `most` rows refer to the parents. */
@@ -153,13 +135,8 @@ async function noteOwners(tx: Sql, { plan, heldMatchers }: Prepared, cascade: Ca
 }
 
 /** Returns the clocks of every touched row under the minimums that cover it. */
-async function noteMinimums(
-  tx: Sql,
-  { plan }: Prepared,
-  cascade: Cascade,
-  now: number,
-): Promise<Map<RowKey, Record<string, number>>> {
-  const found = new Map<RowKey, Record<string, number>>();
+async function noteMinimums(tx: Sql, { plan }: Prepared, cascade: Cascade, now: number): Promise<Map<RowKey, Clocks>> {
+  const found = new Map<RowKey, Clocks>();
   for (const table of new Set(plan.minimums.map((minimum) => minimum.table))) {
     const rows = rowsIn(cascade.touched(), table.family);
     if (rows.length === 0) continue;

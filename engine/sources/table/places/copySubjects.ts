@@ -1,7 +1,19 @@
 import type { Sql } from "../../../db/database.ts";
+import { subjectsNamedBy } from "../../../rules/coverage.ts";
+import type { CopyFacts } from "../../../rules/facts.ts";
 import { SUBJECT_KINDS, type SubjectKind, type Subjects } from "../../../rules/hold.ts";
-import type { SubjectColumn } from "../plan/plan.ts";
-import { type ColumnType, canonicalValues } from "../plan/subjects.ts";
+import { type Policy, policiesOf, type Rules } from "../../../rules/rules.ts";
+import { dependentTables } from "../../../rules/tablePolicy.ts";
+import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
+import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
+import { findColumn } from "../catalog/requirements.ts";
+import { readClaims } from "../plan/claims.ts";
+import { type SubjectColumn, specOf } from "../plan/plan.ts";
+import { type ColumnType, canonicalValues, NO_SUBJECTS, SubjectMatcher } from "../plan/subjects.ts";
+import { type SubjectValues, subjectColumns } from "../scan/rows.sql.ts";
+import { Parameters } from "../sql/parameters.ts";
+
+export type Texts = (string | null)[];
 
 /** What a copy keeps of a subject column, so that it can be matched when its table has changed or gone. */
 export interface SubjectType extends ColumnType {
@@ -25,7 +37,7 @@ export function anyValueOf(row: Record<string, string | null>): StoredSubject[] 
   );
 }
 
-/** The column's collation is not at hand, so in doubt two texts are equal. */
+/** Normalises a text for matching. The column's collation is unknown here, so this errs towards a match. */
 function folded(text: string, { ignoresCase }: SubjectType): string {
   return ignoresCase ? text.trim().normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase() : text.trim();
 }
@@ -44,6 +56,13 @@ export class CopyMatcher {
     this.#named = named;
   }
 
+  /** For the subjects that holds name, and the accounts that open erasures name under these policies. */
+  static heldOrErased(sql: Sql, { holds, erasures }: Rules, policyIds: readonly number[]): CopyMatcher {
+    const held = subjectsNamedBy(holds.holds);
+    const erased = policyIds.flatMap((id) => erasures.accountsIn(id));
+    return new CopyMatcher(sql, { ...held, accounts: [...held.accounts, ...erased] });
+  }
+
   async subjectsOn(stored: readonly StoredSubject[]): Promise<Subjects> {
     const found: Record<SubjectKind, string[]> = { accounts: [], conversations: [], records: [] };
     for (const subject of stored) {
@@ -59,17 +78,95 @@ export class CopyMatcher {
 
   async #spellings(type: SubjectType): Promise<Map<string, string[]>> {
     const key = [type.kind, type.type, type.ignoresCase].join();
-    let spellings = this.#byType.get(key);
-    if (!spellings) {
-      const named = this.#named[type.kind];
-      const values = await canonicalValues(this.#sql, { ...type, ignoresCase: false }, named);
-      spellings = new Map();
-      for (const [index, subject] of named.entries()) {
-        const value = folded(values[index] ?? subject, type);
-        spellings.set(value, [...(spellings.get(value) ?? []), subject]);
-      }
-      this.#byType.set(key, spellings);
-    }
+    const known = this.#byType.get(key);
+    if (known) return known;
+    const named = this.#named[type.kind];
+    const values = await canonicalValues(this.#sql, { ...type, ignoresCase: false }, named);
+    const spellings = Map.groupBy(named, (subject, index) => folded(values[index] ?? subject, type));
+    this.#byType.set(key, spellings);
     return spellings;
   }
+}
+
+/** A copy of one person's row can include another's, such as a comment on a post. Erasures must find those too. */
+export type Owners = CopyFacts["owners"];
+
+/** A column whose value says that a row is an account's, under a policy that an open erasure reaches. */
+interface AccountColumn {
+  policyId: number;
+  table: Relation;
+  name: string;
+  /** The subject column of the policy's table, whose type decides how values compare. */
+  subject: SubjectColumn;
+}
+
+/** Finds the erased accounts that copied rows belong to: by a policy's account columns, and by foreign keys to those from its `cascade`. */
+export class OwnerFinder {
+  readonly #sql: Sql;
+  readonly #rules: Rules;
+  readonly #columns: AccountColumn[] = [];
+
+  private constructor(sql: Sql, rules: Rules) {
+    this.#sql = sql;
+    this.#rules = rules;
+  }
+
+  static async of(sql: Sql, rules: Rules): Promise<OwnerFinder> {
+    const finder = new OwnerFinder(sql, rules);
+    const reached = policiesOf(rules, "table").filter(({ id }) => rules.erasures.accountsIn(id).length > 0);
+    for (const policy of reached) await finder.#add(policy);
+    return finder;
+  }
+
+  get isIdle(): boolean {
+    return this.#columns.length === 0;
+  }
+
+  /** The erased owners of each of `rows` copied rows. `textsOf` gives their values in a column. */
+  async ownersOf(table: Relation, rows: number, textsOf: (column: string) => Texts): Promise<Owners[]> {
+    const owners = Array.from({ length: rows }, (): Owners[number][] => []);
+    for (const { policyId, name, subject } of this.#columns.filter((each) => areKin(each.table, table.oid))) {
+      const named = { ...NO_SUBJECTS, accounts: this.#rules.erasures.accountsIn(policyId) };
+      const matcher = await SubjectMatcher.of(this.#sql, [subject], named);
+      for (const [index, values] of (await readAs(this.#sql, matcher.columns, textsOf(name))).entries()) {
+        const { accounts } = matcher.subjectsOn(values);
+        if (accounts.length > 0) owners[index]?.push({ policyId, accounts });
+      }
+    }
+    return owners;
+  }
+
+  async #add(policy: Policy): Promise<void> {
+    const spec = specOf(policy);
+    if (!spec) return;
+    const [named, ...dependents] = await resolveTables(this.#sql, [spec.name, ...dependentTables(spec)]);
+    const oid =
+      named ??
+      (await readClaims(this.#sql)).find(({ policyId, subjects }) => policyId === policy.id && subjects)?.relation;
+    if (oid === undefined) return;
+    const table = await describeRelation(this.#sql, oid);
+    const keys = dependents.length > 0 ? await foreignKeysTo(this.#sql, table) : [];
+    for (const column of spec.subjects.accounts.flatMap((name) => findColumn(table, name) ?? [])) {
+      const about = { policyId: policy.id, subject: { kind: "accounts", column } } as const;
+      this.#columns.push({ ...about, table, name: column.name });
+      for (const { referredColumns, referringColumns, referring, referringRoot, onDelete } of keys) {
+        const name = referringColumns[referredColumns.indexOf(column.name)];
+        if (name && onDelete !== "change" && dependents.some((each) => each === referring || each === referringRoot))
+          this.#columns.push({ ...about, table: await describeRelation(this.#sql, referring), name });
+      }
+    }
+  }
+}
+
+/** The subject values that a scan would read from rows with these texts. A text of the wrong type matches no one. */
+async function readAs(sql: Sql, subjects: readonly SubjectColumn[], texts: Texts): Promise<SubjectValues[]> {
+  const { column } = subjects[0] as SubjectColumn;
+  const parameters = new Parameters();
+  const type = `${column.typeSql}${column.isArray ? "[]" : ""}`;
+  return sql.query(
+    `SELECT true${subjectColumns(subjects, "t", parameters)} FROM (
+       SELECT lapse_place, given::${type} AS ${column.sql}
+         FROM unnest(lapse.as_type(${parameters.add(texts)}, ${parameters.add(type)}::regtype)) WITH ORDINALITY texts (given, lapse_place)) t ORDER BY lapse_place`,
+    parameters.values,
+  );
 }

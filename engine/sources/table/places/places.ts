@@ -3,17 +3,16 @@ import type { Batch, CheckedPurge } from "../../../expiry/engine.ts";
 import type { PurgeItem } from "../../../expiry/purgeTarget.ts";
 import type { Tombstone } from "../../../expiry/tombstones.sql.ts";
 import type { Row } from "../scan/row.ts";
-import type { FileOrigin } from "./files.ts";
-import { findFileColumns } from "./fileUse.ts";
+import { type FileOrigin, findFileColumns } from "./files.ts";
 import { heldPlace } from "./held/place.ts";
 import { livePlace } from "./live/place.ts";
 import type { RowPlace } from "./place.ts";
 import { undoPlace } from "./undo/place.ts";
 
-/** A row moves only from its table to a copy, and is looked for in this order, so one that moves meanwhile is still found. */
+/** Searched in this order. A row moves only from its table to a copy, so a search finds one that moves meanwhile. */
 export const PLACES: readonly [RowPlace<Row>, ...RowPlace[]] = [livePlace, undoPlace, heldPlace];
 
-/** Before each attempt at a purge: a new row, or a copy, may have come to use a file since its own row went. */
+/** Checks the files before each attempt at a purge: a new row or a copy may have started to use one. */
 export async function beginFilePurge(batch: Batch, tombstone: Tombstone): Promise<CheckedPurge> {
   const { items, kind, policyId } = tombstone;
   const purge = { kind, policyId, origin: tombstone.origin as FileOrigin };

@@ -4,21 +4,15 @@ import type { Engine } from "../../../expiry/engine.ts";
 import type { Admission, Objection, Proposal } from "../../../expiry/reporting.ts";
 import { SUBJECT_KINDS } from "../../../rules/hold.ts";
 import { type Minimum, overruledBy } from "../../../rules/minimum.ts";
-import { currentVersion, type Policy } from "../../../rules/rules.ts";
+import { currentVersion } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { findColumn } from "../catalog/columns.ts";
-import { areKin, describeRelation, resolveTables } from "../catalog/relations.sql.ts";
-import { asUnusable, Unusable } from "../catalog/unusable.ts";
-import { lockClaims, readClaims } from "./claims.sql.ts";
+import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
+import type { Relation } from "../catalog/relations.sql.ts";
+import { areKin, describeRelation, resolveTables, triggersOn } from "../catalog/relations.sql.ts";
+import { asUnusable, findColumn, Unusable } from "../catalog/requirements.ts";
+import { lockClaims, readClaims } from "./claims.ts";
 import { inspect } from "./inspect.ts";
-import { type TablePlan, tablesEmptiedBy } from "./plan.ts";
-import { warningsFor } from "./warnings.ts";
-
-// Whoever can read a policy can read these messages, so they name no hold.
-
-export function specOf(policy: Policy): TableSpec | undefined {
-  return currentVersion(policy)?.spec.table;
-}
+import { specOf, type TablePlan, tablesEmptiedBy } from "./plan.ts";
 
 export function agreeOn(before: TableSpec, after: TableSpec, fields: readonly (keyof TableSpec)[]): boolean {
   return fields.every((field) => canonicalJson(before[field]) === canonicalJson(after[field]));
@@ -36,59 +30,44 @@ export async function admitTable(engine: Engine, proposal: Proposal): Promise<Ad
 
 async function admit(tx: Sql, proposal: Proposal): Promise<Admission> {
   const { proposed, rules } = proposal;
+  const spec = specOf(proposed) as TableSpec;
   const refuse = ({ reason, message }: Unusable): Admission => ({ objection: { reason, message } });
-  const inspection = await inspect(tx, proposed.name, specOf(proposed) as TableSpec, rules).catch(asUnusable);
+  const inspection = await inspect(tx, proposed.name, spec, rules).catch(asUnusable);
   if (inspection instanceof Unusable) return refuse(inspection);
   const { plan, unfit } = inspection;
   if (unfit) return refuse(unfit);
   const objection = (await droppedHoldColumn(tx, proposal, plan)) ?? (await droppedHoldTable(tx, proposal, plan));
-  const spec = specOf(proposed) as TableSpec;
   const overrules = ({ name, minAge }: Minimum): boolean =>
     plan.minimums.some(
       (each) =>
         each.name === name && (minAge > spec.maxAge || each.table !== plan.table || each.clock.sql !== plan.clock.sql),
     );
-  return {
-    objection,
-    warnings: [
-      ...rules.minimums.filter(overrules).map(overruledBy),
-      ...(await warningsFor(tx, plan, proposed.name, spec)),
-    ],
-  };
+  const overruled = rules.minimums.filter(overrules).map(overruledBy);
+  return { objection, warnings: [...overruled, ...(await warningsFor(tx, plan, proposed.name, spec))] };
 }
 
-/** A hold keeps the old version's tables from the namespace's other policies, which it could not once they are forgotten. */
-async function droppedHoldTable(
-  tx: Sql,
-  { rules, current, proposed }: Proposal,
-  plan: TablePlan,
-): Promise<Objection | undefined> {
+/** Refuses to drop a table from a policy while a hold reaches it that way, or others could delete its held rows. */
+async function droppedHoldTable(tx: Sql, proposal: Proposal, plan: TablePlan): Promise<Objection | undefined> {
+  const { rules, current, proposed } = proposal;
   const before = specOf(current);
   if (!before || agreeOn(before, specOf(proposed) as TableSpec, ["name", "cascade", "children"])) return undefined;
   const isRelied = rules.holds.holds.some(({ scope }) =>
     SUBJECT_KINDS.some((kind) => scope[kind].length > 0 && before.subjects[kind].length > 0),
   );
   if (!isRelied) return undefined;
-  // A version that no longer fits its tables has to be mended, whatever that takes.
+  // If the old version no longer fits its tables, any change that mends it is allowed.
   const earlier = await inspect(tx, current.name, before, rules).catch(asUnusable);
-  const dropped =
-    earlier instanceof Unusable
-      ? undefined
-      : tablesEmptiedBy(earlier.plan).find(({ oid }) => !tablesEmptiedBy(plan).some((table) => areKin(table, oid)));
-  return (
-    dropped && {
-      reason: "HoldReliesOnTable",
-      message: `A hold reaches ${dropped.sql} through this policy. Keep it until the hold is released.`,
-    }
-  );
+  if (earlier instanceof Unusable) return undefined;
+  const kept = tablesEmptiedBy(plan);
+  const dropped = tablesEmptiedBy(earlier.plan).find(({ oid }) => !kept.some((table) => areKin(table, oid)));
+  if (!dropped) return undefined;
+  const message = `A hold reaches ${dropped.sql} through this policy. Keep it until the hold is released.`;
+  return { reason: "HoldReliesOnTable", message };
 }
 
-/** Neither deleting the policy nor renaming its table first helps: a deleted version counts, and so does a claim. */
-async function droppedHoldColumn(
-  tx: Sql,
-  { rules, current, proposed }: Proposal,
-  plan: TablePlan,
-): Promise<Objection | undefined> {
+/** Refuses to drop a subject column that a hold relies on, even after a policy's deletion or a table's rename. */
+async function droppedHoldColumn(tx: Sql, proposal: Proposal, plan: TablePlan): Promise<Objection | undefined> {
+  const { rules, current, proposed } = proposal;
   const before = specOf(current);
   if (!before || rules.holds.holds.length === 0) return undefined;
   const [named] = await resolveTables(tx, [before.name]);
@@ -116,10 +95,13 @@ async function droppedHoldColumn(
   return undefined;
 }
 
-/** A namespace's name ends at a character that none has, and comes before anything that the namespace chooses. */
+/** Matches a key template that starts with the namespace and then a character that no namespace's name can have. */
 const OWN_PREFIX = /^[^{]*\{namespace\}[^a-z0-9{-]/;
 
-/** A tenant writes its own table's values, so it could name any key that the target's templates can make. */
+/**
+ * Refuses a shared purge target whose keys have no such prefix: a tenant controls its rows, so it could name another's
+ * files.
+ */
 function sharedTarget({ settings }: Engine, names: readonly string[]): Objection | undefined {
   const shared = names.find((name) => {
     const { s3, redis, namespaces } = settings.purgeTargets[name] ?? {};
@@ -130,4 +112,50 @@ function sharedTarget({ settings }: Engine, names: readonly string[]): Objection
     reason: "SharedPurgeTarget",
     message: `The purge target ${shared} is open to other namespaces, whose keys a row could name. Begin each of its keys with "{namespace}/", or open it to one namespace.`,
   };
+}
+
+/** What a policy does, or leaves behind, that its author may not expect. None of it stops the policy. */
+async function warningsFor(sql: Sql, plan: TablePlan, name: string, spec: TableSpec): Promise<string[]> {
+  const warnings = plan.files
+    .filter(({ policy }) => policy !== name)
+    .map(
+      ({ policy, through, column, targets }) =>
+        `The files in ${through.sql}.${column.sql} go too, from ${targets.join(", ")}: policy ${policy} names them in purgeId.`,
+    );
+  if (spec.clear) return [...warnings, ...(await triggerWarnings(sql, plan.table, "update"))];
+  const deleting = plan.keys.filter(({ effect }) => effect === "delete");
+  const deletedFrom = new Set([plan.table, ...deleting.map(({ from }) => from)]);
+  for (const table of deletedFrom) warnings.push(...(await triggerWarnings(sql, table, "delete")));
+  for (const { table } of plan.cascade.filter(({ keepsRows }) => !keepsRows)) {
+    const direct = deleting.filter(({ from, to }) => from === table && to === plan.table);
+    const columns = [...new Set(direct.map((key) => key.columns.join(", ")))];
+    if (columns.length > 1)
+      warnings.push(
+        `A row of ${table.sql} goes with any row that it refers to by ${columns.join(" or by ")}, even if the other stays. Where a key does not say whose the row is, make it ON DELETE SET NULL.`,
+      );
+    const bound = new Set(deleting.flatMap(({ from, fromOids }) => (from === table ? fromOids : [])));
+    const keyless = table.leaves.filter(({ oid }) => !bound.has(oid)).map((leaf) => leaf.sql);
+    if (bound.size === 0)
+      warnings.push(
+        `No row of ${table.sql} is deleted with its parent: a key on the way to it is SET NULL or SET DEFAULT, which Lapse lets act. To delete those rows, make the key ON DELETE CASCADE.`,
+      );
+    else if (keyless.length > 0)
+      warnings.push(
+        `Rows of ${keyless.join(", ")} stay when their parent goes: unlike the rest of ${table.sql}, they have no foreign key to it. Add the key there.`,
+      );
+  }
+  if (spec.dropPartitions && (await foreignKeysTo(sql, plan.table)).length > 0)
+    warnings.push(
+      `A foreign key refers to ${plan.table.sql}, so its partitions are emptied row by row and not dropped.`,
+    );
+  return warnings;
+}
+
+async function triggerWarnings(sql: Sql, table: Relation, write: "update" | "delete"): Promise<string[]> {
+  const names = (await triggersOn(sql, table, write))
+    .filter(({ unlinking }) => unlinking === null)
+    .map(({ name }) => name);
+  if (names.length === 0) return [];
+  const what = `${write === "update" ? "clearing in" : "delete from"} ${table.sql}`;
+  return [`Each ${what} runs these triggers, and Lapse cannot see what they copy or change: ${names.join(", ")}.`];
 }

@@ -1,10 +1,9 @@
 import { type Sql, sqlState } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { requireColumn } from "../catalog/columns.ts";
-import { type Comparison, type KeyConstraint, tryComparison } from "../catalog/foreignKeys.sql.ts";
+import type { Comparison, KeyConstraint } from "../catalog/foreignKeys.sql.ts";
 import { type Column, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
-import { Unusable } from "../catalog/unusable.ts";
+import { requireColumn, Unusable } from "../catalog/requirements.ts";
 
 /** A policy's `children`, as the foreign keys that the database does not have. */
 export function declaredKeys(sql: Sql, parent: Relation, children: TableSpec["children"]): Promise<KeyConstraint[]> {
@@ -21,7 +20,6 @@ export function declaredKeys(sql: Sql, parent: Relation, children: TableSpec["ch
       name: `children ${child.sql}`,
       referring: oid,
       referringRoot: oid,
-      referred: parent.oid,
       referringOids: child.family,
       referredOids: parent.family,
       referringColumns: pairs.map(({ referring }) => referring.name),
@@ -38,12 +36,11 @@ export function declaredKeys(sql: Sql, parent: Relation, children: TableSpec["ch
 
 async function comparisonOf(sql: Sql, referred: Column, referring: Column): Promise<Comparison> {
   const operator = referred.typeOid === referring.typeOid ? referred.equals : "OPERATOR(pg_catalog.=)";
-  await withSavepoint(sql, () => tryComparison(sql, referred.declaredSql, operator, referring.declaredSql)).catch(
-    (error) => {
-      if (!sqlState(error)?.startsWith("42")) throw error;
-      const types = `${referring.sql} is of type ${referring.declaredSql}, and ${referred.sql} of ${referred.declaredSql}`;
-      throw new Unusable("InvalidValue", `children pairs columns that cannot be compared: ${types}.`);
-    },
-  );
+  const trial = `SELECT NULL::${referred.declaredSql} ${operator} NULL::${referring.declaredSql}`;
+  await withSavepoint(sql, () => sql.query(trial)).catch((error) => {
+    if (!sqlState(error)?.startsWith("42")) throw error;
+    const types = `${referring.sql} is of type ${referring.declaredSql}, and ${referred.sql} of ${referred.declaredSql}`;
+    throw new Unusable("InvalidValue", `children pairs columns that cannot be compared: ${types}.`);
+  });
   return { referred: referred.sql, operator, referring: referring.sql, collate: { down: "", up: "" } };
 }

@@ -1,13 +1,11 @@
 import { currentVersion, policiesOf, type Rules } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { requireColumn, whereOf } from "../catalog/columns.ts";
 import { areKin, type Column, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
-import { asUnusable, Unusable } from "../catalog/unusable.ts";
-import { clearingOf } from "./clearing.ts";
+import { asUnusable, requireColumn, Unusable } from "../catalog/requirements.ts";
 import type { Cleared, FileColumn } from "./plan.ts";
-import type { Inspecting } from "./selection.ts";
+import { clearingOf, type Inspecting, whereOf } from "./selection.ts";
 
-export interface Filing {
+export interface FilePolicy {
   name: string;
   spec: TableSpec;
   purge: string[];
@@ -20,7 +18,7 @@ export interface Filing {
 export async function fileColumnsOf(
   inspecting: Inspecting,
   rules: Rules,
-  own: Filing,
+  own: FilePolicy,
   tables: readonly Relation[],
   clear: readonly Cleared[],
 ): Promise<{ files: FileColumn[]; lost: Unusable | undefined }> {
@@ -50,41 +48,35 @@ export async function fileColumnsOf(
 async function policiesWithTables(
   { tx, claims }: Inspecting,
   rules: Rules,
-  own: Filing,
-): Promise<{ filing: Filing; oid: number }[]> {
+  own: FilePolicy,
+): Promise<{ filing: FilePolicy; oid: number }[]> {
   const others = policiesOf(rules, "table").flatMap((policy) => {
     const { table: spec, purge = [] } = currentVersion(policy)?.spec ?? {};
     const claimed = claims.find(({ policyId, subjects }) => policyId === policy.id && subjects)?.relation;
-    return spec && !policy.deleted && policy.name !== own.name
-      ? { filing: { name: policy.name, spec, purge }, claimed }
-      : [];
+    if (!spec || policy.deleted || policy.name === own.name) return [];
+    return { filing: { name: policy.name, spec, purge }, claimed };
   });
   const all = [{ filing: own, claimed: undefined }, ...others];
   if (all.every(({ filing }) => filing.spec.purgeId === undefined)) return [];
-  const oids = await resolveTables(
-    tx,
-    all.map(({ filing }) => filing.spec.name),
-  );
+  const names = all.map(({ filing }) => filing.spec.name);
+  const oids = await resolveTables(tx, names);
   return all.map(({ filing, claimed }, index) => ({ filing, oid: oids[index] ?? claimed ?? 0 }));
 }
 
 async function fileColumn(
   { tx, role, requireReadable }: Inspecting,
-  { name, spec, purge }: Filing,
+  { name, spec, purge }: FilePolicy,
   table: Relation,
   through: Relation,
-  rivals: readonly { filing: Filing }[],
+  rivals: readonly { filing: FilePolicy }[],
 ): Promise<FileColumn> {
   if (table !== through) await requireReadable(table);
   const where = await whereOf(tx, through, spec, role);
-  return {
-    ...{ policy: name, table, through, where, targets: purge },
-    column: purgeIdOf(through, spec.purgeId ?? ""),
-    clear: (await clearingOf(tx, table, spec)).clear,
-    rivals: await Array.fromAsync(where.length > 0 ? rivals : [], ({ filing }) =>
-      whereOf(tx, through, filing.spec, role),
-    ),
-  };
+  const column = purgeIdOf(through, spec.purgeId ?? "");
+  const { clear } = await clearingOf(tx, table, spec);
+  const rivalSpecs = where.length > 0 ? rivals.map(({ filing }) => filing.spec) : [];
+  const theirs = await Array.fromAsync(rivalSpecs, (rival) => whereOf(tx, through, rival, role));
+  return { policy: name, table, through, where, targets: purge, column, clear, rivals: theirs };
 }
 
 function purgeIdOf(table: Relation, name: string): Column {

@@ -1,14 +1,11 @@
 import type { Sql } from "../../../db/database.ts";
 import { currentVersion, policiesOf, type Rules } from "../../../rules/rules.ts";
-import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { dependentTables, servesErasureAlone, tablesNamedBy } from "../../../rules/tablePolicy.ts";
-import type { Action } from "../actions/action.ts";
+import { dependentTables, servesErasureAlone, type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
+import type { ActionPlan } from "../actions/action.ts";
 import { actionsOf } from "../actions/actions.ts";
 import { requireRights, requireWritable } from "../actions/rights.ts";
-import { requireColumn } from "../catalog/columns.ts";
-import { requireOrdinary } from "../catalog/grants.ts";
 import { describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
-import { Unusable } from "../catalog/unusable.ts";
+import { requireColumn, requireOrdinary, Unusable } from "../catalog/requirements.ts";
 import { writesOf } from "../sql/expression.ts";
 import { requireOwnNamespace } from "./claims.ts";
 import { fileColumnsOf } from "./fileColumns.ts";
@@ -19,13 +16,16 @@ import { minimumsOn } from "./minimums.ts";
 import type { TablePlan } from "./plan.ts";
 import { ReferenceGraph } from "./references.ts";
 import { beginInspecting, selectionOf } from "./selection.ts";
-import { subjectsOf } from "./subjectColumns.ts";
+import { subjectsOf } from "./subjects.ts";
 
 export interface Inspection {
   plan: TablePlan;
   /** Set if deleting would scan a large table, or leave large objects behind. It stops the deleting, and not an export. */
   unfit: Unusable | undefined;
-  /** Stops the deleting, and is no objection to the spec: two policies could otherwise each wait for the other. */
+  /**
+   * Set if a hold relies on another policy that is broken.
+   * It stops deletes, but the spec is admitted, or two policies could wait for each other.
+   */
   lostReach: Unusable | undefined;
   /** The same for a minimum, or another policy's `purgeId`, that no longer fits its table. It stops no export. */
   lostRule: Unusable | undefined;
@@ -45,7 +45,7 @@ export async function inspect(tx: Sql, policyName: string, spec: TableSpec, rule
   const selection = await selectionOf({ ...inspecting, table, writes: writesOf(spec) }, spec);
   const actions = actionsOf(spec);
   const { write } = actions[0];
-  let acting: Awaited<ReturnType<Action["check"]>> = {};
+  let acting: ActionPlan = {};
   for (const action of actions)
     acting = { ...acting, ...(await action.check({ ...inspecting, selection, graph }, spec)) };
   const { keys = [], clear = [], stamp = [], partitions = [], missingIndexes = [] } = acting;
@@ -97,7 +97,7 @@ export async function inspect(tx: Sql, policyName: string, spec: TableSpec, rule
   };
 }
 
-/** A table that is named twice is one object. */
+/** Describes the tables that a spec names. One that is named twice gives the same object. */
 async function describeTables(
   tx: Sql,
   spec: TableSpec,

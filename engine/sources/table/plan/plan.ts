@@ -1,4 +1,5 @@
 import type { SubjectKind } from "../../../rules/hold.ts";
+import { currentVersion, type Policy } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import type { Comparison } from "../catalog/foreignKeys.sql.ts";
 import type { Column, Relation } from "../catalog/relations.sql.ts";
@@ -48,7 +49,7 @@ export interface Ownership {
   others: ForeignKey[];
 }
 
-/** A governed table whose held rows preserve all that refers to them through these keys, whoever else would delete it. */
+/** A governed table whose held rows protect, from every policy, the rows that refer to them through `preserving`. */
 export interface Owner {
   table: Relation;
   subjects: SubjectColumn[];
@@ -82,11 +83,13 @@ export interface Cleared {
   value: string | null;
 }
 
+export type Where = { column: Column; operator: TableSpec["where"][number]["operator"]; values: string[] }[];
+
 /** The rows that a rule means, and where their age comes from. */
 export interface Selection {
   table: Relation;
   clock: Clock;
-  where: { column: Column; operator: TableSpec["where"][number]["operator"]; values: string[] }[];
+  where: Where;
   condition: Expression | undefined;
   /** Empty unless the rule clears. A row that has all these values is done. */
   clear: Cleared[];
@@ -117,7 +120,7 @@ export interface FileColumn extends Pick<Selection, "table" | "where" | "clear">
   /** The one of our tables through which its rows are read. */
   through: Relation;
   /** The `where` of the table's other policies. A row that only those select has no file here. */
-  rivals: Selection["where"][];
+  rivals: Where[];
 }
 
 /** A table policy resolved against the catalog: all that its statements are built from. */
@@ -137,13 +140,19 @@ export interface TablePlan extends Owner, Selection {
   /** Where expressions have failed on some row: the SQLSTATE of the failure on `t`, or NULL. */
   failure?: string;
   index: ClockIndex;
-  /** What receipts know a row by. Empty if there is nothing but its place. */
+  /** The columns that identify a row in receipts. If there are none, its ctid does. */
   identity: Column[];
   /** The tables in `cascade`, `children` and `setNull`, and the columns through which holds reach each. */
   cascade: (Pick<Owner, "table" | "subjects"> & { keepsRows?: boolean })[];
   /** The keys to the tables that it deletes from. One that blocks is left to Postgres if Lapse cannot read its table. */
   keys: ForeignKey[];
   owners: Owner[];
+}
+
+// Whoever can read a policy can read these messages, so they name no hold.
+
+export function specOf(policy: Policy): TableSpec | undefined {
+  return currentVersion(policy)?.spec.table;
 }
 
 /** The table, and all in its `cascade`. */
@@ -179,12 +188,11 @@ export function expressionsOf({ clock, condition }: Selection): Expression[] {
 
 /** The other tables that its statements read. */
 export function tablesReadBy(plan: TablePlan): Relation[] {
+  const subjects = [plan, ...plan.cascade, ...plan.owners].flatMap((each) => each.subjects);
   return [
     ...plan.files.map(({ table }) => table),
     ...[plan, ...plan.minimums].flatMap(expressionsOf).flatMap(({ reads }) => reads),
-    ...[plan, ...plan.cascade, ...plan.owners].flatMap(({ subjects }) =>
-      subjects.flatMap(({ via }) => via?.table ?? []),
-    ),
+    ...subjects.flatMap(({ via }) => via?.table ?? []),
   ];
 }
 
@@ -192,8 +200,7 @@ export function tablesReadBy(plan: TablePlan): Relation[] {
 export function ageOfScan({ table, clock, minimums }: TablePlan, maxAge: number): number {
   const isSame = (other: Clock): boolean =>
     other.sql === clock.sql && other.timeZone === clock.timeZone && other.unit === clock.unit;
-  const whole = minimums.filter(
-    (each) => each.table === table && !each.only && !each.condition && each.where.length === 0,
-  );
-  return Math.max(maxAge, ...whole.filter((each) => isSame(each.clock)).map(({ minAge }) => minAge));
+  const coversAll = ({ only, condition, where }: MinimumOn): boolean => !only && !condition && where.length === 0;
+  const raising = minimums.filter((each) => each.table === table && coversAll(each) && isSame(each.clock));
+  return Math.max(maxAge, ...raising.map(({ minAge }) => minAge));
 }

@@ -1,15 +1,13 @@
 import type { Sql } from "../../../db/database.ts";
 import type { Snapshot } from "../../../db/store.ts";
 import { subjectsNamedBy } from "../../../rules/coverage.ts";
-import { currentVersion, type Policy, type Rules } from "../../../rules/rules.ts";
+import type { Policy, Rules } from "../../../rules/rules.ts";
 import { type Relation, shapeStamp } from "../catalog/relations.sql.ts";
-import { asUnusable, Unusable } from "../catalog/unusable.ts";
-import { lockTables } from "../scan/rows.sql.ts";
+import { asUnusable, Unusable } from "../catalog/requirements.ts";
 import { type Inspection, inspect } from "./inspect.ts";
-import { type TablePlan, tablesIn, tablesReadBy } from "./plan.ts";
+import { specOf, type TablePlan, tablesEmptiedBy, tablesIn, tablesReadBy } from "./plan.ts";
 import type { Prepared } from "./prepared.ts";
-import { subjectName } from "./subjectColumns.ts";
-import { SubjectMatcher } from "./subjects.ts";
+import { SubjectMatcher, subjectName } from "./subjects.ts";
 
 /** Sizes, role attributes and other namespaces' policies change without changing the stamp. */
 const FRESH_MILLISECONDS = 30_000;
@@ -27,28 +25,21 @@ export function relationsBehind(plan: TablePlan): number[] {
   return [...tablesIn(plan), ...above, ...tablesReadBy(plan)].flatMap(({ family }) => family);
 }
 
-function stampOf(sql: Sql, plan: TablePlan): Promise<string> {
-  return shapeStamp(sql, relationsBehind(plan));
-}
-
 /** What can change while the stamp stays: a table grows, or another policy's name comes to mean this table. */
 function shapeOf(plan: TablePlan, obstacle: Unusable | undefined): string {
-  const reach = [plan, ...plan.cascade, ...plan.owners].map(({ table, subjects }) => [
-    table.oid,
-    subjects.map(subjectName),
-  ]);
+  const reached = [plan, ...plan.cascade, ...plan.owners];
   return JSON.stringify([
     plan.index,
     plan.hasLargeObjects,
     plan.files.map(({ policy, table }) => [policy, table.oid]),
     obstacle?.message,
-    reach,
+    reached.map(({ table, subjects }) => [table.oid, subjects.map(subjectName)]),
     plan.minimums.map(({ name, table }) => [name, table.oid]),
   ]);
 }
 
 async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: boolean): Promise<Prepared> {
-  const spec = currentVersion(policy)?.spec.table;
+  const spec = specOf(policy);
   if (!spec) throw new Unusable("Unreadable", policy.fault ?? "The policy has no version.");
   const earlier = cache.get(policy);
   cache.delete(policy);
@@ -62,18 +53,16 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
   const stampBefore = guess && (await shapeStamp(sql, guess));
   const first = await look();
   if (locking) await lockTables(sql, first.plan);
-  const stamp = await stampOf(sql, first.plan);
+  const stamp = await shapeStamp(sql, relationsBehind(first.plan));
   lastRelations.set(key, relationsBehind(first.plan));
-  if (
-    earlier?.stamp === stamp &&
-    shapeOf(earlier.plan, earlier.obstacle) === shapeOf(first.plan, first.lostRule ?? first.unfit)
-  ) {
+  const shape = shapeOf(first.plan, first.lostRule ?? first.unfit);
+  if (earlier?.stamp === stamp && shapeOf(earlier.plan, earlier.obstacle) === shape) {
     earlier.hints.checkedAt = performance.now();
     cache.set(policy, earlier);
     return earlier;
   }
-  // A plan has to be read after its stamp, or a change between the two would go unnoticed. The first look was, if the stamp
-  // before it is still the same.
+  // The plan must be read after its stamp, or a change between the two would go unnoticed.
+  // The first plan will do only if the stamp from before it is unchanged.
   const { plan, unfit, lostRule } = stampBefore === stamp ? first : await look();
   const held = subjectsNamedBy(rules.holds.holds);
   const heldMatchers = new Map<Relation, SubjectMatcher>();
@@ -120,13 +109,23 @@ export async function prepare(
       throw error;
     });
   }
-  return (await stampOf(sql, cached.plan)) === cached.stamp ? cached : prepareAnew(sql, policy, rules, locking);
+  const stamp = await shapeStamp(sql, relationsBehind(cached.plan));
+  return stamp === cached.stamp ? cached : prepareAnew(sql, policy, rules, locking);
 }
 
-export function prepareToRead(
-  { store, rules }: Snapshot,
-  policy: Policy,
-  freshFor?: number,
-): Promise<Prepared | Unusable> {
+export function prepareToRead(snapshot: Snapshot, policy: Policy, freshFor?: number): Promise<Prepared | Unusable> {
+  const { store, rules } = snapshot;
   return store.database.transaction((tx) => prepare(tx, policy, rules, false, freshFor)).catch(asUnusable);
+}
+
+/** Keeps the tables' columns and keys as they are until the batch ends, and gives way quickly to the application's own locks. */
+async function lockTables(tx: Sql, plan: TablePlan): Promise<void> {
+  const emptied = plan.write === "delete" ? tablesEmptiedBy(plan) : [];
+  // LOCK TABLE needs a right on the whole table. Planning an update takes the same lock with a right on one column.
+  const locks = tablesIn(plan).map((table) =>
+    emptied.includes(table)
+      ? `LOCK TABLE ${table.sql} IN ROW EXCLUSIVE MODE`
+      : `EXPLAIN UPDATE ${table.sql} SET ${table.columns.find(({ canUpdate }) => canUpdate)?.sql} = DEFAULT`,
+  );
+  await tx.query(`SET LOCAL lock_timeout = 500; ${locks.join("; ")}`);
 }

@@ -1,13 +1,10 @@
 import type { Sql } from "../../../db/database.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { requireColumn } from "../catalog/columns.ts";
-import { foreignKeysTo, type KeyConstraint } from "../catalog/foreignKeys.sql.ts";
-import { requireSchemas } from "../catalog/grants.ts";
-import { describeRelation, type Relation } from "../catalog/relations.sql.ts";
-import { Unusable } from "../catalog/unusable.ts";
+import { foreignKeysTo, isFollowedOnUpdate, type KeyConstraint } from "../catalog/foreignKeys.sql.ts";
+import { areKin, describeRelation, type Relation } from "../catalog/relations.sql.ts";
+import { requireColumn, requireSchemas, Unusable } from "../catalog/requirements.ts";
 import { declaredKeys } from "./children.ts";
 import { keyIndexesFor } from "./indexes.ts";
-import { withOwnership } from "./ownership.ts";
 import { type ForeignKey, mergeKeys } from "./plan.ts";
 
 /** The other tables that a policy names. */
@@ -46,7 +43,10 @@ export class ReferenceGraph {
     return graph;
   }
 
-  /** Through which a held row preserves others. In doubt Lapse keeps, so a key on one partition stands for its whole table. */
+  /**
+   * The keys through which a held row preserves others.
+   * To err on the safe side, a key on one partition counts for its whole table.
+   */
   preservingKeys(): ForeignKey[] {
     const keys = [...this.#keysTo].flatMap(([parent, referring]) =>
       referring.flatMap((foreignKey) => {
@@ -61,12 +61,10 @@ export class ReferenceGraph {
 
   /** The keys that a delete meets, exactly as Postgres applies them. Throws if one would write to a table that is not listed. */
   async deletingKeys(role: string): Promise<{ keys: ForeignKey[]; missingIndexes: string[] }> {
-    const [acting, blocking, periods, missingIndexes]: [ForeignKey[], ForeignKey[], ForeignKey[], string[]] = [
-      [],
-      [],
-      [],
-      [],
-    ];
+    const acting: ForeignKey[] = [];
+    const blocking: ForeignKey[] = [];
+    const periods: ForeignKey[] = [];
+    const missingIndexes: string[] = [];
     const deletedFrom = new Set([this.#table]);
     for (const parent of deletedFrom) {
       for (const foreignKey of this.#keysTo.get(parent) ?? []) {
@@ -101,11 +99,7 @@ export class ReferenceGraph {
   async #effectOf(key: KeyConstraint, from: Relation): Promise<ForeignKey["effect"]> {
     if (key.onDelete !== "change") return this.#listed(key) && !key.hasPeriod ? "delete" : "block";
     // Changing a column that is itself referred to would go on to change rows that nobody has looked at.
-    const goesOn = (await foreignKeysTo(this.#sql, from)).some(
-      ({ actsOnUpdate, referredColumns }) =>
-        actsOnUpdate && referredColumns.some((column) => key.referringColumns.includes(column)),
-    );
-    return goesOn ? "block" : "change";
+    return (await isFollowedOnUpdate(this.#sql, from, key.referringColumns)) ? "block" : "change";
   }
 
   #listed({ referring }: KeyConstraint): Relation | undefined {
@@ -122,21 +116,11 @@ export class ReferenceGraph {
 }
 
 function asKey(foreignKey: KeyConstraint, from: Relation, to: Relation, effect: ForeignKey["effect"]): ForeignKey {
-  const { name, referringOids, referredOids, referringColumns, referredColumns, comparisons } = foreignKey;
+  const { name, referringOids: fromOids, referredOids: toOids, referringColumns, comparisons, mayShare } = foreignKey;
   // A child by inheritance can have a key on a column that its parent lacks.
   for (const column of referringColumns) requireColumn(from, column, name);
-  for (const column of referredColumns) requireColumn(to, column, name);
-  return {
-    name,
-    from,
-    to,
-    fromOids: referringOids,
-    toOids: referredOids,
-    columns: referringColumns,
-    comparisons,
-    effect,
-    mayShare: foreignKey.mayShare,
-  };
+  for (const column of foreignKey.referredColumns) requireColumn(to, column, name);
+  return { name, from, to, fromOids, toOids, columns: referringColumns, comparisons, effect, mayShare };
 }
 
 function unlisted({ name, onDelete }: KeyConstraint, parent: Relation, referring: Relation): Unusable {
@@ -144,4 +128,30 @@ function unlisted({ name, onDelete }: KeyConstraint, parent: Relation, referring
     "UnlistedCascade",
     `Deleting from ${parent.sql} would ${onDelete} rows of ${referring.sql}, through ${name}. Add that table to ${onDelete === "change" ? "setNull" : "cascade"} to allow it, or make the key ON DELETE NO ACTION.`,
   );
+}
+
+/**
+ * Lapse follows keys that Postgres would not, and a key between dependents can lead on to those of a live row.
+ * This marks each of the `acting` keys that could, with the keys that tell whose a referring row is.
+ */
+function withOwnership(table: Relation, acting: readonly ForeignKey[], blocking: readonly ForeignKey[]): ForeignKey[] {
+  const keys = mergeKeys(acting);
+  const deleting = keys.filter(({ effect }) => effect === "delete");
+  const isPlainDelete = deleting.every(({ isCascade }) => isCascade);
+  const marked = keys.map((key): ForeignKey => {
+    const own = [...keys, ...blocking].filter(({ from }) => from === key.from);
+    const isOnlyOwner = own.length === 1 && !areKin(table, key.from.oid);
+    if (isPlainDelete || key.effect !== "delete" || key.to === table || isOnlyOwner) return key;
+    const higher = reachedWithout(key.from, table, deleting);
+    const { above = [], others = [] } = Object.groupBy(own, ({ to }) => (higher.has(to) ? "above" : "others"));
+    return { ...key, ownership: { above, others } };
+  });
+  return marked.some(({ ownership }) => ownership) ? marked : keys.map((key) => ({ ...key, isCascade: false }));
+}
+
+function reachedWithout(avoided: Relation, table: Relation, keys: readonly ForeignKey[]): Set<Relation> {
+  const reached = new Set([table]);
+  for (const parent of reached)
+    for (const { from, to } of keys) if (to === parent && from !== avoided) reached.add(from);
+  return reached;
 }

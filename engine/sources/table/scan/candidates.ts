@@ -5,20 +5,17 @@ import { HOUR, SECOND } from "../../../rules/duration.ts";
 import { servesErasureAlone } from "../../../rules/tablePolicy.ts";
 import { OLDEST_ROW } from "../../../rules/verdict.ts";
 import { actionsOf } from "../actions/actions.ts";
-import { asUnusable, Unusable } from "../catalog/unusable.ts";
-import { specOf } from "../plan/admit.ts";
-import { ageOfScan } from "../plan/plan.ts";
+import { asUnusable, Unusable } from "../catalog/requirements.ts";
+import { ageOfScan, specOf } from "../plan/plan.ts";
 import { prepare } from "../plan/prepare.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import { firstPosition, positionAt } from "../sql/fragments.sql.ts";
 import { lockListed } from "./erasureList.ts";
-import { probeFor } from "./idle.sql.ts";
-import { lockWindow } from "./lock.ts";
+import { lockWindow, type Window } from "./lock.ts";
 import { clearBlocked, dropStaleBlocked, IDLE, readSurroundings, recordBlocked } from "./progress.sql.ts";
 import { Progress } from "./progress.ts";
 import type { Row } from "./row.ts";
-import { extentOf, nextClock, type Window } from "./rows.sql.ts";
-import { ownWindow, windowFrom } from "./windows.ts";
+import { extentOf, nextClock, ownWindow, probeFor, windowFrom } from "./windows.ts";
 
 /** Index entries that a batch may step over, beyond those it takes. */
 const STEPPED_OVER = 10_000;
@@ -63,10 +60,8 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
 
   const span = { from: firstPosition(plan), to: positionAt(plan, cutoff, zoneOffset) };
   const due = { ...span, cutoff, now, blockedFor: hasBlocked ? policy.id : undefined, limit: progress.limit };
-  const scanning = { batch, scan, prepared, progress, due, zoneOffset };
-  const { records, next, lookedAt, finish } = await (plan.index.absent
-    ? inPhysicalOrder(scanning)
-    : alongIndex(scanning));
+  const lockNext = plan.index.absent ? inPhysicalOrder : alongIndex;
+  const { records, next, lookedAt, finish } = await lockNext({ batch, scan, prepared, progress, due, zoneOffset });
   return {
     records: plan.condition ? records.map((row) => ({ ...row, failedAt: lookedAt })) : records,
     next,
@@ -79,12 +74,9 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
   };
 }
 
-/** Files the rows that stay for another row's sake, or that something refused to let go, so that later batches step over them. */
-async function noteBlocked(
-  { tx, policy, now }: Batch,
-  { judged, gone, blocked }: Outcome<Row>,
-  hadBlocked: boolean,
-): Promise<void> {
+/** Records the rows that a related row keeps, or that Postgres refused, so that later batches skip them. */
+async function noteBlocked({ tx, policy, now }: Batch, outcome: Outcome<Row>, hadBlocked: boolean): Promise<void> {
+  const { judged, gone, blocked } = outcome;
   const staying = judged.flatMap(({ record, verdict }) => {
     const cause = verdict.destroyAt > now ? record.linked?.cause : blocked?.get(record);
     return cause ? { relation: record.relation, ctid: record.ctid, cause } : [];
@@ -105,14 +97,9 @@ async function alongIndex({ batch, prepared, progress, due, zoneOffset }: Scanni
   const { limit, isParallel } = progress;
   const [start, end, lookedAt] = [progress.start ?? due.from, due.to, progress.lookedAt(false)];
   const startedAt = performance.now();
+  const unclaimed = progress.start === null ? start : Math.max(start, prepared.hints.claimedTo);
   const { from, to } = isParallel
-    ? await ownWindow(
-        batch,
-        plan,
-        progress.start === null ? start : Math.max(start, prepared.hints.claimedTo),
-        end,
-        limit,
-      )
+    ? await ownWindow(batch, plan, { from: unclaimed, to: end }, limit)
     : await windowFrom(tx, plan, start, end, limit + STEPPED_OVER);
   if (isParallel) prepared.hints.claimedTo = to;
   const { records, stoppedAt, lockedAt } = await lockWindow(batch, prepared, { ...due, from, to });
@@ -143,7 +130,7 @@ async function alongIndex({ batch, prepared, progress, due, zoneOffset }: Scanni
 async function inPhysicalOrder({ batch, scan, prepared, progress, due }: Scanning): Promise<Found> {
   const { tx, policy, now } = batch;
   const { scanEvery } = prepared.spec;
-  // A sweep reads a small table for itself. On a large one it only helps the pass that is due.
+  // Without scanEvery, a sweep makes its own pass. With it, the sweep only helps with the scheduled pass.
   const isOwnPass = scan.kind === "sweep" && scanEvery === undefined;
   if (!isOwnPass && progress.pass.dueAt > now) return progress.rest(progress.pass.dueAt - now);
   const [first, lookedAt] = [isOwnPass ? (progress.start ?? 0) : progress.pass.page, progress.lookedAt(true)];

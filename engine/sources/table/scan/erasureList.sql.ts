@@ -2,9 +2,10 @@ import { one, type Sql } from "../../../db/database.ts";
 import { LOCKS } from "../../../db/locks.ts";
 import { type Left, OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
 import type { Erasure } from "../../../rules/erasure.ts";
-import { countedDependents } from "../cascade/reachable.sql.ts";
-import { type Column, rowsOf } from "../catalog/relations.sql.ts";
+import { countedDependents } from "../cascade/related.sql.ts";
+import { type Column, primaryKeyOf, rowsOf } from "../catalog/relations.sql.ts";
 import type { TablePlan } from "../plan/plan.ts";
+import type { ValueLists } from "../sql/fragments.sql.ts";
 import { hasSubject, isUncleared, passes, subjectValue } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey, rowKeyOf } from "../sql/locations.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
@@ -15,18 +16,15 @@ export const NOT_MATCHING = "NotMatching";
 
 const REVIEW_PAGE = 5000;
 
-/** For each of the policy's account columns, the values that an erasure names. */
-export type AccountValues = readonly (readonly string[])[];
-
-function hasAccount({ accounts }: TablePlan, values: AccountValues, parameters: Parameters): string {
+function hasAccount({ accounts }: TablePlan, values: ValueLists, parameters: Parameters): string {
   return hasSubject({ subjects: accounts }, values, parameters);
 }
 
-/** A table with no key at all has its rows known by a hash, which any update changes. */
+/** In a table with no key, a row is identified by its hash, which any update changes. */
 const ROW_HASH = "md5(ROW(t.*)::text)";
 
 function keyColumns({ table, identity }: TablePlan): Column[] {
-  return table.primaryKey.length > 0 ? table.columns.filter(({ name }) => table.primaryKey.includes(name)) : identity;
+  return table.primaryKey.length > 0 ? primaryKeyOf(table) : identity;
 }
 
 export async function listRows(
@@ -34,14 +32,12 @@ export async function listRows(
   plan: TablePlan,
   erasureId: number,
   policyId: number,
-  values: AccountValues,
+  values: ValueLists,
 ): Promise<void> {
   const parameters = new Parameters();
   const parts = keyColumns(plan).map(({ sql }) => `t.${sql}::text`);
-  const key =
-    parts.length > 0
-      ? `CASE WHEN num_nulls(${parts.join(", ")}) = 0 THEN to_jsonb(ARRAY[${parts.join(", ")}]) END`
-      : "NULL";
+  const list = parts.join(", ");
+  const key = parts.length > 0 ? `CASE WHEN num_nulls(${list}) = 0 THEN to_jsonb(ARRAY[${list}]) END` : "NULL";
   await tx.query(
     `INSERT INTO lapse.erasure_rows (erasure_id, policy_id, key)
      SELECT DISTINCT ${erasureId}, ${policyId}, coalesce(${key}, to_jsonb(${ROW_HASH})) FROM ${plan.table.sql} t
@@ -51,7 +47,7 @@ export async function listRows(
 }
 
 /** The rows that an erasure would take, with their dependents. */
-export async function countRowsOf(tx: Sql, plan: TablePlan, values: AccountValues): Promise<number> {
+export async function countRowsOf(tx: Sql, plan: TablePlan, values: ValueLists): Promise<number> {
   const parameters = new Parameters();
   const text = `SELECT coalesce(sum(1 + CASE json_typeof(below) WHEN 'array' THEN json_array_length(below)
         WHEN 'object' THEN (SELECT sum(value::int8) FROM json_each_text(below)) ELSE 0 END), 0)::float8 AS rows
@@ -65,7 +61,7 @@ export interface Entry {
   erasureId: number;
 }
 
-/** The next entries of one erasure, which no other batch then works on: what one deletes can free another's rows. */
+/** The next entries of one erasure. Only one batch works on it at a time, since deletes can unblock other entries. */
 export async function takeEntries(
   tx: Sql,
   policyId: number,
@@ -82,12 +78,12 @@ export async function takeEntries(
   return first?.isOurs ? tx.query(text, [policyId, first.id]) : [];
 }
 
-/** Where the entries' rows are now. One that has passed to another account is no longer the erasure's. One with none still is. */
+/** Finds the entries' rows. One that is now another account's is left out. One with no account still counts. */
 export function findListed(
   tx: Sql,
   plan: TablePlan,
   entries: readonly Entry[],
-  values: AccountValues,
+  values: ValueLists,
 ): Promise<{ entry: number; key: RowKey }[]> {
   const parameters = new Parameters();
   const isOwn = hasAccount(plan, values, parameters);
@@ -102,13 +98,10 @@ export function findListed(
   const byKey = keyColumns(plan).map(
     ({ sql, equals, declaredSql }, index) => `t.${sql} ${equals} (e.key->>${index})::${declaredSql}`,
   );
-  const byHash = plan.table.primaryKey.length === 0 && select("string", `${isOwn} AND ${ROW_HASH} = e.key #>> '{}'`);
   const isUnique = plan.table.primaryKey.length > 0;
-  const text = [
-    select("array", `${byKey.join(" AND ") || "false"} AND (${isOwn} OR ${isUnique} AND ${hasNone.join(" AND ")})`),
-    byHash,
-  ];
-  return tx.query(text.filter(Boolean).join(" UNION ALL "), parameters.values);
+  const isListed = `${byKey.join(" AND ") || "false"} AND (${isOwn} OR ${isUnique} AND ${hasNone.join(" AND ")})`;
+  const byHash = isUnique ? [] : [select("string", `${isOwn} AND ${ROW_HASH} = e.key #>> '{}'`)];
+  return tx.query([select("array", isListed), ...byHash].join(" UNION ALL "), parameters.values);
 }
 
 export function lockAt(tx: Sql, plan: TablePlan, rows: readonly RowKey[]): Promise<RawRow[]> {
@@ -126,7 +119,10 @@ export interface Attempt {
   freeAt: number | null;
 }
 
-/** Each failure doubles an entry's wait, up to ten minutes. What the law keeps is looked at daily, and when the rules change. */
+/**
+ * Each failure doubles an entry's wait, up to ten minutes.
+ * One under a hold or a minimum is retried daily, and when rules change.
+ */
 export async function settleEntries(tx: Sql, attempts: readonly Attempt[]): Promise<void> {
   await tx.query(
     `WITH tried AS (SELECT * FROM jsonb_to_recordset($1) AS tried (id int8, cause text, "freeAt" float8)),
@@ -138,7 +134,7 @@ export async function settleEntries(tx: Sql, attempts: readonly Attempt[]): Prom
   );
 }
 
-/** Some of an erasure's rows have gone, so others may no longer be referred to. This is what puts its tables in order. */
+/** Retries blocked entries once other rows have gone, which may have referred to them. So tables need no order. */
 export async function retryBlocked(tx: Sql, erasureId: number): Promise<void> {
   const text = `UPDATE lapse.erasure_rows SET cause = NULL, retry_at = '-infinity' WHERE erasure_id = $1 AND cause <> '${OBLIGATION}'`;
   await tx.query(text, [erasureId]);
@@ -153,7 +149,7 @@ export async function retryEntries(tx: Sql, namespace: string, after: number): P
   return (await one<{ last: number | null }>(tx, text, [namespace, after])).last ?? undefined;
 }
 
-/** For a policy that now names another table, of whose rows no list was taken. */
+/** Takes a policy out of open erasures when it changes to another table, whose rows they never listed. */
 export async function leaveErasures(tx: Sql, policyId: number): Promise<void> {
   await tx.query(
     `WITH forgotten AS (DELETE FROM lapse.erasure_rows WHERE policy_id = $1)

@@ -1,7 +1,6 @@
 import { one, plainArray, type Sql } from "../../../db/database.ts";
 import { NO_STANDBY } from "../../../db/state.sql.ts";
 import type { Store } from "../../../db/store.ts";
-import type { FoundWork } from "../../../expiry/work.ts";
 import { SECOND } from "../../../rules/duration.ts";
 import type { TablePlan } from "../plan/plan.ts";
 import type { RowLocation } from "../sql/locations.sql.ts";
@@ -21,7 +20,7 @@ export interface ScanProgress {
   throttledUntil: number;
 }
 
-/** A table that has a probe waits for that to find something, and is looked at hourly even so. */
+/** A table with a probe sleeps until the probe finds something, or for an hour at most. */
 const IS_IDLE = "probe IS NOT NULL AND wake_at > now() - interval '1 hour'";
 
 /** Table policies whose time to look has come, or that have rows on an erasure's list. One that has never run has no row yet. */
@@ -31,11 +30,7 @@ export const WAKING_TABLES = `SELECT p.id AS "policyId", p.namespace, work.*
               UNION ALL (SELECT 'erasure', 1 FROM lapse.erasure_rows WHERE policy_id = p.id AND retry_at <= now() ORDER BY retry_at LIMIT 1)) work
       WHERE p.source = 'table' AND p.retired_at IS NULL AND NOT p.suspended AND p.tripped_at IS NULL AND coalesce(w.paid_until <= now(), true)`;
 
-export function wakingTables(sql: Sql): Promise<FoundWork[]> {
-  return sql.query(WAKING_TABLES);
-}
-
-/** With `alone`, undefined while another batch has the scan. */
+/** With `alone`, it locks the scan, and returns undefined if another batch has it. */
 export async function readProgress(tx: Sql, policyId: number, alone: boolean): Promise<ScanProgress | undefined> {
   const read = (): Promise<ScanProgress[]> =>
     tx.query(
@@ -64,6 +59,7 @@ export interface ScanStep extends Omit<ScanProgress, "throttledUntil"> {
 }
 
 export async function writeProgress(tx: Sql, policyId: number, step: ScanStep): Promise<void> {
+  const { highWaterMark, wakeAt, slices, throttledFrom, cost, passedAt, probe = null } = step;
   const rescan = [step.rescan, step.rescanBeganAt, step.rescanSpent, step.rescanDueAt, step.rescanHasTurn];
   await tx.query(
     `UPDATE lapse.table_walks
@@ -71,17 +67,7 @@ export async function writeProgress(tx: Sql, policyId: number, step: ScanStep): 
             back_has_turn = $7, wake_at = lapse.at($8), slices = $9, paid_until = lapse.at(greatest(lapse.ms(paid_until), $10) + $11),
             passed_at = lapse.at($12), probe = $13
       WHERE policy_id = $1`,
-    [
-      policyId,
-      step.highWaterMark,
-      ...rescan,
-      step.wakeAt,
-      step.slices,
-      step.throttledFrom,
-      step.cost,
-      step.passedAt,
-      step.probe ?? null,
-    ],
+    [policyId, highWaterMark, ...rescan, wakeAt, slices, throttledFrom, cost, passedAt, probe],
   );
 }
 
@@ -135,6 +121,10 @@ export interface Blocked extends RowLocation {
   cause: string;
 }
 
+function locationLists(rows: readonly RowLocation[]): [relations: number[], ctids: string] {
+  return [rows.map(({ relation }) => relation), plainArray(rows.map(({ ctid }) => ctid))];
+}
+
 /** Each failure doubles the wait for a row's next attempt, from two seconds up to ten minutes. */
 export async function recordBlocked(tx: Sql, policyId: number, rows: readonly Blocked[]): Promise<void> {
   if (rows.length === 0) return;
@@ -144,23 +134,18 @@ export async function recordBlocked(tx: Sql, policyId: number, rows: readonly Bl
      ON CONFLICT (policy_id, relation, place) DO UPDATE
        SET cause = excluded.cause, tried_at = excluded.tried_at, attempts = least(old.attempts + 1, 20),
            retry_at = clock_timestamp() + make_interval(secs => least(600, 2 ^ (old.attempts + 1)))`,
-    [
-      policyId,
-      rows.map(({ relation }) => relation),
-      plainArray(rows.map(({ ctid }) => ctid)),
-      rows.map(({ cause }) => cause),
-    ],
+    [policyId, ...locationLists(rows), rows.map(({ cause }) => cause)],
   );
 }
 
 export async function clearBlocked(tx: Sql, policyId: number, rows: readonly RowLocation[]): Promise<void> {
   await tx.query(
     "DELETE FROM lapse.blocked_rows WHERE policy_id = $1 AND (relation, place) IN (SELECT * FROM unnest($2::oid[], $3::tid[]))",
-    [policyId, rows.map(({ relation }) => relation), plainArray(rows.map(({ ctid }) => ctid))],
+    [policyId, ...locationLists(rows)],
   );
 }
 
-/** A whole pass would have tried these again, so their rows are gone, changed or held. */
+/** Forgets blocked rows that a whole pass did not meet again: they are gone, changed or held. */
 export async function dropStaleBlocked(tx: Sql, policyId: number, passBeganAt: number): Promise<void> {
   await tx.query(
     `DELETE FROM lapse.blocked_rows WHERE ctid = ANY(ARRAY(
@@ -184,6 +169,7 @@ export function readSurroundings(
   { clock }: TablePlan,
   instant: number,
 ): Promise<Surroundings> {
+  const ignored = [...settings.ignoreReplicas, NO_STANDBY];
   // A WAL archiver never replays, so its lag grows for ever, and it has no replay position.
   return one(
     sql,
@@ -191,12 +177,6 @@ export function readSurroundings(
             (SELECT name FROM pg_stat_get_wal_senders() sender, LATERAL (SELECT application_name AS name FROM pg_stat_get_activity(sender.pid)) session
               WHERE replay_lsn IS NOT NULL AND date_part('epoch', replay_lag) * 1000 > $5 AND name <> ALL($4::text[]) LIMIT 1) AS "laggingReplica",
             EXISTS (SELECT FROM lapse.blocked_rows WHERE policy_id = $1) AS "hasBlocked"`,
-    [
-      policyId,
-      clock.timeZone ?? "UTC",
-      Math.max(0, instant),
-      [...settings.ignoreReplicas, NO_STANDBY],
-      settings.maxReplicaLag,
-    ],
+    [policyId, clock.timeZone ?? "UTC", Math.max(0, instant), ignored, settings.maxReplicaLag],
   );
 }

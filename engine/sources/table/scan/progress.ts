@@ -1,9 +1,9 @@
 import type { Batch } from "../../../expiry/engine.ts";
 import type { Scan } from "../../../expiry/work.ts";
 import { SECOND } from "../../../rules/duration.ts";
-import { currentVersion } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { actionsOf } from "../actions/actions.ts";
+import { specOf } from "../plan/plan.ts";
 import { IDLE, readProgress, type ScanProgress, writeProgress } from "./progress.sql.ts";
 
 /** Rescanning held and blocked rows takes no more than this share of the time. */
@@ -15,7 +15,7 @@ const SERIAL_RATE = 50_000;
 const PARALLEL_SLICES = 3;
 /** A pass in physical order rests this many times as long as it reads. */
 const PASS_REST = 2;
-/** The next begins a little early, so that no row waits a whole period. */
+/** The next pass begins after this share of the period, so that no row waits a whole period. */
 const PASS_SHARE = 0.9;
 
 /**
@@ -39,24 +39,22 @@ export class Progress {
     [this.#batch, this.#state, this.#rate] = [batch, state, rate];
     const isRescanDue = state.highWaterMark !== null && (state.rescan !== null || state.rescanDueAt <= batch.now);
     this.#turn = scan.kind === "sweep" ? "sweep" : state.rescanHasTurn && isRescanDue ? "rescan" : "ahead";
-    this.start = { sweep: (scan.position ?? null) as number | null, rescan: state.rescan, ahead: state.highWaterMark }[
-      this.#turn
-    ];
+    const swept = (scan.position ?? null) as number | null;
+    this.start = { sweep: swept, rescan: state.rescan, ahead: state.highWaterMark }[this.#turn];
     this.limit = Math.min(scan.limit, Math.ceil((rate * BURST) / SECOND));
-    const spec = currentVersion(batch.policy)?.spec.table;
-    this.#isSerial = !spec || isSerial(spec);
+    this.#isSerial = isSerial(specOf(batch.policy));
     this.isParallel = !this.#isSerial && this.#turn === "ahead";
   }
 
   /** Undefined while the rate limit is used up, or another batch has the scan. */
   static async resume(batch: Batch, scan: Scan): Promise<Progress | undefined> {
-    const spec = currentVersion(batch.policy)?.spec.table;
+    const spec = specOf(batch.policy);
     const rate = spec?.maxRowsPerSecond ?? 1;
-    const state = await readProgress(batch.tx, batch.policy.id, !spec || isSerial(spec));
+    const state = await readProgress(batch.tx, batch.policy.id, isSerial(spec));
     return state && state.throttledUntil <= batch.now ? new Progress(batch, scan, state, rate) : undefined;
   }
 
-  /** Moves on to `reached`. `spent` counts against the rescan's duty. `rescanEnded` is when a rescan that is now whole began. */
+  /** Moves on to `reached`. `spent` counts against RESCAN_DUTY. If a rescan ends, `rescanEnded` is when it began. */
   advance(reached: number, atEnd: boolean, spent: number): { hasMore: boolean; rescanEnded: number | undefined } {
     const [state, { now }] = [this.#state, this.#batch];
     const ends = this.#turn === "rescan" && (atEnd || reached > (state.highWaterMark ?? -Infinity));
@@ -87,7 +85,7 @@ export class Progress {
     return { page: rescan ?? 0, dueAt: rescan === null ? rescanDueAt : -Infinity };
   }
 
-  /** Moves such a pass on to a page, or ends it. Returns when one that is now whole began. */
+  /** Moves such a pass on to a page, or ends it. If it ends, this returns when it began. */
   advancePass(page: number | undefined, period: number, spent: number): number | undefined {
     const state = this.#state;
     if (state.rescan === null) state.rescanBeganAt = this.#batch.now;
@@ -105,7 +103,7 @@ export class Progress {
     return writeProgress(tx, policy.id, { ...this.#state, ...throttle, wakeAt, probe, slices: this.#slices });
   }
 
-  /** With `stops`, no batch of any kind runs until then. */
+  /** Has the scan sleep. With `stops`, erasure batches wait too. */
   rest(milliseconds: number, stops = false): { records: never[]; next: undefined; finish(): Promise<void> } {
     if (stops) this.#rest = milliseconds;
     return { records: [], next: undefined, finish: () => this.save(this.#batch.now + milliseconds, 0) };
@@ -113,7 +111,7 @@ export class Progress {
 }
 
 /** Only a scan along a column's index can be cut into windows that do not depend on each other. */
-function isSerial(spec: TableSpec): boolean {
-  const takesWholeParts = actionsOf(spec).length > 1;
-  return spec.maxRowsPerSecond <= SERIAL_RATE || !spec.clock?.column || spec.scanEvery !== undefined || takesWholeParts;
+function isSerial(spec: TableSpec | undefined): boolean {
+  if (!spec || actionsOf(spec).length > 1) return true;
+  return spec.maxRowsPerSecond <= SERIAL_RATE || !spec.clock?.column || spec.scanEvery !== undefined;
 }

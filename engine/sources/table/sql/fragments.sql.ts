@@ -23,7 +23,7 @@ export function clockInstant({ clock: { sql, type, timeZone, unit } }: Clocked):
   return `ceil(date_part('epoch', ${timeZone ? `${local} AT TIME ZONE ${pg.escapeLiteral(timeZone)}` : local}) * 1000)`;
 }
 
-/** A row's place along the clock's index: an integer's own value, or else milliseconds with no regard to zones. */
+/** A row's position along the clock's index: an integer's own value, or else milliseconds with no regard to zones. */
 export function clockPosition({ clock: { sql, type } }: Clocked): string {
   return INTEGER_TYPES.includes(type) ? `${sql}::float8` : `floor(date_part('epoch', ${sql}) * 1000 - 0.001)`;
 }
@@ -84,7 +84,7 @@ export function minimumClock(minimum: MinimumOn, parameters: Parameters): string
   const tests = [
     passesWhere(minimum, parameters),
     `${minimum.condition?.sql ?? "true"} IS NOT FALSE`,
-    minimum.only ? `t.tableoid = ANY('{${minimum.only.join()}}'::oid[])` : "true",
+    minimum.only ? `t.tableoid = ANY(${oidList(minimum.only)})` : "true",
   ];
   const instant = clockInstant(minimum);
   return `CASE WHEN ${tests.join(" AND ")} THEN CASE WHEN ${instant} >= ${EARLIEST_CLOCK} THEN ${instant} ELSE 'infinity' END END`;
@@ -97,17 +97,13 @@ export function minimumClocks({ minimums }: TablePlan, table: Relation, paramete
 }
 
 /** Whether a minimum would keep the row at `now`. It only saves locking such rows to ask the verdict. */
-export function isRetained(
-  { minimums, table }: Pick<TablePlan, "minimums" | "table">,
-  now: number,
-  parameters: Parameters,
-): string {
-  const own = minimums.filter((minimum) => minimum.table === table);
+export function isRetained(plan: Pick<TablePlan, "minimums" | "table">, now: number, parameters: Parameters): string {
+  const own = plan.minimums.filter((minimum) => minimum.table === plan.table);
   const tests = own.map((minimum) => `${minimumClock(minimum, parameters)} > ${now - minimum.minAge}`);
   return `((${tests.join(" OR ") || "false"}) IS TRUE)`;
 }
 
-/** The policy's `where`, if the index serves only rows that pass it. Otherwise a scan is bounded by not applying it. */
+/** The policy's `where`, if the index needs it. Leaving it out lets a LIMIT bound the index entries read. */
 export function inIndex(plan: TablePlan, parameters: Parameters): string {
   return plan.index.needsWhere ? passesWhere(plan, parameters) : "true";
 }
@@ -120,16 +116,13 @@ export function comparesDirectly({ type }: Column): boolean {
 /** A value as text, spelt the same for all values that are equal. */
 function canonical(column: Column, value: string): string {
   if (comparesDirectly(column)) return `${value}::text`;
-  const text =
-    column.type === "numeric"
-      ? `trim_scale(${value})::text`
-      : column.type.startsWith("json")
-        ? `${value} #>> '{}'`
-        : `${value}::text`;
+  let text = `${value}::text`;
+  if (column.type === "numeric") text = `trim_scale(${value})::text`;
+  if (column.type.startsWith("json")) text = `${value} #>> '{}'`;
   return `btrim(${column.ignoresCase ? `lower((${text}) COLLATE "default")` : text}, E' \\t\\r\\n') COLLATE "C"`;
 }
 
-/** An escaped backslash or a surrogate pair, to keep, or else an escape that json takes and jsonb does not. */
+/** Matches the escapes that json accepts and jsonb rejects. Group 1 has those to keep: `\\` and surrogate pairs. */
 const ESCAPES = String.raw`(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u(?:0000|[dD][89a-fA-F]..)`;
 
 function asJsonb({ type }: Column, value: string): string {
@@ -144,7 +137,7 @@ function elementsOf(column: Column, value: string): string | undefined {
   return column.isArray ? `unnest(${value}) element` : undefined;
 }
 
-/** A text as it is, so that the column's own collation compares it. */
+/** Trims a text and keeps the column's own collation. */
 function trimmed(value: string): string {
   return `btrim(${value}::text, E' \\t\\r\\n')`;
 }
@@ -160,11 +153,8 @@ function linkedRows({ table, comparisons, refersToUs }: NonNullable<SubjectColum
 }
 
 /** A subject column's canonical text, or where it has many a JSON list of them. */
-export function subjectValue(
-  { column, named = [], via }: SubjectColumn,
-  alias: string,
-  parameters: Parameters,
-): string {
+export function subjectValue(subject: SubjectColumn, alias: string, parameters: Parameters): string {
+  const { column, named = [], via } = subject;
   if (via) {
     const each = `to_jsonb(${subjectValue({ kind: "accounts", column, named }, "linked", parameters)})`;
     return `(SELECT jsonb_path_query_array(coalesce(jsonb_agg(${each}), '[]'), 'lax $[*][*] ? (@ != null)') ${linkedRows(via, alias)})`;
@@ -194,10 +184,13 @@ export function hasValue(column: Column, values: readonly string[], parameters: 
   return elements ? `EXISTS (SELECT FROM ${elements} WHERE ${test("element")})` : test(`${alias}.${column.sql}`);
 }
 
-/** Whether any subject column has one of its values. `values` has a list for each column. */
+/** A list of canonical values for each subject column. */
+export type ValueLists = readonly (readonly string[])[];
+
+/** Whether any subject column has one of its values. */
 export function hasSubject(
   { subjects }: Pick<TablePlan, "subjects">,
-  values: readonly (readonly string[])[],
+  values: ValueLists,
   parameters: Parameters,
 ): string {
   const tests = subjects.flatMap(({ column, via }, index) => {
@@ -216,11 +209,8 @@ export function rowIdentity({ identity, table }: Pick<TablePlan, "identity" | "t
 }
 
 /** Whether the row `r` refers to the row `p` through the key. */
-export function refersTo(
-  { from, fromOids, to, toOids, comparisons }: ForeignKey,
-  direction: Direction,
-  list: OidList = oidList,
-): string {
+export function refersTo(key: ForeignKey, direction: Direction, list: OidList = oidList): string {
+  const { from, fromOids, to, toOids, comparisons } = key;
   return [
     ...comparisons.map(
       ({ referred, operator, referring, collate }) => `p.${referred}${collate[direction]} ${operator} r.${referring}`,

@@ -1,30 +1,32 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { LOCK_NOT_AVAILABLE, sqlState } from "../../../../db/database.ts";
+import { LOCK_NOT_AVAILABLE, one, type Sql, sqlState, USUAL_LIMITS } from "../../../../db/database.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
 import type { Batch } from "../../../../expiry/engine.ts";
 import { type Doomed, judge, only, recordsOf } from "../../../../expiry/judge.ts";
 import type { Destruction } from "../../../../expiry/work.ts";
 import { MINUTE } from "../../../../rules/duration.ts";
+import { EARLIEST_CLOCK } from "../../../../rules/verdict.ts";
 import { foreignKeysTo } from "../../catalog/foreignKeys.sql.ts";
-import { countRows, describeRelation } from "../../catalog/relations.sql.ts";
-import { Unusable } from "../../catalog/unusable.ts";
-import type { Partition, TablePlan } from "../../plan/plan.ts";
+import { countRows, describeRelation, type Relation } from "../../catalog/relations.sql.ts";
+import { Unusable } from "../../catalog/requirements.ts";
+import type { Partition, Selection, TablePlan } from "../../plan/plan.ts";
 import type { Prepared } from "../../plan/prepared.ts";
 import { IDLE } from "../../scan/progress.sql.ts";
-import type { Row } from "../../scan/row.ts";
-import { toRow } from "../../scan/row.ts";
+import { type Row, toRow } from "../../scan/row.ts";
+import { type SubjectValues, subjectColumns } from "../../scan/rows.sql.ts";
 import { despiteFailures } from "../../sql/failures.sql.ts";
+import type { ValueLists } from "../../sql/fragments.sql.ts";
+import { clockCompared, clockInstant, firstPosition, hasSubject, minimumClock } from "../../sql/fragments.sql.ts";
+import { Parameters } from "../../sql/parameters.ts";
 import type { Action, Checking } from "../action.ts";
 import { deleteAction } from "../delete/action.ts";
-import { boundedPartitions, isRangePartitionedByClock } from "./bounds.sql.ts";
-import { dropPartition, isInUse, lockedAgainstWrites, readPartitionFacts } from "./partitions.sql.ts";
 
-/** A view that depends on the partition, a grant, or too many rows to check in time. */
-const IN_THE_WAY = /^(2BP01|42501|57014)$/;
-/** Lapse looks this often for a moment when nobody uses the table, and then tries this often to lock it. */
+/** Errors that only put a drop off: a view depends on the partition, a grant is missing, or the check timed out. */
+const PUTS_DROP_OFF = /^(2BP01|42501|57014)$/;
+/** How many times to look for an unused table, how many times to try the lock, and the pause between tries. */
 const [LOOKS, TRIES, PAUSE_MILLISECONDS] = [30, 10, 10];
 
-/** Gives up the lock on a partition that has to stay. */
+/** Thrown to roll back a savepoint, which unlocks a partition that has to stay. */
 class Kept extends Error {}
 
 export const dropPartitionAction: Action = {
@@ -38,10 +40,12 @@ export const dropPartitionAction: Action = {
   describe: () => ({ details: ["A partition is dropped whole once all of it is due."] }),
 };
 
-/** None while a foreign key refers to the table: Postgres would refuse the drop. */
+/** The partitions that may be dropped. None while a foreign key refers to the table: Postgres would refuse. */
 async function partitionsOf({ tx, role, selection }: Checking): Promise<Partition[]> {
   const { table, clock } = selection;
-  if (!(await isRangePartitionedByClock(tx, selection)))
+  const byClock = `SELECT FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid AND attnum = partattrs[0]
+    WHERE partrelid = $1 AND partstrat = 'r' AND partnatts = 1 AND attname = $2`;
+  if ((await tx.query(byClock, [table.oid, clock.column?.name])).length === 0)
     throw new Unusable(
       "NotPartitioned",
       `dropPartitions needs ${table.sql} to be partitioned by range on ${clock.column?.sql} alone.`,
@@ -56,14 +60,31 @@ async function partitionsOf({ tx, role, selection }: Checking): Promise<Partitio
   return (await foreignKeysTo(tx, table)).length > 0 ? [] : partitions;
 }
 
-/** The oldest partition that is due whole, as one record that has all the reasons that any of its rows has to stay. */
+/** The partitions that have an upper bound, each with its owner if the role may not drop it. */
+function boundedPartitions(sql: Sql, { table, clock }: Selection): Promise<(Partition & { owner: string | null })[]> {
+  const bound = (index: number): string =>
+    `nullif(btrim(bounds[${index}], chr(39)), 'MINVALUE')::${clock.column?.typeSql}`;
+  const instant = (value: string): string => clockInstant({ clock: { ...clock, sql: value } });
+  // The upper bound is exclusive. For a date, the last value is a whole day earlier.
+  const last = clock.type === "date" ? `(${bound(2)} - 1)` : `(${bound(2)})`;
+  return sql.query(
+    `SELECT c.oid, ${instant(last)} AS "lastClock", coalesce(${instant(`(${bound(1)})`)} < ${EARLIEST_CLOCK}, true) AS "reachesBefore1971",
+            CASE WHEN NOT pg_has_role(relowner, 'USAGE') THEN relowner::regrole::text END AS owner
+       FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid,
+            regexp_match(pg_get_expr(relpartbound, c.oid), 'FROM [(](.*)[)] TO [(](.*)[)]') bounds
+      WHERE inhparent = $1 AND bounds[2] <> 'MAXVALUE' AND NOT inhdetachpending ORDER BY 2`,
+    [table.oid],
+  );
+}
+
+/** Locks the oldest partition whose rows are all due. It is one record, which stays if any of its rows must. */
 async function lockDuePartition(batch: Batch, prepared: Prepared, cutoff: number): Promise<Row | undefined> {
   const { plan, hints } = prepared;
-  // A held row of another table may keep any of these, which only a look at each can tell.
+  // A held row of another table may preserve any row here, and only a row-by-row trace can tell.
   if (plan.owners.length > 0) return undefined;
   for (const due of plan.partitions) {
     if (due.lastClock > cutoff || (hints.dropRetries.get(due.oid) ?? 0) > batch.now) continue;
-    if (prepared.hints.busyUntil > batch.now || !(await isEverFree(batch, prepared))) return undefined;
+    if (hints.busyUntil > batch.now || !(await waitUntilUnused(batch, prepared))) return undefined;
     hints.dropRetries.set(due.oid, batch.now + 10 * MINUTE);
     const lock = async (): Promise<Row> => {
       const record = await asRecord(batch, prepared, due);
@@ -81,32 +102,33 @@ async function lockDuePartition(batch: Batch, prepared: Prepared, cutoff: number
   return undefined;
 }
 
-/** So that a long reader, such as pg_dump, costs the application nothing: the partition is not even locked against writes. */
-async function isEverFree({ tx, now }: Batch, prepared: Prepared): Promise<boolean> {
+/**
+ * Waits briefly for the table to have no other locks.
+ * Locking a partition while pg_dump reads it would stall writes for nothing.
+ */
+async function waitUntilUnused({ tx, now }: Batch, { plan, hints }: Prepared): Promise<boolean> {
+  const othersLocks = `SELECT FROM pg_locks WHERE relation = $1 AND pid IS DISTINCT FROM pg_backend_pid()
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) LIMIT 1`;
   for (let look = 0; look < LOOKS; look++) {
-    if (!(await isInUse(tx, prepared.plan.table))) return true;
+    if ((await tx.query(othersLocks, [plan.table.oid])).length === 0) return true;
     await sleep(PAUSE_MILLISECONDS);
   }
-  prepared.hints.busyUntil = now + IDLE;
+  hints.busyUntil = now + IDLE;
   return false;
 }
 
 async function asRecord({ tx }: Batch, prepared: Prepared, partition: Partition): Promise<Row> {
   const table = await describeRelation(tx, partition.oid);
-  const { hasUnsetClock, held, minimums, rows } = await lockedAgainstWrites(tx, table, async () => ({
-    ...(await despiteFailures(tx, prepared.plan, (plan) =>
-      readPartitionFacts(tx, plan, { ...table, ...partition }, prepared.heldMatcher.values()),
-    )),
-    rows: await countRows(tx, table),
-  }));
-  const raw = {
-    ...held,
-    relation: table.oid,
-    ctid: "",
-    id: table.sql,
-    clock: hasUnsetClock ? null : partition.lastClock,
-    minimums,
-  };
+  // This stops writes to the partition until the batch ends. Reads, and the other partitions, go on.
+  // A write may now be waiting, so the queries below get only about as long as a batch.
+  await tx.query(`LOCK TABLE ${table.sql} IN SHARE MODE NOWAIT; SET LOCAL statement_timeout = 750`);
+  const { hasUnsetClock, held, minimums } = await despiteFailures(tx, prepared.plan, (plan) =>
+    readPartitionFacts(tx, plan, { ...table, ...partition }, prepared.heldMatcher.values()),
+  );
+  const rows = await countRows(tx, table);
+  await tx.query(`SET LOCAL statement_timeout = ${USUAL_LIMITS.statement}`);
+  const clock = hasUnsetClock ? null : partition.lastClock;
+  const raw = { ...held, relation: table.oid, ctid: "", id: table.sql, clock, minimums };
   return { ...toRow(raw, prepared), whole: { table, rows } };
 }
 
@@ -132,7 +154,40 @@ function putOff({ engine, now, policy }: Batch, prepared: Prepared, oid: number,
   if (code === LOCK_NOT_AVAILABLE) {
     prepared.hints.dropRetries.delete(oid);
     prepared.hints.busyUntil = now + IDLE;
-  } else if (IN_THE_WAY.test(code))
+  } else if (PUTS_DROP_OFF.test(code))
     engine.log.warn({ tenant: policy.namespace, policy: policy.name, err: error }, "a partition was not dropped");
   else throw error;
+}
+
+export interface PartitionFacts {
+  hasUnsetClock: boolean;
+  /** Any one row that has a held value. */
+  held: SubjectValues | null;
+  /** The latest clock under each minimum. */
+  minimums: (number | null)[];
+}
+
+/** Finds anything that could keep one of a partition's rows. Without holds and minimums, it reads no rows. */
+function readPartitionFacts(
+  tx: Sql,
+  plan: TablePlan,
+  partition: Relation & Partition,
+  held: ValueLists,
+): Promise<PartitionFacts> {
+  const parameters = new Parameters();
+  const from = `FROM ${partition.sql} t`;
+  const isUnset = partition.reachesBefore1971 ? clockCompared(plan, "<", firstPosition(plan)) : "false";
+  const latest = plan.minimums.map((minimum) => `(SELECT max(${minimumClock(minimum, parameters)}) ${from})`);
+  const text = `SELECT EXISTS (SELECT ${from} WHERE ${isUnset}) AS "hasUnsetClock", ARRAY[${latest.join(", ")}]::float8[] AS minimums,
+    (SELECT to_json(first) FROM (SELECT true${subjectColumns(plan.subjects, "t", parameters)} ${from}
+      WHERE ${hasSubject(plan, held, parameters)} LIMIT 1) first) AS held`;
+  return one(tx, text, parameters.values);
+}
+
+/** Uses NOWAIT, because the application's statements would queue behind a waiting exclusive lock. */
+async function dropPartition(tx: Sql, parent: Relation, doomed: Doomed<Row>): Promise<void> {
+  const names = doomed.map(({ record }) => record.whole?.table.sql).join(", ");
+  // The drop also locks the default partition, and the tables that the partition refers to.
+  await tx.query(`LOCK TABLE ONLY ${parent.sql}, ${names} IN ACCESS EXCLUSIVE MODE NOWAIT;
+    SET LOCAL lock_timeout = 1; DROP TABLE ${names}; SET LOCAL lock_timeout = 500`);
 }

@@ -1,11 +1,12 @@
-import type { Sql } from "../../../../db/database.ts";
-import { grantsFor, grantsOf, schemaGrants } from "../../catalog/grants.ts";
-import { currentRole, type Relation } from "../../catalog/relations.sql.ts";
+import { one, type Sql, sqlState } from "../../../../db/database.ts";
+import { DAY } from "../../../../rules/duration.ts";
+import type { TableSpec } from "../../../../rules/tablePolicy.ts";
+import { areKin, currentRole, type Relation, triggersOn } from "../../catalog/relations.sql.ts";
+import { grantsFor, grantsOf, readGrants } from "../../catalog/requirements.ts";
 import { declaredKeys } from "../../plan/children.ts";
-import { clearingOf } from "../../plan/clearing.ts";
 import { isSmall, keyIndexesFor, plainIndexesFor } from "../../plan/indexes.ts";
 import { expressionsOf, type Selection } from "../../plan/plan.ts";
-import { selectionOf } from "../../plan/selection.ts";
+import { clearingOf, selectionOf } from "../../plan/selection.ts";
 import { type Compiling, compileTree } from "../../sql/compile.ts";
 import { writesOf } from "../../sql/expression.ts";
 import { type Node, SqlProblem } from "../../sql/tree.ts";
@@ -14,9 +15,8 @@ import { requirePlainWrite, requireSameValues } from "./checks.ts";
 import type { Cleanup } from "./cleanup.ts";
 import { type ClockFacts, type Draft, type Drafter, validated } from "./draft.ts";
 import { checkedSession, type Relations } from "./names.ts";
-import { notesOn } from "./notes.ts";
 import { allOf, columnOf } from "./parts.ts";
-import { type SessionFacts, sessionFacts } from "./session.sql.ts";
+import { asJob, type SessionFacts, sessionFacts } from "./session.sql.ts";
 import {
   type MetKey,
   metKey,
@@ -25,7 +25,7 @@ import {
   type Surroundings,
   surroundingsOf,
 } from "./surroundings.ts";
-import { clockZoneOf, dependsOnTimeSettings, differingSettings } from "./times.ts";
+import { clockZoneOf, dependsOnTimeSettings, differingSettings, fixedDateNotes, isUtc } from "./times.ts";
 
 export interface Fitting {
   tx: Sql;
@@ -56,12 +56,8 @@ export async function surroundingsOfCleanup(
     const from = declared.find((key) => key.from.oid === relationOf(child).oid)?.from ?? relationOf(child);
     declared.push(...keys.map((key) => metKey(key, from, table, "delete")));
   }
-  const around = await surroundingsOf(
-    tx,
-    table,
-    role,
-    declared.map(({ from }) => from),
-  );
+  const children = declared.map(({ from }) => from);
+  const around = await surroundingsOf(tx, table, role, children);
   const grants = declared.flatMap(({ from, columns }) => [
     ...grantsFor(from, undefined, role),
     ...keyIndexesFor(from, columns),
@@ -95,9 +91,7 @@ export async function fitDraft(fitting: Fitting, cleanup: Cleanup, around: Surro
     ...grantsOf(table, { deletes: !spec.clear, inserts: false, updates, lockColumn: column }, role),
     ...(column ? plainIndexesFor(table, column.name) : []),
     ...around.statements,
-    ...reads
-      .filter(({ oid }) => oid !== table.oid)
-      .flatMap((read) => [...schemaGrants([read.schemaSql], role), `GRANT SELECT ON ${read.sql} TO ${role};`]),
+    ...reads.filter(({ oid }) => oid !== table.oid).flatMap((read) => readGrants(read, role)),
     ...security.statements,
   ];
   const needsScan = !column && !isSmall(table);
@@ -105,12 +99,11 @@ export async function fitDraft(fitting: Fitting, cleanup: Cleanup, around: Surro
     ...around.notes,
     ...security.notes,
     ...(await notesOn(tx, cleanup, { table, reads, spec, session, keys: around.keys })),
-    ...(needsScan
-      ? [
-          "Unless an index serves the clock, Lapse reads the whole table once in each scanEvery. Set it to the job's schedule.",
-        ]
-      : []),
   ];
+  if (needsScan)
+    notes.push(
+      "Unless an index serves the clock, Lapse reads the whole table once in each scanEvery. Set it to the job's schedule.",
+    );
   const fields = { ...(needsScan && { scanEvery: "1h" }), subjects: likelySubjects(table), ...around.fields };
   return { draft: { ...draft, ...fields }, selection, maxAge: spec.maxAge, notes, statements };
 }
@@ -143,4 +136,42 @@ async function requireSameTimes(
     throw new SqlProblem(
       `It runs with ${differing.join(" and ")}, and a policy's SQL with the settings of Lapse's role. Give the database that setting, or write the statement so that it needs none and draft it without.`,
     );
+}
+
+interface Found {
+  table: Relation;
+  reads: Relation[];
+  spec: TableSpec;
+  session: SessionFacts;
+  keys: MetKey[];
+}
+
+/** Where the policy could come to differ from the job, though a count today would not show it. */
+async function notesOn(tx: Sql, { tests, settings }: Cleanup, found: Found): Promise<string[]> {
+  const { table, reads, spec, session, keys } = found;
+  const instantIn = (text: string): Promise<number> =>
+    asJob(tx, settings, () => instantOf(tx, text)).catch((error) =>
+      sqlState(error)?.startsWith("22") ? Number.NaN : Promise.reject(error),
+    );
+  const written = new Set([table, ...keys.filter(({ effect }) => effect === "delete").map(({ from }) => from)]);
+  const write = spec.clear ? "update" : "delete";
+  const triggers = (await Array.fromAsync(written, (each) => triggersOn(tx, each, write))).flat();
+  const changed = spec.clear ? [] : [table, ...keys.filter(({ effect }) => effect !== "block").map(({ from }) => from)];
+  const reread = reads.find(({ oid }) => changed.some((each) => areKin(each, oid)));
+  const notes = [
+    triggers.length > 0 &&
+      `The job and the policy both fire ${triggers.map(({ name }) => name).join(", ")}. What a trigger does was not compared.`,
+    reread &&
+      `Its SQL reads ${reread.sql}, which it also changes. Lapse judges each batch by what earlier ones have left, so if one row's delete bears on another's test, the result can differ from one DELETE's.`,
+    spec.maxAge >= DAY &&
+      !isUtc(session.TimeZone) &&
+      `maxAge is exact time, and the job counts days in ${session.TimeZone}. Across a change of the clocks, a row can go earlier or later by that change.`,
+  ];
+  return [...notes.filter((note) => typeof note === "string"), ...(await fixedDateNotes(tests, instantIn))];
+}
+
+/** In epoch milliseconds. */
+async function instantOf(tx: Sql, literal: string): Promise<number> {
+  const text = "SELECT pg_catalog.date_part('epoch', $1::pg_catalog.timestamptz) AS seconds";
+  return (await one<{ seconds: number }>(tx, text, [literal])).seconds * 1000;
 }

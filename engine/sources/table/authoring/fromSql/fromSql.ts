@@ -19,7 +19,7 @@ export async function translateSql(
 ): Promise<(Translation | Refused)[]> {
   if (script.length > LONGEST_SCRIPT)
     throw new Refusal("invalid", `The SQL is longer than the limit of ${LONGEST_SCRIPT} characters.`);
-  // A byte that was not read would turn a value that the job spares into another.
+  // A byte that failed to decode would change a value in the SQL, and so which rows the job spares.
   if (/[\0\uFFFD]/.test(script)) throw new Refusal("invalid", "The SQL is not UTF-8 text. Save it as UTF-8.");
   const statements = await statementsOf(script).catch((error) => {
     throw error instanceof SqlProblem ? new Refusal("invalid", error.in(script, "")) : error;
@@ -35,12 +35,7 @@ export async function translateSql(
     : await translateOffline(drafter, steps, refusals);
   const inOrder = <T extends { number: number }>(all: T[]): T[] =>
     all.sort((first, second) => first.number - second.number);
-  if (drafted.length === 0)
-    throw new Refusal(
-      "invalid",
-      inOrder(refusals.all())
-        .map(({ refusal }) => refusal)
-        .join("\n"),
-    );
-  return inOrder([...drafted, ...refusals.all()]);
+  const refused = inOrder(refusals.all());
+  if (drafted.length === 0) throw new Refusal("invalid", refused.map(({ refusal }) => refusal).join("\n"));
+  return inOrder([...drafted, ...refused]);
 }

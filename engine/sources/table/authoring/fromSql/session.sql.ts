@@ -35,7 +35,7 @@ export async function beginSnapshot(tx: Sql): Promise<void> {
     "SELECT name, setting FROM pg_settings WHERE source = 'session' AND name !~ '^transaction_'",
   );
   await tx.query("ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
-  // With row_security off, a query fails sooner than miss rows.
+  // With row_security off, a query fails rather than miss rows.
   await tx.query("SELECT set_config(name, setting, true) FROM json_to_recordset($1) AS own (name text, setting text)", [
     JSON.stringify([...own, { name: "row_security", setting: "off" }]),
   ]);
@@ -52,11 +52,6 @@ export async function applySettings(tx: Sql, settings: readonly Setting[]): Prom
 
 export function asJob<T>(tx: Sql, settings: readonly Setting[], work: () => Promise<T>): Promise<T> {
   return withSavepoint(tx, () => applySettings(tx, settings).then(work), "undo");
-}
-
-/** Until a savepoint takes it back, the catalog names each type with its schema, so that any search path finds it. */
-export async function qualifyTypeNames(tx: Sql): Promise<void> {
-  await tx.query("SET LOCAL search_path = pg_catalog");
 }
 
 // These two run on the job's search path, so they name pg_catalog throughout.

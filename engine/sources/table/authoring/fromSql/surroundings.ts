@@ -1,10 +1,9 @@
 import type { Sql } from "../../../../db/database.ts";
-import { foreignKeysTo, type KeyConstraint } from "../../catalog/foreignKeys.sql.ts";
-import { grantsOf, schemaGrants } from "../../catalog/grants.ts";
+import { foreignKeysTo, isFollowedOnUpdate, type KeyConstraint } from "../../catalog/foreignKeys.sql.ts";
 import { describeRelation, type Relation } from "../../catalog/relations.sql.ts";
+import { grantsOf, readGrants, schemaGrants } from "../../catalog/requirements.ts";
 import { keyIndexesFor } from "../../plan/indexes.ts";
 import type { ForeignKey } from "../../plan/plan.ts";
-import { tablesHidingRows } from "./rowSecurity.sql.ts";
 
 export interface Needs {
   notes: string[];
@@ -24,9 +23,9 @@ export interface Surroundings extends Needs {
 }
 
 export function metKey(key: KeyConstraint, from: Relation, to: Relation, effect = key.onDelete): MetKey {
-  const { name, comparisons, referredColumns } = key;
-  const places = { from, to, fromOids: key.referringOids, toOids: key.referredOids };
-  return { name, ...places, columns: key.referringColumns, referredColumns, comparisons, effect, policyEffect: effect };
+  const { name, referringOids: fromOids, referredOids: toOids, referringColumns: columns } = key;
+  const { comparisons, referredColumns } = key;
+  return { name, from, to, fromOids, toOids, columns, referredColumns, comparisons, effect, policyEffect: effect };
 }
 
 /** What a plain DELETE from the table and its `children` does through foreign keys, as a policy's fields, and what those need. */
@@ -49,7 +48,8 @@ export async function surroundingsOf(
       const met = metKey(key, from, parent);
       keys.push(met);
       if (from !== table) statements.push(...grantsThrough(met, role));
-      if (key.onDelete === "change" && (await isFollowedOnUpdate(sql, met))) met.policyEffect = "block";
+      // Lapse blocks a row rather than change a column that another key follows.
+      if (key.onDelete === "change" && (await isFollowedOnUpdate(sql, from, met.columns))) met.policyEffect = "block";
     }
   }
 
@@ -75,17 +75,10 @@ export async function surroundingsOf(
 }
 
 function grantsThrough({ effect, from, columns }: MetKey, role: string): string[] {
-  if (effect === "block") return [...schemaGrants([from.schemaSql], role), `GRANT SELECT ON ${from.sql} TO ${role};`];
+  if (effect === "block") return readGrants(from, role);
   const deletes = effect === "delete";
   const lockColumn = deletes ? undefined : from.columns.find(({ name }) => columns.includes(name));
   return grantsOf(from, { deletes, inserts: false, updates: [], lockColumn }, role);
-}
-
-/** Lapse blocks a row sooner than change a column that another key follows. */
-async function isFollowedOnUpdate(sql: Sql, { from, columns }: MetKey): Promise<boolean> {
-  return (await foreignKeysTo(sql, from)).some(
-    ({ actsOnUpdate, referredColumns }) => actsOnUpdate && referredColumns.some((name) => columns.includes(name)),
-  );
 }
 
 function noteOn({ name, from, effect, policyEffect }: MetKey, table: Relation, isListed: boolean): string | undefined {
@@ -108,4 +101,15 @@ export async function rowSecurityNeeds(sql: Sql, tables: readonly Relation[], ro
     ],
     statements: [`ALTER ROLE ${role} BYPASSRLS;`],
   };
+}
+
+/** Those whose row security binds the role, which is quoted and need not exist yet. */
+async function tablesHidingRows(sql: Sql, tables: readonly Relation[], role: string): Promise<string[]> {
+  const found = await sql.query<{ oid: number }>(
+    `SELECT c.oid FROM pg_class c LEFT JOIN pg_roles r ON r.oid = to_regrole($2)
+      WHERE c.oid = ANY($1::oid[]) AND relrowsecurity
+        AND (rolsuper OR rolbypassrls OR (pg_has_role(r.oid, relowner, 'USAGE') AND NOT relforcerowsecurity)) IS NOT TRUE`,
+    [tables.map(({ oid }) => oid), role],
+  );
+  return [...new Set(tables.filter(({ oid }) => found.some((each) => each.oid === oid)).map((table) => table.sql))];
 }

@@ -1,20 +1,23 @@
 // Takes a script's statements through each stage, leaving behind those that a stage refuses.
+
 import type { Sql } from "../../../../db/database.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
 import { causeOf } from "../../../../runtime/log.ts";
-import { SqlProblem } from "../../sql/tree.ts";
-import { type Cleanup, cleanupOf } from "./cleanup.ts";
+import { fieldsOf, partsOf, SqlProblem } from "../../sql/tree.ts";
+import { type Cleanup, cleanupOf, onlyIn, withItsChildren } from "./cleanup.ts";
+import type { ComparisonResult } from "./compare.ts";
 import { type Compared, type Counts, compare } from "./compare.ts";
-import type { Draft, Drafter } from "./draft.ts";
+import { type Draft, type Drafter, validated } from "./draft.ts";
 import { type Fitted, type Fitting, fitDraft, surroundingsOfCleanup } from "./fit.ts";
 import { withChildren } from "./links.ts";
 import { assumeNames, resolveNames } from "./names.ts";
-import { draftOffline } from "./offline.ts";
 import { type Acting, gainsFrom, type Leaves } from "./order.ts";
+import { constantOf } from "./parts.ts";
 import type { Refusals } from "./refusals.ts";
 import { beginSnapshot } from "./session.sql.ts";
 import type { Step } from "./session.ts";
 import { tablesIn, type Write, writeIn } from "./statements.ts";
+import { fixedDateNotes } from "./times.ts";
 
 export interface Translation {
   /** Its statement's place in the script, from 1. */
@@ -40,6 +43,37 @@ export async function translateOffline(drafter: Drafter, steps: Step[], refusals
   );
 }
 
+const WAY_OUT = "Pass --database-url.";
+
+/** A draft with no database to ask. What could make it take other rows than the job is refused, or named in a note. */
+async function draftOffline(drafter: Drafter, cleanup: Cleanup): Promise<{ draft: Draft; notes: string[] }> {
+  const { settings, write, batch, tests } = cleanup;
+  const setting = settings.find(({ name }) => name !== "search_path");
+  if (setting) throw new SqlProblem(`Only the database knows what its setting of ${setting.name} changes. ${WAY_OUT}`);
+  const only = onlyIn(cleanup);
+  if (only) throw new SqlProblem(`Only the database knows whether ONLY leaves rows out. ${WAY_OUT}`, only);
+  const draft = await drafter.draft(cleanup);
+  for (const { name, val } of write.assignments ?? []) {
+    const { arg, typeName } = fieldsOf(val, "TypeCast") ?? {};
+    const isPlain = /^(text|jsonb?)$/.test(partsOf(typeName?.names).join()) && typeof constantOf(arg) === "string";
+    if (arg && constantOf(arg) !== null && !isPlain)
+      throw new SqlProblem(`Only the database knows what this cast stores in ${name}. ${WAY_OUT}`, val);
+  }
+  await validated(draft);
+
+  const instantOf = async (text: string): Promise<number> => Date.parse(text.match(/^\d{4}-\d\d-\d\d/)?.[0] ?? "");
+  const key = batch?.key.join(", ");
+  const notes = [
+    "Name the columns that holds match under subjects.",
+    "Pass --database-url to have its table, clock, foreign keys and grants checked, and its rows compared with the statement's.",
+  ];
+  if (key)
+    notes.push(
+      `Its LIMIT is taken for batching, which is right only if ${key} is unique and never NULL. That was not checked.`,
+    );
+  return { draft, notes: [...notes, ...(await fixedDateNotes(tests, instantOf))] };
+}
+
 export async function translateWith(fitting: Fitting, steps: Step[], refusals: Refusals): Promise<Translation[]> {
   const { tx, relations } = fitting;
   await beginSnapshot(tx);
@@ -47,14 +81,11 @@ export async function translateWith(fitting: Fitting, steps: Step[], refusals: R
     for (const [table, relation] of await apart(tx, () => resolveNames(tx, step, write)))
       relations.set(table, relation);
   });
-  const all = await forEach(
-    cleanups.map((cleanup) => ({ cleanup })),
-    refusals,
-    async ({ cleanup }) => {
-      const around = await apart(tx, () => surroundingsOfCleanup(fitting, cleanup));
-      return { cleanup, around, keys: around.keys };
-    },
-  );
+  const items = cleanups.map((cleanup) => ({ cleanup }));
+  const all = await forEach(items, refusals, async ({ cleanup }) => {
+    const around = await apart(tx, () => surroundingsOfCleanup(fitting, cleanup));
+    return { cleanup, around, keys: around.keys };
+  });
   const leavesOf: Leaves = (table) =>
     ("oid" in table ? table : relations.get(table))?.leaves.map(({ sql }) => sql) ?? [];
   const drafted = await forEach(all, refusals, async (own) => {
@@ -63,21 +94,14 @@ export async function translateWith(fitting: Fitting, steps: Step[], refusals: R
   });
   return Array.fromAsync(drafted, async (own, index) => {
     const { counts, notes } = await compareUnlessAfterRefusal(tx, own, drafted.slice(0, index), refusals);
-    const scope = counts
-      ? own.sources.map(
-          (number) => `Both were counted before statement ${number} has run, which can make more rows due.`,
-        )
-      : [];
-    const translation = translationOf(
-      own,
-      { ...own.fitted, notes: [...notes, ...scope, ...own.fitted.notes] },
-      refusals,
-    );
+    for (const number of counts ? own.sources : [])
+      notes.push(`Both were counted before statement ${number} has run, which can make more rows due.`);
+    const translation = translationOf(own, { ...own.fitted, notes: [...notes, ...own.fitted.notes] }, refusals);
     return { ...translation, ...(counts && { counts }) };
   });
 }
 
-/** A failure spoils nothing for the next statement, and no lock is kept. */
+/** Runs `work` in a savepoint that is always rolled back, so that no failure or lock affects the next statement. */
 function apart<T>(tx: Sql, work: () => Promise<T>): Promise<T> {
   return withSavepoint(tx, work, "undo");
 }
@@ -102,20 +126,19 @@ async function forEach<Item extends { cleanup: Cleanup }, T>(
   refusals: Refusals,
   work: (item: Item) => Promise<T>,
 ): Promise<T[]> {
-  const stepsIn = ({ cleanup }: Item): Step[] => [cleanup, ...cleanup.children.map((child) => child.cleanup)];
-  return (await Array.fromAsync(items, (item) => refusals.attempt(stepsIn(item), () => work(item)))).flat() as T[];
+  const attempt = (item: Item): Promise<T[]> => refusals.attempt(withItsChildren(item.cleanup), () => work(item));
+  return (await Array.fromAsync(items, attempt)).flat() as T[];
 }
 
 /** The earlier statements that can add to this one's rows. Throws if any other can change them in another way. */
 function earlierSources(own: Acting, all: readonly Acting[], leavesOf: Leaves): number[] {
   const sources = all.filter((other) => other !== own && gainsFrom(own, other, leavesOf));
-  return sources
-    .map(({ cleanup }) => cleanup.statement.number)
-    .filter((number) => number < own.cleanup.statement.number);
+  const numbers = sources.map(({ cleanup }) => cleanup.statement.number);
+  return numbers.filter((number) => number < own.cleanup.statement.number);
 }
 
 function refusedAround({ cleanup, keys }: Acting, refusals: Refusals): number[] {
-  const named = [cleanup, ...cleanup.children.map((child) => child.cleanup)].flatMap(({ write }) => tablesIn(write));
+  const named = withItsChildren(cleanup).flatMap(({ write }) => tablesIn(write));
   return refusals.touching([...named.map(({ relname = "" }) => relname), ...keys.map(({ from }) => from.name)]);
 }
 
@@ -124,7 +147,7 @@ async function compareUnlessAfterRefusal(
   own: Compared,
   earlier: Compared[],
   refusals: Refusals,
-): Promise<{ counts?: Counts; notes: string[] }> {
+): Promise<ComparisonResult> {
   const first = refusedAround(own, refusals).find((number) => number < own.cleanup.statement.number);
   if (first) return { notes: [`The rows were not compared: statement ${first} runs first, and could change them.`] };
   return apart(tx, () => compare(tx, own, earlier)).catch((error) => ({

@@ -2,7 +2,7 @@ import type { Sql } from "../../../../db/database.ts";
 import type { Doomed } from "../../../../expiry/judge.ts";
 import { NO_POLICY } from "../../../../expiry/work.ts";
 import type { StoredSubject } from "../copySubjects.ts";
-import type { FilePurge } from "../files.ts";
+import type { FilePurge, FileUse } from "../files.ts";
 
 export interface HeldCopy {
   serial: number;
@@ -23,7 +23,7 @@ const COLUMNS =
 export const UNJUDGED = `SELECT ${NO_POLICY} AS "policyId", name AS namespace, 'due' AS scan, 1 AS slices FROM lapse.namespaces
   WHERE EXISTS (SELECT FROM lapse.held_copies WHERE NOT is_kept) AND EXISTS (SELECT FROM lapse.held_copies WHERE namespace = name AND NOT is_kept)`;
 
-// To judge a copy, its row is read only where nothing else says whose it is.
+// The verdict needs a copy's row only if the copy has no stored subjects.
 const FOR_VERDICT = `SELECT ${COLUMNS}, CASE WHEN subjects IS NULL THEN content END AS row FROM lapse.held_copies c WHERE namespace = $1`;
 
 export function lockUnjudged(tx: Sql, namespace: string): Promise<HeldCopy[]> {
@@ -50,7 +50,7 @@ export function copiesNaming(
   namespace: string,
   columns: readonly string[],
   files: readonly string[],
-): Promise<{ id: string; table: string; file: string }[]> {
+): Promise<(FileUse & { table: string })[]> {
   const rows = columns.flatMap((column) => files.map((file) => ({ [column]: file })));
   return sql.query(
     `SELECT c.id, copied."table", copied.row->>name AS file
@@ -70,12 +70,11 @@ export async function purgeIdsEver(sql: Sql, namespace: string): Promise<string[
 }
 
 export async function markKept(tx: Sql, copies: readonly HeldCopy[]): Promise<void> {
-  await tx.query("UPDATE lapse.held_copies SET is_kept = true WHERE id = ANY($1::int8[]) AND NOT is_kept", [
-    copies.map(({ serial }) => serial),
-  ]);
+  const serials = copies.map(({ serial }) => serial);
+  await tx.query("UPDATE lapse.held_copies SET is_kept = true WHERE id = ANY($1::int8[]) AND NOT is_kept", [serials]);
 }
 
-/** Returns the purges that each had taken over. */
+/** Returns the file purges that each copy had taken over. */
 export async function deleteCopies(tx: Sql, doomed: Doomed<HeldCopy>): Promise<Map<number, FilePurge[] | null>> {
   const rows = await tx.query<{ serial: number; purges: FilePurge[] | null }>(
     "DELETE FROM lapse.held_copies WHERE id = ANY($1::int8[]) RETURNING id::float8 AS serial, purges",

@@ -2,30 +2,25 @@ import type { Sql } from "../../../../db/database.ts";
 import type { Snapshot } from "../../../../db/store.ts";
 import type { Listed } from "../../../../expiry/engine.ts";
 import { recordsOf } from "../../../../expiry/judge.ts";
-import type { Left } from "../../../../expiry/reporting.ts";
-import { OBLIGATION, sumLeft, WAITING } from "../../../../expiry/reporting.ts";
+import { type Left, OBLIGATION, sumLeft, WAITING } from "../../../../expiry/reporting.ts";
 import type { Candidates, Destruction } from "../../../../expiry/work.ts";
 import { subjectsNamedBy } from "../../../../rules/coverage.ts";
 import type { CopyFacts } from "../../../../rules/facts.ts";
 import { formatInstant } from "../../../../rules/instant.ts";
-import type { Policy } from "../../../../rules/rules.ts";
-import { blankPolicy, policiesOf } from "../../../../rules/rules.ts";
+import { blankPolicy, type Policy, policiesOf } from "../../../../rules/rules.ts";
 import { readingsOf } from "../../../../rules/sqlName.ts";
 import { areKin, resolveTables } from "../../catalog/relations.sql.ts";
 import { findAgain } from "../../catalog/renamed.ts";
-import { specOf } from "../../plan/admit.ts";
-import { anyValueOf, CopyMatcher } from "../copySubjects.ts";
-import { filePurges } from "../files.ts";
-import type { AskingAboutFiles } from "../fileUse.ts";
-import { handOver } from "../fileUse.ts";
-import type { Owners } from "../owners.ts";
-import { OwnerFinder } from "../owners.ts";
+import { specOf } from "../../plan/plan.ts";
+import type { Texts } from "../copySubjects.ts";
+import { anyValueOf, CopyMatcher, OwnerFinder, type Owners } from "../copySubjects.ts";
+import { type AskingAboutFiles, filePurges, handOver } from "../files.ts";
 import type { RowPlace } from "../place.ts";
 import { askForReview, continueReview, workIn } from "../reviews.ts";
-import type { HeldCopy } from "./copies.sql.ts";
 import {
   copiesNaming,
   deleteCopies,
+  type HeldCopy,
   keptAfter,
   lockUnjudged,
   markKept,
@@ -56,7 +51,7 @@ export const heldPlace: RowPlace<HeldRecord> = {
   async reconsider(tx, namespace, change): Promise<void> {
     if (change.kind !== "erasure") await askForReview(tx, HELD, namespace);
   },
-  // One that was copied after this batch read the clock is only early.
+  // A copy made after this batch read the clock is not due yet, so it is left to be judged again.
   spare: ({ tx, now }, spared) =>
     markKept(tx, recordsOf(spared.filter(({ verdict }) => verdict.destroyAt === Infinity && verdict.dueAt <= now))),
   async destroy({ tx }, gone): Promise<Destruction<HeldRecord>> {
@@ -81,26 +76,18 @@ function factsOf(matcher: CopyMatcher, copies: readonly HeldCopy[]): Promise<Hel
   return Array.fromAsync(copies, async (copy): Promise<HeldRecord> => {
     const subjects = await matcher.subjectsOn(copy.stored ?? anyValueOf(copy.row));
     // It is due from the start, and stays only while something keeps it. So no erasure can make it go sooner.
-    return {
-      ...copy,
-      ...subjects,
-      source: "copy",
-      owners: [],
-      acceptedAt: null,
-      neededUntil: Math.floor(copy.copiedAt) - 1,
-    };
+    const neededUntil = Math.floor(copy.copiedAt) - 1;
+    return { ...copy, ...subjects, source: "copy", owners: [], acceptedAt: null, neededUntil };
   });
 }
 
-/** What the application has deleted or changed under a hold is on no erasure's list, and is still there. */
+/** Counts the held copies that open erasures reach. No erasure lists them, since their rows have left the table. */
 async function surveyErasures({ store: { database }, rules }: Snapshot): Promise<Left[]> {
   const reached = policiesOf(rules, "table").filter(({ id }) => rules.erasures.accountsIn(id).length > 0);
-  const held = subjectsNamedBy(rules.holds.holds);
-  const matcher = new CopyMatcher(database, {
-    ...held,
-    accounts: [...held.accounts, ...reached.flatMap(({ id }) => rules.erasures.accountsIn(id))],
-  });
-  let [left, finder]: [Left[], OwnerFinder?] = [[]];
+  const policyIds = reached.map(({ id }) => id);
+  const matcher = CopyMatcher.heldOrErased(database, rules, policyIds);
+  let left: Left[] = [];
+  let finder: OwnerFinder | undefined;
   for await (const page of reached.length > 0 ? pagesOfCopies(database, rules.namespace) : []) {
     finder ??= await OwnerFinder.of(database, rules);
     const copies = await factsOf(matcher, page);
@@ -117,7 +104,10 @@ async function surveyErasures({ store: { database }, rules }: Snapshot): Promise
   return left;
 }
 
-/** Whose each copy is: by its stored subjects where its table is a policy's, or can no longer be found, and by the values in its rows. */
+/**
+ * Finds each copy's owners from its rows' values.
+ * Its stored subjects count too, if its table is a policy's or cannot be found.
+ */
 async function ownersIn(
   sql: Sql,
   finder: OwnerFinder,
@@ -126,29 +116,22 @@ async function ownersIn(
 ): Promise<Map<HeldRecord, Owners>> {
   const owners = new Map<HeldRecord, Owners>();
   const add = (copy: HeldRecord, found: Owners): unknown => owners.set(copy, [...(owners.get(copy) ?? []), ...found]);
-  const own = await resolveTables(
-    sql,
-    policies.map((policy) => specOf(policy)?.name ?? ""),
-  );
+  const names = policies.map((policy) => specOf(policy)?.name ?? "");
+  const own = await resolveTables(sql, names);
   const rows = copies.flatMap((copy) => [copy, ...copy.dependents].map(({ table, row }) => ({ copy, table, row })));
   for (const [name, ofTable] of Map.groupBy(rows, ({ table }) => table)) {
-    const [{ table } = { table: undefined }] = await findAgain(sql, name, []);
+    const table = (await findAgain(sql, name, []))[0]?.table;
     const naming = policies.filter((_, index) => !table || areKin(table, own[index]));
-    for (const { copy, row } of ofTable)
-      if (row === copy.row)
-        add(
-          copy,
-          naming.map(({ id }) => ({ policyId: id, accounts: copy.accounts })),
-        );
-    const found =
-      table &&
-      (await finder.ownersOf(table, ofTable.length, (column) => ofTable.map(({ row }) => row[column] ?? null)));
+    const namedBy = ({ accounts }: HeldRecord): Owners => naming.map(({ id }) => ({ policyId: id, accounts }));
+    for (const { copy, row } of ofTable) if (row === copy.row) add(copy, namedBy(copy));
+    const textsOf = (column: string): Texts => ofTable.map(({ row }) => row[column] ?? null);
+    const found = table && (await finder.ownersOf(table, ofTable.length, textsOf));
     for (const [index, { copy }] of ofTable.entries()) add(copy, found?.[index] ?? []);
   }
   return owners;
 }
 
-/** A copy has the names that its table and columns had then. So every name counts that may have been the files' column. */
+/** A copy keeps the column names of its time, so this searches under every name that the files' column may have had. */
 async function keepFiles(asking: AskingAboutFiles, files: readonly string[]): Promise<string[]> {
   const { tx, policy, purge, columns } = asking;
   const written = (await purgeIdsEver(tx, policy.namespace)).flatMap((name) => [name, ...readingsOf(name.trim())]);
@@ -159,9 +142,6 @@ async function keepFiles(asking: AskingAboutFiles, files: readonly string[]): Pr
   const own = tables.filter(
     (_, index) => oids[index] === undefined || columns.some(({ table }) => areKin(table, oids[index])),
   );
-  return handOver(
-    asking,
-    "held_copies",
-    uses.filter(({ table }) => own.includes(table)),
-  );
+  const ownUses = uses.filter(({ table }) => own.includes(table));
+  return handOver(asking, "held_copies", ownUses);
 }

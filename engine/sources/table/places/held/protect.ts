@@ -1,4 +1,5 @@
-import type { Sql } from "../../../../db/database.ts";
+import pg from "pg";
+import { one, type Sql } from "../../../../db/database.ts";
 import type { Snapshot, Store } from "../../../../db/store.ts";
 import type { Protection } from "../../../../expiry/reporting.ts";
 import { subjectsNamedBy } from "../../../../rules/coverage.ts";
@@ -6,24 +7,19 @@ import { SUBJECT_KINDS } from "../../../../rules/hold.ts";
 import { Refusal } from "../../../../rules/refusal.ts";
 import { type Policy, policiesOf } from "../../../../rules/rules.ts";
 import type { TableSpec } from "../../../../rules/tablePolicy.ts";
-import { areKin, describeRelation, type Relation, resolveTables } from "../../catalog/relations.sql.ts";
-import { Unusable } from "../../catalog/unusable.ts";
-import { specOf } from "../../plan/admit.ts";
-import { readClaims } from "../../plan/claims.sql.ts";
+import { aboveRow, asTexts, wholeDependents } from "../../cascade/related.sql.ts";
+import { areKin, describeRelation, primaryKeyOf, type Relation, resolveTables } from "../../catalog/relations.sql.ts";
+import { Unusable } from "../../catalog/requirements.ts";
+import { readClaims } from "../../plan/claims.ts";
 import { inspect } from "../../plan/inspect.ts";
-import { mergeKeys, type Owner, type TablePlan, tablesEmptiedBy } from "../../plan/plan.ts";
+import { mergeKeys, type Owner, type SubjectColumn, specOf, type TablePlan, tablesEmptiedBy } from "../../plan/plan.ts";
 import { prepareToRead } from "../../plan/prepare.ts";
-import { subjectName } from "../../plan/subjectColumns.ts";
-import { SubjectMatcher } from "../../plan/subjects.ts";
-import {
-  countTriggers,
-  type Held,
-  latestWidening,
-  letOwnerInstall,
-  qualifyNames,
-  triggerStatements,
-  writeCopying,
-} from "./statements.sql.ts";
+import { distinctSubjects, SubjectMatcher } from "../../plan/subjects.ts";
+import type { ValueLists } from "../../sql/fragments.sql.ts";
+import { hasSubject, rowIdentity, subjectValue } from "../../sql/fragments.sql.ts";
+import type { OidList } from "../../sql/locations.sql.ts";
+import { Literals } from "../../sql/parameters.ts";
+import { subjectTypeOf } from "../copySubjects.ts";
 
 /** The statements that protect a table which some policy governs, and the role to run them as. */
 export async function protectionFor(
@@ -33,32 +29,30 @@ export async function protectionFor(
   const [oid] = await resolveTables(database, [name]);
   if (oid === undefined) return undefined;
   const table = await describeRelation(database, oid);
-  const claim = (await readClaims(database)).find(
-    ({ relation, policyId }) => policyId !== null && areKin(table, relation),
-  );
+  const claims = await readClaims(database);
+  const claim = claims.find(({ relation, policyId }) => policyId !== null && areKin(table, relation));
   if (!claim)
     throw new Refusal(
       "invalid",
       `No policy names ${table.sql}, so no hold can reach its rows. Apply one first, with its subjects.`,
     );
-  return { owner: await letOwnerInstall(database, table), statements: triggerStatements(table, claim.namespace) };
+  const ownerOf = "SELECT relowner::regrole::text AS owner FROM pg_class WHERE oid = $1";
+  const { owner } = await one<{ owner: string }>(database, ownerOf, [oid]);
+  // This lets the owner name the trigger's function. It opens none of Lapse's tables.
+  await database.query(`GRANT USAGE ON SCHEMA lapse TO ${owner}`);
+  return { owner, statements: triggerStatements(table, claim.namespace) };
 }
 
-/** A table as every policy that names it sees it. */
-function reachOf(
-  plans: readonly TablePlan[],
-  { oid }: Relation,
-): Owner & { identity: TablePlan["identity"]; owners: Owner[] } {
+/** A table's subjects, keys and owners, merged over all the policies that name it. */
+function reachOf(plans: readonly TablePlan[], { oid }: Relation): Pick<TablePlan, keyof Owner | "identity" | "owners"> {
   const naming = plans.filter((plan) => tablesEmptiedBy(plan).some((each) => each.oid === oid));
   const views = naming.flatMap((plan) => [plan, ...plan.cascade].filter(({ table }) => table.oid === oid));
   const { table } = views[0] as Owner;
   return {
     table,
-    subjects: [...new Map(views.flatMap(({ subjects }) => subjects).map((each) => [subjectName(each), each])).values()],
+    subjects: distinctSubjects(views.flatMap(({ subjects }) => subjects)),
     preserving: mergeKeys(naming.flatMap(({ preserving }) => preserving)),
-    identity:
-      naming.find((plan) => plan.table.oid === oid)?.identity ??
-      table.columns.filter(({ name }) => table.primaryKey.includes(name)),
+    identity: naming.find((plan) => plan.table.oid === oid)?.identity ?? primaryKeyOf(table),
     owners: naming.filter(
       ({ subjects, preserving }) => subjects.length > 0 && preserving.some(({ from }) => from.oid === oid),
     ),
@@ -66,7 +60,7 @@ function reachOf(
 }
 
 export async function renewProtection(store: Store, namespace: string): Promise<Protection[]> {
-  // Read before the rules, so that a hold which arrives in between is not taken for one that the filter knows.
+  // Read before the rules. Otherwise the trigger's filter could claim to cover a hold that arrived in between.
   const holdsThrough = await latestWidening(store.database, namespace);
   const snapshot = await store.snapshot(namespace);
   const usable = new Map<Policy, TablePlan>();
@@ -80,10 +74,10 @@ export async function renewProtection(store: Store, namespace: string): Promise<
   const plans = [...usable.values()];
   const copied: Relation[] = [];
   for (const table of new Map(plans.flatMap(tablesEmptiedBy).map((each) => [each.oid, each])).values()) {
-    const { found, needed } = await countTriggers(store.database, table, namespace);
+    const found = await countTriggers(store.database, table, namespace);
     const { subjects, owners } = reachOf(plans, table);
     const kinds = [subjects, ...owners.map((owner) => owner.subjects)].flat().map(({ kind }) => kind);
-    protections.push({ table: table.sql, kinds, hasTriggers: found === needed });
+    protections.push({ table: table.sql, kinds, hasTriggers: found === 2 * table.leaves.length });
     if (found > 0) copied.push(table);
   }
   if (copied.length > 0)
@@ -98,7 +92,8 @@ async function writeAll(
   tables: readonly Relation[],
   holdsThrough: string,
 ): Promise<void> {
-  await qualifyNames(tx);
+  // The catalog then prints every name with its schema, which the trigger's own search path needs.
+  await tx.query("SET LOCAL search_path = pg_catalog");
   const plans = await Array.fromAsync(
     policies,
     async (policy) => (await inspect(tx, policy.name, specOf(policy) as TableSpec, rules)).plan,
@@ -111,12 +106,88 @@ async function writeAll(
   const holdsAll = rules.holds.holds.some(({ scope }) => scope.all);
   for (const table of tables) {
     const reach = reachOf(plans, table);
-    await writeCopying(
-      tx,
-      rules.namespace,
-      { ...(await held(reach)), owners: await Array.fromAsync(reach.owners, held) },
-      holdsAll,
-      holdsThrough,
-    );
+    const reached = { ...(await held(reach)), owners: await Array.fromAsync(reach.owners, held) };
+    await writeCopying(tx, rules.namespace, reached, holdsAll, holdsThrough);
   }
+}
+
+/** Subject columns, with the values that holds name in each. */
+export type Held<T> = T & { values: ValueLists };
+
+/** A table as holds reach it: through its own columns, and through its owners'. */
+export interface Reached extends Held<Owner>, Pick<TablePlan, "identity"> {
+  owners: Held<Owner>[];
+}
+
+function storedSubjects(subjects: readonly SubjectColumn[]): string {
+  const stored = subjects.map(
+    (each) =>
+      `${pg.escapeLiteral(JSON.stringify(subjectTypeOf(each)))}::jsonb || jsonb_build_object('value', ${subjectValue(each, "t", new Literals())})`,
+  );
+  return `to_jsonb(ARRAY[${stored.join(", ")}]::jsonb[])`;
+}
+
+/**
+ * Stores the queries by which the trigger lapse.keep_held_row copies a table's rows.
+ * Their parameters are the relation, the row's ctid or NULL for all rows, the operation, and `relations`.
+ */
+async function writeCopying(
+  tx: Sql,
+  namespace: string,
+  reached: Reached,
+  holdsAll: boolean,
+  holdsThrough: string,
+): Promise<void> {
+  const { table, subjects, owners, preserving } = reached;
+  // A restore from a dump gives every table another oid, so the text has none.
+  const relations: number[] = [];
+  const list: OidList = (oids) => `$4[${relations.length + 1}:${relations.push(...oids)}]`;
+  const above = owners.map(
+    (owner) =>
+      ` || (SELECT coalesce(jsonb_agg(subject), '[]') FROM (${aboveRow(owner, `${storedSubjects(owner.subjects)} AS subjects`, list)}) o, jsonb_array_elements(subjects) subject)`,
+  );
+  // Dependents are copied with their parent: by the time a cascade reaches them, the parent is gone.
+  const selection = `SELECT ${pg.escapeLiteral(namespace)}, $3, ${pg.escapeLiteral(table.sql)}, ${rowIdentity(reached)}, ${storedSubjects(subjects)}${above.join("")},
+           ${asTexts("t")}, CASE WHEN $3 = 'delete' THEN ${wholeDependents(preserving, list)} ELSE '[]' END
+      FROM ${table.sql} t WHERE t.tableoid = $1 AND ($2 IS NULL OR t.ctid = $2)`;
+  const isHeld = (each: Held<Owner>): string => hasSubject(each, each.values, new Literals());
+  const tests = [
+    isHeld(reached),
+    ...owners.map((owner) => `EXISTS (${aboveRow(owner, `${isHeld(owner)} AS held`, list)} WHERE held)`),
+  ];
+  await tx.query(
+    `INSERT INTO lapse.protected_tables AS old SELECT relation, $2, $3, $4, $5, $6::oid[]::regclass[] FROM unnest($1::oid[]) relation
+     ON CONFLICT (relation) DO UPDATE SET namespace = $2, selection = $3, filter = $4, holds_through = $5, relations = excluded.relations WHERE old <> excluded`,
+    [table.family, namespace, selection, holdsAll ? "true" : `(${tests.join(" OR ")})`, holdsThrough, relations],
+  );
+}
+
+async function latestWidening(sql: Sql, namespace: string): Promise<string> {
+  const text =
+    "SELECT coalesce(max(widened_at), '-infinity')::text AS latest FROM lapse.holds WHERE namespace = $1 AND released_at IS NULL";
+  return (await one<{ latest: string }>(sql, text, [namespace])).latest;
+}
+
+/** What the table's owner runs. Partitions inherit a trigger on rows, and nothing inherits one on TRUNCATE. */
+function triggerStatements(table: Relation, namespace: string): string[] {
+  const call = `EXECUTE FUNCTION lapse.keep_held_row(${pg.escapeLiteral(namespace)})`;
+  const trigger = (name: string, events: string, on: string, each: string): string[] => [
+    `CREATE OR REPLACE TRIGGER ${name} BEFORE ${events} ON ${on} FOR EACH ${each} ${call};`,
+    `ALTER TABLE ${on} ENABLE ALWAYS TRIGGER ${name};`,
+  ];
+  return [
+    ...(table.kind === "p" ? [table] : table.leaves).flatMap(({ sql }) =>
+      trigger("lapse_protect", "UPDATE OR DELETE", sql, "ROW"),
+    ),
+    ...table.leaves.flatMap(({ sql }) => trigger("lapse_protect_truncate", "TRUNCATE", sql, "STATEMENT")),
+  ];
+}
+
+/** How many of Lapse's triggers are there and enabled. The table needs two for each of its leaves. */
+async function countTriggers(sql: Sql, { leaves }: Relation, namespace: string): Promise<number> {
+  // The types are BEFORE UPDATE OR DELETE FOR EACH ROW, and BEFORE TRUNCATE.
+  const text = `SELECT count(DISTINCT (tgrelid, tgtype))::int AS found FROM pg_trigger
+    WHERE tgrelid = ANY($1::oid[]) AND tgfoid = 'lapse.keep_held_row'::regproc AND tgtype IN (27, 34) AND tgenabled IN ('O', 'A')
+      AND tgqual IS NULL AND tgattr = '' AND tgargs = convert_to($2, 'UTF8') || '\\x00'::bytea`;
+  return (await one<{ found: number }>(sql, text, [leaves.map(({ oid }) => oid), namespace])).found;
 }

@@ -1,11 +1,9 @@
 import type { Snapshot } from "../../../../db/store.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
 import type { Batch, Engine, Listed } from "../../../../expiry/engine.ts";
-import type { Doomed, Judged } from "../../../../expiry/judge.ts";
-import { recordsOf } from "../../../../expiry/judge.ts";
+import { type Doomed, type Judged, recordsOf } from "../../../../expiry/judge.ts";
 import { earliest } from "../../../../expiry/purges.ts";
-import type { ExportedRecord, Left } from "../../../../expiry/reporting.ts";
-import { OBLIGATION, sumLeft, WAITING } from "../../../../expiry/reporting.ts";
+import { type ExportedRecord, type Left, OBLIGATION, sumLeft, WAITING } from "../../../../expiry/reporting.ts";
 import type { Cleanup } from "../../../../expiry/tombstones.sql.ts";
 import type { Candidates, Destruction, Outcome } from "../../../../expiry/work.ts";
 import { MINUTE } from "../../../../rules/duration.ts";
@@ -15,11 +13,9 @@ import { formatInstant } from "../../../../rules/instant.ts";
 import { policiesOf } from "../../../../rules/rules.ts";
 import { isUnderObligation } from "../../../../rules/verdict.ts";
 import { CopyMatcher } from "../copySubjects.ts";
-import { fileHash, filePurges, purgesOf } from "../files.ts";
-import { handOver } from "../fileUse.ts";
+import { filePurges, handOver, purgesOf } from "../files.ts";
 import type { RowPlace } from "../place.ts";
 import { askForReview, continueReview, workIn } from "../reviews.ts";
-import type { SealedCopy } from "./copies.sql.ts";
 import {
   checkCopiesAgain,
   copiesWithFiles,
@@ -29,19 +25,20 @@ import {
   DUE_COPIES,
   deleteCopy,
   lockDueCopy,
+  openCopy,
   postponeCheck,
-} from "./copies.sql.ts";
-import { openCopy, SHRED_COPY, sealCopy } from "./copy.ts";
-import type { Content } from "./format.ts";
-import { withOnly } from "./format.ts";
-import type { UndoRecord } from "./records.ts";
-import { factsOf, recordsIn } from "./records.ts";
+  type SealedCopy,
+  SHRED_COPY,
+  sealCopy,
+} from "./copy.ts";
+import { type Content, withOnly } from "./format.ts";
+import { factsOf, recordsIn, type UndoRecord } from "./records.ts";
 
 const UNDO = "undo";
 const UNREADABLE = "UnreadableUndoCopy";
 const RETRY_BLOCKED = MINUTE;
 
-/** A record of a copy. A copy that has none left, or whose key is lost, is one record itself. */
+/** A record in a copy. A copy that is empty, or whose key is lost, is judged as one record. */
 type InCopy = (UndoRecord | OrphanFacts) & { copy: SealedCopy; content: Content | undefined };
 
 /** Sealed copies of the rows that a policy with `undoFor` has destroyed. A batch takes one copy. */
@@ -54,16 +51,13 @@ export const undoPlace: RowPlace<InCopy> = {
     }));
   },
   reconsider: (tx, namespace, change) =>
-    askForReview(tx, UNDO, namespace, change.kind === "erasure" ? change.effectiveAt : null),
+    askForReview(tx, UNDO, namespace, change.kind === "erasure" ? change.effectiveAt : undefined),
   destroy,
   identify: ({ id }) => ({ id }),
   list: listRecords,
   exportRecords: async (_engine, _snapshot, records) => records.map(exported),
   surveyErasures: ({ store, rules }) => countLeftInCopies(store.database, rules.namespace, UNDO),
-  async keepFiles(asking, files): Promise<string[]> {
-    const hashes = files.map((file) => fileHash(asking, file));
-    return handOver(asking, "undo_copies", await copiesWithFiles(asking.tx, files, hashes));
-  },
+  keepFiles: async (asking, files) => handOver(asking, "undo_copies", await copiesWithFiles(asking, files)),
   countBlocked: countBlockedCopies,
 };
 
@@ -74,13 +68,13 @@ async function lockNextCopy(batch: Batch): Promise<Candidates<InCopy>> {
   const next = "another copy";
   try {
     const records = await withSavepoint(tx, () => read(batch, copy));
-    // If any of it goes, the rest is sealed anew, and judged again at once.
+    // If any record goes, `destroy` reseals the rest and has it judged again at once.
     const finish = async ({ judged, gone }: Outcome<InCopy>): Promise<void> => {
       if (gone.length === 0) await postponeCheck(tx, copy.id, earliest(judged, "destroyAt"), leftOf(policy.id, judged));
     };
     return { records, next, finish };
   } catch (error) {
-    // The batch fails too if the store is at fault.
+    // If the store itself is at fault, this write fails too, and so does the batch.
     await postponeCheck(tx, copy.id, now + RETRY_BLOCKED, UNREADABLE);
     engine.metrics.count("lapse_loop_failures_total", { loop: "copies" });
     engine.log.warn(
@@ -96,20 +90,15 @@ async function read(batch: Batch, copy: SealedCopy): Promise<InCopy[]> {
   const content = await openCopy(batch, copy);
   if (!content) return [{ source: "orphan", id, neededUntil, isKeptElsewhere: false, copy, content }];
   const restored = content.records.length > 0 ? content : { ...content, records: [{ id, rows: [] }] };
-  return (await recordsIn(batch.tx, batch.rules, copy, restored)).map((record) =>
-    Object.assign(record, { copy, content }),
-  );
+  const records = await recordsIn(batch.tx, batch.rules, copy, restored);
+  return records.map((record) => Object.assign(record, { copy, content }));
 }
 
 function leftOf(policyId: number, judged: readonly Judged<InCopy>[]): Left[] {
-  const left = judged.flatMap(({ verdict }) =>
-    verdict.erasures.map(({ id }) => ({
-      erasureId: id,
-      policyId,
-      cause: isUnderObligation(verdict) ? OBLIGATION : WAITING,
-      records: 1,
-    })),
-  );
+  const left = judged.flatMap(({ verdict }) => {
+    const cause = isUnderObligation(verdict) ? OBLIGATION : WAITING;
+    return verdict.erasures.map(({ id }) => ({ erasureId: id, policyId, cause, records: 1 }));
+  });
   return sumLeft(left);
 }
 
@@ -125,13 +114,8 @@ async function destroy(batch: Batch, gone: Doomed<InCopy>): Promise<Destruction<
   await deleteCopy(batch.tx, gone);
   if (content && left.length > 0) await sealCopy(batch, copy, withOnly(content, left), -Infinity);
 
-  const shred: Cleanup = {
-    kind: SHRED_COPY,
-    stage: "destroy",
-    conditional: false,
-    items: [copy.id],
-    owedSince: batch.now,
-  };
+  const owedSince = batch.now;
+  const shred: Cleanup = { kind: SHRED_COPY, stage: "destroy", conditional: false, items: [copy.id], owedSince };
   const purges = filePurges(gone, (record) => [
     ...(record === gone[0]?.record ? (copy.purges ?? []) : []),
     ...purgesOf(copy.policyId, content?.purges ?? [], record.source === "copy" ? (record.files ?? []) : []),
@@ -147,14 +131,12 @@ async function* listRecords(engine: Engine, snapshot: Snapshot, scope: Scope): A
       const copy = await copyBefore(database, policy.id, before, 0, false);
       if (!copy) break;
       const content = await openCopy({ ...snapshot, engine, tx: database }, copy);
-      // Its key is shredded once it has been sealed anew, so its successor is read in its place.
+      // A copy that was resealed meanwhile has lost its key, so its replacement is read instead.
       if (!content && (await copyBefore(database, policy.id, before, 0, false))?.id !== copy.id) continue;
       before = copy.sequence ?? 0;
-      if (content)
-        yield {
-          policy,
-          records: (await factsOf(matcher, copy, content)).map((record) => ({ ...record, copy, content })),
-        };
+      if (!content) continue;
+      const records = await factsOf(matcher, copy, content);
+      yield { policy, records: records.map((record) => ({ ...record, copy, content })) };
     }
   }
 }
@@ -164,7 +146,6 @@ function exported(record: InCopy): ExportedRecord {
     const { name, columns = [] } = record.content?.tables[index] ?? {};
     return { table: name, row: Object.fromEntries(columns.map((column, at) => [column, values[at]])) };
   });
-  return {
-    fields: { id: record.id, ...own, dependents, copy: UNDO, copiedAt: formatInstant(record.copy.destroyedAt) },
-  };
+  const copiedAt = formatInstant(record.copy.destroyedAt);
+  return { fields: { id: record.id, ...own, dependents, copy: UNDO, copiedAt } };
 }

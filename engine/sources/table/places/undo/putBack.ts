@@ -1,23 +1,18 @@
 import { type Sql, sqlState } from "../../../../db/database.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
+import type { FoundTable } from "../../catalog/renamed.ts";
 import type { RowKey } from "../../sql/locations.sql.ts";
-import type { Content, CopiedRecord } from "./format.ts";
-import { inSessionOf } from "./putBack.sql.ts";
-import { SideEffect } from "./sideEffects.ts";
-import { type Target, targetsOf } from "./target.ts";
-import { reinsert, reverse, type WritingBack } from "./writeBack.ts";
+import type { Content, CopiedRecord, CopiedTable } from "./format.ts";
+import { tablesNow } from "./records.ts";
+import { type CopiedColumn, existingTypes, inSessionOf } from "./rows.sql.ts";
+import { reinsert, reverse, SideEffect, type Target, type WritingBack } from "./writeBack.ts";
 
 /** For each of these rows that a running policy would destroy again, that policy's name. */
 export type DueCheck = (tx: Sql, rows: readonly RowKey[]) => Promise<Map<RowKey, string>>;
 
-/** Undoes an attempt, and says which of its records were at fault. */
+/** Thrown to roll an attempt back. It names the records at fault. */
 class Refused extends Error {
-  readonly causes: Map<CopiedRecord, string>;
-
-  constructor(causes: Map<CopiedRecord, string>) {
-    super();
-    this.causes = causes;
-  }
+  readonly causes = new Map<CopiedRecord, string>();
 }
 
 export interface Checks {
@@ -39,28 +34,34 @@ export async function putBack(
   records: readonly CopiedRecord[],
   { findDue, allowed }: Checks,
 ): Promise<PutBack> {
-  const targets = await targetsOf(tx, content);
+  const found = await tablesNow(tx, content);
+  // If another table has taken the name, that is the one that the application now uses.
+  const targets = await Array.fromAsync(content.tables, (table, index) => targetOf(tx, table, found[index]?.[0]));
   const refused = new Map<CopiedRecord, string>();
   for (const record of records) {
     const misfit = record.rows.map(([table]) => targets[table]).find((target) => typeof target === "string");
     if (misfit) refused.set(record, misfit);
   }
   const writing = { tx, targets: targets as Target[], allowed };
+  const accepted = (): CopiedRecord[] => records.filter((record) => !refused.has(record));
   return inSessionOf(tx, content, async () => {
-    await attemptByHalves(
-      writing,
-      records.filter((record) => !refused.has(record)),
-      findDue,
-      refused,
-    );
-    return {
-      refused,
-      referencesLeft: await relink(
-        writing,
-        records.filter((record) => !refused.has(record)),
-      ),
-    };
+    await attemptByHalves(writing, accepted(), findDue, refused);
+    return { refused, referencesLeft: await relink(writing, accepted()) };
   });
+}
+
+/** Where one of a copy's tables goes back to, or why the copy no longer fits it. */
+async function targetOf(tx: Sql, copied: CopiedTable, found: FoundTable | undefined): Promise<Target | string> {
+  const { name, columns: names, stamps, catalog } = copied;
+  if (!found) return `There is no table ${name} any more.`;
+  const types = await existingTypes(tx, catalog?.types ?? []);
+  const columns: CopiedColumn[] = [];
+  for (const [index, copiedName] of names.entries()) {
+    const [column, type = ""] = [found.columns[index], catalog?.types[index]];
+    if (!column) return `${found.table.sql} has no column ${copiedName} any more. Add it back for the restore.`;
+    columns.push({ ...column, copiedName, copiedType: types.has(type) ? type : undefined });
+  }
+  return { table: found.table, columns, stamps };
 }
 
 async function attemptByHalves(
@@ -100,7 +101,9 @@ async function attempt(writing: WritingBack, records: readonly CopiedRecord[], f
   const recordOf = new Map(
     records.flatMap((record) => record.rows.filter((row) => isCleared || !row[3]).map((row) => [row, record] as const)),
   );
-  const [causes, placed] = [new Map<CopiedRecord, string>(), new Map<RowKey, CopiedRecord>()];
+  const refusal = new Refused();
+  const { causes } = refusal;
+  const placed = new Map<RowKey, CopiedRecord>();
   for (const [row, result] of await (isCleared ? reverse : reinsert)(writing, [...recordOf.keys()])) {
     const record = recordOf.get(row) as CopiedRecord;
     if ("key" in result) placed.set(result.key, record);
@@ -108,7 +111,7 @@ async function attempt(writing: WritingBack, records: readonly CopiedRecord[], f
   }
   for (const [row, policy] of await findDue(writing.tx, [...placed.keys()]))
     causes.set(placed.get(row) as CopiedRecord, `Policy ${policy} would destroy it again. Mend or suspend that first.`);
-  if (causes.size > 0) throw new Refused(causes);
+  if (causes.size > 0) throw refusal;
 }
 
 /** Points rows that stayed at their restored parents again, where nothing has been written since. Returns how many it could not. */
@@ -122,7 +125,7 @@ async function relink(writing: WritingBack, records: readonly CopiedRecord[]): P
   return left;
 }
 
-/** Never the error's own text, which can quote the row. Throws on what is no record's fault. */
+/** Says why a record cannot go back, without the error's text, which can quote the row. Rethrows other errors. */
 function causeOf(error: unknown): string {
   if (error instanceof SideEffect) return error.message;
   const code = sqlState(error) ?? "";
@@ -130,7 +133,6 @@ function causeOf(error: unknown): string {
   const { constraint = "a constraint" } = error as { constraint?: string };
   if (code === "23505") return `Another row has its key (${constraint}).`;
   if (code === "23503") return `A row that it refers to is not there (${constraint}).`;
-  return code.startsWith("23")
-    ? `It breaks ${constraint}.`
-    : `A trigger or a changed type refuses it (SQLSTATE ${code}).`;
+  if (code.startsWith("23")) return `It breaks ${constraint}.`;
+  return `A trigger or a changed type refuses it (SQLSTATE ${code}).`;
 }

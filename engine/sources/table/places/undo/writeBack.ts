@@ -1,14 +1,28 @@
 // Each of these writes some of a copy's rows, and checks that they then have the copied values, and that nothing else changed.
 import type { Sql } from "../../../../db/database.ts";
-import type { RowKey } from "../../sql/locations.sql.ts";
+import { checkDeferred } from "../../../../db/transactions.sql.ts";
+import { type Relation, triggersOn } from "../../catalog/relations.sql.ts";
+import { type RowKey, rowsIn } from "../../sql/locations.sql.ts";
 import type { CopiedRow } from "./format.ts";
-import { type CopiedColumn, expectedTexts, insertRows, reverseChanges } from "./putBack.sql.ts";
-import { readTexts } from "./rows.sql.ts";
-import { triggersIn, type Writing, withoutSideEffects } from "./sideEffects.ts";
-import type { Target } from "./target.ts";
+import {
+  type CopiedColumn,
+  countWrites,
+  expectedTexts,
+  insertRows,
+  readTexts,
+  reverseChanges,
+  type TableWrites,
+} from "./rows.sql.ts";
 
 /** Where each row now is, or why it is not as it was. */
 export type Results = Map<CopiedRow, { key: RowKey } | { cause: string }>;
+
+/** Where a copy's rows go back to. */
+export interface Target {
+  table: Relation;
+  columns: CopiedColumn[];
+  stamps: string[];
+}
 
 export interface WritingBack {
   tx: Sql;
@@ -21,10 +35,8 @@ export async function reinsert(writing: WritingBack, rows: readonly CopiedRow[])
   const groups = [...Map.groupBy(rows, ([table]) => targets[table] as Target)];
   const results: Results = new Map();
   await withoutSideEffects(tx, { tables: groups.map(([{ table }]) => table), write: "insert", allowed }, async () => {
-    const keys = await insertRows(
-      tx,
-      groups.map(([target, own]) => ({ ...target, rows: own.map(([, values]) => values) })),
-    );
+    const insertions = groups.map(([target, own]) => ({ ...target, rows: own.map(([, values]) => values) }));
+    const keys = await insertRows(tx, insertions);
     for (const [index, [target, own]] of groups.entries()) {
       const given = target.columns.filter(({ isGenerated }) => !isGenerated);
       await verify(tx, { ...target, write: "insert" }, given, own, keys[index] ?? [], results);
@@ -34,7 +46,7 @@ export async function reinsert(writing: WritingBack, rows: readonly CopiedRow[])
   return results;
 }
 
-/** For rows that stayed, which all have the same columns changed. */
+/** Restores rows that were changed and not deleted. They must all have the same columns changed. */
 export async function reverse({ tx, targets, allowed }: WritingBack, rows: readonly CopiedRow[]): Promise<Results> {
   const [index = 0, , , left = {}] = rows[0] ?? [];
   const target = targets[index] as Target;
@@ -42,22 +54,15 @@ export async function reverse({ tx, targets, allowed }: WritingBack, rows: reado
   const changed = columns.filter(({ copiedName }) => copiedName in left);
   const written = columns.filter(({ copiedName }) => copiedName in left || stamps.includes(copiedName));
   const key = columns.filter(({ name }) => table.primaryKey.includes(name));
-  const results: Results = new Map(
-    rows.map((row) => [row, { cause: "Its row is gone, or has been written since it was cleared." }]),
-  );
+  const cause = "Its row is gone, or has been written since it was cleared.";
+  const results: Results = new Map(rows.map((row) => [row, { cause }]));
   if (key.length === 0 || key.length < table.primaryKey.length) return results;
   await withoutSideEffects(tx, { tables: [table], write: "update", allowed }, async () => {
     const found = await reverseChanges(tx, { ...target, rows: rows.map(([, values]) => values), written, left });
     const keys = found.map((each) => each.key);
+    const reversed = found.map((each) => rows[each.index] as CopiedRow);
     // A stamp is often the column that a trigger sets on every update, so it is not checked.
-    await verify(
-      tx,
-      { ...target, write: "update" },
-      [...key, ...changed],
-      found.map((each) => rows[each.index] as CopiedRow),
-      keys,
-      results,
-    );
+    await verify(tx, { ...target, write: "update" }, [...key, ...changed], reversed, keys, results);
     return keys;
   });
   return results;
@@ -79,16 +84,59 @@ async function verify(
   for (const [index, { texts, misfit }] of expected.entries()) {
     const [row, column] = [rows[index] as CopiedRow, columns[misfit ?? -1]];
     const [key] = found.get(JSON.stringify(texts))?.pop() ?? [];
-    if (column)
-      results.set(row, {
-        cause: `Its value does not fit ${table.sql}.${column.sql}, which is now ${column.declaredSql}.`,
-      });
-    else if (key) results.set(row, { key });
+    if (column) {
+      const cause = `Its value does not fit ${table.sql}.${column.sql}, which is now ${column.declaredSql}.`;
+      results.set(row, { cause });
+    } else if (key) results.set(row, { key });
     else {
       triggers ??= await triggersIn(tx, [table], write);
-      results.set(row, {
-        cause: `One of these triggers would alter its row: ${triggers}. Disable it for the restore.`,
-      });
+      const cause = `One of these triggers would alter its row: ${triggers}. Disable it for the restore.`;
+      results.set(row, { cause });
     }
   }
+}
+
+/** The transaction has changed more than the rows that it put back. */
+export class SideEffect extends Error {}
+
+export interface Writing {
+  tables: readonly Relation[];
+  write: "insert" | "update";
+  /** The tables to which the user lets triggers write. */
+  allowed: readonly number[];
+}
+
+/** Runs `work`, which returns the rows that it wrote. Throws if Postgres has counted any other write meanwhile. */
+async function withoutSideEffects(tx: Sql, writing: Writing, work: () => Promise<RowKey[]>): Promise<void> {
+  const { tables, write, allowed } = writing;
+  const before = new Map((await countWrites(tx)).map((counts) => [counts.relation, counts]));
+  const rows = await work();
+  await checkDeferred(tx);
+  const byTable = Map.groupBy(await countWrites(tx), ({ root }) => root);
+  const written: string[] = [];
+  for (const [root, parts] of byTable) {
+    const added = (field: keyof Pick<TableWrites, "inserted" | "updated" | "deleted" | "isRewritten">): number =>
+      parts.reduce((sum, part) => sum + Number(part[field]) - Number(before.get(part.relation)?.[field] ?? 0), 0);
+    const relations = parts.map(({ relation }) => relation);
+    const own = rowsIn(rows, relations).length;
+    // An update that moves a row to another partition counts as a delete and an insert.
+    const moved = write === "update" ? added("inserted") : 0;
+    const isOwn = added("inserted") + added("updated") <= own && added("deleted") === moved && !added("isRewritten");
+    if (!isOwn && !allowed.includes(root)) written.push(parts[0]?.name ?? "");
+  }
+  const isUncounted = rows.length > 0 && byTable.size === 0 && tables.some(({ hasUserTriggers }) => hasUserTriggers);
+  if (written.length === 0 && !isUncounted) return;
+  const names = await triggersIn(tx, tables, write);
+  throw new SideEffect(
+    isUncounted
+      ? `With track_counts off, Lapse cannot see what these triggers would change: ${names}. Disable them for the restore.`
+      : `One of these triggers would also change ${written.join(", ")}: ${names}. Disable it for the restore, or pass --allow-writes-to ${written.join(" ")}`,
+  );
+}
+
+async function triggersIn(tx: Sql, tables: readonly Relation[], write: Writing["write"]): Promise<string> {
+  const names = await Array.fromAsync(tables, async (table) =>
+    (await triggersOn(tx, table, write)).map(({ name }) => `${name} on ${table.sql}`),
+  );
+  return [...new Set(names.flat())].join(", ") || "none that Lapse can see";
 }

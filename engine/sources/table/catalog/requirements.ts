@@ -1,6 +1,37 @@
 import type { Sql } from "../../../db/database.ts";
-import { type Column, PROTECTED_SCHEMA, type Relation, shardedKind } from "./relations.sql.ts";
-import { Unusable } from "./unusable.ts";
+import type { Objection } from "../../../expiry/reporting.ts";
+import { readingsOf } from "../../../rules/sqlName.ts";
+import { type Column, PROTECTED_SCHEMA, type Relation, resolveTables } from "./relations.sql.ts";
+
+/** A table that a policy cannot be applied to as it is. The message names the fix. */
+export class Unusable extends Error implements Objection {
+  readonly reason: string;
+
+  constructor(reason: string, message: string) {
+    super(message);
+    this.reason = reason;
+  }
+}
+
+/** For `catch`: an unusable table as a value, and anything else thrown on. */
+export function asUnusable(error: unknown): Unusable {
+  if (error instanceof Unusable) return error;
+  throw error;
+}
+
+export function findColumn(table: Relation, written: string): Column | undefined {
+  const names = [written, ...readingsOf(written.trim())];
+  return names.flatMap((name) => table.columns.filter((column) => column.name === name))[0];
+}
+
+export function requireColumn(table: Relation, written: string, field: string): Column {
+  const column = findColumn(table, written);
+  if (column) return column;
+  throw new Unusable(
+    "NoSuchColumn",
+    `${field} names ${written}, which is not a column of ${table.sql}. It has: ${table.columns.map(({ name }) => name).join(", ")}.`,
+  );
+}
 
 /** What a role needs on a table that it deletes from. Postgres asks for UPDATE on some column to lock a row. */
 export function grantsFor(table: Relation, lockColumn: Column | undefined, role: string): string[] {
@@ -18,23 +49,20 @@ export interface Use {
 
 export function grantsOf(table: Relation, { deletes, updates, inserts, lockColumn }: Use, role: string): string[] {
   const columns = updates.length > 0 ? updates : [lockColumn ?? table.columns[0]];
-  const rights = [
-    "SELECT",
-    inserts && "INSERT",
-    deletes && "DELETE",
-    `UPDATE (${columns.map((each) => each?.sql).join(", ")})`,
-  ];
-  return [
-    ...schemaGrants([table.schemaSql], role),
-    `GRANT ${rights.filter(Boolean).join(", ")} ON ${table.sql} TO ${role};`,
-  ];
+  const update = `UPDATE (${columns.map((each) => each?.sql).join(", ")})`;
+  const rights = ["SELECT", inserts && "INSERT", deletes && "DELETE", update].filter(Boolean);
+  return [...schemaGrants([table.schemaSql], role), `GRANT ${rights.join(", ")} ON ${table.sql} TO ${role};`];
+}
+
+export function readGrants(table: Relation, role: string): string[] {
+  return [...schemaGrants([table.schemaSql], role), `GRANT SELECT ON ${table.sql} TO ${role};`];
 }
 
 export function schemaGrants(schemas: readonly string[], role: string): string[] {
   return schemas.map((schema) => `GRANT USAGE ON SCHEMA ${schema} TO ${role};`);
 }
 
-/** Throws if there are any: `what` is compared by an operator, a type or a collation in these schemas. */
+/** Throws unless `closed` is empty. It lists schemas that the role may not use, and that comparing `what` needs. */
 export function requireSchemas(closed: readonly string[], what: string, role: string): void {
   if (closed.length === 0) return;
   const fix = schemaGrants(closed, role).join(" ");
@@ -59,9 +87,30 @@ export async function requireOrdinary(sql: Sql, table: Relation): Promise<void> 
   }
 }
 
+/** Extensions that keep a table's rows where a scan by ctid does not find them, and the catalog that lists their tables. */
+const SHARDING_EXTENSIONS = [
+  {
+    what: "a TimescaleDB hypertable",
+    catalog: "_timescaledb_catalog.hypertable",
+    lists: "schema_name = nspname AND table_name = relname",
+  },
+  { what: "a Citus table", catalog: "pg_catalog.pg_dist_partition", lists: "logicalrelid = c.oid" },
+];
+
+/** Says what the table is, if it or an ancestor belongs to one of those extensions. */
+export async function shardedKind(sql: Sql, { oid, ancestors }: Relation): Promise<string | undefined> {
+  const names = SHARDING_EXTENSIONS.map(({ catalog }) => catalog);
+  const catalogs = await resolveTables(sql, names);
+  for (const { what, catalog, lists } of SHARDING_EXTENSIONS.filter((_, index) => catalogs[index] !== undefined)) {
+    const text = `SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN ${catalog} ON ${lists} WHERE c.oid = ANY($1::oid[])`;
+    if ((await sql.query(text, [[oid, ...ancestors]])).length > 0) return what;
+  }
+  return undefined;
+}
+
 export function requireSelectable(table: Relation, role: string): void {
   if (!(table.canUseSchema && table.canSelect)) {
-    const fix = `${schemaGrants([table.schemaSql], role)} GRANT SELECT ON ${table.sql} TO ${role};`;
+    const fix = readGrants(table, role).join(" ");
     throw new Unusable("MissingGrant", `Lapse's role may not read ${table.sql}. Run: ${fix}`);
   }
   if (table.hidesRows)
@@ -74,9 +123,8 @@ export function requireSelectable(table: Relation, role: string): void {
 /** Throws unless the role sees all the table's rows, and Postgres will let it do this to them. */
 export function requireUsable(table: Relation, use: Use, role: string): void {
   const canWrite = (table.canDelete || !use.deletes) && (table.canInsert || !use.inserts);
-  if (
-    !(table.canUseSchema && table.canSelect && table.canLock && canWrite && use.updates.every((each) => each.canUpdate))
-  ) {
+  const canUpdate = table.canLock && use.updates.every((each) => each.canUpdate);
+  if (!(table.canUseSchema && table.canSelect && canUpdate && canWrite)) {
     const what = `${use.deletes ? "delete from" : "change"}${use.inserts ? ", and restore," : ""}`;
     throw new Unusable(
       "MissingGrant",
