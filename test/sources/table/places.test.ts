@@ -91,6 +91,33 @@ test.concurrent("a file that a new row takes while its target is down is not pur
   await tenant.expectPurged(["once"]);
 });
 
+test.concurrent("a file stays though the undo copy that has it is sealed anew just as its purge asks", async () => {
+  const tenant = await tenantWith(`${ITEMS} INSERT INTO item VALUES (1, 1, ${OLD}, 'shared'), (2, 2, now(), 'shared')`);
+  await tenant.expire({ ...WITH_FILES[0], undoFor: "1h" }, { ...WITH_FILES[1], erasure: true });
+  await tenant.expectLeft([2]);
+  const sealer = await connect(lapse.storeUrl());
+  await sealer.query(`BEGIN; WITH old AS (DELETE FROM lapse.undo_copies WHERE ${tenant.own} RETURNING *)
+    INSERT INTO lapse.undo_copies (id, policy_id, destroyed_at, needed_until, check_at, files, sealed)
+    SELECT gen_random_uuid(), policy_id, destroyed_at, needed_until, check_at, files, sealed FROM old`);
+  await tenant.erase([2]);
+  const blocked = `pg_stat_activity WHERE ${sealer.processID} = ANY(pg_blocking_pids(pid)) AND query LIKE '%SET purges%'`;
+  await eventually(() => lapse.count(blocked).then(Boolean)).finally(() =>
+    sealer.query("COMMIT").then(() => sealer.end()),
+  );
+  await tenant.expectPurged([]);
+});
+
+test.concurrent("a live row keeps its file when the cleared column that names it is renamed", async () => {
+  const tenant = await tenantWith(
+    `${ITEMS} INSERT INTO item VALUES (1, 1, ${OLD}, 'shared'), (2, NULL, now(), 'shared'), (3, 3, ${OLD}, 'own')`,
+  );
+  await tenant.expire({ purgeId: "file", clear: { owner: null, file: null }, undoFor: "1h" }, WITH_FILES[1]);
+  await tenant.expectLeft([2], "item WHERE file IS NOT NULL");
+  await tenant.sql("ALTER TABLE item RENAME file TO path");
+  await tenant.endPeriod();
+  await tenant.expectPurged(["own"]);
+});
+
 test.concurrent.each([
   ["renamed", "ALTER TABLE item RENAME file TO path; ALTER TABLE item RENAME TO article", ["own"]],
   ["renamed, and another takes its name", `ALTER TABLE item RENAME TO article; ${ITEMS}`, ["own"]],

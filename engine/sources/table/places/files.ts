@@ -128,7 +128,8 @@ export async function findFileColumns(tx: Sql, { origin, policyId }: Omit<FilePu
     const clear = table.columns.flatMap((each) =>
       each.name in cleared ? { column: each, value: cleared[each.name] ?? null } : [],
     );
-    return column ? { table, column, clear } : [];
+    // With a cleared column renamed there is no telling which rows are done, so every row counts.
+    return column ? { table, column, clear: clear.length === Object.keys(cleared).length ? clear : [] } : [];
   });
   if (columns.length > 0 || known) return columns;
   throw new Error(

@@ -37,7 +37,7 @@ async function requireRowKey(tx: Sql, { key, columns, source }: JobBatch, table:
   const isSingle = table.kind === "r" && table.family.length === 1;
   if (key.includes("ctid") && !isSingle && !key.includes("tableoid"))
     throw refuse(
-      `Each part of ${table.sql} has the same ctids, so the job also takes rows that are not due. JobBatch by (tableoid, ctid).`,
+      `Each part of ${table.sql} has the same ctids, so the job also takes rows that are not due. Batch by (tableoid, ctid).`,
     );
   // An index on a parent by inheritance does not bind its children.
   const unique = isSingle || table.kind === "p" ? await uniqueKeysOf(tx, table) : [];

@@ -13,6 +13,7 @@ import { formatInstant } from "../../../../rules/instant.ts";
 import { policiesOf } from "../../../../rules/rules.ts";
 import { isUnderObligation } from "../../../../rules/verdict.ts";
 import { CopyMatcher } from "../copySubjects.ts";
+import type { AskingAboutFiles } from "../files.ts";
 import { filePurges, handOver, purgesOf } from "../files.ts";
 import type { RowPlace } from "../place.ts";
 import { askForReview, continueReview, workIn } from "../reviews.ts";
@@ -57,9 +58,17 @@ export const undoPlace: RowPlace<InCopy> = {
   list: listRecords,
   exportRecords: async (_engine, _snapshot, records) => records.map(exported),
   surveyErasures: ({ store, rules }) => countLeftInCopies(store.database, rules.namespace, UNDO),
-  keepFiles: async (asking, files) => handOver(asking, "undo_copies", await copiesWithFiles(asking, files)),
+  keepFiles,
   countBlocked: countBlockedCopies,
 };
+
+/** A copy that has gone by the time that the purge is handed to it may have been sealed anew, so its files are looked for again. */
+async function keepFiles(asking: AskingAboutFiles, files: readonly string[]): Promise<string[]> {
+  const uses = files.length > 0 ? await copiesWithFiles(asking, files) : [];
+  const kept = await handOver(asking, "undo_copies", uses);
+  const missed = new Set(uses.map(({ file }) => file)).difference(new Set(kept));
+  return missed.size > 0 ? [...kept, ...(await keepFiles(asking, [...missed]))] : kept;
+}
 
 async function lockNextCopy(batch: Batch): Promise<Candidates<InCopy>> {
   const { tx, engine, store, policy, now } = batch;
