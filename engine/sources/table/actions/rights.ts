@@ -49,7 +49,7 @@ function requireRestorable(table: Relation, spec: TableSpec): void {
 
 /** Throws if a publication would have Postgres refuse this write to the table. */
 async function requireReplicable(tx: Sql, table: Relation, write: "update" | "delete"): Promise<void> {
-  const leaves = table.leaves.filter(({ published }) => published.includes(write));
+  const leaves = await publishedLeaves(tx, table, write);
   if (leaves.length === 0) return;
   const lacking = leaves.filter(({ lacksIdentity }) => lacksIdentity);
   const fixes = lacking.map(({ sql }) => `ALTER TABLE ${sql} REPLICA IDENTITY FULL;`);
@@ -68,4 +68,24 @@ async function requireReplicable(tx: Sql, table: Relation, write: "update" | "de
       `Postgres refuses every ${write} of ${table.sql}. ${error.detail} Change that publication, or the table's REPLICA IDENTITY.`,
     );
   });
+}
+
+/** The parts of a table for which a publication carries this write. Postgres refuses it there unless it can name the row. */
+async function publishedLeaves(
+  tx: Sql,
+  { leaves }: Relation,
+  write: "update" | "delete",
+): Promise<{ sql: string; lacksIdentity: boolean }[]> {
+  // Most databases have none, and the query below takes long to plan.
+  if ((await tx.query("SELECT FROM pg_publication LIMIT 1")).length === 0) return [];
+  return tx.query(
+    `SELECT leaf.sql, relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = m.oid AND indimmediate
+              AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END) AS "lacksIdentity"
+       FROM unnest($1::oid[], $2::text[]) leaf (oid, sql) JOIN pg_class m USING (oid)
+      WHERE relpersistence = 'p' AND EXISTS (
+              SELECT FROM pg_publication JOIN pg_publication_tables pt USING (pubname)
+                JOIN pg_class pc ON pc.relname = pt.tablename JOIN pg_namespace pn ON pn.oid = pc.relnamespace AND pn.nspname = pt.schemaname
+               WHERE pub${write} AND (pc.oid = m.oid OR pc.oid IN (SELECT relid FROM pg_partition_ancestors(m.oid)))) ORDER BY 1`,
+    [leaves.map(({ oid }) => oid), leaves.map(({ sql }) => sql)],
+  );
 }

@@ -1,5 +1,5 @@
 import type { Sql } from "../../../db/database.ts";
-import { NAMES_OF, type Relation } from "./relations.sql.ts";
+import { NAMES_OF, type Relation, readCatalog } from "./relations.sql.ts";
 
 /** One pair of a key's columns, compared as the key's own triggers compare them. */
 export interface Comparison {
@@ -55,7 +55,8 @@ const PAIRS = `
 /** The foreign keys that refer to a table or its partitions. Postgres's repeats for each partition are left out. */
 export function foreignKeysTo(sql: Sql, { family }: Relation): Promise<KeyConstraint[]> {
   // Read through JSON, because the catalog has conenforced and conperiod only from Postgres 18.
-  return sql.query(
+  return readCatalog(
+    sql,
     `SELECT conname AS name, conrelid AS referring, coalesce(pg_partition_root(conrelid), conrelid)::oid AS "referringRoot",
             ${WITH_PARTITIONS("conrelid")} AS "referringOids", ${WITH_PARTITIONS("confrelid")} AS "referredOids",
             ${NAMES_OF("conrelid", "conkey")} AS "referringColumns", ${NAMES_OF("confrelid", "confkey")} AS "referredColumns",

@@ -40,9 +40,6 @@ export interface Leaf {
   indexed: string[];
   /** The same for hash indexes, which serve a key and not a clock. */
   hashed: string[];
-  /** The kinds of write that a publication carries. Postgres refuses those unless it can name the row. */
-  published: ("update" | "delete")[];
-  lacksIdentity: boolean;
 }
 
 export interface Relation {
@@ -90,10 +87,27 @@ export function rowsOf({ family, sql }: Relation): string {
   return family.length === 1 ? `ONLY ${sql}` : sql;
 }
 
+const answers = new WeakMap<Sql, Map<string, unknown[]>>();
+
+/** The same connection, through which each table is described only once. Planning such a query costs far more than running it. */
+export function readingCatalogOnce(sql: Sql): Sql {
+  const once: Sql = { query: (text, values) => sql.query(text, values) };
+  answers.set(once, new Map());
+  return once;
+}
+
+export async function readCatalog<Row>(sql: Sql, text: string, values: unknown[]): Promise<Row[]> {
+  const [known, key] = [answers.get(sql), text + JSON.stringify(values)];
+  const rows = known?.get(key) ?? (await sql.query(text, values));
+  known?.set(key, rows);
+  return (known ? structuredClone(rows) : rows) as Row[];
+}
+
 /** Looks names up in the catalog itself, which needs no grant and cannot be sent elsewhere by a search path. */
 export async function resolveTables(sql: Sql, written: readonly string[]): Promise<(number | undefined)[]> {
   const readings = written.map(tableReadings);
-  const found = await sql.query<{ schema: string; name: string; oid: number }>(
+  const found = await readCatalog<{ schema: string; name: string; oid: number }>(
+    sql,
     `SELECT nspname AS schema, relname AS name, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
       WHERE relname = ANY($1::name[])`,
     [readings.flat().map(({ name }) => name.replaceAll("\0", ""))],
@@ -116,13 +130,7 @@ const FIRST_COLUMNS = (method: string): string =>
 
 const LEAVES = `
   SELECT m.oid::int8, format('%I.%I', mn.nspname, m.relname) AS sql, m.relkind AS kind, pg_relation_size(m.oid) AS bytes,
-         ${FIRST_COLUMNS("btree")} AS indexed, ${FIRST_COLUMNS("hash")} AS hashed,
-         m.relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = m.oid AND indimmediate
-           AND CASE m.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END) AS "lacksIdentity",
-         ARRAY(SELECT DISTINCT write FROM pg_publication p JOIN pg_publication_tables pt USING (pubname)
-                 JOIN pg_class pc ON pc.relname = pt.tablename JOIN pg_namespace pn ON pn.oid = pc.relnamespace AND pn.nspname = pt.schemaname,
-                 LATERAL (SELECT 'update' WHERE pubupdate UNION ALL SELECT 'delete' WHERE pubdelete) carried (write)
-                WHERE m.relpersistence = 'p' AND (pc.oid = m.oid OR pc.oid IN (SELECT relid FROM pg_partition_ancestors(m.oid)))) AS published
+         ${FIRST_COLUMNS("btree")} AS indexed, ${FIRST_COLUMNS("hash")} AS hashed
     FROM family f JOIN pg_class m ON m.oid = f.oid JOIN pg_namespace mn ON mn.oid = m.relnamespace
    WHERE m.relkind <> 'p' ORDER BY 2`;
 
@@ -144,8 +152,8 @@ const COLUMNS = `
       LATERAL (SELECT EXISTS (SELECT FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) AS collated) c
    WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum`;
 
-export function describeRelation(sql: Sql, oid: number): Promise<Relation> {
-  return one(
+export async function describeRelation(sql: Sql, oid: number): Promise<Relation> {
+  const [relation] = await readCatalog<Relation>(
     sql,
     `WITH RECURSIVE family AS (SELECT $1::oid AS oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid),
           ancestors AS (SELECT inhparent AS oid FROM pg_inherits WHERE inhrelid = $1 UNION SELECT inhparent FROM pg_inherits JOIN ancestors ON inhrelid = ancestors.oid)
@@ -164,6 +172,8 @@ export function describeRelation(sql: Sql, oid: number): Promise<Relation> {
        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1`,
     [oid],
   );
+  if (!relation) throw new Error("A table was dropped while Lapse was reading the catalog.");
+  return relation;
 }
 
 /** Changes with any of these tables' names, columns, indexes, triggers, foreign keys, partitions or grants. */

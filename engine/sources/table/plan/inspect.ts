@@ -4,7 +4,7 @@ import { dependentTables, servesErasureAlone, type TableSpec, tablesNamedBy } fr
 import type { ActionPlan } from "../actions/action.ts";
 import { actionsOf } from "../actions/actions.ts";
 import { requireRights, requireWritable } from "../actions/rights.ts";
-import { describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
+import { describeRelation, type Relation, readingCatalogOnce, resolveTables } from "../catalog/relations.sql.ts";
 import { requireColumn, requireOrdinary, Unusable } from "../catalog/requirements.ts";
 import { writesOf } from "../sql/expression.ts";
 import { requireOwnNamespace } from "./claims.ts";
@@ -32,7 +32,8 @@ export interface Inspection {
 }
 
 /** Resolves a spec against the catalog, in a transaction. Throws `Unusable` if deleting under it would be unsafe or impossible. */
-export async function inspect(tx: Sql, policyName: string, spec: TableSpec, rules: Rules): Promise<Inspection> {
+export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rules: Rules): Promise<Inspection> {
+  const tx = readingCatalogOnce(sql);
   const { table, cascade: listed, setNull } = await describeTables(tx, spec);
   const inspecting = await beginInspecting(tx, rules.namespace);
   const tables = [...new Set([table, ...listed, ...setNull])];
