@@ -146,40 +146,33 @@ export function registerExpiries(
   if (requests.some(({ ttlStartsOn, ttlSeconds }) => ttlStartsOn === "read" && ttlSeconds === undefined)) {
     throw new Refusal("invalid", "ttlStartsOn: read needs ttlSeconds.");
   }
-  return withLocked(
-    engine,
-    caller,
-    requests.map(({ id }) => id),
-    async (fenced, found) => {
-      const stored = new Map(found.map((record) => [record.id, record]));
-      await refuseWhilePurging(
-        fenced,
-        found.filter((record) => !ifLive(fenced, record)),
+  const ids = requests.map(({ id }) => id);
+  return withLocked(engine, caller, ids, async (fenced, found) => {
+    const stored = new Map(found.map((record) => [record.id, record]));
+    const expired = found.filter((record) => !ifLive(fenced, record));
+    await refuseWhilePurging(fenced, expired);
+
+    const written = new Map<string, Live>();
+    const answers = requests.map((request) => {
+      const before = stored.get(request.id);
+      const live = written.get(request.id) ?? ifLive(fenced, before);
+      const registered = live ? laterRegistration(live, request) : firstRegistration(fenced, request, before);
+      const next = scheduled(fenced, registered);
+      written.set(request.id, next);
+      return { expiry: present(next), created: !live };
+    });
+
+    const records = [...written.values()].map(({ record }) => record);
+    const { fresh = [], known = [] } = Object.groupBy(records, ({ id }) => (stored.has(id) ? "known" : "fresh"));
+    if ((await writeExternals(fenced.tx, caller.namespace, fresh, true)) < fresh.length) {
+      throw new Refusal(
+        "unavailable",
+        "Another call registered one of these ids at the same moment. Nothing was changed: send this again.",
       );
-      const written = new Map<string, Live>();
-      const answers = requests.map((request) => {
-        const live = written.get(request.id) ?? ifLive(fenced, stored.get(request.id));
-        const next = scheduled(
-          fenced,
-          live ? laterRegistration(live, request) : firstRegistration(fenced, request, stored.get(request.id)),
-        );
-        written.set(request.id, next);
-        return { expiry: present(next), created: !live };
-      });
-      const { fresh = [], known = [] } = Object.groupBy(
-        [...written.values()].map(({ record }) => record),
-        ({ id }) => (stored.has(id) ? "known" : "fresh"),
-      );
-      if ((await writeExternals(fenced.tx, caller.namespace, fresh, true)) < fresh.length) {
-        throw new Refusal(
-          "unavailable",
-          "Another call registered one of these ids at the same moment. Nothing was changed: send this again.",
-        );
-      }
-      await writeExternals(fenced.tx, caller.namespace, known, false);
-      return answers;
-    },
-  );
+    }
+    await writeExternals(fenced.tx, caller.namespace, known, false);
+    return answers;
+  });
 }
 
 export function inspectExpiry(engine: Engine, caller: Caller, id: string): Promise<Expiry> {
@@ -204,10 +197,7 @@ export function cancelExpiry(engine: Engine, caller: Caller, id: string): Promis
     const { tx, rules, now } = fenced;
     const { record, policy } = requireLive(fenced, found);
     if (verdict(record, policy, rules).keptBy === null) return forgetExternals(tx, caller.namespace, [id]);
-    const cancelled = scheduled(fenced, {
-      policy,
-      record: { ...record, cancelled: true, hiddenAt: now, requestedAt: now },
-    });
-    await writeExternals(tx, caller.namespace, [cancelled.record], false);
+    const cancelled = { ...record, cancelled: true, hiddenAt: now, requestedAt: now };
+    await writeExternals(tx, caller.namespace, [scheduled(fenced, { policy, record: cancelled }).record], false);
   });
 }

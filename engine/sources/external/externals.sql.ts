@@ -104,13 +104,10 @@ export async function forgetExternals(tx: Sql, namespace: string, ids: readonly 
   await tx.query("DELETE FROM lapse.externals WHERE namespace = $1 AND id = ANY($2::text[])", [namespace, ids]);
 }
 
-/** Which of these ids are an external id or a message's in another namespace, some policy of which has named the target. */
-export function idsOfOthers(
-  sql: Sql,
-  own: string,
-  target: string,
-  ids: readonly string[],
-): Promise<{ namespace: string; policyId: number; id: string }[]> {
+export type OthersId = { namespace: string; policyId: number; id: string };
+
+/** Finds these ids among the external ids and messages of other namespaces that have ever used the purge target. */
+export function idsOfOthers(sql: Sql, own: string, target: string, ids: readonly string[]): Promise<OthersId[]> {
   return sql.query(
     `WITH others AS (SELECT namespace FROM lapse.policies JOIN lapse.policy_versions ON policy_id = id WHERE spec->'purge' ? $2 AND namespace <> $1)
      SELECT namespace, policy_id AS "policyId", id FROM lapse.externals WHERE namespace = ANY(ARRAY(TABLE others)) AND id = ANY($3::text[])

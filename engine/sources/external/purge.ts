@@ -18,9 +18,8 @@ export function identify({ id, subjects }: StoredExternal): PurgeItem {
 
 /** The targets that still have a copy. */
 function targetsLeft(batch: Batch, record: StoredExternal): string[] {
-  return record.cancelled
-    ? []
-    : targetsAt(batch, record.version, "destroy").filter((each) => !record.purged.includes(each));
+  if (record.cancelled) return [];
+  return targetsAt(batch, record.version, "destroy").filter((each) => !record.purged.includes(each));
 }
 
 /** The purge is the destruction. Until it succeeds the row stays, so that a hold can still catch it. */
@@ -78,11 +77,8 @@ async function recordPurged(
   return gone.map(({ record }) => now - record.dueAt);
 }
 
-async function lockUnpurged(
-  { tx, policy }: Batch,
-  target: string,
-  items: readonly PurgeItem[],
-): Promise<StoredExternal[]> {
+async function lockUnpurged(batch: Batch, target: string, items: readonly PurgeItem[]): Promise<StoredExternal[]> {
+  const { tx, policy } = batch;
   const ids = items.map(({ id }) => id);
   const records = await EXTERNALS.lockByIds(tx, policy.namespace, ids);
   return records.filter(

@@ -5,6 +5,7 @@ import { idsElsewhere, keysOf } from "../../rules/keyTemplate.ts";
 import type { Policy } from "../../rules/rules.ts";
 import { verdict } from "../../rules/verdict.ts";
 import type { PurgeTargetSettings } from "../../runtime/settings.ts";
+import type { OthersId } from "./externals.sql.ts";
 import { idsOfOthers } from "./externals.sql.ts";
 
 const templatesOf = ({ s3, redis }: PurgeTargetSettings): string[] => (s3 ?? redis)?.keys ?? [];
@@ -55,11 +56,8 @@ export async function keptElsewhere(
   return { failedIds, cause: "another namespace has a live or held record with the same key" };
 }
 
-async function unlessDestroyable(
-  engine: Engine,
-  store: Store,
-  { namespace, policyId, id }: { namespace: string; policyId: number; id: string },
-): Promise<PurgeItem[]> {
+async function unlessDestroyable(engine: Engine, store: Store, found: OthersId): Promise<PurgeItem[]> {
+  const { namespace, policyId, id } = found;
   const snapshot = await store.snapshot(namespace);
   const policy = snapshot.rules.policies.get(policyId);
   const source = policy && engine.sources[policy.source];

@@ -20,12 +20,8 @@ export async function abandonKeyring(engine: Engine, by: string): Promise<void> 
     await store.changingRules(EVERY_NAMESPACE, async (tx, now) => {
       await lockChain(tx);
       await forgetKeyring(tx);
-      await appendEntry(tx, {
-        at: now,
-        namespace: EVERY_NAMESPACE,
-        kind: "abandon",
-        detail: { by, through: (await lastLink(tx))?.position ?? 0 },
-      });
+      const detail = { by, through: (await lastLink(tx))?.position ?? 0 };
+      await appendEntry(tx, { at: now, namespace: EVERY_NAMESPACE, kind: "abandon", detail });
     });
   }
   if (engine.keys) await deleteAllKeys(engine.keys);

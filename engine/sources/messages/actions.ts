@@ -111,22 +111,18 @@ export async function markScreenshot(engine: Engine, caller: Caller, messageId: 
 }
 
 export async function saveMessage(engine: Engine, caller: Caller, messageId: string): Promise<void> {
-  const { fenced, state } = await changeVisible(
-    engine,
-    caller,
-    messageId,
-    ({ state: { record, verdict, views, now } }) => {
-      if (!record.saving)
-        throw new Refusal("forbidden", "This message was sent under a policy that does not allow saving.");
-      if (record.savedBy.includes(caller.account)) return undefined;
-      // A save stops the read timers, and must not bring the message back to someone whose timer has run out.
-      const ranOut = [...views.values()].filter(
-        (view) => view.hiddenAt === null && hideAtFor(record, verdict, view) <= now,
-      );
-      const hidden = ranOut.map((view) => ({ ...view, hiddenAt: hideAtFor(record, verdict, view) }));
-      return { fields: { savedBy: [...record.savedBy, caller.account] }, views: hidden, notify: record.accounts };
-    },
-  );
+  const { fenced, state } = await changeVisible(engine, caller, messageId, (locked) => {
+    const { record, verdict, views, now } = locked.state;
+    if (!record.saving)
+      throw new Refusal("forbidden", "This message was sent under a policy that does not allow saving.");
+    if (record.savedBy.includes(caller.account)) return undefined;
+    // A save stops the read timers, and must not bring the message back to someone whose timer has run out.
+    const ranOut = [...views.values()].filter(
+      (view) => view.hiddenAt === null && hideAtFor(record, verdict, view) <= now,
+    );
+    const hidden = ranOut.map((view) => ({ ...view, hiddenAt: hideAtFor(record, verdict, view) }));
+    return { fields: { savedBy: [...record.savedBy, caller.account] }, views: hidden, notify: record.accounts };
+  });
   // The sweep would do this too, so a failure here does not undo the save.
   await keepKeys(engine, fenced, [state.record.id]).catch((error) =>
     engine.log.warn({ err: error }, "a saved message's key is left to the sweep"),

@@ -3,13 +3,8 @@ import type { Conversation } from "../wire.ts";
 
 const COLUMNS = `id AS "conversationId", kind, members, policies`;
 
-export async function readConversation(
-  sql: Sql,
-  namespace: string,
-  id: string,
-  lock: "FOR SHARE" | "FOR UPDATE" | "" = "",
-): Promise<Conversation | undefined> {
-  const text = `SELECT ${COLUMNS} FROM lapse.conversations WHERE namespace = $1 AND id = $2 ${lock}`;
+export async function readConversation(sql: Sql, namespace: string, id: string): Promise<Conversation | undefined> {
+  const text = `SELECT ${COLUMNS} FROM lapse.conversations WHERE namespace = $1 AND id = $2`;
   return (await sql.query<Conversation>(text, [namespace, id]))[0];
 }
 
@@ -34,11 +29,8 @@ export function lockOrCreateConversation(tx: Sql, namespace: string, id: string)
   );
 }
 
-export async function writeConversation(
-  tx: Sql,
-  namespace: string,
-  { conversationId, kind, members, policies }: Conversation,
-): Promise<void> {
+export async function writeConversation(tx: Sql, namespace: string, conversation: Conversation): Promise<void> {
+  const { conversationId, kind, members, policies } = conversation;
   const text = "UPDATE lapse.conversations SET kind = $3, members = $4, policies = $5 WHERE namespace = $1 AND id = $2";
   await tx.query(text, [namespace, conversationId, kind, members, policies]);
 }

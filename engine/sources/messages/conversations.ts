@@ -35,10 +35,8 @@ export async function putConversation(
     const conversation = { conversationId, kind, members, policies: request.policies ?? before.policies };
     await writeConversation(tx, namespace, conversation);
     const leavers = [...new Set(before.members).difference(new Set(members))];
-    return {
-      conversation,
-      departure: leavers.length > 0 ? await recordDeparture(tx, namespace, conversationId, leavers) : undefined,
-    };
+    if (leavers.length === 0) return { conversation };
+    return { conversation, departure: await recordDeparture(tx, namespace, conversationId, leavers) };
   });
   for (let page = 0; departure && page < INLINE_DEPARTURE_PAGES; page++) {
     if (!(await continueDeparture(engine, store, departure))) break;
@@ -47,13 +45,8 @@ export async function putConversation(
 }
 
 /** The conversation, for one of its members. Anyone else learns nothing. */
-export async function requireMember(
-  sql: Sql,
-  caller: Caller,
-  conversationId: string,
-  lock: "FOR SHARE" | "" = "",
-): Promise<Conversation> {
-  const conversation = await readConversation(sql, caller.namespace, conversationId, lock);
+export async function requireMember(sql: Sql, caller: Caller, conversationId: string): Promise<Conversation> {
+  const conversation = await readConversation(sql, caller.namespace, conversationId);
   if (!conversation?.members.includes(caller.account)) throw notFound();
   return conversation;
 }

@@ -16,13 +16,8 @@ export function continueDeparture(engine: Engine, store: Store, { id, namespace 
     const departure = await lockDeparture(fenced.tx, id);
     if (!departure) return false;
     const { conversationId, accounts, leftAt, doneThrough } = departure;
-    const page = await readHistory(fenced.tx, {
-      namespace,
-      conversationId,
-      accounts,
-      before: doneThrough,
-      limit: PAGE,
-    });
+    const request = { namespace, conversationId, accounts, before: doneThrough, limit: PAGE };
+    const page = await readHistory(fenced.tx, request);
     // Locked apart from the read, which goes newest first: a review locks oldest first, and the two would deadlock.
     const ids = page.records.map((message) => message.id);
     const messages = await MESSAGES.lockByIds(fenced.tx, namespace, ids);
@@ -37,11 +32,8 @@ export function continueDeparture(engine: Engine, store: Store, { id, namespace 
         const view = state.views.get(account) ?? blankView(account);
         return { ...view, hiddenAt: view.hiddenAt ?? leftAt };
       });
-      await commitChange(engine, locked, state, {
-        fields: withoutSaves(message, leavers, locked.now),
-        views: left,
-        notify: [],
-      });
+      const fields = withoutSaves(message, leavers, locked.now);
+      await commitChange(engine, locked, state, { fields, views: left, notify: [] });
       events.add(leavers, ["delete", message.id, leftAt, "left"]);
     }
     await events.write(fenced.tx, namespace);

@@ -31,11 +31,8 @@ export interface MediaClaim {
 }
 
 /** Returns how many of the ids were the uploader's own and free. */
-export async function claimMedia(
-  tx: Sql,
-  ids: readonly string[],
-  { namespace, uploader, claim, store, neededUntil }: MediaClaim,
-): Promise<number> {
+export async function claimMedia(tx: Sql, ids: readonly string[], request: MediaClaim): Promise<number> {
+  const { namespace, uploader, claim, store, neededUntil } = request;
   const rows = await tx.query(
     `UPDATE lapse.media SET claim = $4, store = $5, check_at = greatest(check_at, lapse.at($6))
       WHERE id = ANY($1::uuid[]) AND namespace = $2 AND uploader = $3 AND coalesce(claim = $4, true)

@@ -32,6 +32,7 @@ type Extras = [
 ];
 
 const NO_EXTRAS: Extras = [null, false, null, false, null, null, null, null, null, null];
+const SCHEDULE_FIELDS = 8;
 const FIELDS_BEFORE_ACCOUNTS = 12;
 const NOTHING: readonly string[] = [];
 
@@ -45,20 +46,8 @@ const LINE = `concat(ctid, E'\\t', id, E'\\t', policy_id, E'\\t', version, E'\\t
 
 function toMessage(line: string): StoredMessage {
   const fields = line.split("\t");
-  const [
-    ctid = "",
-    id = "",
-    policyId,
-    version,
-    lane,
-    dueAt,
-    acceptedAt,
-    announcedHideAt,
-    conversationId = "",
-    kind,
-    saving,
-    extras,
-  ] = fields;
+  const [ctid = "", id = "", policyId, version, lane, dueAt, acceptedAt, announcedHideAt] = fields;
+  const [conversationId = "", kind, saving, extras] = fields.slice(SCHEDULE_FIELDS, FIELDS_BEFORE_ACCOUNTS);
   const [ttlSeconds, ttlOnRead, replays, hasViews, allOpenedAt, unsavedAt, deletedAt, hiddenAt, savedBy, mediaIds] =
     extras ? (JSON.parse(extras) as Extras) : NO_EXTRAS;
   return {
@@ -143,43 +132,22 @@ export async function insertMessages(
   sent: readonly { message: StoredMessage; body: Buffer }[],
 ): Promise<void> {
   if (sent.length === 0) return;
-  const rows = sent.map(
-    ({
-      message: {
-        id,
-        policyId,
-        version,
-        acceptedAt,
-        dueAt,
-        ttl,
-        ttlOnRead,
-        replays,
-        saving,
-        conversationId,
-        kind,
-        accounts,
-        mediaIds,
-      },
-      body,
-    }) => ({
-      ...{
-        id,
-        policyId,
-        version,
-        acceptedAt,
-        dueAt,
-        ttl,
-        ttlOnRead,
-        replays,
-        saving,
-        conversationId,
-        kind,
-        accounts,
-        mediaIds,
-      },
-      body: body.toString("base64"),
-    }),
-  );
+  const rows = sent.map(({ message, body }) => ({
+    id: message.id,
+    policyId: message.policyId,
+    version: message.version,
+    acceptedAt: message.acceptedAt,
+    dueAt: message.dueAt,
+    ttl: message.ttl,
+    ttlOnRead: message.ttlOnRead,
+    replays: message.replays,
+    saving: message.saving,
+    conversationId: message.conversationId,
+    kind: message.kind,
+    accounts: message.accounts,
+    mediaIds: message.mediaIds,
+    body: body.toString("base64"),
+  }));
   await tx.query(
     `INSERT INTO lapse.messages (id, policy_id, version, accepted_at, due_at, announced_hide_at, ttl_seconds, ttl_on_read,
                                  replays, saving, namespace, conversation_id, kind, accounts, media_ids, body)
@@ -238,15 +206,12 @@ export interface HistoryRequest {
 /** Messages not yet marked hidden, newest first. */
 export function readHistory(
   sql: Sql,
-  { namespace, conversationId, accounts, before, limit }: HistoryRequest,
+  request: HistoryRequest,
 ): Promise<{ records: StoredMessage[]; last?: StoredMessage }> {
-  return MESSAGES.selectPage(
-    sql,
-    `WHERE namespace = $1 AND conversation_id = $2 AND accounts && $3::text[] AND hidden_at IS NULL AND ($4::uuid IS NULL OR id < $4)
-     ORDER BY id DESC LIMIT $5`,
-    [namespace, conversationId, accounts, before, limit],
-    limit,
-  );
+  const { namespace, conversationId, accounts, before, limit } = request;
+  const rest = `WHERE namespace = $1 AND conversation_id = $2 AND accounts && $3::text[] AND hidden_at IS NULL AND ($4::uuid IS NULL OR id < $4)
+     ORDER BY id DESC LIMIT $5`;
+  return MESSAGES.selectPage(sql, rest, [namespace, conversationId, accounts, before, limit], limit);
 }
 
 export function messagesWithMedia(sql: Sql, mediaIds: readonly string[]): Promise<StoredMessage[]> {

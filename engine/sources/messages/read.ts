@@ -32,11 +32,7 @@ const PAGE_BYTES = 4 * 1024 * 1024;
 const PAGE_VIEWS = 20_000;
 
 /** Hiding happens here, so it needs no worker. */
-async function visibleTo(
-  snapshot: Snapshot,
-  { account }: Caller,
-  messages: readonly StoredMessage[],
-): Promise<MessageState[]> {
+async function visibleTo(snapshot: Snapshot, { account }: Caller, messages: StoredMessage[]): Promise<MessageState[]> {
   return (await statesOf(snapshot, messages)).filter((state) => isVisibleTo(state, account));
 }
 
@@ -96,14 +92,8 @@ export async function readConversationMessages(
   const fits = (): boolean => messages.length < limit && bytes < PAGE_BYTES && views < PAGE_VIEWS;
   while (before !== undefined) {
     const snapshot = await store.snapshot(caller.namespace);
-    const { namespace, account } = caller;
-    const page = await readHistory(store.database, {
-      namespace,
-      conversationId,
-      accounts: [account],
-      before,
-      limit: limit + 1,
-    });
+    const request = { namespace: caller.namespace, conversationId, accounts: [caller.account], limit: limit + 1 };
+    const page = await readHistory(store.database, { ...request, before });
     for (let visible = await visibleTo(snapshot, caller, page.records); visible.length > 0; ) {
       const revealed = await reveal(engine, snapshot, caller, visible, Math.max(1, PAGE_BYTES - bytes));
       for (const message of revealed.messages) {

@@ -14,12 +14,8 @@ export interface Retry {
 }
 
 /** The stored answer opens only for the same caller, key and request, so it keeps no trace of any of them. */
-export function retryOf(
-  keyring: Keyring,
-  { namespace, account }: Caller,
-  request: Request,
-  idempotencyKey: string,
-): Retry {
+export function retryOf(keyring: Keyring, caller: Caller, request: Request, idempotencyKey: string): Retry {
+  const { namespace, account } = caller;
   const key = keyedHash(keyring, "answer", namespace, account, idempotencyKey, request);
   return {
     hash: keyedHash(keyring, "send", namespace, account, request.conversationId, idempotencyKey),

@@ -14,6 +14,7 @@ import { type Conversation, LIMITS, type Sent } from "../wire.ts";
 import { compose, type Request } from "./compose.ts";
 import { readConversations } from "./conversations.sql.ts";
 import { conversationHome } from "./homes.ts";
+import type { MediaClaim } from "./media.sql.ts";
 import { claimMedia } from "./media.sql.ts";
 import { insertMessages } from "./messages.sql.ts";
 import { type Retry, retryOf } from "./retries.ts";
@@ -72,10 +73,8 @@ export async function sendMessage(
 async function acceptAll(line: Line, sends: Send[]): Promise<Send[]> {
   const keyed = await makeKeys(line, sends);
   if (keyed.length === 0) return sends;
-  await insertKeys(
-    keyDatabase(line.engine),
-    keyed.map(({ stored }) => stored),
-  );
+  const keys = keyed.map(({ stored }) => stored);
+  await insertKeys(keyDatabase(line.engine), keys);
   await line.store.behindFence(line.namespace, (fenced) => writeMessages(fenced, keyed));
   return sends;
 }
@@ -97,13 +96,10 @@ function conversationOf({ caller, request }: Send, conversations: ReadonlyMap<st
 }
 
 async function makeKeys({ engine, store, namespace }: Line, sends: readonly Send[]): Promise<Keyed[]> {
+  const ids = sends.map(({ request }) => request.conversationId);
   const [snapshot, conversations] = await Promise.all([
     store.snapshot(namespace),
-    readConversations(
-      store.database,
-      namespace,
-      sends.map(({ request }) => request.conversationId),
-    ),
+    readConversations(store.database, namespace, ids),
   ]);
   const members = sends.flatMap((send) =>
     step(send, () => ({ send, conversation: conversationOf(send, conversations) })),
@@ -115,10 +111,8 @@ async function makeKeys({ engine, store, namespace }: Line, sends: readonly Send
   const retries = members.map(({ send: { caller, request, idempotencyKey } }) =>
     idempotencyKey === undefined ? undefined : retryOf(keyring, caller, request, idempotencyKey),
   );
-  const earlier = await earlierAnswers(
-    store.database,
-    retries.flatMap((retry) => retry?.hash ?? []),
-  );
+  const hashes = retries.flatMap((retry) => retry?.hash ?? []);
+  const earlier = await earlierAnswers(store.database, hashes);
 
   const keyed = members.flatMap(({ send, conversation }, index) =>
     step(send, (): Keyed | [] => {
@@ -130,18 +124,15 @@ async function makeKeys({ engine, store, namespace }: Line, sends: readonly Send
       }
       const [id, key] = [newMessageId(snapshot.now, store.name), newKey()];
       const { neededUntil } = compose(snapshot, send.caller, conversation, send.request, id);
-      const stored = {
-        ...wrapKey(keyring, id, key, neededUntil, snapshot.now),
-        namespace,
-        store: store.name,
-        neededUntil,
-      };
+      const wrapped = wrapKey(keyring, id, key, neededUntil, snapshot.now);
+      const stored = { ...wrapped, namespace, store: store.name, neededUntil };
       return { send, id, key, stored, retry };
     }),
   );
   for (const { send, id, stored, retry } of keyed.filter((each) => each.send.request.mediaIds.length > 0)) {
-    const claim = { claim: retry?.hash.toString("base64") ?? id, store: store.name, neededUntil: stored.neededUntil };
-    await claimOwnMedia(engine, send.caller, send.request.mediaIds, claim).catch((error) => {
+    const claim = retry?.hash.toString("base64") ?? id;
+    const own = { namespace, uploader: send.caller.account, claim, store: store.name, neededUntil: stored.neededUntil };
+    await claimOwnMedia(engine, send.request.mediaIds, own).catch((error) => {
       send.outcome = error;
     });
   }
@@ -149,41 +140,28 @@ async function makeKeys({ engine, store, namespace }: Line, sends: readonly Send
 }
 
 async function writeMessages(fenced: Fenced, keyed: readonly Keyed[]): Promise<void> {
-  const {
-    tx,
-    rules: { namespace },
-  } = fenced;
-  const conversations = await readConversations(
-    tx,
-    namespace,
-    keyed.map(({ send }) => send.request.conversationId),
-    "FOR SHARE",
-  );
+  const { tx } = fenced;
+  const { namespace } = fenced.rules;
+  const ids = keyed.map(({ send }) => send.request.conversationId);
+  const conversations = await readConversations(tx, namespace, ids, "FOR SHARE");
   const composed = keyed.flatMap(({ send, id, key, retry }) =>
     step(send, () => {
       // Composed again behind the fence: the rules or the members may have changed since.
       const { message } = compose(fenced, send.caller, conversationOf(send, conversations), send.request, id);
-      const sent = {
-        messageId: id,
-        createdAt: formatInstant(message.acceptedAt),
-        expiresAt: formatInstant(message.dueAt),
-      };
+      const { acceptedAt, dueAt } = message;
+      const sent = { messageId: id, createdAt: formatInstant(acceptedAt), expiresAt: formatInstant(dueAt) };
       send.outcome = sent;
       return { send, message, body: seal(key, send.plain, id), retry: retry && { ...retry, answer: retry.seal(sent) } };
     }),
   );
 
-  const remembered = await rememberAnswers(
-    tx,
-    composed.flatMap(({ retry }) => retry ?? []),
-  );
+  const answers = composed.flatMap(({ retry }) => retry ?? []);
+  const remembered = await rememberAnswers(tx, answers);
   const { first = [], repeated = [] } = Object.groupBy(composed, ({ retry }) =>
     !retry || remembered.has(retry.answer.toString("hex")) ? "first" : "repeated",
   );
-  const earlier = await earlierAnswers(
-    tx,
-    repeated.flatMap(({ retry }) => retry?.hash ?? []),
-  );
+  const hashes = repeated.flatMap(({ retry }) => retry?.hash ?? []);
+  const earlier = await earlierAnswers(tx, hashes);
   for (const { send, retry } of repeated)
     step(send, () => {
       send.outcome = retry?.open(earlier.get(retry.hash.toString("hex")) ?? Buffer.alloc(0));
@@ -195,15 +173,9 @@ async function writeMessages(fenced: Fenced, keyed: readonly Keyed[]): Promise<v
   await events.write(tx, namespace);
 }
 
-async function claimOwnMedia(
-  engine: Engine,
-  caller: Caller,
-  ids: readonly string[],
-  claim: { claim: string; store: string; neededUntil: number },
-): Promise<void> {
+async function claimOwnMedia(engine: Engine, ids: readonly string[], claim: MediaClaim): Promise<void> {
   await defaultStore(engine).database.transaction(async (tx) => {
-    const claimed = await claimMedia(tx, ids, { ...claim, namespace: caller.namespace, uploader: caller.account });
-    if (claimed !== ids.length)
+    if ((await claimMedia(tx, ids, claim)) !== ids.length)
       throw new Refusal("invalid", "Each media id must be your own upload of the last 24 hours, and can be sent once.");
   });
 }

@@ -75,15 +75,18 @@ async function exportRecords(engine: Engine, snapshot: Snapshot, messages: Store
   return messages.map(({ id, conversationId, accounts, acceptedAt, hiddenAt, deletedAt, savedBy, mediaIds }) => {
     const ciphertext = openBody(id, keys.get(id), bodies.get(id)) ?? null;
     const fields = {
-      ...{ id, conversationId, sender: accounts[0], recipients: accounts.slice(1), sentAt: formatInstant(acceptedAt) },
-      ...{ hiddenAt: formatInstantOrNull(hiddenAt), deletedBySenderAt: formatInstantOrNull(deletedAt), savedBy },
+      id,
+      conversationId,
+      sender: accounts[0],
+      recipients: accounts.slice(1),
+      sentAt: formatInstant(acceptedAt),
+      hiddenAt: formatInstantOrNull(hiddenAt),
+      deletedBySenderAt: formatInstantOrNull(deletedAt),
+      savedBy,
       views: [...(views.get(id)?.values() ?? [])].map(presentView),
       ciphertext,
     };
-    return {
-      fields,
-      mediaIds,
-      missing: ciphertext === null ? "Its key was shredded before the hold, or lost." : undefined,
-    };
+    const missing = ciphertext === null ? "Its key was shredded before the hold, or lost." : undefined;
+    return { fields, mediaIds, missing };
   });
 }

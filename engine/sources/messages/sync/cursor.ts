@@ -33,13 +33,7 @@ export interface StorePosition {
 export type Cursor = Map<string, StorePosition>;
 
 export function encodeCursor(cursor: Cursor): string {
-  const positions = [...cursor].map(([store, { incarnation, from, to, afterSeq }]) => [
-    store,
-    incarnation,
-    from,
-    to,
-    afterSeq,
-  ]);
+  const positions = [...cursor].map(([store, at]) => [store, at.incarnation, at.from, at.to, at.afterSeq]);
   return Buffer.from(JSON.stringify(positions)).toString("base64url");
 }
 

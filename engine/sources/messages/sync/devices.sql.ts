@@ -36,9 +36,8 @@ export async function deleteDevice(directory: Sql, { inbox, id }: DeviceKey): Pr
 }
 
 export async function findDevice(directory: Sql, { inbox, id }: DeviceKey): Promise<Device | undefined> {
-  return (
-    await directory.query<Device>(`SELECT ${COLUMNS} FROM lapse.devices WHERE inbox = $1 AND id = $2`, [inbox, id])
-  )[0];
+  const text = `SELECT ${COLUMNS} FROM lapse.devices WHERE inbox = $1 AND id = $2`;
+  return (await directory.query<Device>(text, [inbox, id]))[0];
 }
 
 /** A page of the devices whose inbox lies in a range. */

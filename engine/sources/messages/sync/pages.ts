@@ -22,12 +22,8 @@ function endOf({ incarnation, snapshot }: LogPage, to: string | null = null): St
   return { incarnation, from: to ?? snapshot, to: null, afterSeq: 0 };
 }
 
-async function readLogs(
-  engine: Engine,
-  { namespace, account }: Caller,
-  cursor: Cursor,
-  rows: number,
-): Promise<Answer[]> {
+async function readLogs(engine: Engine, caller: Caller, cursor: Cursor, rows: number): Promise<Answer[]> {
+  const { namespace, account } = caller;
   const stores = storesFor(engine, namespace, "messages");
   if (stores.length === 0) throw new Refusal("forbidden", "No store takes messages for this namespace.");
   return askStores(stores, async (store) => {
@@ -47,9 +43,9 @@ export async function readSyncPage(engine: Engine, caller: Caller, cursorText: s
   const cursor = decodeCursor(cursorText);
   const answers = await readLogs(engine, caller, cursor, LIMITS.syncPageSize + 1);
   const serverTime = formatInstant(Math.max(...answers.map(({ page }) => page.now)));
-  if (
-    answers.some(({ store, page }) => page.lost || (cursor.get(store.name) ?? page).incarnation !== page.incarnation)
-  ) {
+  const mustReset = ({ store, page }: Answer): boolean =>
+    page.lost || (cursor.get(store.name) ?? page).incarnation !== page.incarnation;
+  if (answers.some(mustReset)) {
     const fresh: Cursor = new Map(answers.map(({ store, page }) => [store.name, endOf(page)]));
     return { events: [{ type: "reset" }], nextCursor: encodeCursor(fresh), more: false, serverTime };
   }
@@ -68,10 +64,8 @@ export async function readSyncPage(engine: Engine, caller: Caller, cursorText: s
       events.push(...row.events.map(toWire));
       afterSeq = row.seq;
     }
-    cursor.set(
-      store.name,
-      whole ? endOf(page, to) : { incarnation: page.incarnation, from, to: to ?? page.snapshot, afterSeq },
-    );
+    const midway = { incarnation: page.incarnation, from, to: to ?? page.snapshot, afterSeq };
+    cursor.set(store.name, whole ? endOf(page, to) : midway);
     // The end of a run of pages is the snapshot at which it began, so there may be events since.
     more ||= !whole || to !== null;
   }
