@@ -50,7 +50,10 @@ export function destroyedChart(views: Views, policies: readonly PolicyView[]): H
     `${plural(total, "record")} in ${period}.`,
     `Nothing was destroyed in ${period}.`,
     {
-      ...{ type: "bar", unit: "records", axis: "Day", labels: dayLabels(views) },
+      type: "bar",
+      unit: "records",
+      axis: "Day",
+      labels: dayLabels(views),
       series: [{ name: "Records", values }],
     },
   );
@@ -62,7 +65,10 @@ export function forecastChart({ generatedAt }: Views, policies: readonly PolicyV
   const total = values.reduce((sum, records) => sum + records, 0);
   const labels = hours.map((hour) => formatInstant(Date.parse(generatedAt) + hour * HOUR).slice(11, 16));
   return chart("Due in the next 24 hours", `About ${plural(total, "record")}. Times are UTC.`, "Nothing falls due.", {
-    ...{ type: "bar", unit: "records", axis: "The hour from", labels },
+    type: "bar",
+    unit: "records",
+    axis: "The hour from",
+    labels,
     series: [{ name: "Records", values }],
   });
 }
@@ -72,7 +78,10 @@ export function lagChart(views: Views, { days }: PolicyView): Html {
   const worst = Math.max(0, ...days.map(({ maxLagSeconds }) => maxLagSeconds ?? 0));
   const summary = `From deadline to gone. The longest was ${span(worst)}, and the objective is ${span(views.lagObjectiveSeconds)}.`;
   return chart("Lag", summary, "There is no lag to show until something has been destroyed.", {
-    ...{ type: "line", unit: "seconds", axis: "Day", labels: dayLabels(views) },
+    type: "line",
+    unit: "seconds",
+    axis: "Day",
+    labels: dayLabels(views),
     series: [
       { name: "Mean", values: views.days.map((day) => byDay.get(day)?.meanLagSeconds ?? null) },
       { name: "Longest", values: views.days.map((day) => byDay.get(day)?.maxLagSeconds ?? null) },

@@ -37,7 +37,10 @@ export async function createConsole({ token, views, lookUp, banner }: ConsoleOpt
     const tabs = TABS.map((tab) => ({ href: LINKS.page(tab.id), title: tab.title, isCurrent: tab.id === id }));
     return reply.type("text/html; charset=utf-8").send(
       layout({
-        ...{ title, product: "console", head: HEAD, banner },
+        title,
+        product: "console",
+        head: HEAD,
+        banner,
         navigation: shown ? tabs : [],
         main: view(id, title, [shown && id !== "overview" && missingStores(shown), content]),
         footer: shown && html`Read on ${time(shown.generatedAt)}. The console changes nothing, and shows no content.`,

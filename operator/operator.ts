@@ -104,31 +104,24 @@ export function startOperator(
   const loads = (): Map<string, StoreLoad | undefined> =>
     new Map(stores.map((store) => [store.name, context.reports().get(store)?.load]));
   const survey = (): Promise<void> => tryEach(controllers, (controller) => controller.survey?.());
+  const keepKeyring = (): Promise<void> => keeper.runOnce(context, reports.values());
+  const tend = (store: Store): Promise<unknown> => (crdsChecked ? tender.tend(store) : health.probe(store));
+  async function checkpoint(store: Store): Promise<void> {
+    if (context.hasConfirmed(store)) await keepCheckpoint(context, store);
+  }
+
   const loops: Loop[] = [
-    {
-      name: "keyring",
-      every: periods.keyring,
-      wakeup: keyringWakeup,
-      runOnce: () => keeper.runOnce(context, reports.values()),
-    },
+    { name: "keyring", every: periods.keyring, wakeup: keyringWakeup, runOnce: keepKeyring },
     { name: "crds", every: periods.list, runOnce: checkCrds },
     { name: "list", every: periods.list, runOnce: async () => void (crdsChecked && (await resources.relist())) },
     { name: "survey", every: periods.survey, duty, wakeup: context.surveyWakeup, runOnce: survey },
     { name: "scale", every: periods.measure, runOnce: async () => options.onLoads?.(loads()) },
     ...controllers.flatMap((controller) => controller.loops ?? []),
     ...stores.flatMap((store): Loop[] => [
-      {
-        name: "confirm",
-        every: periods.confirm,
-        runOnce: () => (crdsChecked ? tender.tend(store) : health.probe(store)),
-      },
+      { name: "confirm", every: periods.confirm, runOnce: () => tend(store) },
       { name: "guard", every: periods.guard, runOnce: () => context.unplaced.guard(context, store) },
       { name: "measure", every: periods.measure, duty, runOnce: () => measure(store) },
-      {
-        name: "checkpoint",
-        every: periods.checkpoint,
-        runOnce: async () => void (context.hasConfirmed(store) && (await keepCheckpoint(context, store))),
-      },
+      { name: "checkpoint", every: periods.checkpoint, runOnce: () => checkpoint(store) },
     ]),
   ];
 

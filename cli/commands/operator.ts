@@ -37,7 +37,7 @@ async function campaign(engine: Engine, stopping: AbortSignal): Promise<void> {
     term = leading;
     const fleets = new Map<string, FleetFigures>();
     metrics.report(() => fleetGauges(fleets), leading);
-    const autoscaler = createAutoscaler({
+    const onLoads = createAutoscaler({
       config,
       settings,
       log,
@@ -45,9 +45,6 @@ async function campaign(engine: Engine, stopping: AbortSignal): Promise<void> {
       report: (fleet, figures) => fleets.set(fleet, figures),
     });
     const cluster = kubernetesCluster(config, settings, log, leading);
-    return startOperator(engine, cluster, leading, {
-      governor: "cluster",
-      onLoads: (loads) => autoscaler.runOnce(loads),
-    }).stopped;
+    return startOperator(engine, cluster, leading, { governor: "cluster", onLoads }).stopped;
   });
 }

@@ -3,13 +3,14 @@ import { type HostProblem, hostProblems } from "../../engine/db/guest.ts";
 import { keyringFor } from "../../engine/db/installation.ts";
 import { pausesIn } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
-import { reportErasuresSince, totalOf } from "../../engine/erasures/report.ts";
+import { reportErasuresSince } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { dueBefore } from "../../engine/expiry/forecast.ts";
 import { holdTable, type StoredHold } from "../../engine/holds/holds.sql.ts";
 import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
 import { reportOn, type StoreReport } from "../../engine/reports/status.ts";
 import { readWithheld, type Withheld } from "../../engine/reports/withheld.ts";
+import { sumOf } from "../../engine/rules/count.ts";
 import { DAY, formatDuration, HOUR, MINUTE } from "../../engine/rules/duration.ts";
 import { SUBJECT_KINDS, storedScope } from "../../engine/rules/hold.ts";
 import { formatInstant, formatInstantOrNull } from "../../engine/rules/instant.ts";
@@ -209,14 +210,14 @@ async function complianceRows(
         ];
       }),
   );
-  const erasures = (await reportErasuresSince(engine, stores, wanted)).map((report) => ({
+  const erasures = (await reportErasuresSince(engine, stores, { wanted })).map((report) => ({
     namespace: report.namespace,
     name: report.name,
     reference: report.reference,
     effectiveAt: report.effectiveAt,
-    erased: totalOf(report, ({ erased, dependents }) => erased + dependents),
-    kept: totalOf(report, ({ kept }) => kept),
-    remaining: totalOf(report, ({ remaining }) => remaining),
+    erased: sumOf(report.places, ({ erased, dependents }) => erased + dependents),
+    kept: sumOf(report.places, ({ kept }) => kept),
+    remaining: sumOf(report.places, ({ remaining }) => remaining),
   }));
   return { minimums: [...minimums.values()], erasures };
 }

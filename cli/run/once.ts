@@ -1,8 +1,8 @@
 import { sealAudit } from "../../engine/audit/seal.ts";
 import type { Store } from "../../engine/db/store.ts";
 import type { ErasureReport } from "../../engine/erasures/report.ts";
+import { reportErasuresSince } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
-import { reportAllErasures } from "../../engine/reports/erasures.ts";
 import { followProgress, type PolicyProgress } from "../../engine/reports/progress.ts";
 import { SECOND } from "../../engine/rules/duration.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
@@ -109,9 +109,9 @@ async function untilApplied(instance: Instance, store: Store, signal: AbortSigna
 /** With every store at hand it completes those that have left nothing, since the operator will not be there to. */
 async function openErasuresIn(engine: Engine, instance: Instance, store: Store): Promise<ErasureReport[]> {
   const stores = [...engine.stores.values()];
-  const alone = (): Promise<ErasureReport[]> => reportAllErasures(engine, [store], {});
+  const alone = (): Promise<ErasureReport[]> => reportErasuresSince(engine, [store]);
   const reports = await (stores.every((each) => instance.mayWork(each))
-    ? reportAllErasures(engine, stores, { completing: true }).catch(alone)
+    ? reportErasuresSince(engine, stores, { completing: true }).catch(alone)
     : alone());
   return reports.filter(({ state }) => state === "open");
 }

@@ -1,5 +1,5 @@
-import { sumOf } from "../../engine/reports/views/policies.ts";
 import type { Attention, Views } from "../../engine/reports/views/shape.ts";
+import { sumOf } from "../../engine/rules/count.ts";
 import { destroyedChart, forecastChart } from "../charts.ts";
 import { number, plural, span, withCode } from "../format.ts";
 import { type Html, html } from "../html.ts";

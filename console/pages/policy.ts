@@ -1,6 +1,7 @@
 import { blockedCauseInWords } from "../../engine/reports/views/attention.ts";
-import { type PolicyView, sumOf } from "../../engine/reports/views/policies.ts";
+import type { PolicyView } from "../../engine/reports/views/policies.ts";
 import type { Views } from "../../engine/reports/views/shape.ts";
+import { sumOf } from "../../engine/rules/count.ts";
 import { destroyedChart, forecastChart, lagChart } from "../charts.ts";
 import { number, plural, span, time, withCode } from "../format.ts";
 import { type Html, html } from "../html.ts";

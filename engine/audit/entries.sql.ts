@@ -19,12 +19,7 @@ export async function appendEntry(tx: Sql, { at, namespace, kind, detail, receip
   return id;
 }
 
-export interface ReceiptEntry {
-  at: number;
-  kind: AuditKind;
-  detail: Record<string, unknown>;
-  receipts: Uint8Array;
-}
+export type ReceiptEntry = Required<Omit<NewEntry, "namespace">>;
 
 /** Entries that may hold a receipt with this hash. It reads those at these positions, and all after one. */
 export function entriesMentioning(
@@ -60,11 +55,8 @@ export function unsealedEntries(tx: Sql, limit: number): Promise<AuditContent[]>
 }
 
 export async function lastLink(sql: Sql): Promise<Link | undefined> {
-  return (
-    await sql.query<Link>(
-      `SELECT ${LINK} FROM lapse.audit a WHERE a.position IS NOT NULL ORDER BY a.position DESC LIMIT 1`,
-    )
-  )[0];
+  const text = `SELECT ${LINK} FROM lapse.audit a WHERE a.position IS NOT NULL ORDER BY a.position DESC LIMIT 1`;
+  return (await sql.query<Link>(text))[0];
 }
 
 export async function hashAt(sql: Sql, position: number): Promise<string | undefined> {
@@ -90,13 +82,11 @@ export function sealedEntries(sql: Sql, afterPosition: number, limit: number): P
   );
 }
 
-/** The latest entry of a kind that moves the start of the chain. */
-export async function lastMarker(
-  sql: Sql,
-  kind: "trim" | "abandon",
-): Promise<(Partial<Link> & AuditContent) | undefined> {
-  const text = `SELECT ${CONTENT}, ${LINK} FROM lapse.audit a WHERE kind IN ('trim', 'abandon') AND kind = $1 ORDER BY a.id DESC LIMIT 1`;
-  return (await sql.query<Link & AuditContent>(text, [kind]))[0];
+/** The position through which the log was last trimmed, and the proof that Lapse did it. */
+export async function lastTrim(sql: Sql): Promise<{ through: number; proof: unknown }> {
+  const text = "SELECT detail FROM lapse.audit WHERE kind = 'trim' ORDER BY id DESC LIMIT 1";
+  const { through, proof } = (await sql.query<Pick<NewEntry, "detail">>(text))[0]?.detail ?? {};
+  return { through: Number(through ?? 0), proof };
 }
 
 /** The last position of the run of entries after `from` that are all older than `cutoff`, within one batch. */

@@ -9,7 +9,7 @@ import {
   deleteEntries,
   hasUnsealed,
   lastLink,
-  lastMarker,
+  lastTrim,
   lockChain,
   trimmableThrough,
   unsealedEntries,
@@ -46,13 +46,8 @@ export async function takeCheckpoint(engine: Installation, store: Store): Promis
   while (await sealAudit(engine, store));
   const { id: storeId, keyringId, now } = await storeState(store.database);
   const { position, hash } = (await lastLink(store.database)) ?? CHAIN_START;
-  return signStatement(keyringFor(engine, { store, keyringId }), {
-    store: store.name,
-    storeId,
-    position,
-    hash,
-    at: formatInstant(now),
-  });
+  const checkpoint = { store: store.name, storeId, position, hash, at: formatInstant(now) };
+  return signStatement(keyringFor(engine, { store, keyringId }), checkpoint);
 }
 
 /** Drops a batch of entries older than the retention, other than holds' history. True if it dropped any. */
@@ -63,7 +58,7 @@ export async function trimAudit(engine: Installation, store: Store): Promise<boo
     await lockChain(tx);
     const { id: storeId, keyringId, now } = await storeState(tx);
     vetoClockAhead(engine, { store, now });
-    const from = Number((await lastMarker(tx, "trim"))?.detail.through ?? 0);
+    const from = (await lastTrim(tx)).through;
     // The head stays, since the next entry links to it.
     const head = (await lastLink(tx))?.position ?? 0;
     const through = Math.min(head - 1, await trimmableThrough(tx, from, now - engine.settings.auditRetention));

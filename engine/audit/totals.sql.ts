@@ -113,10 +113,7 @@ export async function lastEntryId(sql: Sql): Promise<number> {
 }
 
 /** What each policy has destroyed since an entry was written. */
-export function destroyedAfter(
-  sql: Sql,
-  entryId: number,
-): Promise<Pick<DailyTotal, "namespace" | "policy" | "records" | "dependents">[]> {
+export function destroyedAfter(sql: Sql, entryId: number): Promise<Omit<DailyTotal, "day" | "lagSum" | "lagMax">[]> {
   return sql.query(
     `SELECT namespace, policy, sum(records) AS records, sum(dependents) AS dependents
        FROM (SELECT ${COUNTED} FROM lapse.audit WHERE id > $1 AND kind = 'receipt') receipts GROUP BY 1, 2`,

@@ -4,7 +4,7 @@ import { publicKeyOf, statementIsSigned } from "../crypto/signatures.ts";
 import { type Installation, keyringFor } from "../db/installation.ts";
 import { storeState } from "../db/state.sql.ts";
 import type { Store } from "../db/store.ts";
-import { hashAt, lastMarker, sealedEntries, unsealedEntries } from "./entries.sql.ts";
+import { hashAt, lastTrim, sealedEntries, unsealedEntries } from "./entries.sql.ts";
 import type { Checkpoint } from "./seal.ts";
 
 const PAGE = 500;
@@ -36,8 +36,8 @@ export async function verifyAudit(
   const problems: string[] = [];
   const report = (problem: string): void => void (problems.length < PROBLEMS_SHOWN && problems.push(problem));
   const trimmedThrough = async (): Promise<number> => {
-    const { through = 0, proof } = (await lastMarker(database, "trim"))?.detail ?? {};
-    return proof === trimProof(keyring, storeId, Number(through)) ? Number(through) : 0;
+    const { through, proof } = await lastTrim(database);
+    return proof === trimProof(keyring, storeId, through) ? through : 0;
   };
 
   const abandonedThrough = keyring.abandonedThrough?.[storeId] ?? 0;

@@ -47,11 +47,8 @@ export function linkHash(keyring: Keyring, storeId: string, content: AuditConten
 }
 
 export function nextLink(keyring: Keyring, storeId: string, last: Link, content: AuditContent): Link {
-  const link = {
-    position: last.position + 1,
-    holdEntries: last.holdEntries + (content.kind === "hold" ? 1 : 0),
-    previous: last.hash,
-  };
+  const holdEntries = last.holdEntries + (content.kind === "hold" ? 1 : 0);
+  const link = { position: last.position + 1, holdEntries, previous: last.hash };
   return { ...link, hash: linkHash(keyring, storeId, content, link) };
 }
 

@@ -27,10 +27,8 @@ export async function askStores<T>(stores: readonly Store[], ask: (store: Store)
     for (const store of pending) silent.add(store);
     patience.resolve();
   }, PATIENCE);
-  await Promise.race([
-    Promise.allSettled(asking.filter((_, index) => !silent.has(stores[index] as Store))),
-    patience.promise,
-  ]);
+  const awaited = asking.filter((_, index) => !silent.has(stores[index] as Store));
+  await Promise.race([Promise.allSettled(awaited), patience.promise]);
   clearTimeout(timer);
   await first;
   return stores.filter((store) => answers.has(store)).map((store) => answers.get(store) as T);

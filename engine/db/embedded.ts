@@ -1,7 +1,7 @@
 import { PGlite, type Transaction } from "@electric-sql/pglite";
 import { fromPglite } from "pg-boss";
 import type { Database, Sql } from "./database.ts";
-import { pinSession } from "./session.sql.ts";
+import { pinning } from "./session.sql.ts";
 
 function asSql(connection: PGlite | Transaction): Sql {
   return {
@@ -15,7 +15,7 @@ function asSql(connection: PGlite | Transaction): Sql {
 /** Postgres in this process and in memory. It has one session, so nothing may use the database inside its transaction. */
 export async function openEmbedded(): Promise<Database> {
   const pglite = await PGlite.create();
-  await pinSession(asSql(pglite));
+  await pglite.exec(`SELECT ${pinning("session")}`);
   return {
     ...asSql(pglite),
     transaction: (work) => pglite.transaction((tx) => work(asSql(tx))),

@@ -36,17 +36,13 @@ export interface Inspected {
 }
 
 export function hostsOf({ stores, keys, settings }: Installation): Host[] {
-  const hosts = [...stores.values()].map(
-    ({ name, database, settings: own }): Host => ({
-      ...{ name: `store ${name}`, database, settings: own, section: `stores.${name}` },
-      schemas: [SCHEMAS.store, JOB_SCHEMA, ...(database === keys ? [SCHEMAS.keys] : [])],
-    }),
-  );
-  if (!keys || !settings.keys?.url) return hosts;
-  return [
-    ...hosts,
-    { name: "keys", database: keys, schemas: [SCHEMAS.keys], settings: settings.keys, section: "keys" },
-  ];
+  const hosts = [...stores.values()].map(({ name, database, settings: own }): Host => {
+    const schemas = [SCHEMAS.store, JOB_SCHEMA, ...(database === keys ? [SCHEMAS.keys] : [])];
+    return { name: `store ${name}`, database, schemas, settings: own, section: `stores.${name}` };
+  });
+  if (keys && settings.keys?.url)
+    hosts.push({ name: "keys", database: keys, schemas: [SCHEMAS.keys], settings: settings.keys, section: "keys" });
+  return hosts;
 }
 
 async function remembered(sql: Sql): Promise<GuestSettings> {
@@ -71,18 +67,16 @@ export async function inspectHost(host: Host, role?: string): Promise<Inspected>
   const isInstalled = (await tablesIn(database, schemas[0] as string)).includes("migrations");
   const { backupRole, acceptPublications = [] } = await settingsOf(host);
   const verb = isInstalled ? "carries" : "would carry";
-  const problems = (await publicationsOf(database, schemas))
-    .filter(({ name }) => !acceptPublications.includes(name))
-    .map(
-      ({ name, isForAllTables, fix }): HostProblem => ({
-        reason: "Published",
-        message: [
-          `The publication ${name} ${verb} Lapse's own tables. A subscriber that lacks them stops, and one that has them gets the holds.`,
-          `To accept that, add it to ${setting(section, "acceptPublications", "LAPSE_ACCEPT_PUBLICATIONS")}.`,
-          `To leave them out${isForAllTables ? ", and with them any schema that is made later" : ""}, have a superuser run: ${fix}`,
-        ].join(" "),
-      }),
-    );
+  const problems: HostProblem[] = [];
+  for (const { name, isForAllTables, fix } of await publicationsOf(database, schemas)) {
+    if (acceptPublications.includes(name)) continue;
+    const sentences = [
+      `The publication ${name} ${verb} Lapse's own tables. A subscriber that lacks them stops, and one that has them gets the holds.`,
+      `To accept that, add it to ${setting(section, "acceptPublications", "LAPSE_ACCEPT_PUBLICATIONS")}.`,
+      `To leave them out${isForAllTables ? ", and with them any schema that is made later" : ""}, have a superuser run: ${fix}`,
+    ];
+    problems.push({ reason: "Published", message: sentences.join(" ") });
+  }
   if (NO_ROLE.test(backupRole ?? "")) return { isInstalled, backupRole: undefined, problems };
 
   const reader = await describeReader(database, backupRole, schemas, role);

@@ -9,19 +9,16 @@ export const REAP_QUEUE = "reap";
 const QUEUE_OPTIONS = { retryLimit: 0, expireInSeconds: 60, retentionSeconds: 600, deleteAfterSeconds: 60 };
 
 function newBoss(database: Database, options: ConstructorOptions, onError: (error: Error) => void): PgBoss {
-  const quiet = {
+  const boss = new PgBoss({
+    ...database.jobOptions,
+    schema: JOB_SCHEMA,
+    openTelemetry: { enabled: false },
     createSchema: false,
     migrate: false,
     supervise: false,
     schedule: false,
     reindex: false,
     registerInstance: false,
-  };
-  const boss = new PgBoss({
-    ...database.jobOptions,
-    schema: JOB_SCHEMA,
-    openTelemetry: { enabled: false },
-    ...quiet,
     ...options,
   });
   boss.on("error", onError);
@@ -30,17 +27,15 @@ function newBoss(database: Database, options: ConstructorOptions, onError: (erro
 
 export async function migrateJobs(database: Database, backupRole?: string): Promise<void> {
   await changeSchema(database, JOB_SCHEMA, backupRole, createJobTables);
-  let failure: Error | undefined;
-  const boss = newBoss(database, {}, (error) => {
-    failure = error;
-  });
+  const failures: Error[] = [];
+  const boss = newBoss(database, {}, (error) => failures.push(error));
   try {
     await boss.start();
     await ensureReapQueue(boss);
   } finally {
     await boss.stop({ close: false, graceful: false });
   }
-  if (failure) throw failure;
+  if (failures.length > 0) throw failures.at(-1);
 }
 
 /** Under the `short` policy a key has one waiting job at most, and a dead worker's job blocks nothing. */

@@ -87,10 +87,8 @@ export function openPool(settings: ConnectionSettings, config: pg.PoolConfig): P
       if (!turnedDown.has(second as Error)) throw second;
       encrypts = tls.attempts[0];
       // Of two refusals, the one over TLS says more, unless the server has no TLS.
-      const [encrypted, plain] = turnedDown.get(first)?.wasEncrypted
-        ? [first, second as Error]
-        : [second as Error, first];
-      throw turnedDown.get(encrypted)?.lacksTls ? plain : encrypted;
+      const [encrypted, plain] = turnedDown.get(first)?.wasEncrypted ? [first, second] : [second, first];
+      throw turnedDown.get(encrypted as Error)?.lacksTls ? plain : encrypted;
     }
   }
 

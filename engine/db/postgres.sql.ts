@@ -28,6 +28,12 @@ async function pinIfDirect(client: pg.ClientBase): Promise<boolean> {
   return (await client.query(text, [processID])).rowCount === 1;
 }
 
+/** False if the connection cannot be used again. */
+async function rollBack(client: pg.PoolClient): Promise<boolean> {
+  const [outcome] = await Promise.allSettled([withinLimits(client, { statement: 0, lock: 0 }).query("ROLLBACK")]);
+  return outcome.status === "fulfilled";
+}
+
 /** `label` is what errors call it, such as "store eu". */
 export function openPostgres(settings: ConnectionSettings, label = "the database"): Database {
   let isDirect = false;
@@ -69,14 +75,7 @@ export function openPostgres(settings: ConnectionSettings, label = "the database
       client.release();
       return result;
     } catch (error) {
-      const rollBack = (): Promise<boolean> =>
-        withinLimits(client, { statement: 0, lock: 0 })
-          .query("ROLLBACK")
-          .then(
-            () => true,
-            () => false,
-          );
-      client.release(isHung(error) || !(await rollBack()));
+      client.release(isHung(error) || !(await rollBack(client)));
       throw error;
     }
   }

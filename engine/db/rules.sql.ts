@@ -8,7 +8,8 @@ import type { Policy, PolicyVersion, Rules } from "../rules/rules.ts";
 import { governingVersions } from "../rules/rules.ts";
 import { one, type Sql } from "./database.ts";
 
-export interface StoredRules extends Pick<Rules, "policies" | "holds" | "released" | "minimums" | "erasures"> {
+export interface StoredRules {
+  rules: Pick<Rules, "policies" | "holds" | "released" | "minimums" | "erasures">;
   revision: string | null;
   hasUnreadableHold: boolean;
   /** By the version of each one's row. Null if it cannot be read. */
@@ -37,12 +38,10 @@ export interface SnapshotRow {
   resumed_at: number;
 }
 
-/** The clock and the namespace's state: behind the fence, shared or exclusive, or with "none" as they happen to be. */
-export async function enterFence(
-  sql: Sql,
-  namespace: string,
-  lock: "shared" | "exclusive" | "none",
-): Promise<SnapshotRow> {
+type FenceLock = "shared" | "exclusive" | "none";
+
+/** Takes the namespace's fence, and then reads the clock and its state. With "none" it only reads. */
+export async function enterFence(sql: Sql, namespace: string, lock: FenceLock): Promise<SnapshotRow> {
   if (lock === "none") return one(sql, "SELECT * FROM lapse.state_of($1)", [namespace]);
   if (lock === "shared") return one(sql, "SELECT * FROM lapse.fence($1, false)", [namespace]);
   // A database may be set to commit without waiting for the disk. A hold must not be.
@@ -104,16 +103,14 @@ export async function loadRules(
     if (parsed.success) minimums.push({ ...parsed.data, name });
     else hasUnreadableHold = true;
   }
-  return {
-    revision: row.revision,
-    scopes,
+  const rules = {
     minimums,
     erasures: new ErasureIndex(row.erasures ?? []),
     policies: new Map((row.policies ?? []).map((policy) => [policy.id, readPolicy(policy)])),
     holds: new HoldIndex(holds.filter((hold) => hold.releasedAt === null)),
     released: new HoldIndex(holds.filter((hold) => hold.releasedAt !== null)),
-    hasUnreadableHold,
   };
+  return { rules, revision: row.revision, scopes, hasUnreadableHold };
 }
 
 function readPolicy(row: PolicyRow): Policy {

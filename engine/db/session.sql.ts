@@ -1,5 +1,4 @@
 import pg from "pg";
-import type { Sql } from "./database.ts";
 
 /**
  * What a role, a database or a URL could set to change how values print, or how Lapse's statements are read.
@@ -29,8 +28,4 @@ export function pinning(scope: "session" | "transaction", more: Record<string, s
   return [...values, ["search_path", CATALOG_FIRST]]
     .map(([name, value]) => `pg_catalog.set_config('${name}', ${value}, ${scope === "transaction"})`)
     .join(", ");
-}
-
-export async function pinSession(sql: Sql): Promise<void> {
-  await sql.query(`SELECT ${pinning("session")}`);
 }

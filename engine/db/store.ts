@@ -104,19 +104,9 @@ export class Store {
       stored = await loadRules(sql, namespace, stored?.scopes);
       if (stored.revision !== null) this.#rules.set(namespace, stored);
     }
-    const { policies, holds, released, minimums, erasures } = stored;
     const unreadable = row.unreadable_hold || stored.hasUnreadableHold;
     const stoppedBy = !row.confirmed ? "unconfirmed" : row.paused ? "paused" : unreadable ? "unreadableHold" : null;
-    const rules: Rules = {
-      namespace,
-      policies,
-      holds,
-      released,
-      minimums,
-      erasures,
-      stoppedBy,
-      resumedAt: row.resumed_at,
-    };
+    const rules: Rules = { namespace, ...stored.rules, stoppedBy, resumedAt: row.resumed_at };
     return { store: this, rules, now: row.now, keyringId: row.keyring_id };
   }
 }

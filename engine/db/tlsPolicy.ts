@@ -40,12 +40,8 @@ export function tlsPolicyOf({ url, caFile, libpqSslMode }: Omit<ConnectionSettin
     options(): ConnectionOptions {
       const sslrootcert = caFile ?? (given.sslrootcert === "system" ? "" : (given.sslrootcert ?? ""));
       const { sslcert = "", sslkey = "", sslpassword: passphrase } = given;
-      const parameters = new URLSearchParams({
-        sslmode: mode in ATTEMPTS ? "require" : mode,
-        sslrootcert,
-        sslcert,
-        sslkey,
-      });
+      const sslmode = mode in ATTEMPTS ? "require" : mode;
+      const parameters = new URLSearchParams({ sslmode, sslrootcert, sslcert, sslkey });
       // `no-verify` is the driver's own word, which it does not take together with libpq's meanings.
       const { ssl } = parse(`postgres:///?${parameters}`, { useLibpqCompat: mode !== "no-verify" });
       return { ...(ssl as ConnectionOptions), passphrase };

@@ -38,9 +38,8 @@ export function describeRemains(sql: Sql, schemas: readonly string[]): Promise<R
 
 /** Whether the keys in this database include those of another store. */
 export async function hasOthersKeys(sql: Sql, store: string): Promise<boolean> {
-  return (
-    (await sql.query("SELECT FROM lapse_keys.keys WHERE split_part(store, '/', 1) <> $1 LIMIT 1", [store])).length > 0
-  );
+  const text = "SELECT FROM lapse_keys.keys WHERE split_part(store, '/', 1) <> $1 LIMIT 1";
+  return (await sql.query(text, [store])).length > 0;
 }
 
 /** One transaction. It looks for holds again, since one may be placed before it is run. */

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { publicKeyOf, type Signed, signStatement, statementIsSigned } from "../crypto/signatures.ts";
 import { keyringFor } from "../db/installation.ts";
+import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { formatInstant } from "../rules/instant.ts";
 import { Refusal } from "../rules/refusal.ts";
@@ -37,9 +38,8 @@ export async function issueCertificate(
     );
 
   const [{ reached: _, ...report }] = (await reportErasures(engine, stores, namespace, [name])) as [ErasureReport];
-  const snapshot = await (stores[found.findIndex(({ length }) => length > 0)] as (typeof stores)[number]).snapshot(
-    namespace,
-  );
+  const store = stores[found.findIndex(({ length }) => length > 0)] as Store;
+  const snapshot = await store.snapshot(namespace);
   const keyring = keyringFor(engine, snapshot);
   return signStatement(keyring, {
     kind: KIND,

@@ -1,5 +1,6 @@
 import type { Sql } from "../db/database.ts";
 import type { Erased } from "../expiry/erased.sql.ts";
+import type { ResourceName } from "../rules/resource.ts";
 
 export interface StoredErasure {
   id: number;
@@ -20,22 +21,17 @@ const SELECT = `SELECT id, namespace, name, reference, account_hashes AS "accoun
   not_reached AS "notReached" FROM lapse.erasures WHERE effective_at IS NOT NULL`;
 
 export function erasuresNamed(sql: Sql, namespace: string | null, names: readonly string[]): Promise<StoredErasure[]> {
-  return sql.query(`${SELECT} AND coalesce(namespace = $1, true) AND name = ANY($2::text[]) ORDER BY id`, [
-    namespace,
-    names,
-  ]);
+  const text = `${SELECT} AND coalesce(namespace = $1, true) AND name = ANY($2::text[]) ORDER BY id`;
+  return sql.query(text, [namespace, names]);
 }
 
 /** Those that are open, and those that ended after an instant. */
 export function erasuresSince(sql: Sql, endedAfter = Infinity): Promise<StoredErasure[]> {
-  return sql.query(
-    `${SELECT} AND (accounts IS NOT NULL OR coalesce(completed_at, withdrawn_at) > lapse.at($1)) ORDER BY id`,
-    [endedAfter],
-  );
+  const text = `${SELECT} AND (accounts IS NOT NULL OR coalesce(completed_at, withdrawn_at) > lapse.at($1)) ORDER BY id`;
+  return sql.query(text, [endedAfter]);
 }
 
-export interface NewErasure
-  extends Pick<StoredErasure, "namespace" | "name" | "reference" | "accountHashes" | "reached"> {
+export interface NewErasure extends ResourceName, Pick<StoredErasure, "reference" | "accountHashes" | "reached"> {
   accounts: readonly string[];
 }
 

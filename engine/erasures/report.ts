@@ -51,10 +51,6 @@ interface Part {
   notReached: string[];
 }
 
-export function totalOf({ places }: ErasureReport, count: (place: PolicyOutcome) => number): number {
-  return places.reduce((sum, place) => sum + count(place), 0);
-}
-
 function isOpen({ completedAt, withdrawnAt }: StoredErasure): boolean {
   return completedAt === null && withdrawnAt === null;
 }
@@ -69,18 +65,12 @@ export async function reportErasures(
 ): Promise<ErasureReport[]> {
   const surveys = await Array.fromAsync(stores, (store) => surveyStore(engine, store, namespace, names, completing));
   const reports: ErasureReport[] = [];
-  for (const [name, parts] of Map.groupBy(
-    surveys.flatMap((survey) => survey.parts),
-    ({ stored }) => stored.name,
-  )) {
+  const allParts = surveys.flatMap((survey) => survey.parts);
+  for (const [name, parts] of Map.groupBy(allParts, ({ stored }) => stored.name)) {
     const { reference, accountHashes, reached } = (parts[0] as Part).stored;
     const elsewhere = surveys.filter((survey) => !survey.parts.some(({ stored }) => stored.name === name));
-    const notReached = [
-      ...new Set([
-        ...parts.flatMap((part) => part.notReached),
-        ...elsewhere.flatMap(({ withAccounts }) => withAccounts),
-      ]),
-    ].sort();
+    const missed = [...parts.map((part) => part.notReached), ...elsewhere.map((survey) => survey.withAccounts)];
+    const notReached = [...new Set(missed.flat())].sort();
     const open = parts.filter(({ stored }) => isOpen(stored));
     const lacksStore = elsewhere.some(({ store }) => reached.some((place) => place.startsWith(`${store.name}/`)));
     const isDone =
@@ -95,7 +85,12 @@ export async function reportErasures(
     const state = isWithdrawn ? "withdrawn" : open.length > 0 || lacksStore ? "open" : "complete";
     const endedAt = Math.max(...parts.map(({ stored }) => stored.completedAt ?? stored.withdrawnAt ?? Infinity));
     reports.push({
-      ...{ namespace, name, reference, accountHashes, reached, state },
+      namespace,
+      name,
+      reference,
+      accountHashes,
+      reached,
+      state,
       effectiveAt: formatInstant(Math.min(...parts.map(({ stored }) => stored.effectiveAt))),
       endedAt: state === "open" ? null : formatInstantOrNull(endedAt),
       places: parts.flatMap(({ places }) => places.toSorted((a, b) => a.policy.localeCompare(b.policy, "en"))),
@@ -109,24 +104,15 @@ export async function reportErasures(
 export async function reportErasuresSince(
   engine: Engine,
   stores: readonly Store[],
-  wanted: (namespace: string) => boolean,
-  { endedAfter = Infinity, completing = false } = {},
+  { endedAfter = Infinity, completing = false, wanted = (_namespace: string): boolean => true } = {},
 ): Promise<ErasureReport[]> {
   const found = (await Promise.all(stores.map(({ database }) => erasuresSince(database, endedAfter)))).flat();
-  const groups = Map.groupBy(
-    found.filter(({ namespace }) => wanted(namespace)),
-    ({ namespace }) => namespace,
-  );
-  const reports = await Array.fromAsync(groups, ([namespace, group]) =>
-    reportErasures(
-      engine,
-      stores,
-      namespace,
-      group.map(({ name }) => name),
-      completing,
-    ),
-  );
-  return reports.flat();
+  const reports: ErasureReport[] = [];
+  for (const [namespace, group] of Map.groupBy(found, (erasure) => erasure.namespace)) {
+    const names = group.map(({ name }) => name);
+    if (wanted(namespace)) reports.push(...(await reportErasures(engine, stores, namespace, names, completing)));
+  }
+  return reports;
 }
 
 /** It reads what is left, then what has gone, then what is owed: the order in which a record passes through them. */
@@ -142,10 +128,8 @@ async function surveyStore(
   const left: (Left & { isCopy: boolean })[] = [];
   for (const { place, hasCopies } of found.some(isOpen) ? placesOf(engine) : [])
     for (const each of await place.surveyErasures(snapshot, hastening)) left.push({ ...each, isCopy: hasCopies });
-  const erased = await erasedBy(
-    store.database,
-    found.map(({ id }) => id),
-  );
+  const ids = found.map(({ id }) => id);
+  const erased = await erasedBy(store.database, ids);
   const owed = await summariseCleanups(store.database);
   const withAccounts = policiesWithAccounts(snapshot);
 
@@ -153,7 +137,7 @@ async function surveyStore(
     // A policy that cannot be read may still have the account's records.
     const isReached = (policy: Policy): boolean =>
       stored.policyIds.includes(policy.id) && (isOptedIn(policy) || policy.fault !== null);
-    const places = [...snapshot.rules.policies.values()].flatMap((policy): PolicyOutcome[] => {
+    const places = [...snapshot.rules.policies.values()].flatMap((policy): PolicyOutcome | [] => {
       const gone = erased.find(({ erasureId, policyId }) => erasureId === stored.id && policyId === policy.id);
       // A policy that the erasure does not reach keeps its own rows. Its copies may still have another policy's.
       const own = left.filter(
@@ -170,25 +154,23 @@ async function surveyStore(
       const { [OBLIGATION]: kept = 0, [WAITING]: waiting = 0, ...blockedBy } = counts;
       const { table } = currentVersion(policy)?.spec ?? {};
       const lastOwedAt = Math.max(stored.effectiveAt, gone?.lastAt ?? 0);
-      return [
-        {
-          store: store.name,
-          policy: policy.name,
-          source: policy.source,
-          table: table?.name,
-          columns: table?.clear && Object.keys(table.clear),
-          erased: gone?.records ?? 0,
-          dependents: gone?.dependents ?? 0,
-          copies: gone?.copies ?? 0,
-          kept,
-          blockedBy,
-          firstErasedAt: formatInstantOrNull(gone?.firstAt ?? null),
-          lastErasedAt: formatInstantOrNull(gone?.lastAt ?? null),
-          remaining: Object.values(blockedBy).reduce((sum, records) => sum + records, waiting),
-          awaitsPurge:
-            isOpen(stored) && owed.some(({ policyId, owedSince }) => policyId === policy.id && owedSince <= lastOwedAt),
-        },
-      ];
+      return {
+        store: store.name,
+        policy: policy.name,
+        source: policy.source,
+        table: table?.name,
+        columns: table?.clear && Object.keys(table.clear),
+        erased: gone?.records ?? 0,
+        dependents: gone?.dependents ?? 0,
+        copies: gone?.copies ?? 0,
+        kept,
+        blockedBy,
+        firstErasedAt: formatInstantOrNull(gone?.firstAt ?? null),
+        lastErasedAt: formatInstantOrNull(gone?.lastAt ?? null),
+        remaining: Object.values(blockedBy).reduce((sum, records) => sum + records, waiting),
+        awaitsPurge:
+          isOpen(stored) && owed.some(({ policyId, owedSince }) => policyId === policy.id && owedSince <= lastOwedAt),
+      };
     });
     const leftRows = ({ id, deleted }: Policy): boolean =>
       deleted && left.some(({ erasureId, policyId, isCopy }) => erasureId === stored.id && policyId === id && !isCopy);

@@ -59,14 +59,17 @@ export async function assessErasure(
       sum.withinHour += withinHour;
       sum.total += total;
     }
-    const broken = brokenLimit(
-      sum,
-      stores.flatMap(({ policy }) => currentVersion(policy)?.spec.guard ?? []),
-    );
+    const guards = stores.flatMap(({ policy }) => currentVersion(policy)?.spec.guard ?? []);
+    const broken = brokenLimit(sum, guards);
     assessment.records += sum.withinHour;
     assessment.broken ??= broken && `${sum.withinHour} records of policy ${name} are ${broken}`;
   }
   return assessment;
+}
+
+function versions(policies: readonly Policy[]): string {
+  const named = policies.map((policy) => `${policy.id} ${currentVersion(policy)?.version}`);
+  return named.sort().join();
 }
 
 /** Puts an erasure into effect in one store. Listing a table's rows can take long, so that comes before the fence. */
@@ -86,25 +89,14 @@ export async function placeErasure(engine: Engine, store: Store, order: ErasureO
   const id = await store.database.transaction(list, PATIENT_LIMITS);
   if (id === undefined) return;
   await store.changingRules(namespace, async (tx, at) => {
-    const versions = (all: Policy[]): string =>
-      all
-        .map((policy) => `${policy.id} ${currentVersion(policy)?.version}`)
-        .sort()
-        .join();
     if (versions(reachedIn(await store.snapshotIn(tx, namespace))) !== versions(policies))
       throw new Refusal("unavailable", "A policy changed while the account's rows were being listed.");
-    if (
-      !(await markInEffect(
-        tx,
-        id,
-        policies.map((policy) => policy.id),
-        Math.min(at, order.effectiveAt ?? at),
-      ))
-    )
-      return;
+    const effectiveAt = Math.min(at, order.effectiveAt ?? at);
+    const policyIds = policies.map((policy) => policy.id);
+    if (!(await markInEffect(tx, id, policyIds, effectiveAt))) return;
     const detail = { erasure: name, event: "effective", reference, requestedBy, accounts: accounts.length };
     await appendEntry(tx, { at, namespace, kind: "erasure", detail });
-    await reconsider(engine, tx, namespace, { kind: "erasure", effectiveAt: Math.min(at, order.effectiveAt ?? at) });
+    await reconsider(engine, tx, namespace, { kind: "erasure", effectiveAt });
   });
 }
 

@@ -52,12 +52,8 @@ export function reapBatch(
       await hide(batch, place, judged);
       await place.spare?.(batch, spared);
       const hasCopies = place !== places[0];
-      const { gone, blocked, ...condemnation } = await condemn(
-        batch,
-        place,
-        doomed,
-        hasCopies ? place.name : undefined,
-      );
+      const target = hasCopies ? place.name : undefined;
+      const { gone, blocked, ...condemnation } = await condemn(batch, place, doomed, target);
       const destroyed = gone.length + condemnation.dependents;
       // Where a purge does the destroying, it is too late to count by then.
       if (!hasCopies) await requireWithinHourlyLimit(batch, place.destroysByPurge ? doomed.length : destroyed);

@@ -24,12 +24,8 @@ export function setBreaker(
   return store.changingRules(namespace, async (tx, at) => {
     const policy = await setTripped(tx, policyId, !resumed);
     if (policy === undefined) return false;
-    await appendEntry(tx, {
-      at,
-      namespace,
-      kind: "breaker",
-      detail: { policy, event: resumed ? "reset" : "tripped", ...resumed },
-    });
+    const detail = { policy, event: resumed ? "reset" : "tripped", ...resumed };
+    await appendEntry(tx, { at, namespace, kind: "breaker", detail });
     if (resumed) await reconsider(engine, tx, namespace, { kind: "resume" });
     return true;
   });

@@ -5,7 +5,7 @@ import type { Installation } from "../db/installation.ts";
 import type { Fenced, Snapshot, Store } from "../db/store.ts";
 import type { Erasure } from "../rules/erasure.ts";
 import type { Facts, OrphanFacts } from "../rules/facts.ts";
-import type { Impact } from "../rules/guard.ts";
+import type { GuardedCounts, Impact } from "../rules/guard.ts";
 import type { Scope } from "../rules/hold.ts";
 import type { Minimum } from "../rules/minimum.ts";
 import type { PolicySpec, SourceName } from "../rules/policy.ts";
@@ -108,11 +108,7 @@ export interface ReportingSource<R extends Facts = Facts> {
   find(engine: Engine, snapshot: Snapshot, policy: Policy, id: string): Promise<(R & { note?: string })[]>;
   countRetained(snapshot: Snapshot, minimum: Minimum): Promise<number>;
   /** What erasing these accounts would take from one policy, and how many records that has. */
-  erasureImpact(
-    snapshot: Snapshot,
-    policy: Policy,
-    accounts: readonly string[],
-  ): Promise<Pick<Impact, "withinHour" | "total">>;
+  erasureImpact(snapshot: Snapshot, policy: Policy, accounts: readonly string[]): Promise<GuardedCounts>;
 }
 
 /** What only a source needs whose records the application names, writes and renames without asking Lapse. */

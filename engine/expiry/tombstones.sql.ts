@@ -48,17 +48,8 @@ export async function writeTombstone(
   const { kind, stage, conditional, items, owedSince, origin } = cleanup;
   const text = `INSERT INTO lapse.tombstones (policy_id, debt, stage, conditional, items, owed_since, next_attempt_at, origin)
     VALUES ($1, $2, $3, $4, $5, lapse.at($6), lapse.at($7), $8) RETURNING id`;
-  const values = [
-    policyId,
-    kind,
-    stage,
-    conditional,
-    JSON.stringify(items),
-    owedSince,
-    firstAttemptAt,
-    JSON.stringify(origin),
-  ];
-  return (await one<{ id: string }>(tx, text, values)).id;
+  const values = [policyId, kind, stage, conditional, JSON.stringify(items), owedSince, firstAttemptAt];
+  return (await one<{ id: string }>(tx, text, [...values, JSON.stringify(origin)])).id;
 }
 
 /** The kinds of cleanup that have a tombstone ready for an attempt: two index probes each. */

@@ -76,13 +76,9 @@ export async function exportHold(
     );
   const keyring = keyringFor(engine, first);
   const audit = async (detail: Record<string, unknown>): Promise<void> => {
+    const entry = { namespace, kind: "export", detail: { hold: name, by, ...detail } } as const;
     for (const { store } of snapshots)
-      await appendEntry(store.database, {
-        at: await clockOf(store.database),
-        namespace,
-        kind: "export",
-        detail: { hold: name, by, ...detail },
-      });
+      await appendEntry(store.database, { at: await clockOf(store.database), ...entry });
   };
 
   // Recorded before any content leaves, so that an export that is cut short is on record too.
@@ -123,12 +119,13 @@ export async function exportHold(
 async function historyOf({ store, rules }: Snapshot, name: string): Promise<string> {
   const hold = (await holdTable.named(store.database, rules.namespace, name)).at(-1);
   const steps = hold ? await holdHistory(store.database, hold.id) : [];
-  return steps
-    .map(
-      ({ at, detail, ...step }) =>
-        `${JSON.stringify({ store: store.name, at: formatInstant(at), ...detail, ...step })}\n`,
-    )
-    .join("");
+  const lines = steps.map(({ at, detail, ...step }) => ({
+    store: store.name,
+    at: formatInstant(at),
+    ...detail,
+    ...step,
+  }));
+  return lines.map((line) => `${JSON.stringify(line)}\n`).join("");
 }
 
 class ExportWriter {

@@ -10,21 +10,13 @@ export interface StoredHold extends StoredRule {
 
 export const holdTable = new RuleTable<StoredHold>("hold", `scope, reason, requested_by AS "requestedBy"`);
 
-export interface HoldOrder {
-  namespace: string;
-  name: string;
-  uid: string;
+export interface HoldOrder extends Pick<StoredHold, "namespace" | "name" | "uid" | "reason" | "requestedBy"> {
   scope: Scope;
-  reason: string;
-  requestedBy: string | null;
 }
 
 /** Writes a hold in force. A changed scope has to become effective anew. */
-export function writeHold(
-  tx: Sql,
-  { namespace, name, uid, scope, reason, requestedBy }: HoldOrder,
-  now: number,
-): Promise<StoredHold> {
+export function writeHold(tx: Sql, order: HoldOrder, now: number): Promise<StoredHold> {
+  const { namespace, name, uid, scope, reason, requestedBy } = order;
   return one(
     tx,
     `INSERT INTO lapse.holds AS old (namespace, name, uid, scope, reason, requested_by, widened_at)

@@ -23,12 +23,8 @@ export async function* coveredBy(
   forExport = false,
 ): AsyncIterable<CoveredPage> {
   const index = new HoldIndex(holds);
-  const scope: Scope = {
-    ...subjectsNamedBy(holds),
-    all: holds.some((hold) => hold.scope.all),
-    from: null,
-    until: null,
-  };
+  const all = holds.some((hold) => hold.scope.all);
+  const scope: Scope = { ...subjectsNamedBy(holds), all, from: null, until: null };
   // Copies come after their records, so that a row which the application deletes meanwhile is in one or both.
   for (const { place, hasCopies } of placesOf(engine).filter(({ hasCopies }) => forExport || !hasCopies)) {
     for await (const { policy, records: page } of place.list(engine, snapshot, scope, forExport)) {
@@ -45,10 +41,8 @@ export class Matches {
   readonly #missing: { kind: SubjectKind; subjects: Set<string> }[];
 
   constructor(holds: readonly Pick<Hold, "scope">[]) {
-    this.#missing = SUBJECT_KINDS.map((kind) => ({
-      kind,
-      subjects: new Set(holds.flatMap(({ scope }) => scope[kind])),
-    }));
+    const named = subjectsNamedBy(holds);
+    this.#missing = SUBJECT_KINDS.map((kind) => ({ kind, subjects: new Set(named[kind]) }));
   }
 
   note(record: Facts): void {

@@ -15,11 +15,8 @@ export const minimumTable = new RuleTable<StoredMinimum>(
 
 export type MinimumOrder = Pick<StoredMinimum, "namespace" | "name" | "uid" | "spec">;
 
-export function writeMinimum(
-  tx: Sql,
-  { namespace, name, uid, spec }: MinimumOrder,
-  now: number,
-): Promise<StoredMinimum> {
+export function writeMinimum(tx: Sql, order: MinimumOrder, now: number): Promise<StoredMinimum> {
+  const { namespace, name, uid, spec } = order;
   return one(
     tx,
     `INSERT INTO lapse.minimums AS old (namespace, name, uid, spec, lengthened_at) VALUES ($1, $2, $3, $4, lapse.at($5))

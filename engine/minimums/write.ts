@@ -98,13 +98,9 @@ export async function placeMinimum(engine: Engine, store: Store, order: MinimumO
     const stored = wanted ? await writeMinimum(tx, wanted, at) : (before as StoredMinimum);
     if (wanted) {
       const spec = minimumSpec.parse(stored.spec);
-      const detail = {
-        minimum: name,
-        event: before ? "amended" : "placed",
-        keeps: minimumInWords(spec),
-        reason: spec.reason,
-        requestedBy: spec.requestedBy,
-      };
+      const { reason, requestedBy } = spec;
+      const event = before ? "amended" : "placed";
+      const detail = { minimum: name, event, keeps: minimumInWords(spec), reason, requestedBy };
       await appendEntry(tx, { at, namespace, kind: "minimum", detail });
       await reconsider(engine, tx, namespace, { kind: "resume" });
     }

@@ -4,20 +4,16 @@ import type { Admission, Proposal } from "../expiry/reporting.ts";
 import { storesConcerned } from "../expiry/sources.ts";
 import { addImpacts, brokenLimit, type Impact, NO_IMPACT } from "../rules/guard.ts";
 import { coversPolicy, overruledBy } from "../rules/minimum.ts";
-import { type PolicySpec, sourceOf, storeNamedBy } from "../rules/policy.ts";
+import { type PolicySpec, sourceOf } from "../rules/policy.ts";
+import type { ResourceName } from "../rules/resource.ts";
 import { blankPolicy, currentVersion, policiesOf, withVersion } from "../rules/rules.ts";
 import { isOpenTo } from "../runtime/settings.ts";
 
-export interface PolicyName {
-  namespace: string;
-  name: string;
-}
-
-export async function propose(store: Store, id: PolicyName, spec: PolicySpec): Promise<Proposal> {
+export async function propose(store: Store, id: ResourceName, spec: PolicySpec): Promise<Proposal> {
   return proposalIn(await store.snapshotIfAny(id.namespace), id, spec);
 }
 
-export function proposalIn(snapshot: Snapshot, { namespace, name }: PolicyName, spec: PolicySpec): Proposal {
+export function proposalIn(snapshot: Snapshot, { namespace, name }: ResourceName, spec: PolicySpec): Proposal {
   const source = sourceOf(spec);
   const current =
     policiesOf(snapshot.rules, source).find((policy) => policy.name === name) ?? blankPolicy(namespace, name, source);
@@ -27,13 +23,13 @@ export function proposalIn(snapshot: Snapshot, { namespace, name }: PolicyName, 
 /** Whether the installation, and each of these stores, can take the spec. */
 export async function admit(
   engine: Engine,
-  { namespace }: PolicyName,
+  { namespace }: ResourceName,
   spec: PolicySpec,
   proposals: readonly Proposal[],
 ): Promise<Admission> {
   const source = engine.sources[sourceOf(spec)];
   if (!source || storesConcerned(engine, namespace, spec).length === 0) {
-    const wanted = storeNamedBy(spec) ? `store named ${storeNamedBy(spec)}` : "store";
+    const wanted = spec.table ? `store named ${spec.table.store}` : "store";
     const message = `The installation has no ${wanted} that takes the ${sourceOf(spec)} source for namespace ${namespace}.`;
     return { objection: { reason: "NoStore", message } };
   }

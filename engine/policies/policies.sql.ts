@@ -28,21 +28,13 @@ export function policyHeads(sql: Sql, only?: { namespace: string; name: string }
   );
 }
 
-export interface NewVersion {
-  namespace: string;
-  name: string;
-  source: SourceName;
-  version: number;
-  digest: string;
+export interface NewVersion extends Pick<PolicyHead, "namespace" | "name" | "source" | "version" | "digest"> {
   written: unknown;
 }
 
 /** Adds a version, reviving the policy if it was deleted, and returns the policy's id. */
-export async function addVersion(
-  tx: Sql,
-  { namespace, name, source, version, digest, written }: NewVersion,
-  now: number,
-): Promise<number> {
+export async function addVersion(tx: Sql, added: NewVersion, now: number): Promise<number> {
+  const { namespace, name, source, version, digest, written } = added;
   const { id } = await one<{ id: number }>(
     tx,
     `INSERT INTO lapse.policies (namespace, name, source) VALUES ($1, $2, $3)

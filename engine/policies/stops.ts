@@ -41,14 +41,10 @@ export function setPause(
 export async function putPauseBack(engine: Engine, store: Store, namespace: string, noted: PauseState): Promise<void> {
   const isLost = async (sql: Sql): Promise<boolean> => isLater(noted, (await readPauseStates(sql))[namespace]);
   if (!(await isLost(store.database))) return;
-  const detail = {
-    by: "operator",
-    reason: `It was ${noted.paused ? "paused" : "resumed"} before a restart or restore.`,
-  };
-  await store.changingRules(
-    namespace,
-    async (tx, now) => (await isLost(tx)) && writePause(engine, tx, namespace, noted, now, detail),
-  );
+  const reason = `It was ${noted.paused ? "paused" : "resumed"} before a restart or restore.`;
+  await store.changingRules(namespace, async (tx, now) => {
+    if (await isLost(tx)) await writePause(engine, tx, namespace, noted, now, { by: "operator", reason });
+  });
 }
 
 /** For each namespace, the later of the two. */

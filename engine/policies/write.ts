@@ -5,8 +5,9 @@ import type { Objection } from "../expiry/reporting.ts";
 import { reconsider } from "../expiry/sources.ts";
 import { agesInWords, type PolicySpec } from "../rules/policy.ts";
 import { Refusal } from "../rules/refusal.ts";
+import type { ResourceName } from "../rules/resource.ts";
 import { currentVersion } from "../rules/rules.ts";
-import { admit, type PolicyName, proposalIn } from "./admission.ts";
+import { admit, proposalIn } from "./admission.ts";
 import {
   addVersion,
   markDeleted,
@@ -16,7 +17,7 @@ import {
   setSuspended,
 } from "./policies.sql.ts";
 
-export interface PolicyWrite extends PolicyName {
+export interface PolicyWrite extends ResourceName {
   /** The store's rows from before the resource was read. If they have changed, this write may be the older one. */
   seen: readonly PolicyHead[];
   /** A version to put in force, or "delete". Undefined leaves the version as it is. */
@@ -28,11 +29,8 @@ export interface PolicyWrite extends PolicyName {
  * Changes a policy in one store, through the fence. It takes no lock if there is nothing to change.
  * A new version is admitted again there, since a hold may have arrived while the guard was counting.
  */
-export async function writePolicy(
-  engine: Engine,
-  store: Store,
-  { namespace, name, seen, change, suspended }: PolicyWrite,
-): Promise<Objection | undefined> {
+export async function writePolicy(engine: Engine, store: Store, write: PolicyWrite): Promise<Objection | undefined> {
+  const { namespace, name, seen, change, suspended } = write;
   const live = seen.filter((head) => !head.deleted);
   const version = change === "delete" ? undefined : change;
   // With the resource gone, nobody could lift a suspension, and the promises in flight would never be kept.
@@ -49,17 +47,10 @@ export async function writePolicy(
     const proposal = version && { ...proposalIn(await store.snapshotIn(tx, namespace), version, version.spec), tx };
     const objection = proposal && (await admit(engine, version, version.spec, [proposal])).objection;
     if (objection) return objection;
-    const audit = (
-      event: string,
-      { source, version }: Pick<PolicyHead, "source" | "version">,
-      more = {},
-    ): Promise<number> =>
-      appendEntry(tx, {
-        at: now,
-        namespace,
-        kind: "policy",
-        detail: { policy: name, event, source, version, ...more },
-      });
+    const audit = (event: string, { source, version }: PolicyHead | NewVersion, more = {}): Promise<number> => {
+      const detail = { policy: name, event, source, version, ...more };
+      return appendEntry(tx, { at: now, namespace, kind: "policy", detail });
+    };
     for (const head of deleting) {
       await markDeleted(tx, head.id, now);
       await audit("retired", head);

@@ -10,6 +10,8 @@ import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
 import type { SourceName } from "../rules/policy.ts";
 import { type Keeper, type Reason, verdict } from "../rules/verdict.ts";
 
+const RECEIPT_LIMITS = { ...PATIENT_LIMITS, byIndex: true };
+
 interface Whereabouts {
   store: string;
   namespace: string;
@@ -53,7 +55,13 @@ export async function explain(
     for (const record of await engine.sources[policy.source].find(engine, snapshot, policy, id)) {
       const { hideAt, dueAt, destroyAt, keptBy, minimum, reason, version } = verdict(record, policy, rules, now);
       found.push({
-        ...{ ...where, policy: policy.name, source: policy.source, version, reason, keptBy, minimum },
+        ...where,
+        policy: policy.name,
+        source: policy.source,
+        version,
+        reason,
+        keptBy,
+        minimum,
         state: dueAt > now ? "live" : keptBy ? "kept" : "due",
         hideAt: formatInstantOrNull(hideAt),
         destroyAt: formatInstantOrNull(destroyAt),
@@ -68,10 +76,7 @@ export async function explain(
   for (const spelling of new Set([id, parseMessageId(id)?.id ?? id])) {
     const idHash = receiptHash(keyringFor(engine, snapshot), rules.namespace, spelling);
     const read = (tx: Sql): Promise<ReceiptEntry[]> => findReceipts(tx, rules.namespace, idHash, only);
-    for (const { at, kind, detail, receipts } of await store.database.transaction(read, {
-      ...PATIENT_LIMITS,
-      byIndex: true,
-    })) {
+    for (const { at, kind, detail, receipts } of await store.database.transaction(read, RECEIPT_LIMITS)) {
       const lag = lagOnReceipt(receipts, idHash);
       const { policy, source, version, reason, target } = detail as unknown as Destroyed;
       if (lag === undefined) continue;

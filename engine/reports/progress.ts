@@ -46,15 +46,13 @@ export async function followProgress(engine: Engine, store: Store): Promise<() =
       // What falls due while the run goes on is the next run's, or a busy table would keep it going for ever.
       const isDrained = (due === 0 || (oldestDueAt ?? 0) > beganAt) && !unscanned?.has(policy.id);
       return {
-        ...{
-          namespace,
-          name,
-          destroyed: gone?.records ?? 0,
-          dependents: gone?.dependents ?? 0,
-          due,
-          held: held + retained,
-          isScanning,
-        },
+        namespace,
+        name,
+        destroyed: gone?.records ?? 0,
+        dependents: gone?.dependents ?? 0,
+        due,
+        held: held + retained,
+        isScanning,
         blocked: Object.values(blockedBy).reduce((total, rows) => total + rows, 0),
         finished: isDrained && !isScanning && owed.length === 0 && !obstacle,
         obstacle,

@@ -47,19 +47,12 @@ export async function reportOn(engine: Engine, store: Store): Promise<StoreRepor
       const isFinal = (kind: string): unknown => engine.sources[policy.source].cleanups?.[kind]?.isFinal;
       const unshreddedSince =
         cleanups.find((each) => each.policyId === policy.id && isFinal(each.kind))?.owedSince ?? Infinity;
-      return {
-        ...measure,
-        policy,
-        stoppedBy: rules.stoppedBy,
-        lag: Math.max(0, state.now - Math.min(waitingSince, unshreddedSince)),
-      };
+      const lag = Math.max(0, state.now - Math.min(waitingSince, unshreddedSince));
+      return { ...measure, policy, stoppedBy: rules.stoppedBy, lag };
     }),
   );
-  const load = {
-    now: state.now,
-    ...loadOf(policies, engine.settings.lagObjective),
-    samples: await readWorkSamples(store.database),
-  };
+  const samples = await readWorkSamples(store.database);
+  const load = { now: state.now, ...loadOf(policies, engine.settings.lagObjective), samples };
   return { store, state, policies, cleanups, load, lastSweep: await readBookmark(store.database, FINDINGS_BOOKMARK) };
 }
 

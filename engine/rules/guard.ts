@@ -20,6 +20,9 @@ export interface Impact {
   byTable?: Record<string, number>;
 }
 
+/** The counts that a guard's limits apply to. */
+export type GuardedCounts = Pick<Impact, "withinHour" | "total">;
+
 export const NO_IMPACT: Readonly<Impact> = { total: 0, withinHour: 0, atOnce: 0, held: 0, retained: 0, withinDay: 0 };
 
 /** Up to this many records, no share of the source is too large. */
@@ -39,10 +42,7 @@ export function addImpacts(first: Impact, second: Impact): Impact {
 }
 
 /** The limit that an impact breaks, if any. The strictest guard counts, so one edit cannot both loosen it and use that. */
-export function brokenLimit(
-  { withinHour, total }: Pick<Impact, "withinHour" | "total">,
-  guards: readonly GuardSpec[],
-): string | undefined {
+export function brokenLimit({ withinHour, total }: GuardedCounts, guards: readonly GuardSpec[]): string | undefined {
   const maxRecords = Math.min(...guards.map((guard) => guard.maxRecords));
   const maxPercent = Math.min(...guards.map((guard) => guard.maxPercent));
   if (withinHour > maxRecords) return `more than the guard's ${maxRecords} records`;

@@ -182,16 +182,10 @@ export function shortens(current: PolicySpec, next: PolicySpec): boolean {
 
 /** The longest that a message can live under any of these specs, unless it is saved or held. */
 export function longestMessageAge(specs: readonly PolicySpec[]): number {
-  return specs.reduce(
-    (most, { messages }) =>
-      Math.max(most, messages?.maxAge ?? 0, messages?.groupMaxAge ?? 0, messages?.storyMaxAge ?? 0),
-    0,
+  const ages = specs.flatMap(({ messages }) =>
+    messages ? CONVERSATION_KINDS.map((kind) => ageFor(messages, kind)) : [],
   );
-}
-
-/** The one store that a spec asks for, if its source has it choose. */
-export function storeNamedBy(spec: PolicySpec): string | undefined {
-  return spec.table?.store;
+  return ages.reduce((most, age) => Math.max(most, age), 0);
 }
 
 /** Columns that the author set to null in `clear`, and that `kubectl apply` then took for "remove this key". */

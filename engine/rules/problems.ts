@@ -30,13 +30,11 @@ export function check<T>(schema: z.ZodType<T>, input: unknown, under: PropertyKe
     }
     if (issue.input === undefined && issue.code !== "custom") return problem(issue.path, "is required.");
     const message = issue.code === "invalid_key" ? (issue.issues[0]?.message ?? issue.message) : issue.message;
-    return problem(
-      issue.path,
-      message
-        .replace(/^Invalid (input|option|string): /, "is invalid: ")
-        .replace(/^Too /, "is too ")
-        .replace(/^Invalid /, "is not a valid "),
-    );
+    const reworded = message
+      .replace(/^Invalid (input|option|string): /, "is invalid: ")
+      .replace(/^Too /, "is too ")
+      .replace(/^Invalid /, "is not a valid ");
+    return problem(issue.path, reworded);
   });
   return { problems };
 }

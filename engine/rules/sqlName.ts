@@ -20,11 +20,8 @@ export function readingsOf(part: string): string[] {
 /** The tables that a written name may mean, likeliest first. One with no schema is in public. */
 export function tableReadings(text: string): SqlName[] {
   const [, schema = "public", name] = QUALIFIED.exec(text) ?? [];
-  return name === undefined
-    ? []
-    : readingsOf(schema).flatMap((inSchema) =>
-        readingsOf(name).map((reading) => ({ schema: inSchema, name: reading })),
-      );
+  if (name === undefined) return [];
+  return readingsOf(schema).flatMap((inSchema) => readingsOf(name).map((each) => ({ schema: inSchema, name: each })));
 }
 
 /** Names from the database for a sentence, each in backticks. */

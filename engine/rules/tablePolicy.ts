@@ -90,13 +90,12 @@ const child = z
   .refine((written) => !written.on !== !written.true, { path: ["on"], error: "is required, once." })
   .transform((written) => ({ table: written.table, on: written.on ?? written.true ?? {} }));
 
+const NOT_ZERO = { shortest: "1s", longest: "1000y" };
+
 const tableFields = rowSelection.extend({
   clock: clock.optional(),
   maxAge: duration("A row goes this long after its clock. Write 0s for an expires_at column.").optional(),
-  scanEvery: duration("Where no index serves the clock: how often to read the whole table.", {
-    shortest: "1s",
-    longest: "1000y",
-  }).optional(),
+  scanEvery: duration("Where no index serves the clock: how often to read the whole table.", NOT_ZERO).optional(),
   clear: z
     .record(columnName, clearedValue, { error: "must name columns and their values, such as { ip: null }." })
     .refine((values) => Object.keys(values).length > 0, "is empty. If kubectl dropped a null, write {} for it.")
@@ -106,10 +105,7 @@ const tableFields = rowSelection.extend({
   dropPartitions: z.boolean().describe("Drops a range partition on the clock whole, once all of it is due.").optional(),
   purgeId: columnName.describe("The column whose value the purge targets get as {id}.").optional(),
   during: hoursSpec.describe("The hours outside which nothing is destroyed.").optional(),
-  undoFor: duration("Keeps a sealed copy of what goes for this long, for `lapse restore`.", {
-    shortest: "1s",
-    longest: "1000y",
-  }).optional(),
+  undoFor: duration("Keeps a sealed copy of what goes for this long, for `lapse restore`.", NOT_ZERO).optional(),
   subjects: z
     .strictObject({
       accounts: columns.describe("Columns matched against a hold's or an erasure's accounts."),

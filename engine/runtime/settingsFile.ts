@@ -12,10 +12,8 @@ export function readSettingsFile(file: string, environment: Environment, default
   if (problems.length > 0) throw new Refusal("invalid", problems.map(formatProblem).join("\n"));
   if (!document || documents.length > 1) throw new Refusal("invalid", `${file} must hold exactly one YAML document.`);
   const unset: FieldProblem[] = [];
-  const checked = check(settingsSchema, {
-    ...defaults,
-    ...(fillVariables(document.value, [], environment, unset) as object),
-  });
+  const filled = fillVariables(document.value, [], environment, unset) as object;
+  const checked = check(settingsSchema, { ...defaults, ...filled });
   if (checked.value && unset.length === 0) return checked.value;
   const found = unset.length > 0 ? unset : (checked.problems ?? []);
   throw new Refusal("invalid", found.map((problem) => formatProblem(document.locate(problem))).join("\n"));

@@ -27,6 +27,8 @@ export interface YamlDocument {
   locate(problem: FieldProblem): FileProblem;
 }
 
+type YamlFile = { documents: YamlDocument[]; problems: FileProblem[] };
+
 export function formatProblem({ file, line, message }: FileProblem): string {
   return `${file}:${line}: ${message}`;
 }
@@ -44,11 +46,8 @@ export async function readPiped(pipe: AsyncIterable<Uint8Array>, limit = MAX_BYT
 }
 
 /** Reads a YAML or JSON file, or `piped` in its place. Empty documents are left out. */
-export function readYamlFile(file: string, piped?: Uint8Array): { documents: YamlDocument[]; problems: FileProblem[] } {
-  const refuse = (message: string): ReturnType<typeof readYamlFile> => ({
-    documents: [],
-    problems: [{ file, line: 1, message }],
-  });
+export function readYamlFile(file: string, piped?: Uint8Array): YamlFile {
+  const refuse = (message: string): YamlFile => ({ documents: [], problems: [{ file, line: 1, message }] });
   if ((piped?.length ?? statSync(file).size) > MAX_BYTES)
     return refuse("The file is larger than the limit of 4 MiB. Split it.");
   const text = new TextDecoder().decode(piped ?? readFileSync(file));
@@ -59,17 +58,11 @@ export function readYamlFile(file: string, piped?: Uint8Array): { documents: Yam
   const lineCounter = new LineCounter();
   const documents: YamlDocument[] = [];
   const problems: FileProblem[] = [];
-  const at = (offset: number, message: string): FileProblem => ({
-    file,
-    line: lineCounter.linePos(offset).line,
-    message,
-  });
-  for (const document of parseAllDocuments(lines.join("\n"), {
-    lineCounter,
-    merge: true,
-    prettyErrors: false,
-  })) {
-    const slip = pastingSlip(file, lines, at(document.range[0], "").line, at(document.range[2], "").line);
+  const lineAt = (offset: number): number => lineCounter.linePos(offset).line;
+  const at = (offset: number, message: string): FileProblem => ({ file, line: lineAt(offset), message });
+
+  for (const document of parseAllDocuments(lines.join("\n"), { lineCounter, merge: true, prettyErrors: false })) {
+    const slip = pastingSlip(file, lines, lineAt(document.range[0]), lineAt(document.range[2]));
     const found = document.errors.slice(0, 3).map((error) => at(error.pos[0], describeError(document, error)));
     // The parser's own words for it would only mislead.
     if (slip && (found.length > 0 || hasSpacedKey(document))) found.splice(0, 3, slip);
@@ -158,10 +151,8 @@ function misreadNumbers(document: Document): { offset: number; message: string }
       // A field may be 25.0 per cent. In a list, which is where ids are, 12.0 is not 12.
       const isDecimalField = key === "value" && /^-?\d+\.\d+$/.test(source ?? "");
       if (typeof value !== "number" || String(value) === source || isDecimalField) return;
-      found.push({
-        offset: range?.[0] ?? 0,
-        message: `${source} reads as the number ${value}. Put it in quotes if it is text.`,
-      });
+      const message = `${source} reads as the number ${value}. Put it in quotes if it is text.`;
+      found.push({ offset: range?.[0] ?? 0, message });
     },
   });
   return found;

@@ -129,11 +129,8 @@ export class Instance {
 
   async #follow(): Promise<void> {
     const problems = this.#folder.read();
-    for (const problem of problems ?? [])
-      this.#engine.log.error(
-        { problem: formatProblem(problem) },
-        "this instance destroys nothing until a manifest is mended",
-      );
+    for (const problem of problems?.map(formatProblem) ?? [])
+      this.#engine.log.error({ problem }, "this instance destroys nothing until a manifest is mended");
     if (problems) this.#revisions.read++;
     const stores = [...this.#stores.values()];
     for (const own of stores) if (this.troubleIn(own.store)) own.hasCaughtUp = false;

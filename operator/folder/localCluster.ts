@@ -38,12 +38,8 @@ export class LocalCluster implements Cluster {
       creationTimestamp: formatInstant(Date.now()),
     };
     const generation = identity.generation + (before && canonicalJson(before.spec) === canonicalJson(written) ? 0 : 1);
-    const resource = {
-      ...before,
-      kind,
-      metadata: { ...identity, uid: uid ?? identity.uid, generation, annotations },
-      spec: written,
-    };
+    const metadata = { ...identity, uid: uid ?? identity.uid, generation, annotations };
+    const resource = { ...before, kind, metadata, spec: written };
     this.#resources.set(`${kind}/${namespace}/${name}`, resource);
     for (const watcher of this.#watchers) watcher(resource);
   }

@@ -1,4 +1,5 @@
 import { statSync } from "node:fs";
+import { keyOf } from "../../engine/rules/resource.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
 import type { FileProblem } from "../../engine/runtime/yamlFile.ts";
 import { KINDS_IN_ORDER } from "../runtime/kinds.ts";
@@ -73,9 +74,7 @@ export class ManifestFolder {
   applyTo(cluster: LocalCluster, adjust = (manifest: Applied): Applied | undefined => manifest): void {
     if (repeatedManifests(this.#files).length > 0) return;
     const manifests = this.manifests().flatMap((manifest) => adjust(manifest) ?? []);
-    const next = new Map(
-      manifests.map((manifest) => [`${manifest.kind}/${manifest.namespace}/${manifest.name}`, manifest]),
-    );
+    const next = new Map(manifests.map((manifest) => [`${manifest.kind}/${keyOf(manifest)}`, manifest]));
     for (const manifest of manifests) cluster.apply(manifest);
     for (const [key, { kind, namespace, name }] of this.#applied)
       if (!next.has(key)) cluster.remove(kind, namespace, name);

@@ -26,10 +26,7 @@ export function chunkedStore(core: CoreV1Api, location: ObjectLocation): KeyValu
   }
 
   /** A list by label reads every ConfigMap in the namespace, so an entry in one piece is fetched by name. */
-  async function readEntry(metadata: {
-    name: string;
-    labels: Record<string, string>;
-  }): Promise<Map<string, V1ConfigMap>> {
+  async function readEntry(metadata: Omit<ObjectLocation, "namespace">): Promise<Map<string, V1ConfigMap>> {
     const head = await unlessMissing(core.readNamespacedConfigMap({ namespace, name: metadata.name }));
     if (head && head.data?.parts !== "[]") return read(metadata.labels);
     return new Map(head && [[metadata.name, head]]);

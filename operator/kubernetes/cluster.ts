@@ -42,13 +42,11 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
     }
   }
 
-  const get: Cluster["get"] = async (kind, namespace, name) =>
-    isWatched(namespace)
-      ? unlessGone(
-          namespace,
-          unlessMissing(objects.getNamespacedCustomObject({ ...collectionOf(kind), namespace, name })),
-        )
-      : undefined;
+  async function get(kind: Kind, namespace: string, name: string): Promise<Resource | undefined> {
+    if (!isWatched(namespace)) return undefined;
+    const request = objects.getNamespacedCustomObject({ ...collectionOf(kind), namespace, name });
+    return unlessGone(namespace, unlessMissing(request));
+  }
 
   return {
     async list(kind: Kind, namespace?: string): Promise<Resource[]> {

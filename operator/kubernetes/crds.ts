@@ -11,6 +11,10 @@ interface Schema {
 
 export const crdName = ({ plural }: KindApi): string => `${plural}.${API_GROUP}`;
 
+function printerColumn([name, type, jsonPath, shown]: Column): object {
+  return { name, type, jsonPath, ...(shown && { priority: 1 }) };
+}
+
 /** The CustomResourceDefinition of a kind, from the schemas that the operator itself parses with. */
 export function crdOf(kind: KindApi): object {
   const { plural, shortName, columns } = kind;
@@ -35,12 +39,7 @@ export function crdOf(kind: KindApi): object {
           served: true,
           storage: true,
           subresources: { status: {} },
-          additionalPrinterColumns: [...columns, age].map(([name, type, jsonPath, shown]) => ({
-            name,
-            type,
-            jsonPath,
-            ...(shown && { priority: 1 }),
-          })),
+          additionalPrinterColumns: [...columns, age].map(printerColumn),
           schema: { openAPIV3Schema: schemaOf(kind) },
         },
       ],

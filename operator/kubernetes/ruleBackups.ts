@@ -16,10 +16,8 @@ const NAME_BYTES = 320;
  */
 export function ruleBackupStore(core: CoreV1Api, locationOf: (name: string) => ObjectLocation): KeyValueStore {
   async function open(): Promise<KeyValueStore> {
-    const stored = await secretStore(core, locationOf("holds-key")).update(
-      "key",
-      (key) => key ?? newKey().toString("hex"),
-    );
+    const secret = secretStore(core, locationOf("holds-key"));
+    const stored = await secret.update("key", (key) => key ?? newKey().toString("hex"));
     const key = Buffer.from(stored ?? "", "hex");
     // Named after the key, so that backups under a lost key are not found, and count as lost too.
     const backups = sealed(chunkedStore(core, locationOf(`holds-${mac(key, "id").toString("hex", 0, 4)}`)), key);

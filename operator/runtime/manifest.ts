@@ -8,6 +8,8 @@ const RESOURCE_NAME = /^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0
 
 const KIND_NAMES = KINDS_IN_ORDER.map(({ name }) => name);
 
+const ignored = z.unknown().optional();
+
 const envelope = z.strictObject({
   apiVersion: z.literal(API_VERSION),
   kind: z.enum(KIND_NAMES),
@@ -17,17 +19,13 @@ const envelope = z.strictObject({
     annotations: z.record(z.string(), z.string()).default({}),
     labels: z.record(z.string(), z.string()).optional(),
     // What `kubectl get -o yaml` adds.
-    ...Object.fromEntries(
-      [
-        "uid",
-        "generation",
-        "resourceVersion",
-        "creationTimestamp",
-        "managedFields",
-        "finalizers",
-        "ownerReferences",
-      ].map((field) => [field, z.unknown().optional()]),
-    ),
+    uid: ignored,
+    generation: ignored,
+    resourceVersion: ignored,
+    creationTimestamp: ignored,
+    managedFields: ignored,
+    finalizers: ignored,
+    ownerReferences: ignored,
   }),
   spec: z.unknown().optional(),
   status: z.unknown().optional(),

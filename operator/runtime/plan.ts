@@ -19,11 +19,8 @@ export interface PlannedSnapshot extends Snapshot {
 /** A namespace's rules in these stores, as they would be once the manifests were applied. */
 export type ReadPlanned = (namespace: string, stores: Iterable<Store>) => Promise<PlannedSnapshot[]>;
 
-export function howSoon({
-  atOnce,
-  withinHour,
-  withinDay,
-}: Pick<Impact, "atOnce" | "withinHour" | "withinDay">): string {
+export function howSoon(counts: Pick<Impact, "atOnce" | "withinHour" | "withinDay">): string {
+  const { atOnce, withinHour, withinDay } = counts;
   return `${count(atOnce)} at once, ${count(withinHour)} within an hour, ${count(withinDay)} within a day`;
 }
 

@@ -15,12 +15,8 @@ const CONCURRENCY = 4;
 
 /** What a reconcile depends on. A write to status changes none of it, and so starts none. */
 function fingerprint({ metadata }: Resource): string {
-  return [
-    metadata.uid,
-    metadata.generation,
-    metadata.deletionTimestamp,
-    metadata.annotations?.[APPROVE_ANNOTATION],
-  ].join();
+  const { uid, generation, deletionTimestamp, annotations } = metadata;
+  return [uid, generation, deletionTimestamp, annotations?.[APPROVE_ANNOTATION]].join();
 }
 
 type Shared = Omit<Context, "keepingKinds" | "of" | "giveKeepingRules" | "hasConfirmed">;

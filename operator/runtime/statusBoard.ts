@@ -63,18 +63,12 @@ export class StatusBoard<Status extends CommonStatus> {
   /** Sets the reconciler's part, for a resource that was just read. */
   report(resource: Resource<Status>, fields: Status, findings: readonly Finding[]): Promise<boolean> {
     const key = keyOf(resource.metadata);
-    const known = this.#entries.get(key);
-    const entry: Entry<Status> =
-      known?.resource.metadata.uid === resource.metadata.uid
-        ? known
-        : {
-            resource,
-            status: this.statusOf(resource),
-            written: canonicalJson(resource.status ?? {}),
-            writing: Promise.resolve(true),
-          };
+    const fetched = canonicalJson(resource.status ?? {});
+    let entry = this.#entries.get(key);
+    if (entry?.resource.metadata.uid !== resource.metadata.uid)
+      entry = { resource, status: this.statusOf(resource), written: fetched, writing: Promise.resolve(true) };
     // Someone else may have changed or cleared it.
-    if (entry.written !== canonicalJson(resource.status ?? {})) entry.written = "";
+    if (entry.written !== fetched) entry.written = "";
     entry.resource = resource;
     entry.refusedAt &&= -Infinity;
     this.#entries.set(key, entry);

@@ -93,18 +93,12 @@ export class WorkQueue {
     const failures = outcome?.failedStores.size === 0 && !outcome.isFailed ? 0 : (this.#failures.get(key) ?? 0) + 1;
     if (failures > 0) this.#failures.set(key, failures);
     else this.#failures.delete(key);
-    const delay = Math.min(
-      outcome?.again ?? Infinity,
-      failures > 0 ? Math.min(LONGEST_BACKOFF, 125 * 2 ** failures) : Infinity,
-    );
+    const backoff = failures > 0 ? Math.min(LONGEST_BACKOFF, 125 * 2 ** failures) : Infinity;
+    const delay = Math.min(outcome?.again ?? Infinity, backoff);
     if (delay === Infinity) return;
-    // Spread out, so that resources made together are not looked at together for ever.
-    this.#timers.set(
-      key,
-      setTimeout(
-        () => (failures === 0 && outcome?.isQuiet?.() ? this.#schedule(key, outcome) : this.add(key)),
-        delay * (0.8 + Math.random() * 0.2),
-      ),
-    );
+    const rerun = (): unknown =>
+      failures === 0 && outcome?.isQuiet?.() ? this.#schedule(key, outcome) : this.add(key);
+    // With jitter, so that resources made together are not reconciled together for ever.
+    this.#timers.set(key, setTimeout(rerun, delay * (0.8 + Math.random() * 0.2)));
   }
 }

@@ -25,12 +25,9 @@ export interface AutoscalerOptions {
 
 type Loads = ReadonlyMap<string, StoreLoad | undefined>;
 
-export interface Autoscaler {
-  /** Plans and scales every fleet. One that fails is logged, and holds up no other. */
-  runOnce(loads: Loads): Promise<void>;
-}
-
-export function createAutoscaler({ config, settings, log, leading, report }: AutoscalerOptions): Autoscaler {
+/** Returns a function that plans and scales every fleet. One that fails is logged, and holds up no other. */
+export function createAutoscaler(options: AutoscalerOptions): (loads: Loads) => Promise<void> {
+  const { config, settings, log, leading, report } = options;
   const connection = connect(config, leading);
   const apps = new AppsV1Api(connection);
   const core = new CoreV1Api(connection);
@@ -71,15 +68,11 @@ export function createAutoscaler({ config, settings, log, leading, report }: Aut
     }
   }
 
-  return {
-    async runOnce(loads): Promise<void> {
-      await Promise.all(
-        fleets.map((fleet) =>
-          scale(fleet, loads).catch((error) => {
-            if (!leading.aborted) log.warn({ fleet: fleet.deployment, cause: String(error) }, "Scaling failed.");
-          }),
-        ),
-      );
-    },
+  return async (loads) => {
+    const attempt = (fleet: FleetSettings): Promise<void> =>
+      scale(fleet, loads).catch((error) => {
+        if (!leading.aborted) log.warn({ fleet: fleet.deployment, cause: String(error) }, "Scaling failed.");
+      });
+    await Promise.all(fleets.map(attempt));
   };
 }

@@ -1,4 +1,5 @@
 import { dueBefore, type StoreLoad } from "../../engine/expiry/forecast.ts";
+import { sumOf } from "../../engine/rules/count.ts";
 import { durationInWords, MINUTE, SECOND } from "../../engine/rules/duration.ts";
 import { growthWasInVain, measureCapacity, recentRate, refusesBatches } from "./capacity.ts";
 
@@ -62,10 +63,10 @@ export function planReplicas(rules: ScalingRules, fleet: FleetState, memory?: Sc
     load ? [demandOf({ ...store, load }, rules, fleet, memory?.stores.get(store.name) ?? {})] : [],
   );
   const unread = fleet.stores.filter((store) => !store.load).map((store) => store.name);
-  const asked = Math.ceil(total(demands, (demand) => demand.workers));
+  const asked = Math.ceil(sumOf(demands, (demand) => demand.workers));
   const share = (demand: Demand): number => Math.min(demand.workers, demand.usable);
-  const elsewhere = total(demands, (demand) => (demand.limit && demand.usable <= fleet.replicas ? 0 : share(demand)));
-  const needed = Math.ceil(Math.min(total(demands, share), Math.max(fleet.replicas, elsewhere)));
+  const elsewhere = sumOf(demands, (demand) => (demand.limit && demand.usable <= fleet.replicas ? 0 : share(demand)));
+  const needed = Math.ceil(Math.min(sumOf(demands, share), Math.max(fleet.replicas, elsewhere)));
 
   const needs = [
     ...(memory?.needs ?? [{ at: fleet.now, replicas: fleet.replicas }]),
@@ -143,14 +144,10 @@ function explain(
   if (fleet.replicas < rules.min && needed <= rules.min) return `the fleet's min is ${rules.min}`;
   if (fleet.replicas > rules.max) return `the fleet's max is ${rules.max}`;
   if (replicas < fleet.replicas) return `no more were needed for ${durationInWords(rules.scaleDownAfter)}`;
-  const backlog = total(demands, (demand) => demand.backlog);
-  const rate = Math.ceil(total(demands, (demand) => demand.rate));
+  const backlog = sumOf(demands, (demand) => demand.backlog);
+  const rate = Math.ceil(sumOf(demands, (demand) => demand.rate));
   const pace = capacity > 0 ? `a worker destroys ${capacity}` : `an unmeasured worker counts as ${UNMEASURED_CAPACITY}`;
   const horizon = durationInWords(rules.podStartup + NOTICE);
   const capped = needed > rules.max ? `; the fleet's max is ${rules.max}` : "";
   return `a backlog of ${backlog} and the forecast for the next ${horizon} need ${rate} records a second, and ${pace}${capped}`;
-}
-
-function total(demands: readonly Demand[], of: (demand: Demand) => number): number {
-  return demands.reduce((sum, demand) => sum + of(demand), 0);
 }

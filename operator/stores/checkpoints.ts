@@ -1,4 +1,4 @@
-import { hashAt, lastMarker } from "../../engine/audit/entries.sql.ts";
+import { hashAt, lastTrim } from "../../engine/audit/entries.sql.ts";
 import { type Checkpoint, takeCheckpoint } from "../../engine/audit/seal.ts";
 import type { Store } from "../../engine/db/store.ts";
 import type { Context } from "../runtime/context.ts";
@@ -6,25 +6,21 @@ import type { Context } from "../runtime/context.ts";
 const BROKEN_KEPT = 20;
 
 /** Signs the head of a store's audit chain, and keeps it outside the store. An earlier checkpoint that is gone from the chain stays, as evidence. */
-export async function keepCheckpoint(
-  { engine, cluster }: Pick<Context, "engine" | "cluster">,
-  store: Store,
-): Promise<void> {
+export async function keepCheckpoint(context: Pick<Context, "engine" | "cluster">, store: Store): Promise<void> {
+  const { engine, cluster } = context;
   const next = await takeCheckpoint(engine, store);
   const stored = await cluster.checkpoints.update(store.name, (current) => current);
   const kept = JSON.parse(stored ?? "[]") as Checkpoint[];
   const last = kept.at(-1);
   if (last?.hash === next.hash) return;
-  const trimmedThrough = Number((await lastMarker(store.database, "trim"))?.detail.through ?? 0);
+  const trimmedThrough = (await lastTrim(store.database)).through;
   const continued =
     last?.storeId === next.storeId &&
     (last.position <= trimmedThrough || (await hashAt(store.database, last.position)) === last.hash);
   const evidence = (continued ? kept.slice(0, -1) : kept).slice(0, BROKEN_KEPT);
+  const position = last?.position;
   if (last && !continued)
-    engine.log.warn(
-      { store: store.name, position: last.position },
-      "the audit chain no longer has its last checkpoint",
-    );
+    engine.log.warn({ store: store.name, position }, "the audit chain no longer has its last checkpoint");
   await cluster.checkpoints.update(store.name, (current) =>
     current === stored ? JSON.stringify([...evidence, next]) : current,
   );

@@ -73,9 +73,8 @@ export class Confirmer {
     const required = new Map<KindApi, KeysByNamespace>();
     for (const [kind, controller] of this.#controllers)
       required.set(kind, byNamespace((await controller.keysToConfirm?.(store)) ?? []));
-    const withRules = [doubtful, byNamespace(unplaced.keys()), ...required.values()].flatMap((keys) => [
-      ...keys.keys(),
-    ]);
+    const lists = [doubtful, byNamespace(unplaced.keys()), ...required.values()];
+    const withRules = lists.flatMap((keys) => [...keys.keys()]);
     const pending = new Set(retrying ?? withRules.filter((each) => health.storesOf(each).includes(store)));
     const give = async (namespace: string): Promise<void> => {
       // At the start of a term every hold counts as unplaced. Skipping the settled ones saves a reconcile for each.

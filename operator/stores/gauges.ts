@@ -1,6 +1,7 @@
 import { dueBefore } from "../../engine/expiry/forecast.ts";
 import { cleanupName } from "../../engine/expiry/tombstones.sql.ts";
 import type { StoreReport } from "../../engine/reports/status.ts";
+import { sumOf } from "../../engine/rules/count.ts";
 import { DAY, HOUR, MINUTE, SECOND } from "../../engine/rules/duration.ts";
 import { type Reading, reading } from "../../engine/runtime/metrics.ts";
 import { noFindings } from "../../engine/sweep/findings.ts";
@@ -39,31 +40,19 @@ export function reportGauges({ store: { name: store }, state, policies, cleanups
   // A name that was re-created for another source has two rows, and one series.
   for (const parts of Map.groupBy(policies, ({ policy }) => `${policy.namespace}/${policy.name}`).values()) {
     const labels = { store, tenant: parts[0]?.policy.namespace ?? "", policy: parts[0]?.policy.name ?? "" };
-    const sum = (count: (part: (typeof parts)[number]) => number): number =>
-      parts.reduce((total, part) => total + count(part), 0);
+    const due = sumOf(parts, (part) => part.due);
+    const held = sumOf(parts, (part) => part.held);
     readings.push(
       reading("lapse_oldest_overdue_seconds", labels, Math.max(...parts.map(({ lag }) => lag)) / SECOND),
-      reading(
-        "lapse_due_records",
-        labels,
-        sum(({ due }) => due),
-      ),
-      reading(
-        "lapse_held_records",
-        labels,
-        sum(({ held }) => held),
-      ),
-      ...parts.flatMap(({ blockedBy }) =>
-        Object.entries(blockedBy).map(([cause, rows]) => reading("lapse_blocked_records", { ...labels, cause }, rows)),
-      ),
-      ...Object.entries({ "5m": 5 * MINUTE, "1h": HOUR, "24h": DAY }).map(([within, span]) =>
-        reading(
-          "lapse_forecast_records",
-          { ...labels, within },
-          sum(({ forecast }) => dueBefore(forecast, state.now + span)),
-        ),
-      ),
+      reading("lapse_due_records", labels, due),
+      reading("lapse_held_records", labels, held),
     );
+    for (const [cause, rows] of parts.flatMap(({ blockedBy }) => Object.entries(blockedBy)))
+      readings.push(reading("lapse_blocked_records", { ...labels, cause }, rows));
+    for (const [within, span] of Object.entries({ "5m": 5 * MINUTE, "1h": HOUR, "24h": DAY })) {
+      const records = sumOf(parts, ({ forecast }) => dueBefore(forecast, state.now + span));
+      readings.push(reading("lapse_forecast_records", { ...labels, within }, records));
+    }
   }
   return readings;
 }

@@ -8,6 +8,7 @@ import {
   parseKeyring,
 } from "../../engine/crypto/keyring.ts";
 import { newKey } from "../../engine/crypto/seal.ts";
+import type { StoreState } from "../../engine/db/state.sql.ts";
 import type { StoreReport } from "../../engine/reports/status.ts";
 import { DAY, MINUTE } from "../../engine/rules/duration.ts";
 import { longestMessageAge } from "../../engine/rules/policy.ts";
@@ -54,18 +55,12 @@ export class KeyringKeeper {
       const keyring = stored === undefined ? { ...mintKeyring(), abandonedThrough } : parseKeyring(stored);
       const isOurs = known.every(({ keyringId }) => keyringId === null || keyringId === keyring.id);
       if (!isOurs || !used || !engine.keys) return stored ?? JSON.stringify(keyring);
-      return JSON.stringify({
-        ...keyring,
-        epochs: nextEpochs(keyring, used, Math.min(...clocks), longestAge(reports)),
-      });
+      const epochs = nextEpochs(keyring, used, Math.min(...clocks), longestAge(reports));
+      return JSON.stringify({ ...keyring, epochs });
     });
 
     this.#keyring = text === undefined ? undefined : parseKeyring(text);
-    this.trouble = troubleWith(
-      this.#keyring,
-      known.map(({ keyringId }) => keyringId),
-      used ?? [],
-    );
+    this.trouble = troubleWith(this.#keyring, known, used ?? []);
     if (this.trouble) throw new Refusal("unavailable", this.trouble);
     if (!used) throw new Refusal("unavailable", "The key database does not answer, or lacks its schema.");
   }
@@ -100,15 +95,11 @@ function nextEpochs({ epochs }: Keyring, used: readonly number[], now: number, l
   return next;
 }
 
-function troubleWith(
-  keyring: Keyring | undefined,
-  storesKeyringIds: readonly (string | null)[],
-  used: readonly number[],
-): string | undefined {
+function troubleWith(keyring: Keyring | undefined, stores: StoreState[], used: readonly number[]): string | undefined {
   const wayOut =
     "Outside a cluster, check the folder and --config first. Restore it from its backup. If it is lost for good, run `lapse keyring abandon`.";
   if (!keyring) return `The keyring is missing, and a store or the key database may depend on it. ${wayOut}`;
-  if (storesKeyringIds.some((id) => id !== null && id !== keyring.id))
+  if (stores.some(({ keyringId }) => keyringId !== null && keyringId !== keyring.id))
     return `The keyring is not the one that the stores use. ${wayOut}`;
   const lost = used.map(epochName).filter((name) => keyring.epochs[name] === undefined);
   return lost.length > 0

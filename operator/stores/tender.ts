@@ -69,12 +69,10 @@ export class StoreTender {
       await this.#pauses.note(this.#context, store, state);
       this.#unnoted.delete(store);
     } catch (err) {
-      this.#context.engine.metrics.count("lapse_loop_failures_total", { loop: "confirm" });
+      const { metrics, log } = this.#context.engine;
+      metrics.count("lapse_loop_failures_total", { loop: "confirm" });
       if (!this.#unnoted.has(store))
-        this.#context.engine.log.warn(
-          { store: store.name, err },
-          "pauses cannot be noted, so a restore would lose them",
-        );
+        log.warn({ store: store.name, err }, "pauses cannot be noted, so a restore would lose them");
       this.#unnoted.add(store);
     }
   }

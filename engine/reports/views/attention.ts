@@ -1,3 +1,4 @@
+import { count } from "../../rules/count.ts";
 import { durationInWords, SECOND } from "../../rules/duration.ts";
 import type { PolicyView } from "./policies.ts";
 import type { Attention, Views } from "./shape.ts";
@@ -69,12 +70,10 @@ function aboutPolicy(view: PolicyView, objectiveSeconds: number): Attention[] {
     const next = waiting.reason === "DryRun" ? " Remove `dryRun` to put it in force." : "";
     add(!(waiting.reason in titles), titles[waiting.reason] ?? "was refused", waiting.message + next);
   }
-  for (const [cause, rows] of Object.entries(blockedBy))
-    if (!NEEDS_NOBODY.test(cause))
-      add(
-        true,
-        `cannot delete ${rows.toLocaleString("en-US")} overdue row${rows === 1 ? "" : "s"}`,
-        `${blockedCauseInWords(cause)} (${cause})`,
-      );
+  for (const [cause, rows] of Object.entries(blockedBy)) {
+    const title = `cannot delete ${count(rows)} overdue row${rows === 1 ? "" : "s"}`;
+    if (!NEEDS_NOBODY.test(cause)) add(true, title, `${blockedCauseInWords(cause)} (${cause})`);
+  }
+
   return found;
 }

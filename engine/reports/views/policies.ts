@@ -2,9 +2,11 @@ import type { DayOfPolicy } from "../../audit/totals.sql.ts";
 import type { Engine } from "../../expiry/engine.ts";
 import { dueBefore } from "../../expiry/forecast.ts";
 import type { Objection } from "../../expiry/reporting.ts";
+import { mergeCounts, sumOf } from "../../rules/count.ts";
 import { HOUR, SECOND } from "../../rules/duration.ts";
 import { formatInstant } from "../../rules/instant.ts";
 import { policySpec } from "../../rules/policy.ts";
+import { keyOf, splitKey } from "../../rules/resource.ts";
 import { obstacleTo } from "../obstacles.ts";
 import type { PolicyReport, StoreReport } from "../status.ts";
 import type { Withheld } from "../withheld.ts";
@@ -53,14 +55,6 @@ interface Part extends PolicyReport {
   versions: StoredVersion[];
 }
 
-export function sumOf<T>(items: readonly T[], value: (item: T) => number): number {
-  return items.reduce((total, item) => total + value(item), 0);
-}
-
-function keyOf({ namespace, name }: { namespace: string; name: string }): string {
-  return `${namespace}/${name}`;
-}
-
 /** Each policy once, with its figures from every store added up. */
 export function policyViews(
   engine: Engine,
@@ -68,13 +62,10 @@ export function policyViews(
   withheld: readonly Withheld[],
 ): PolicyView[] {
   const parts = Map.groupBy(stores.flatMap(partsIn), ({ policy }) => keyOf(policy));
-  const totals = Map.groupBy(
-    stores.flatMap((store) => store.totals),
-    ({ namespace, policy }) => keyOf({ namespace, name: policy }),
-  );
+  const allTotals = stores.flatMap((store) => store.totals);
+  const totals = Map.groupBy(allTotals, ({ namespace, policy }) => keyOf({ namespace, name: policy }));
   const waiting = new Map(withheld.map(({ namespace, name, ...spec }) => [keyOf({ namespace, name }), spec]));
   return [...new Set([...parts.keys(), ...waiting.keys()])].sort().map((key) => {
-    const [namespace = "", name = ""] = key.split("/");
     const own = parts.get(key) ?? [];
     // A deleted policy still keeps its promises to the records that it accepted.
     const working = own.filter(
@@ -83,11 +74,10 @@ export function policyViews(
     const obstacle = working.find((part) => part.obstacle)?.obstacle ?? null;
     const lag = Math.max(0, ...working.map((part) => part.lag));
     const idle = own.every(({ policy }) => policy.deleted) ? (waiting.has(key) ? "notInForce" : "deleted") : "onTime";
-    const blockedBy: PolicyView["blockedBy"] = {};
-    for (const [cause, rows] of own.flatMap((part) => Object.entries(part.blockedBy)))
-      blockedBy[cause] = (blockedBy[cause] ?? 0) + rows;
     return {
-      ...{ namespace, name, obstacle, blockedBy },
+      ...splitKey(key),
+      obstacle,
+      blockedBy: mergeCounts(own.map((part) => part.blockedBy)),
       state: obstacle ? "stopped" : lag > engine.settings.lagObjective ? "late" : idle,
       versions: versionsOf(engine, own),
       rest: own.find(({ rest }) => rest)?.rest?.message ?? null,

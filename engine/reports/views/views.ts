@@ -1,16 +1,15 @@
 import { latestChanges, totalsSince } from "../../audit/totals.sql.ts";
 import type { Snapshot, Store } from "../../db/store.ts";
+import { reportErasuresSince } from "../../erasures/report.ts";
 import type { Engine } from "../../expiry/engine.ts";
 import { DAY, SECOND } from "../../rules/duration.ts";
 import { formatInstant } from "../../rules/instant.ts";
 import { causeOf } from "../../runtime/log.ts";
-import { reportAllErasures } from "../erasures.ts";
 import { reportOn } from "../status.ts";
 import { readWithheld } from "../withheld.ts";
 import { needsAttention } from "./attention.ts";
 import { type ChangeView, changeInWords } from "./changes.ts";
-import { holdViews } from "./holds.ts";
-import { erasureView, minimumViews } from "./obligations.ts";
+import { erasureView, holdViews, minimumViews } from "./obligations.ts";
 import { policyViews, type StoreFigures } from "./policies.ts";
 import type { Views } from "./shape.ts";
 import type { Survey } from "./survey.ts";
@@ -58,11 +57,13 @@ export async function readViews(engine: Engine, options: ViewOptions, survey: Su
   );
   const readings = outcomes.flatMap(({ reading }) => reading ?? []);
   const all = <T>(part: (reading: StoreReading) => T[]): T[] => readings.flatMap(part);
-  const holds = { holds: all(({ holds }) => holds), snapshots: all(({ snapshots }) => snapshots), kept: survey?.held };
+  const holds = all((reading) => reading.holds);
+  const minimums = all((reading) => reading.minimums);
+  const snapshots = all((reading) => reading.snapshots);
   const readable = readings.map(({ report }) => report.store);
   const [withheld = [], erasures = []] = await Promise.all([
     readWithheld(readable),
-    reportAllErasures(engine, readable, { endedAfter: Date.parse(days[0] ?? "") }),
+    reportErasuresSince(engine, readable, { endedAfter: Date.parse(days[0] ?? "") }),
   ]).catch((error): never[] => {
     // These span the stores, so none of them is then known to be shown whole.
     for (const outcome of outcomes) outcome.error ??= causeOf(error);
@@ -77,11 +78,8 @@ export async function readViews(engine: Engine, options: ViewOptions, survey: Su
     policies: policyViews(engine, readings, withheld),
     tablesWithoutPolicy: all(({ tables }) => tables).sort((first, second) => second.bytes - first.bytes),
     obligations: [
-      ...holdViews(holds, options.showHolds),
-      ...minimumViews(
-        all(({ minimums }) => minimums),
-        survey?.retained,
-      ),
+      ...holdViews(holds, survey?.held, snapshots, options.showHolds),
+      ...minimumViews(minimums, survey?.retained),
       ...erasures.map((erasure) => erasureView(erasure, options.showHolds)),
     ],
     changes: all(({ changes }) => changes)

@@ -1,3 +1,4 @@
+import type { Sql } from "../../db/database.ts";
 import { type Database, one, PATIENT_LIMITS } from "../../db/database.ts";
 import type { Bucket } from "../../expiry/forecast.ts";
 import { DAY, MINUTE, SECOND } from "../../rules/duration.ts";
@@ -41,9 +42,7 @@ export function countBuckets(
   const bucket = (width: number, from: string): string =>
     `date_bin('${width} milliseconds', due_at - interval '1 millisecond', lapse.at(${from}))`;
   const percent = `(SELECT least(100, 100.0 * ${SAMPLED_PAGES} / greatest(1, pg_relation_size('${table.name}') / 8192))::float8)`;
-  return database.transaction((tx) => {
-    return tx.query(
-      `SELECT p.id AS "policyId", lapse.ms(b.at) AS at, ${NEAR_BUCKET} AS width, b.records
+  const text = `SELECT p.id AS "policyId", lapse.ms(b.at) AS at, ${NEAR_BUCKET} AS width, b.records
          FROM lapse.policies p, LATERAL (
            SELECT ${bucket(NEAR_BUCKET, "$2")} AS at, count(*)::float8 AS records FROM ${table.name}
             WHERE policy_id = p.id AND lane = 'scheduled' AND due_at > lapse.at($2) AND due_at <= lapse.at($3) GROUP BY 1) b
@@ -52,22 +51,18 @@ export function countBuckets(
        SELECT policy_id, lapse.ms(at), ${FAR_BUCKET}, records FROM (
          SELECT policy_id, ${bucket(FAR_BUCKET, "$3")} AS at, count(*) * 100 / ${percent} AS records
            FROM ${table.name} TABLESAMPLE SYSTEM (${percent})
-          WHERE lane = 'scheduled' AND due_at > lapse.at($3) AND due_at <= lapse.at($4) GROUP BY 1, 2) far`,
-      [table.source, now, now + near, now + DAY],
-    );
-  }, PATIENT_LIMITS);
+          WHERE lane = 'scheduled' AND due_at > lapse.at($3) AND due_at <= lapse.at($4) GROUP BY 1, 2) far`;
+  return database.transaction((tx) => tx.query(text, [table.source, now, now + near, now + DAY]), PATIENT_LIMITS);
 }
 
-export function countAcceptedAfter(
+export async function countAcceptedAfter(
   database: Database,
   table: ScheduleTable,
   policyIds: readonly number[],
   after: number,
 ): Promise<number> {
   const text = `SELECT count(*)::float8 AS records FROM ${table.name} WHERE policy_id = ANY($1::int[]) AND accepted_at > lapse.at($2)`;
-  if (policyIds.length === 0) return Promise.resolve(0);
-  return database.transaction(
-    async (tx) => (await one<{ records: number }>(tx, text, [policyIds, after])).records,
-    PATIENT_LIMITS,
-  );
+  if (policyIds.length === 0) return 0;
+  const read = (tx: Sql): Promise<{ records: number }> => one(tx, text, [policyIds, after]);
+  return (await database.transaction(read, PATIENT_LIMITS)).records;
 }

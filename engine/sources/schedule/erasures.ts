@@ -1,7 +1,7 @@
 import type { Snapshot } from "../../db/store.ts";
 import { type Left, OBLIGATION, WAITING } from "../../expiry/reporting.ts";
 import { ErasureIndex } from "../../rules/erasure.ts";
-import type { Impact } from "../../rules/guard.ts";
+import type { GuardedCounts } from "../../rules/guard.ts";
 import type { Scope } from "../../rules/hold.ts";
 import { scheduleEntryOf } from "../../rules/placement.ts";
 import { type Policy, policiesOf } from "../../rules/rules.ts";
@@ -19,7 +19,7 @@ export async function erasureImpact(
   table: ScheduleTable,
   policy: Policy,
   accounts: readonly string[],
-): Promise<Pick<Impact, "withinHour" | "total">> {
+): Promise<GuardedCounts> {
   const erasures = new ErasureIndex([{ id: 0, accounts, effectiveAt: snapshot.now, policyIds: [policy.id] }]);
   const rules = { ...snapshot.rules, erasures };
   let withinHour = 0;

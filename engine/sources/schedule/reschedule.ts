@@ -25,12 +25,8 @@ export async function reschedule<R extends Accepted>(
   const moved: Scheduled[] = [];
   for (const { record, verdict } of judged) {
     const hiddenAt = isNewlyHidden({ record, verdict }, now) ? verdict.hideAt : record.hiddenAt;
-    const entry = {
-      ...scheduleEntryOf(verdict, now),
-      ...(lane && { lane }),
-      hiddenAt,
-      announcedHideAt: verdict.hideAt,
-    };
+    const entry = { ...scheduleEntryOf(verdict, now), hiddenAt, announcedHideAt: verdict.hideAt };
+    if (lane) entry.lane = lane;
     if (STORED.some((field) => entry[field] !== record[field]))
       moved.push({ ...entry, id: record.id, policyId: record.policyId });
   }

@@ -1,4 +1,6 @@
 import type { Sql } from "../../db/database.ts";
+import type { FoundWork } from "../../expiry/work.ts";
+import { sumOf } from "../../rules/count.ts";
 import type { ExternalFacts, MessageFacts } from "../../rules/facts.ts";
 import type { Scope } from "../../rules/hold.ts";
 import type { Lane, ScheduleEntry } from "../../rules/placement.ts";
@@ -53,10 +55,7 @@ export abstract class ScheduleTable<R extends Accepted = Accepted> {
     const from = `(SELECT * FROM (SELECT *, sum(${this.weight}) OVER (ROWS UNBOUNDED PRECEDING) - ${this.weight} AS weight_before
       FROM (SELECT ctid, * FROM ${this.name} ${rest}) found) summed WHERE weight_before < ${PAGE_WEIGHT}) page`;
     const records = await this.selectFrom(sql, from, values);
-    const weight = records.reduce(
-      (sum, { accounts, conversations }) => sum + accounts.length + conversations.length,
-      0,
-    );
+    const weight = sumOf(records, ({ accounts, conversations }) => accounts.length + conversations.length);
     return { records, last: records.length === limit || weight >= PAGE_WEIGHT ? records.at(-1) : undefined };
   }
 
@@ -117,7 +116,7 @@ export abstract class ScheduleTable<R extends Accepted = Accepted> {
   duePolicies(
     sql: Sql,
     cap: number,
-  ): Promise<{ policyId: number; namespace: string; depth: number; review: boolean }[]> {
+  ): Promise<(Omit<FoundWork, "scan" | "slices"> & { depth: number; review: boolean })[]> {
     return sql.query(
       `SELECT * FROM (
          SELECT p.id AS "policyId", p.namespace, p.id IN (SELECT policy_id FROM lapse.reviews) AS review,

@@ -5,7 +5,6 @@ import { erasuresNamed, type StoredErasure } from "../../../engine/erasures/eras
 import {
   accountHashes,
   assessErasure,
-  type ErasureOrder,
   endErasure,
   optedIn,
   placeErasure,
@@ -37,7 +36,7 @@ const erasureBackup = z.object({
 
 type Seen = Attempts<StoredErasure | undefined>;
 
-type ErasureRequest = ReconcileRequest<ErasureSpec, ErasureStatus, StoredErasure | undefined>;
+type Request = ReconcileRequest<ErasureSpec, ErasureStatus, StoredErasure | undefined>;
 
 interface Progress {
   ready: Finding;
@@ -54,7 +53,7 @@ function notReady(reason: string, message: string, again?: number, status?: Eras
  * Puts one ErasureRequest into effect, once. The stores know it by its name, so applying it again from Git, years later,
  * erases nothing new. The survey follows it from there.
  */
-export async function reconcileErasure(context: Context, request: ErasureRequest): Promise<Result<ErasureStatus>> {
+export async function reconcileErasure(context: Context, request: Request): Promise<Result<ErasureStatus>> {
   const { namespace, name, resource, spec, problem } = request;
   const { ready, status, again } = problem
     ? notReady("Invalid", problem)
@@ -65,11 +64,8 @@ export async function reconcileErasure(context: Context, request: ErasureRequest
   return { findings: [ready], status: { digest, wouldErase: undefined, ...status }, again };
 }
 
-async function withdraw(
-  { health, cluster, periods }: Context,
-  request: ErasureRequest,
-  reason: string,
-): Promise<Progress> {
+async function withdraw(context: Context, request: Request, reason: string): Promise<Progress> {
+  const { health, cluster, periods } = context;
   const { seen } = request;
   const end = async (store: Store): Promise<void> => {
     const stored = seen.results.get(store);
@@ -88,10 +84,7 @@ async function withdraw(
   return { ready: met("Ready", "Withdrawn", `Withdrawn: ${reason}`) };
 }
 
-async function carryOut(
-  context: Context,
-  { namespace, name, resource, spec, seen }: ErasureRequest,
-): Promise<Progress> {
+async function carryOut(context: Context, { namespace, name, resource, spec, seen }: Request): Promise<Progress> {
   const { engine, cluster, health, periods } = context;
   const key = backupKey(erasureApi, { namespace, name });
   const stored = [...seen.results.values()].filter((each) => each !== undefined);
@@ -119,15 +112,7 @@ async function carryOut(
   if (!Array.isArray(reached)) return reached;
 
   const { reference, requestedBy, accounts } = request;
-  const order: ErasureOrder = {
-    namespace,
-    name,
-    reference,
-    requestedBy,
-    accounts,
-    reached,
-    effectiveAt: before?.effectiveAt,
-  };
+  const order = { namespace, name, reference, requestedBy, accounts, reached, effectiveAt: before?.effectiveAt };
   const isConcerned = (store: string): boolean => reached.some((place) => place.startsWith(`${store}/`));
   const lacking = [...seen.results].flatMap(([store, has]) => (has || !isConcerned(store.name) ? [] : store));
   // After a restore, its policies may not be back yet, and the request would reach none of them.
@@ -143,10 +128,8 @@ async function carryOut(
   if (missed.length > 0)
     return notReady("StoreUnavailable", `Not in effect everywhere yet. ${describeFailures(missed)}`, periods.recheck);
 
-  const effectiveAt = Math.min(
-    order.effectiveAt ?? Infinity,
-    ...[...results.values()].flat().map((each) => each.effectiveAt),
-  );
+  const placed = [...results.values()].flat();
+  const effectiveAt = Math.min(order.effectiveAt ?? Infinity, ...placed.map((each) => each.effectiveAt));
   if (lacking.length > 0)
     await cluster.ruleBackups.update(key, (current) => current && JSON.stringify({ ...order, effectiveAt }));
   const since = formatInstant(effectiveAt);
@@ -170,12 +153,8 @@ async function letThrough(
 ): Promise<string[] | Progress> {
   const { namespace, name, annotations } = resource.metadata;
   const { recheck } = context.periods;
-  if (seen.failures.size > 0)
-    return notReady(
-      "StoreUnavailable",
-      `It waits until every store answers. ${describeFailures(seen.failures)}`,
-      recheck,
-    );
+  const away = describeFailures(seen.failures);
+  if (away) return notReady("StoreUnavailable", `It waits until every store answers. ${away}`, recheck);
   const unsettled = await unsettledRules(context, namespace);
   if (unsettled) return unsettled;
   const snapshots = await Promise.all([...seen.results.keys()].map((store) => store.snapshot(namespace)));
@@ -194,12 +173,8 @@ async function letThrough(
   const effect = `It would reach ${records} records${broken ? `, and ${broken}` : ""}.`;
   if (spec.dryRun) return notReady(DRY_RUN, effect, again, { wouldErase: records });
   if (!broken) return reached;
-  return notReady(
-    "AwaitingApproval",
-    `${effect} To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}.`,
-    again,
-    { wouldErase: records },
-  );
+  const advice = `To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}.`;
+  return notReady("AwaitingApproval", `${effect} ${advice}`, again, { wouldErase: records });
 }
 
 /** A request takes effect once. One that is applied together with other rules must not come before them. */

@@ -1,5 +1,6 @@
 import { erasuresSince } from "../../../engine/erasures/erasures.sql.ts";
-import { type ErasureReport, PAUSED, reportErasures, totalOf } from "../../../engine/erasures/report.ts";
+import { type ErasureReport, PAUSED, reportErasures } from "../../../engine/erasures/report.ts";
+import { mergeCounts, sumOf } from "../../../engine/rules/count.ts";
 import { keyOf } from "../../../engine/rules/resource.ts";
 import { isInEffect } from "../../../engine/rules/status.ts";
 import { tryEach } from "../../../engine/runtime/loop.ts";
@@ -37,13 +38,11 @@ export async function surveyErasures(context: Context): Promise<void> {
 }
 
 function statusOf(report: ErasureReport): ErasureStatus {
-  const blockedBy: Record<string, number> = {};
-  for (const [cause, records] of report.places.flatMap((place) => Object.entries(place.blockedBy)))
-    blockedBy[cause] = (blockedBy[cause] ?? 0) + records;
+  const blockedBy = mergeCounts(report.places.map((place) => place.blockedBy));
   return {
-    erased: totalOf(report, ({ erased, dependents }) => erased + dependents),
-    kept: totalOf(report, ({ kept }) => kept),
-    remaining: totalOf(report, ({ remaining }) => remaining),
+    erased: sumOf(report.places, ({ erased, dependents }) => erased + dependents),
+    kept: sumOf(report.places, ({ kept }) => kept),
+    remaining: sumOf(report.places, ({ remaining }) => remaining),
     blockedBy: Object.keys(blockedBy).length > 0 ? blockedBy : undefined,
     notReached: report.notReached.length > 0 ? report.notReached : undefined,
     completedAt: (report.state === "complete" && report.endedAt) || undefined,

@@ -21,11 +21,8 @@ export async function rulesWithHold(
   return { holds: new HoldIndex([...holds, { name, scope: scopeOf(spec), releasedAt: null }]) };
 }
 
-export async function planHold(
-  engine: Engine,
-  { namespace, name, spec }: Manifest<HoldSpec>,
-  read: ReadPlanned,
-): Promise<Plan> {
+export async function planHold(engine: Engine, manifest: Manifest<HoldSpec>, read: ReadPlanned): Promise<Plan> {
+  const { namespace, name, spec } = manifest;
   const snapshots = await read(namespace, engine.stores.values());
   // `held` counts the records that another hold covers too. Those are left out of the counts by deadline.
   const counts = { covered: 0, atOnce: 0, withinHour: 0, withinDay: 0, held: 0 };

@@ -32,17 +32,16 @@ export class ProtectionKeeper {
     leading.throwIfAborted();
     // Read first: a hold that becomes Active later may be missing from the triggers' filters that are written next.
     const active = board.allThatAre("Active").filter(({ metadata }) => metadata.namespace === namespace);
-    const { results, failures } = await health.inEach(health.storesOf(namespace), async (store) => ({
-      tables: (
-        await Array.fromAsync(Object.values(engine.sources), (source) => source.guest?.protect(store, namespace) ?? [])
-      ).flat(),
-      scopes: new Map((await store.snapshot(namespace)).rules.holds.holds.map(({ name, scope }) => [name, scope])),
-    }));
-    if (failures.size > 0)
-      return engine.log.warn(
-        { tenant: namespace, stores: [...failures.keys()] },
-        "the copying of held rows was not renewed",
-      );
+    const { results, failures } = await health.inEach(health.storesOf(namespace), async (store) => {
+      const tables: Protection[] = [];
+      for (const { guest } of Object.values(engine.sources))
+        tables.push(...((await guest?.protect(store, namespace)) ?? []));
+      const { rules } = await store.snapshot(namespace);
+      return { tables, scopes: new Map(rules.holds.holds.map(({ name, scope }) => [name, scope])) };
+    });
+    const stores = [...failures.keys()];
+    if (stores.length > 0)
+      return engine.log.warn({ tenant: namespace, stores }, "the copying of held rows was not renewed");
     // Holds that are placed together share a mark, so each store is asked once a round.
     const hasOlder = new Map<string, Promise<boolean>>();
     const fresh = new Map<Store, Promise<string>>();

@@ -8,11 +8,8 @@ import type { Rules } from "../../../engine/rules/rules.ts";
 import type { Manifest } from "../../runtime/api.ts";
 import type { Plan } from "../../runtime/plan.ts";
 
-function objectionIn(
-  engine: Engine,
-  store: Store,
-  { namespace, name, spec }: Manifest<MinimumSpec>,
-): Promise<Objection | undefined> {
+function objectionIn(engine: Engine, store: Store, manifest: Manifest<MinimumSpec>): Promise<Objection | undefined> {
+  const { namespace, name, spec } = manifest;
   return store.database.transaction(async (tx) => admitMinimum(engine, tx, namespace, { ...spec, name }));
 }
 

@@ -93,18 +93,12 @@ export async function enforceMinimum(
 
   await cluster.ruleBackups.update(key, () => JSON.stringify(order)).catch(noteFailure);
   if (trouble) return trouble;
-  const status = {
-    keeps: minimumInWords(spec),
-    effectiveAt: formatInstant(Math.max(...placed.map((each) => each.stored?.effectiveAt ?? 0))),
-  };
-  return { ...activeAs(spec, asked, status), status };
+  const effectiveAt = formatInstant(Math.max(...placed.map((each) => each.stored?.effectiveAt ?? 0)));
+  return { ...activeAs(spec, asked, effectiveAt), status: { keeps: minimumInWords(spec), effectiveAt } };
 }
 
-function activeAs(
-  inForce: MinimumSpec,
-  written: MinimumSpec | undefined,
-  { keeps, effectiveAt }: MinimumStatus,
-): Placement {
+function activeAs(inForce: MinimumSpec, written: MinimumSpec | undefined, effectiveAt: string): Placement {
+  const keeps = minimumInWords(inForce);
   if (written && isMoved(inForce, written))
     return stopped(
       "Moved",

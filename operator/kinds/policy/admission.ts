@@ -1,9 +1,10 @@
 import type { Store } from "../../../engine/db/store.ts";
 import type { Objection } from "../../../engine/expiry/reporting.ts";
 import { storesConcerned } from "../../../engine/expiry/sources.ts";
-import { type Assessment, admit, assess, type PolicyName, propose } from "../../../engine/policies/admission.ts";
+import { type Assessment, admit, assess, propose } from "../../../engine/policies/admission.ts";
 import type { PolicyHead } from "../../../engine/policies/policies.sql.ts";
 import { agesInWords, clearedColumnsLost, type PolicySpec } from "../../../engine/rules/policy.ts";
+import type { ResourceName } from "../../../engine/rules/resource.ts";
 import { APPROVE_ANNOTATION, isApproved, keyOf, type Resource } from "../../../engine/rules/resource.ts";
 import { DRY_RUN } from "../../../engine/rules/status.ts";
 import { causeOf } from "../../../engine/runtime/log.ts";
@@ -14,7 +15,7 @@ import type { PolicyStatus } from "./api.ts";
 import type { ImpactCounts } from "./impactCounts.ts";
 
 /** A RetentionPolicy, and what the stores have of it. */
-export interface PolicyState extends PolicyName {
+export interface PolicyState extends ResourceName {
   resource: Resource<PolicyStatus>;
   heads: Attempts<PolicyHead[]>;
   digest: string;
@@ -65,10 +66,8 @@ export async function decide(
     const approved = isApproved(policy.resource.metadata.annotations, policy.digest);
     if (!spec.dryRun && (approved || lacking.length === 0)) return { status };
 
-    const basis = [
-      policy.digest,
-      ...lacking.map((store) => `${store.name} ${liveHead(policy, store)?.version}`),
-    ].join();
+    const versions = lacking.map((store) => `${store.name} ${liveHead(policy, store)?.version}`);
+    const basis = [policy.digest, ...versions].join();
     const changing = proposals.filter(({ store }) => lacking.includes(store));
     const counted = await counts.take(keyOf(policy), basis, () => assess(engine, spec, changing));
     if (!counted)
@@ -76,23 +75,17 @@ export async function decide(
     countMilliseconds = counted.milliseconds;
     const assessment = await counted.result;
     const withheld = reasonToWait(policy, spec, assessment);
+    if (!withheld) return { status, countMilliseconds };
     const { withinHour: wouldDestroy, byTable: wouldDestroyByTable } = assessment.impact;
-    return {
-      withheld,
-      countMilliseconds,
-      status: withheld ? { ...status, wouldDestroy, wouldDestroyByTable } : status,
-    };
+    return { withheld, countMilliseconds, status: { ...status, wouldDestroy, wouldDestroyByTable } };
   } catch (error) {
     const message = `The spec could not be checked, and will be again: ${causeOf(error)}`;
     return { withheld: { reason: "CheckFailed", message }, countMilliseconds };
   }
 }
 
-function reasonToWait(
-  { resource, digest }: PolicyState,
-  spec: PolicySpec,
-  { impact, broken }: Assessment,
-): Objection | undefined {
+function reasonToWait(policy: PolicyState, spec: PolicySpec, { impact, broken }: Assessment): Objection | undefined {
+  const { resource, digest } = policy;
   const effect = `With ${agesInWords(spec)}, ${impact.withinHour} more records would be due within an hour`;
   if (spec.dryRun) return { reason: DRY_RUN, message: `${effect}${broken ? `, which is ${broken}` : ""}.` };
   if (!broken) return undefined;

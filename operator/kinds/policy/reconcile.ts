@@ -45,14 +45,10 @@ export async function reconcilePolicy(
   await health.inEach(heads.results.keys(), renew, heads.failures);
   if (!resource) {
     memory.counts.forget(key);
-    const remove = (store: Store): Promise<unknown> =>
-      writePolicy(engine, store, {
-        namespace,
-        name,
-        seen: heads.results.get(store) ?? [],
-        change: "delete",
-        suspended: false,
-      });
+    const remove = (store: Store): Promise<unknown> => {
+      const seen = heads.results.get(store) ?? [];
+      return writePolicy(engine, store, { namespace, name, seen, change: "delete", suspended: false });
+    };
     await health.inEach(heads.results.keys(), remove, heads.failures);
     context.surveyWakeup.notify();
     return { findings: [], again: Infinity };
@@ -149,10 +145,7 @@ async function withhold(
   const version = Math.max(...earlier.map((kept) => kept.version));
   const isSame = [...results.keys()].every((store) => liveHead(policy, store)?.digest === policy.digest);
   // If the refused spec is the version in force, it may have stopped running. Its OnTime condition says so.
-  const fate = earlier.some((kept) => kept.suspended)
-    ? "is suspended meanwhile"
-    : isSame
-      ? "stays in force"
-      : "goes on";
+  const unsuspended = isSame ? "stays in force" : "goes on";
+  const fate = earlier.some((kept) => kept.suspended) ? "is suspended meanwhile" : unsuspended;
   return { status: { version: highest }, ready: unmet("Ready", reason, `${message} Version ${version} ${fate}.`) };
 }

@@ -5,6 +5,7 @@ import { storesConcerned } from "../../../engine/expiry/sources.ts";
 import { TRIPPED } from "../../../engine/reports/obstacles.ts";
 import type { PolicyReport, StoreReport } from "../../../engine/reports/status.ts";
 import { noteWithheld, type Withheld } from "../../../engine/reports/withheld.ts";
+import { mergeCounts, sumOf } from "../../../engine/rules/count.ts";
 import { DAY, durationInWords, HOUR } from "../../../engine/rules/duration.ts";
 import { policySpec } from "../../../engine/rules/policy.ts";
 import { keyOf, type Resource } from "../../../engine/rules/resource.ts";
@@ -55,11 +56,8 @@ function withheldSpec({ metadata: { namespace, name }, status }: Resource<Policy
 }
 
 function countsOf(parts: readonly Part[]): PolicyStatus {
-  const sum = (count: (part: Part) => number): number =>
-    Math.round(parts.reduce((total, part) => total + count(part), 0));
-  const blockedBy: Record<string, number> = {};
-  for (const [cause, rows] of parts.flatMap((part) => Object.entries(part.blockedBy)))
-    blockedBy[cause] = (blockedBy[cause] ?? 0) + rows;
+  const sum = (count: (part: Part) => number): number => Math.round(sumOf(parts, count));
+  const blockedBy = mergeCounts(parts.map((part) => part.blockedBy));
   const blocked = Object.values(blockedBy).reduce((total, rows) => total + rows, 0);
   const within = (span: number): number => sum(({ forecast, report }) => dueBefore(forecast, report.state.now + span));
   return {
@@ -77,9 +75,8 @@ function timeliness({ engine, health }: Context, resource: Resource, parts: read
   const late = (reason: string, message: string): Finding => unmet("OnTime", reason, message);
   const unknown = (reason: string, message: string): Finding => ({ type: "OnTime", isMet: null, reason, message });
   const spec = policySpec.safeParse(resource.spec).data;
-  const down = (spec ? storesConcerned(engine, resource.metadata.namespace, spec) : []).filter((store) =>
-    health.isDown(store),
-  );
+  const concerned = spec ? storesConcerned(engine, resource.metadata.namespace, spec) : [];
+  const down = concerned.filter((store) => health.isDown(store));
   if (down.length > 0)
     return unknown("StoreUnavailable", `These stores do not answer: ${down.map(({ name }) => name).join(", ")}.`);
   if (parts.length === 0) return unknown("NotInForce", "No version of this policy is in force.");

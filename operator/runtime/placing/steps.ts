@@ -78,7 +78,7 @@ async function updateFlags(
     each === flag || (spec?.release ? each.startsWith(`${flag}@`) : each === `${flag}@${resource?.metadata.uid}`);
   const [unstopped] = await Promise.all([
     unplaced.stop(context, kind, key, resource, toStop),
-    health.inEach(toLift, (store) => unplaced.lift(context, store, key, beganAt, isOwn), seen.failures),
+    health.inEach(toLift, (store) => unplaced.lift(engine, store, key, beganAt, isOwn), seen.failures),
   ]);
   const isFailed = placement.isFailed === true || seen.failures.size > 0 || unstopped.length > 0;
   if (!isFailed) unplaced.forget(key, beganAt);

@@ -1,4 +1,5 @@
 import type { Store } from "../../../engine/db/store.ts";
+import type { Engine } from "../../../engine/expiry/engine.ts";
 import { liftStop, stopNamespace, withdrawConfirmation } from "../../../engine/holds/flags.ts";
 import { type Resource, splitKey } from "../../../engine/rules/resource.ts";
 import type { StoreContext } from "../../stores/health.ts";
@@ -80,13 +81,7 @@ export class UnplacedRules {
   }
 
   /** Lifts the flags that `isOwn` picks, unless a newer version of the rule has been seen since its reconcile began. */
-  lift(
-    { engine }: StoreContext,
-    store: Store,
-    key: string,
-    beganAt: number,
-    isOwn: (flag: string) => boolean,
-  ): Promise<void> {
+  lift(engine: Engine, store: Store, key: string, beganAt: number, isOwn: (flag: string) => boolean): Promise<void> {
     return this.#inTurn(store, key, async () => {
       if (this.#isSeenSince(key, beganAt)) return;
       this.#rules.get(key)?.stores.set(store, "safe");
