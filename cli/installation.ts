@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { followKeyringFile } from "../engine/crypto/keyringFile.ts";
+import { followKeyringFile } from "../engine/crypto/keyring.ts";
 import { storeTag } from "../engine/crypto/messageId.ts";
 import type { BlobStore } from "../engine/db/blobs/blobStore.ts";
 import type { Database } from "../engine/db/database.ts";

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { Store } from "../engine/db/store.ts";
 import type { Targets } from "../engine/expiry/cleanup.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
-import { addWorkSample, type WorkDone } from "../engine/expiry/workSamples.sql.ts";
+import { addWorkSample, type WorkDone } from "../engine/expiry/forecast.ts";
 import { type Loop, runLoop } from "../engine/runtime/loop.ts";
 import { keepUp } from "../engine/sweep/upkeep.ts";
 import { Activity } from "./activity.ts";

@@ -3,13 +3,12 @@ import { readBookmark } from "../../engine/db/bookmarks.sql.ts";
 import { governorOf } from "../../engine/db/governor.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
-import { readPauseStates } from "../../engine/policies/pauses.sql.ts";
+import { readPauseStates } from "../../engine/policies/stops.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { findHome } from "../../operator/folder/homeFolder.ts";
 import { storesAt } from "../../operator/folder/keyValueStores.ts";
 import type { KeyValueStore } from "../../operator/runtime/cluster.ts";
-import { updateNote } from "../../operator/stores/pauseNotes.ts";
-import { NOTED_BOOKMARK } from "../../operator/stores/pauses.ts";
+import { NOTED_BOOKMARK, updateNote } from "../../operator/stores/pauses.ts";
 import { LOCAL_FOLDER } from "../installation.ts";
 
 /** An operator that is running looks more than once a second. */

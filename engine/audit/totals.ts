@@ -1,6 +1,127 @@
 import { ID_HASH_BYTES, RECEIPT_BYTES } from "../crypto/receipts.ts";
+import { one, type Sql } from "../db/database.ts";
 import type { Store } from "../db/store.ts";
-import { addTotals, advanceProgress, entriesAfter, isBehindChain, lockProgress } from "./totals.sql.ts";
+
+/** One policy's receipts on one UTC day. Lags are in milliseconds. */
+export interface DailyTotal {
+  namespace: string;
+  policy: string;
+  day: string;
+  records: number;
+  dependents: number;
+  lagSum: number;
+  lagMax: number;
+}
+
+export interface ChainedEntry extends Omit<DailyTotal, "lagSum" | "lagMax"> {
+  position: number;
+  /** Null unless it is a receipt. */
+  receipts: Uint8Array | null;
+}
+
+const THROUGH = "(SELECT through FROM lapse.totals_progress)";
+const DAY = "(at AT TIME ZONE 'UTC')::date";
+const COUNTED = `namespace, coalesce(detail->>'policy', '') AS policy,
+  coalesce((detail->>'records')::float8, 0) AS records, coalesce((detail->>'dependents')::float8, 0) AS dependents`;
+const IS_CHANGE = "kind NOT IN ('receipt', 'purge', 'trim')";
+/** The entries that have not been added up yet, in two parts that each have an index. */
+const TAIL = `(SELECT id, at, namespace, kind, detail FROM lapse.audit WHERE position > ${THROUGH}
+  UNION ALL SELECT id, at, namespace, kind, detail FROM lapse.audit WHERE position IS NULL) tail`;
+
+export const IS_BEHIND_CHAIN = `SELECT true FROM lapse.audit WHERE position > ${THROUGH} ORDER BY position LIMIT 1`;
+
+async function isBehindChain(sql: Sql): Promise<boolean> {
+  return (await sql.query(IS_BEHIND_CHAIN)).length > 0;
+}
+
+/** Where the totals have got to, locked until the transaction ends. */
+async function lockProgress(tx: Sql): Promise<number> {
+  return (await one<{ through: number }>(tx, "SELECT through::float8 FROM lapse.totals_progress FOR UPDATE")).through;
+}
+
+/** The next entries of the chain: at least one, and otherwise no more than `bytes` of receipts. */
+function entriesAfter(tx: Sql, position: number, limit: number, bytes: number): Promise<ChainedEntry[]> {
+  return tx.query(
+    `SELECT position::float8, ${DAY}::text AS day, ${COUNTED}, CASE WHEN kind = 'receipt' THEN receipts END AS receipts
+       FROM (SELECT *, sum(length(receipts)) OVER (ORDER BY position ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
+               FROM lapse.audit WHERE position > $1 ORDER BY position LIMIT $2) next
+      WHERE coalesce(before, 0) < $3`,
+    [position, limit, bytes],
+  );
+}
+
+async function addTotals(tx: Sql, totals: readonly DailyTotal[]): Promise<void> {
+  await tx.query(
+    `INSERT INTO lapse.daily_totals AS old
+     SELECT namespace, policy, day, sum(records), sum(dependents), sum("lagSum"), max("lagMax")
+       FROM jsonb_to_recordset($1) AS t (namespace text, policy text, day date, records bigint, dependents bigint, "lagSum" float8, "lagMax" float8)
+      GROUP BY 1, 2, 3
+     ON CONFLICT (namespace, policy, day) DO UPDATE
+       SET records = old.records + excluded.records, dependents = old.dependents + excluded.dependents,
+           lag_sum = old.lag_sum + excluded.lag_sum, lag_max = greatest(old.lag_max, excluded.lag_max)`,
+    [JSON.stringify(totals)],
+  );
+}
+
+/** Notes the changes of rules between two positions, and moves on to the second. */
+async function advanceProgress(tx: Sql, from: number, through: number): Promise<void> {
+  await tx.query(
+    `WITH noted AS (
+       INSERT INTO lapse.audit_changes SELECT id FROM lapse.audit WHERE position > $1 AND position <= $2 AND ${IS_CHANGE} ON CONFLICT DO NOTHING)
+     UPDATE lapse.totals_progress SET through = $2`,
+    [from, through],
+  );
+}
+
+export interface DayOfPolicy extends Omit<DailyTotal, "day"> {
+  /** Null for the sum of all days before the first that was asked for. */
+  day: string | null;
+  /** The records whose lags are in the sum. */
+  timed: number;
+}
+
+/** The totals from a day on. Entries that no worker has added up yet count too, without their lags. */
+export function totalsSince(sql: Sql, firstDay: string): Promise<DayOfPolicy[]> {
+  return sql.query(
+    `SELECT namespace, policy, (CASE WHEN day >= $1::date THEN day END)::text AS day, sum(records)::float8 AS records,
+            sum(dependents)::float8 AS dependents, sum(timed)::float8 AS timed, sum(lag_sum) AS "lagSum", max(lag_max) AS "lagMax"
+       FROM (SELECT namespace, policy, records, dependents, day, records AS timed, lag_sum, lag_max FROM lapse.daily_totals
+             UNION ALL SELECT ${COUNTED}, ${DAY}, 0, 0, 0 FROM ${TAIL} WHERE kind = 'receipt') days
+      GROUP BY 1, 2, 3`,
+    [firstDay],
+  );
+}
+
+export interface Change {
+  at: number;
+  namespace: string;
+  kind: string;
+  detail: Record<string, unknown>;
+}
+
+/** The latest entries that are not receipts, newest first. */
+export function latestChanges(sql: Sql, limit: number): Promise<Change[]> {
+  return sql.query(
+    `SELECT lapse.ms(at) AS at, namespace, kind, detail
+       FROM ((SELECT id, at, namespace, kind, detail FROM lapse.audit_changes JOIN lapse.audit ON id = audit_id ORDER BY audit_id DESC LIMIT $1)
+             UNION ALL SELECT * FROM ${TAIL} WHERE ${IS_CHANGE}) changes
+      ORDER BY id DESC LIMIT $1`,
+    [limit],
+  );
+}
+
+export async function lastEntryId(sql: Sql): Promise<number> {
+  return (await one<{ id: number }>(sql, "SELECT coalesce(max(id), 0)::float8 AS id FROM lapse.audit")).id;
+}
+
+/** What each policy has destroyed since an entry was written. */
+export function destroyedAfter(sql: Sql, entryId: number): Promise<Omit<DailyTotal, "day" | "lagSum" | "lagMax">[]> {
+  return sql.query(
+    `SELECT namespace, policy, sum(records) AS records, sum(dependents) AS dependents
+       FROM (SELECT ${COUNTED} FROM lapse.audit WHERE id > $1 AND kind = 'receipt') receipts GROUP BY 1, 2`,
+    [entryId],
+  );
+}
 
 const ENTRIES_AT_ONCE = 2000;
 const BYTES_AT_ONCE = 1024 * 1024;

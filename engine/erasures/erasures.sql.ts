@@ -1,5 +1,5 @@
 import type { Sql } from "../db/database.ts";
-import type { Erased } from "../expiry/erased.sql.ts";
+import type { Erased } from "../expiry/condemn.ts";
 import type { ResourceName } from "../rules/resource.ts";
 
 export interface StoredErasure {

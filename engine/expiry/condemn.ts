@@ -1,10 +1,10 @@
 import { appendEntry } from "../audit/entries.sql.ts";
 import { packReceipts } from "../crypto/receipts.ts";
+import type { Sql } from "../db/database.ts";
 import { keyringFor } from "../db/installation.ts";
 import { SECOND } from "../rules/duration.ts";
 import type { Facts, OrphanFacts } from "../rules/facts.ts";
 import type { Batch, Place } from "./engine.ts";
-import { noteErased } from "./erased.sql.ts";
 import type { Doomed } from "./judge.ts";
 import { type Condemned, writeTombstone } from "./tombstones.sql.ts";
 import type { Destruction } from "./work.ts";
@@ -79,4 +79,22 @@ export async function condemn<R extends Facts | OrphanFacts>(
     dependents: whole ? whole.records - 1 : dependents,
     final,
   };
+}
+
+export interface Erased {
+  records: number;
+  /** Rows of other tables that went with them. */
+  dependents: number;
+  /** Undo copies, and copies at purge targets. */
+  copies: number;
+}
+
+/** Adds to what an erasure's certificate will say, in the transaction that writes the receipts. */
+async function noteErased(tx: Sql, erasureId: number, policyId: number, gone: Partial<Erased>): Promise<void> {
+  await tx.query(
+    `INSERT INTO lapse.erased AS old VALUES ($1, $2, $3, $4, $5, clock_timestamp(), clock_timestamp())
+     ON CONFLICT (erasure_id, policy_id) DO UPDATE
+       SET records = old.records + $3, dependents = old.dependents + $4, copies = old.copies + $5, last_at = clock_timestamp()`,
+    [erasureId, policyId, gone.records ?? 0, gone.dependents ?? 0, gone.copies ?? 0],
+  );
 }

@@ -1,11 +1,10 @@
-import { destroyedAfter, lastEntryId } from "../audit/totals.sql.ts";
+import { destroyedAfter, lastEntryId } from "../audit/totals.ts";
 import type { Store } from "../db/store.ts";
 import { clockOf } from "../db/transactions.sql.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { Reaper } from "../expiry/reaper.ts";
 import type { Objection } from "../expiry/reporting.ts";
-import { obstacleTo } from "./obstacles.ts";
-import { reportOn } from "./status.ts";
+import { obstacleTo, reportOn } from "./status.ts";
 
 /** How far one policy has got with what was due when a run began. */
 export interface PolicyProgress {

@@ -2,13 +2,12 @@ import { type Bookmark, readBookmark } from "../db/bookmarks.sql.ts";
 import { type StoreState, storeState } from "../db/state.sql.ts";
 import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
-import type { Bucket, StoreLoad } from "../expiry/forecast.ts";
-import { emptyMeasure, type Measure } from "../expiry/reporting.ts";
-import { type CleanupSummary, summariseCleanups } from "../expiry/tombstones.sql.ts";
-import { readWorkSamples } from "../expiry/workSamples.sql.ts";
+import { type Bucket, readWorkSamples, type StoreLoad } from "../expiry/forecast.ts";
+import { emptyMeasure, type Measure, type Objection } from "../expiry/reporting.ts";
+import { type CleanupSummary, cleanupName, summariseCleanups } from "../expiry/tombstones.sql.ts";
 import { MINUTE, SECOND } from "../rules/duration.ts";
-import type { Policy, Rules } from "../rules/rules.ts";
-import { FINDINGS_BOOKMARK, type Findings } from "../sweep/findings.ts";
+import type { Policy, Rules, StopReason } from "../rules/rules.ts";
+import { FINDINGS_BOOKMARK, type Findings } from "../sweep/sweep.ts";
 
 export interface PolicyReport extends Measure {
   policy: Policy;
@@ -70,4 +69,46 @@ function loadOf(policies: readonly PolicyReport[], objective: number): Pick<Stor
     }
   }
   return { backlog, forecast: [...buckets.values()].sort((first, second) => first.at - second.at) };
+}
+
+const STOPS: Record<StopReason, Objection> = {
+  unconfirmed: {
+    reason: "RulesUnconfirmed",
+    message:
+      "Its store has restarted, or been restored or handed over, and destroys nothing until the operator or `lapse run` confirms its rules.",
+  },
+  paused: { reason: "Paused", message: "A pause is on, so nothing is destroyed. Run `lapse resume`." },
+  unreadableHold: {
+    reason: "UnreadableHold",
+    message:
+      "A hold or a minimum in its namespace cannot be read or placed, so nothing is destroyed there. That rule's status says why.",
+  },
+};
+
+const SUSPENDED: Objection = {
+  reason: "Suspended",
+  message: "Nothing is destroyed while the policy is suspended. Remove `suspend` from its manifest.",
+};
+
+export const TRIPPED: Objection = {
+  reason: "BreakerTripped",
+  message:
+    "The policy stopped at guard.maxPerHour. Find out why so much is due, and then run `lapse resume --policy NAME`.",
+};
+
+/** Why a policy in force is not getting its work done, with the way out. `owed` are its own tombstones. */
+export function obstacleTo(
+  { policy, stoppedBy, trouble }: PolicyReport,
+  owed: readonly CleanupSummary[],
+): Objection | undefined {
+  if (stoppedBy) return STOPS[stoppedBy];
+  if (policy.fault !== null) return { reason: "Unreadable", message: policy.fault };
+  if (policy.suspended) return SUSPENDED;
+  if (policy.tripped) return { ...TRIPPED, message: TRIPPED.message.replace("NAME", policy.name) };
+  const failing = owed.find(({ lastCause }) => lastCause !== null);
+  if (trouble || !failing) return trouble;
+  return {
+    reason: "PurgeFailing",
+    message: `Removing copies from ${cleanupName(failing.kind)} fails (${failing.lastCause}). Lapse keeps trying. Mend the target, and run \`lapse purge retry\`.`,
+  };
 }

@@ -2,6 +2,7 @@ import { HoldIndex } from "./coverage.ts";
 import { ErasureIndex } from "./erasure.ts";
 import type { Minimum } from "./minimum.ts";
 import type { PolicySpec, SourceName } from "./policy.ts";
+import { Refusal } from "./refusal.ts";
 
 export interface PolicyVersion {
   version: number;
@@ -64,7 +65,7 @@ export function governingVersions<Version>(source: SourceName, versions: Version
 }
 
 /** The policy that new records of a source get under this name. */
-export function livePolicy(rules: Rules, name: string, source: SourceName): Policy | undefined {
+function livePolicy(rules: Rules, name: string, source: SourceName): Policy | undefined {
   return rules.policies.values().find((policy) => policy.name === name && policy.source === source && !policy.deleted);
 }
 
@@ -92,4 +93,23 @@ export function noRules(namespace: string): Rules {
     stoppedBy: null,
     resumedAt: 0,
   };
+}
+
+/** The policy and version that a new record comes under. Without one there is no promise to make, so it is refused. */
+export function acceptingPolicy<S extends "messages" | "external">(
+  rules: Rules,
+  name: string,
+  source: S,
+): { policy: Policy; version: number; spec: NonNullable<PolicySpec[S]> } {
+  const policy = livePolicy(rules, name, source);
+  if (!policy)
+    throw new Refusal(
+      "invalid",
+      `No RetentionPolicy named ${name} is in force for ${source} in namespace ${rules.namespace}.`,
+    );
+  const current = currentVersion(policy);
+  const spec = current?.spec[source];
+  if (policy.fault !== null || !current || !spec)
+    throw new Refusal("unavailable", `Policy ${name} cannot be read. Its status says why.`);
+  return { policy, version: current.version, spec };
 }

@@ -1,4 +1,4 @@
-import { IS_BEHIND_CHAIN } from "../audit/totals.sql.ts";
+import { IS_BEHIND_CHAIN } from "../audit/totals.ts";
 import { one, type Sql } from "../db/database.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { placesOf } from "../expiry/sources.ts";

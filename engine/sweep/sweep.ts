@@ -8,8 +8,23 @@ import { dueKinds } from "../expiry/tombstones.sql.ts";
 import type { Rules } from "../rules/rules.ts";
 import { causeOf } from "../runtime/log.ts";
 import { delay } from "../runtime/loop.ts";
-import { FINDINGS_BOOKMARK, type Findings, noFindings } from "./findings.ts";
 import { keepUp } from "./upkeep.ts";
+
+export const FINDINGS_BOOKMARK = "sweep.findings";
+
+/** What a sweep had to mend. On a healthy store every count is zero. */
+export interface Findings {
+  /** Destroyed later than the lag objective. */
+  overdue: number;
+  wrongDeadlines: number;
+  unpaidTombstones: number;
+  orphanKeys: number;
+  orphanBlobs: number;
+}
+
+export function noFindings(): Findings {
+  return { overdue: 0, wrongDeadlines: 0, unpaidTombstones: 0, orphanKeys: 0, orphanBlobs: 0 };
+}
 
 const SCAN_BOOKMARK = "sweep.walk";
 const STRIDE = 1000;

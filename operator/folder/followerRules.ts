@@ -5,11 +5,11 @@ import type { StoredRule } from "../../engine/holds/ruleTable.ts";
 import { keyOf, splitKey } from "../../engine/rules/resource.ts";
 import { delay, tryEach } from "../../engine/runtime/loop.ts";
 import { isOpenTo } from "../../engine/runtime/settings.ts";
+import { loggable } from "../runtime/api.ts";
 import { PLACING_PATIENCE } from "../runtime/placing/unplaced.ts";
 import type { WrittenRule } from "../runtime/placing/writtenRule.ts";
-import { loggable } from "../runtime/secrecy.ts";
 import { backupKey } from "../stores/ruleBackups.ts";
-import { keepingRuleIn, uidOf } from "./folderHolds.ts";
+import { keepingRuleIn, uidOf } from "./folderRules.ts";
 import type { Applied } from "./localCluster.ts";
 
 /** One version of a hold or a minimum. Its key is `namespace/flag`. */

@@ -4,7 +4,6 @@ import type { Installation } from "../../engine/db/installation.ts";
 import { storeState } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
-import { unlessAbsent } from "./files.ts";
 
 // An installation's rule backups and notes are in one folder, its home, which is named after a store's identity: another
 // database run from the same place must not inherit its holds. The other stores' identities are links to it, so that
@@ -71,4 +70,14 @@ export async function linkToHome(engine: Installation, folder: string, home: str
       "unavailable",
       `Its rule backups are in ${path}, which this run does not use. Start Lapse again.`,
     );
+}
+
+/** Only what is known to be absent counts as absent: a folder that cannot be entered may have a hold or a pause. */
+export function unlessAbsent<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "ENOENT") return undefined;
+    throw error;
+  }
 }

@@ -7,12 +7,11 @@ import { PERIODS, type Periods } from "../runtime/periods.ts";
 import { UnplacedRules } from "../runtime/placing/unplaced.ts";
 import { describeFailures } from "../stores/health.ts";
 import { FolderRules } from "./folderRules.ts";
-import { FolderStore, isFatal } from "./folderStore.ts";
+import { FolderStore, isFatal, LostKeyring } from "./folderStore.ts";
 import { storesInOrder } from "./homeFolder.ts";
 import type { LocalCluster } from "./localCluster.ts";
 import type { ManifestFolder } from "./manifestFolder.ts";
 import { mirror } from "./mirror.ts";
-import { LostKeyring } from "./storeCheck.ts";
 import { StoreLocks } from "./storeLocks.ts";
 
 const UNREADABLE = "a manifest cannot be read";

@@ -5,8 +5,7 @@ import { KEYRING_ENTRY } from "../../engine/crypto/keyring.ts";
 import type { Installation } from "../../engine/db/installation.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import type { KeyValueStore } from "../runtime/cluster.ts";
-import { unlessAbsent } from "./files.ts";
-import { chooseHome } from "./homeFolder.ts";
+import { chooseHome, unlessAbsent } from "./homeFolder.ts";
 import type { KeyValueStores } from "./localCluster.ts";
 
 /** What a cluster keeps in Secrets and ConfigMaps, in files under `folder`. Every store must answer. */

@@ -1,13 +1,13 @@
 import { z } from "zod";
 import type { Store } from "../../engine/db/store.ts";
 import { wasReleased } from "../../engine/holds/ruleTable.ts";
-import { readPauseStates } from "../../engine/policies/pauses.sql.ts";
+import { readPauseStates } from "../../engine/policies/stops.ts";
 import { keyOf, splitKey } from "../../engine/rules/resource.ts";
 import { tryEach } from "../../engine/runtime/loop.ts";
 import { isKeeping, type KeepingKind } from "../runtime/api.ts";
 import type { KeyValueStore } from "../runtime/cluster.ts";
 import { KINDS } from "../runtime/kinds.ts";
-import { addToNote } from "../stores/pauseNotes.ts";
+import { addToNote } from "../stores/pauses.ts";
 import { backupKey, parseBackup, resourceKeys } from "../stores/ruleBackups.ts";
 import type { KeyValueStores } from "./localCluster.ts";
 

@@ -1,7 +1,11 @@
 import type { z } from "zod";
-import type { Kind, ResourceName } from "../../engine/rules/resource.ts";
+import type { Store } from "../../engine/db/store.ts";
+import type { Engine } from "../../engine/expiry/engine.ts";
+import type { RuleTable, StoredRule } from "../../engine/holds/ruleTable.ts";
+import { type Kind, type ResourceName, splitKey } from "../../engine/rules/resource.ts";
+import type { Rules } from "../../engine/rules/rules.ts";
 import type { CommonStatus } from "../../engine/rules/status.ts";
-import type { Keeping } from "./placing/keeping.ts";
+import { causeOf } from "../../engine/runtime/log.ts";
 
 /** A column of `kubectl get`. */
 export type Column = [name: string, type: string, jsonPath: string, shown?: "wide"];
@@ -47,4 +51,39 @@ export interface Manifest<Spec = unknown> extends ResourceName {
   /** The spec as written, which is what the approval digest covers. */
   written: unknown;
   spec: Spec;
+}
+
+/** A resource's failure as log fields. More people read logs than LegalHolds, and the API server's errors quote names. */
+export function loggable({ name: kind, secretAs }: KindApi, key: string, error: unknown): Record<string, string> {
+  if (!secretAs) return { resource: key, cause: causeOf(error) };
+  const { namespace, name } = splitKey(key);
+  const status = (error as { code?: unknown } | undefined)?.code;
+  // An answer's body can quote any field of the resource.
+  const cause = typeof status === "number" ? `The API server answered ${status}.` : causeOf(error);
+  return { kind, namespace, cause: cause.replace(/[\w.-]*\w/g, (word) => (word === name ? secretAs : word)) };
+}
+
+/** A valid hold or minimum, as one version of its resource has it. */
+export interface RuleVersion<Spec> extends ResourceName {
+  uid: string;
+  written: unknown;
+  spec: Spec;
+}
+
+/** What confirmation, the flags and the instances of `lapse run` need to know of a kind that keeps records. */
+export interface Keeping<Spec = unknown, Stored extends StoredRule = StoredRule> {
+  table: RuleTable<Stored>;
+  /** Whether the rule belongs in some other store, and not in this one. By default every store needs it. */
+  isForOtherStore?(engine: Engine, store: Store, namespace: string, spec: Spec): boolean;
+  /** Whether these rules keep all that the spec asks them to. */
+  isInForce(rules: Rules, name: string, spec: Spec): boolean;
+  /** Whether the backup has all of the spec, and these rules all of the backup. Confirmation then skips its reconcile. */
+  isSettled?(rules: Rules, name: string, spec: Spec, backup: string): boolean;
+  /** The backup with a store's rule added to it. It never shrinks, since that store may have been restored. */
+  addToBackup(backup: string | undefined, stored: Stored): string | undefined;
+  /**
+   * Places the rule without its backup or a lock, so it may only add to what the store has. `current` is the store's
+   * rule of that name, if it is known. True if the store now keeps all that the rule asks it to.
+   */
+  placeAsFollower(engine: Engine, store: Store, rule: RuleVersion<Spec>, current: Stored | undefined): Promise<boolean>;
 }

@@ -2,12 +2,11 @@ import type { Store } from "../../engine/db/store.ts";
 import { APPROVE_ANNOTATION, type Kind, keyOf, type Resource } from "../../engine/rules/resource.ts";
 import type { CommonStatus } from "../../engine/rules/status.ts";
 import { Confirmer } from "../stores/confirmer.ts";
-import { isKeeping, type KeepingKind, type KindApi } from "./api.ts";
+import { isKeeping, type KeepingKind, type KindApi, loggable } from "./api.ts";
 import type { Context, Tracked } from "./context.ts";
 import type { Controller, KindDefinition } from "./kind.ts";
 import { KINDS_IN_ORDER, kindNamed } from "./kinds.ts";
 import { reconcile } from "./reconcile.ts";
-import { loggable } from "./secrecy.ts";
 import { StatusBoard } from "./statusBoard.ts";
 import { type Outcome, WorkQueue } from "./workQueue.ts";
 

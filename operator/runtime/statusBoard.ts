@@ -2,10 +2,9 @@ import { canonicalJson } from "../../engine/crypto/hashes.ts";
 import { keyOf, type Resource } from "../../engine/rules/resource.ts";
 import { type CommonStatus, type Condition, conditionIn } from "../../engine/rules/status.ts";
 import type { Logger } from "../../engine/runtime/log.ts";
-import type { KindApi } from "./api.ts";
+import { type KindApi, loggable } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
 import { type Finding, withFindings } from "./conditions.ts";
-import { loggable } from "./secrecy.ts";
 
 /** After a refused write, counts wait this long before they try again. A reconcile does not wait. */
 const AFTER_REFUSAL = 5000;

@@ -4,7 +4,7 @@ import type { StoreReport } from "../../engine/reports/status.ts";
 import { sumOf } from "../../engine/rules/count.ts";
 import { DAY, HOUR, MINUTE, SECOND } from "../../engine/rules/duration.ts";
 import { type Reading, reading } from "../../engine/runtime/metrics.ts";
-import { noFindings } from "../../engine/sweep/findings.ts";
+import { noFindings } from "../../engine/sweep/sweep.ts";
 import type { Context } from "../runtime/context.ts";
 
 export function healthGauges({ engine, health }: Context): Reading[] {

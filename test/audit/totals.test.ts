@@ -1,8 +1,7 @@
 import { expect, test } from "vitest";
 import { appendEntry } from "../../engine/audit/entries.sql.ts";
 import { sealAudit, trimAudit } from "../../engine/audit/seal.ts";
-import { latestChanges, totalsSince } from "../../engine/audit/totals.sql.ts";
-import { addUpAudit } from "../../engine/audit/totals.ts";
+import { addUpAudit, latestChanges, totalsSince } from "../../engine/audit/totals.ts";
 import { packReceipts } from "../../engine/crypto/receipts.ts";
 import { explain } from "../../engine/reports/explain.ts";
 import { keepUp } from "../../engine/sweep/upkeep.ts";

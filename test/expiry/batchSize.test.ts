@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { FIRST_BATCH, nextBatchSize } from "../../engine/expiry/batchSize.ts";
+import { FIRST_BATCH, nextBatchSize } from "../../engine/expiry/reaper.ts";
 
 test.each([
   { what: "cheap records", fixed: 5, each: 0.01, size: 4000 },

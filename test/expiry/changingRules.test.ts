@@ -1,9 +1,7 @@
 import { expect, test } from "vitest";
 import { reportErasures } from "../../engine/erasures/report.ts";
-import { FIRST_BATCH } from "../../engine/expiry/batchSize.ts";
-import { Reaper } from "../../engine/expiry/reaper.ts";
-import { policyHeads } from "../../engine/policies/policies.sql.ts";
-import { writePolicy } from "../../engine/policies/write.ts";
+import { FIRST_BATCH, Reaper } from "../../engine/expiry/reaper.ts";
+import { policyHeads, writePolicy } from "../../engine/policies/write.ts";
 import { HOUR } from "../../engine/rules/duration.ts";
 import { OLD, tableSpec, tablesForTest, UNGUARDED } from "../sources/table/tables.ts";
 import { insertMessages } from "../support/bulkMessages.ts";

@@ -5,8 +5,7 @@ import { join } from "node:path";
 import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { SECOND } from "../../rules/duration.ts";
-import type { BlobEntry, BlobStore } from "./blobStore.ts";
-import { checkedMediaId, isMediaId } from "./mediaId.ts";
+import { type BlobEntry, type BlobStore, checkedMediaId, isMediaId } from "./blobStore.ts";
 
 const PAGE_SIZE = 1000;
 

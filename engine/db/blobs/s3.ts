@@ -2,9 +2,8 @@ import type { Readable } from "node:stream";
 import { GetObjectCommand, NoSuchKey, PutObjectCommand } from "@aws-sdk/client-s3";
 import { getSignedUrl } from "@aws-sdk/s3-request-presigner";
 import type { Settings } from "../../runtime/settings.ts";
-import type { BlobEntry, BlobStore, SignedUpload } from "./blobStore.ts";
+import { type BlobEntry, type BlobStore, checkedMediaId, isMediaId, type SignedUpload } from "./blobStore.ts";
 import { listObjects, openBucket } from "./bucket.ts";
-import { checkedMediaId, isMediaId } from "./mediaId.ts";
 import { removeKeys } from "./removal.ts";
 
 /** A max-age counts from each fetch, so any above zero would let a cache outlive the URL. */

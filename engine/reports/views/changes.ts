@@ -1,4 +1,4 @@
-import type { Change } from "../../audit/totals.sql.ts";
+import type { Change } from "../../audit/totals.ts";
 import { formatInstant } from "../../rules/instant.ts";
 
 export interface ChangeView {

@@ -1,4 +1,4 @@
-import type { DayOfPolicy } from "../../audit/totals.sql.ts";
+import type { DayOfPolicy } from "../../audit/totals.ts";
 import type { Engine } from "../../expiry/engine.ts";
 import { dueBefore } from "../../expiry/forecast.ts";
 import type { Objection } from "../../expiry/reporting.ts";
@@ -7,8 +7,7 @@ import { HOUR, SECOND } from "../../rules/duration.ts";
 import { formatInstant } from "../../rules/instant.ts";
 import { policySpec } from "../../rules/policy.ts";
 import { keyOf, splitKey } from "../../rules/resource.ts";
-import { obstacleTo } from "../obstacles.ts";
-import type { PolicyReport, StoreReport } from "../status.ts";
+import { obstacleTo, type PolicyReport, type StoreReport } from "../status.ts";
 import type { Withheld } from "../withheld.ts";
 import { type RuleInWords, ruleInWords } from "./ruleInWords.ts";
 import type { StoredVersion } from "./views.sql.ts";

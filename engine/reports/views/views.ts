@@ -1,4 +1,4 @@
-import { latestChanges, totalsSince } from "../../audit/totals.sql.ts";
+import { latestChanges, totalsSince } from "../../audit/totals.ts";
 import type { Snapshot, Store } from "../../db/store.ts";
 import { reportErasuresSince } from "../../erasures/report.ts";
 import type { Engine } from "../../expiry/engine.ts";

@@ -8,9 +8,8 @@ import { isPurgeInFlight } from "../../expiry/tombstones.sql.ts";
 import { DAY } from "../../rules/duration.ts";
 import { formatInstant } from "../../rules/instant.ts";
 import { notFound, Refusal } from "../../rules/refusal.ts";
-import type { Policy } from "../../rules/rules.ts";
+import { acceptingPolicy, type Policy } from "../../rules/rules.ts";
 import { verdict } from "../../rules/verdict.ts";
-import { acceptingPolicy } from "../schedule/accept.ts";
 import { type Expiry, type expiryRequest, LIMITS } from "../wire.ts";
 import {
   EXTERNALS,

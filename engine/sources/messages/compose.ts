@@ -4,8 +4,8 @@ import type { Caller } from "../../expiry/sources.ts";
 import { durationInWords } from "../../rules/duration.ts";
 import { ageFor } from "../../rules/policy.ts";
 import { Refusal } from "../../rules/refusal.ts";
+import { acceptingPolicy } from "../../rules/rules.ts";
 import { verdict } from "../../rules/verdict.ts";
-import { acceptingPolicy } from "../schedule/accept.ts";
 import type { Conversation, sendRequest } from "../wire.ts";
 import type { StoredMessage } from "./messages.sql.ts";
 

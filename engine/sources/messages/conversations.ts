@@ -2,11 +2,10 @@ import type { Sql } from "../../db/database.ts";
 import type { Engine } from "../../expiry/engine.ts";
 import { type Caller, storesFor } from "../../expiry/sources.ts";
 import { notFound, Refusal } from "../../rules/refusal.ts";
-import { acceptingPolicy } from "../schedule/accept.ts";
+import { acceptingPolicy } from "../../rules/rules.ts";
 import type { Conversation, ConversationPage, ConversationRequest } from "../wire.ts";
 import { conversationsOf, lockOrCreateConversation, readConversation, writeConversation } from "./conversations.sql.ts";
-import { recordDeparture } from "./departures.sql.ts";
-import { continueDeparture } from "./departures.ts";
+import { continueDeparture, recordDeparture } from "./departures.ts";
 import { chooseHome, conversationHome } from "./homes.ts";
 
 /** Pages of a leaver's messages that the call itself handles. A worker finishes a longer history. */

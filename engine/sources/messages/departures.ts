@@ -1,12 +1,56 @@
+import { one, type Sql } from "../../db/database.ts";
 import type { Store } from "../../db/store.ts";
 import { clockOf } from "../../db/transactions.sql.ts";
 import type { Engine } from "../../expiry/engine.ts";
 import { blankView, type ViewState } from "../../rules/access.ts";
-import { advanceDeparture, type Departure, lockDeparture, unfinishedDepartures } from "./departures.sql.ts";
 import { MESSAGES, readHistory } from "./messages.sql.ts";
 import { commitChange, stateOf, withoutSaves } from "./state.ts";
 import { SyncEvents } from "./sync/log.sql.ts";
 import { readViews } from "./views.sql.ts";
+
+export interface Departure {
+  id: number;
+  namespace: string;
+  conversationId: string;
+  accounts: string[];
+  leftAt: number;
+  /** Messages from this id on have been told. */
+  doneThrough: string | null;
+}
+
+const COLUMNS = `id::float8, namespace, conversation_id AS "conversationId", accounts, lapse.ms(left_at) AS "leftAt", done_through AS "doneThrough"`;
+
+export function recordDeparture(
+  tx: Sql,
+  namespace: string,
+  conversationId: string,
+  accounts: readonly string[],
+): Promise<Departure> {
+  return one(
+    tx,
+    `INSERT INTO lapse.departures (namespace, conversation_id, accounts, left_at) VALUES ($1, $2, $3, lapse.at(lapse.clock())) RETURNING ${COLUMNS}`,
+    [namespace, conversationId, accounts],
+  );
+}
+
+/** Departures that the call which made them has had time to finish. */
+function unfinishedDepartures(sql: Sql): Promise<Departure[]> {
+  return sql.query(
+    `SELECT ${COLUMNS} FROM lapse.departures WHERE left_at < now() - interval '2 seconds' ORDER BY id LIMIT 100`,
+  );
+}
+
+async function lockDeparture(tx: Sql, id: number): Promise<Departure | undefined> {
+  return (await tx.query<Departure>(`SELECT ${COLUMNS} FROM lapse.departures WHERE id = $1 FOR UPDATE`, [id]))[0];
+}
+
+/** Moves a departure on, or with no id ends it. */
+async function advanceDeparture(tx: Sql, id: number, doneThrough: string | undefined): Promise<void> {
+  if (doneThrough) await tx.query("UPDATE lapse.departures SET done_through = $2 WHERE id = $1", [id, doneThrough]);
+  else await tx.query("DELETE FROM lapse.departures WHERE id = $1", [id]);
+}
+
+export const HAS_DEPARTURES = "EXISTS (SELECT FROM lapse.departures)";
 
 const PAGE = 100;
 

@@ -1,16 +1,16 @@
-import { keyDatabase } from "../../db/installation.ts";
-import type { Batch, Source } from "../../expiry/engine.ts";
+import { blobStore, defaultStore, keyDatabase } from "../../db/installation.ts";
+import type { Batch, Engine, Source } from "../../expiry/engine.ts";
 import { type Doomed, idsOf, type Judged, recordsOf } from "../../expiry/judge.ts";
 import { earliest, ITEMS_PER_PURGE, purgesOwed } from "../../expiry/purges.ts";
-import type { PurgeItem } from "../../expiry/purgeTarget.ts";
-import { type Cleanup, writeTombstone } from "../../expiry/tombstones.sql.ts";
+import type { PurgeFailure, PurgeItem } from "../../expiry/purgeTarget.ts";
+import { type Cleanup, type Condemned, writeTombstone } from "../../expiry/tombstones.sql.ts";
 import type { Destruction } from "../../expiry/work.ts";
 import { chunks } from "../../rules/chunks.ts";
 import { SECOND } from "../../rules/duration.ts";
 import type { Reason } from "../../rules/verdict.ts";
 import { deleteKeys, withdrawKeys } from "../keys/keys.sql.ts";
 import { newlyHidden, reschedule } from "../schedule/reschedule.ts";
-import { removeBlobs } from "./blobs.ts";
+import { markMediaPurged } from "./media.sql.ts";
 import { deleteMessages, MESSAGES, type StoredMessage } from "./messages.sql.ts";
 import { addUpdates } from "./present.ts";
 import { SyncEvents } from "./sync/log.sql.ts";
@@ -88,4 +88,16 @@ async function withdrawEnded({ tx, policy, now }: Batch, judged: readonly Judged
   });
   const cleanup = { kind: WITHDRAW, stage: "hide", conditional: false, items: idsOf(ended), owedSince: now } as const;
   if (ended.length > 0) await writeTombstone(tx, policy.id, cleanup, now);
+}
+
+export async function removeBlobs(
+  engine: Engine,
+  ids: Condemned<string>,
+  signal?: AbortSignal,
+): Promise<PurgeFailure | undefined> {
+  if (ids.length === 0) return undefined;
+  const failedIds = await blobStore(engine).remove(ids, signal);
+  await markMediaPurged(defaultStore(engine).database, [...new Set(ids).difference(new Set(failedIds))]);
+  if (failedIds.length === 0) return undefined;
+  return { failedIds, cause: `the bucket kept ${failedIds.length} of ${ids.length} blobs` };
 }

@@ -5,7 +5,7 @@ import type { Engine } from "../../expiry/engine.ts";
 import { DAY } from "../../rules/duration.ts";
 import { longestMessageAge } from "../../rules/policy.ts";
 import { condemnOrphans, type Orphan } from "../keys/orphans.ts";
-import { removeBlobs } from "./blobs.ts";
+import { removeBlobs } from "./expiry.ts";
 import { findMedia, takeMediaToCheck } from "./media.sql.ts";
 import { messagesWithMedia } from "./messages.sql.ts";
 

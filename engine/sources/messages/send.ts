@@ -14,11 +14,9 @@ import { type Conversation, LIMITS, type Sent } from "../wire.ts";
 import { compose, type Request } from "./compose.ts";
 import { readConversations } from "./conversations.sql.ts";
 import { conversationHome } from "./homes.ts";
-import type { MediaClaim } from "./media.sql.ts";
-import { claimMedia } from "./media.sql.ts";
+import { claimMedia, type MediaClaim } from "./media.sql.ts";
 import { insertMessages } from "./messages.sql.ts";
-import { type Retry, retryOf } from "./retries.ts";
-import { earlierAnswers, rememberAnswers } from "./sendKeys.sql.ts";
+import { earlierAnswers, type Retry, rememberAnswers, retryOf } from "./retries.ts";
 import { SyncEvents } from "./sync/log.sql.ts";
 
 interface Send {

@@ -7,13 +7,12 @@ import type { Policy } from "../../rules/rules.ts";
 import { fetchKeys, keepKeys, openBody } from "../keys/keys.ts";
 import { sweepKeys } from "../keys/orphans.ts";
 import { scheduledSource } from "../schedule/source.ts";
-import { HAS_DEPARTURES } from "./departures.sql.ts";
-import { finishDepartures } from "./departures.ts";
+import { finishDepartures, HAS_DEPARTURES } from "./departures.ts";
 import { cleanups, destroy, hide, identify, spare } from "./expiry.ts";
 import { existingMessageIds, MESSAGES, readBodies, type StoredMessage } from "./messages.sql.ts";
 import { sweepBlobs } from "./orphans.ts";
 import { presentView } from "./present.ts";
-import { trimSendKeys } from "./sendKeys.sql.ts";
+import { trimSendKeys } from "./retries.ts";
 import { dropForeignEvents, trimLog } from "./sync/log.sql.ts";
 import { readViews } from "./views.sql.ts";
 

@@ -1,16 +1,22 @@
 import { approvalDigest } from "../../../engine/crypto/hashes.ts";
 import { erasuresNamed, type StoredErasure } from "../../../engine/erasures/erasures.sql.ts";
+import { policiesWithAccounts } from "../../../engine/erasures/report.ts";
+import { assessErasure } from "../../../engine/erasures/write.ts";
+import type { Engine } from "../../../engine/expiry/engine.ts";
+import { count } from "../../../engine/rules/count.ts";
 import { SECOND } from "../../../engine/rules/duration.ts";
 import type { ErasureSpec } from "../../../engine/rules/erasure.ts";
-import { keyOf, type Resource } from "../../../engine/rules/resource.ts";
+import { isOptedIn } from "../../../engine/rules/reach.ts";
+import { isApproved, keyOf, type Resource } from "../../../engine/rules/resource.ts";
 import { conditionIn, DRY_RUN, isInEffect } from "../../../engine/rules/status.ts";
 import { Wakeup } from "../../../engine/runtime/loop.ts";
 import { type Reading, reading } from "../../../engine/runtime/metrics.ts";
+import type { Manifest } from "../../runtime/api.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { Controller, KindDefinition } from "../../runtime/kind.ts";
+import { awaitingApproval, listed, type Plan, type ReadPlanned } from "../../runtime/plan.ts";
 import { resourceKeys } from "../../stores/ruleBackups.ts";
 import { type ErasureStatus, erasureApi } from "./api.ts";
-import { planErasure } from "./plan.ts";
 import { reconcileErasure } from "./reconcile.ts";
 import { surveyErasures } from "./survey.ts";
 
@@ -52,4 +58,30 @@ function gaugesOf({ metadata, status }: Resource<ErasureStatus>): Reading[] {
   const since = Math.min(Date.parse(creationTimestamp), Date.parse(status?.effectiveAt ?? creationTimestamp));
   const labels = { tenant, erasure, waits_on: reasons.includes("LegalObligation") ? "obligation" : "work" };
   return [reading("lapse_erasure_open_seconds", labels, (Date.now() - since) / SECOND)];
+}
+
+async function planErasure(engine: Engine, manifest: Manifest<ErasureSpec>, read: ReadPlanned): Promise<Plan> {
+  const { namespace, name, spec, written, annotations } = manifest;
+  const snapshots = await read(namespace, engine.stores.values());
+  const { broken: guard, records, byPolicy } = await assessErasure(engine, snapshots, spec.subjects.accounts);
+  const digest = approvalDigest(namespace, name, written);
+  const notReached = [
+    ...new Set(snapshots.flatMap(policiesWithAccounts).flatMap((policy) => (isOptedIn(policy) ? [] : policy.name))),
+  ];
+  const counted = byPolicy.map((each) => `${count(each.records)} under ${each.policy}`);
+  const planned = (outcome: string, ending: string): Plan => ({
+    result: { outcome, digest, guard, notReached, byPolicy, records },
+    lines: [
+      `It would reach ${count(records)} records.`,
+      ...listed("By policy", counted),
+      ...listed("These policies have accounts, and have not opted in", notReached),
+      ...(guard ? [`${guard}.`] : []),
+      ending,
+    ],
+  });
+  if (spec.withdraw) return planned("withdraw", "It would be withdrawn.");
+  if (byPolicy.length === 0) return planned("refused", "It would wait: no policy in force has erasure: true.");
+  if (spec.dryRun) return planned("dryRun", "It is a dry run, and would erase nothing.");
+  if (guard && !isApproved(annotations, digest)) return planned("awaitingApproval", awaitingApproval(digest));
+  return planned("erase", "It would take effect. What a legal obligation keeps would go when that ends.");
 }

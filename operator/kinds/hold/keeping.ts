@@ -3,7 +3,7 @@ import { holdTable, type StoredHold } from "../../../engine/holds/holds.sql.ts";
 import { placeHold } from "../../../engine/holds/write.ts";
 import { type HoldSpec, type Scope, scopeOf, storedScope, widen } from "../../../engine/rules/hold.ts";
 import type { Rules } from "../../../engine/rules/rules.ts";
-import type { Keeping } from "../../runtime/placing/keeping.ts";
+import type { Keeping } from "../../runtime/api.ts";
 import { parseBackup } from "../../stores/ruleBackups.ts";
 
 /** The backup of an unreleased hold: the union of all that its resources ever said. */

@@ -2,7 +2,7 @@ import type { Snapshot, Store } from "../../../engine/db/store.ts";
 import type { StoredHold } from "../../../engine/holds/holds.sql.ts";
 import { wasReleased } from "../../../engine/holds/ruleTable.ts";
 import { placeHold, UnreadableHold } from "../../../engine/holds/write.ts";
-import { policyHeads } from "../../../engine/policies/policies.sql.ts";
+import { policyHeads } from "../../../engine/policies/write.ts";
 import { type HoldSpec, scopeOf } from "../../../engine/rules/hold.ts";
 import { formatInstant } from "../../../engine/rules/instant.ts";
 import { mayMissHolds, tableReach } from "../../../engine/rules/reach.ts";

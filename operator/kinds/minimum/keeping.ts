@@ -4,7 +4,7 @@ import { minimumTable, type StoredMinimum } from "../../../engine/minimums/minim
 import { placeMinimum, stopsNamespace, storesToKeep } from "../../../engine/minimums/write.ts";
 import { isMoved, type MinimumSpec, minimumSpec, type WrittenMinimum } from "../../../engine/rules/minimum.ts";
 import type { Rules } from "../../../engine/rules/rules.ts";
-import type { Keeping } from "../../runtime/placing/keeping.ts";
+import type { Keeping } from "../../runtime/api.ts";
 import { parseBackup } from "../../stores/ruleBackups.ts";
 
 /** The backup of a minimum that has been Active. */

@@ -2,10 +2,15 @@ import type { Store } from "../../../engine/db/store.ts";
 import type { Objection } from "../../../engine/expiry/reporting.ts";
 import { storesConcerned } from "../../../engine/expiry/sources.ts";
 import { type Assessment, admit, assess, propose } from "../../../engine/policies/admission.ts";
-import type { PolicyHead } from "../../../engine/policies/policies.sql.ts";
+import type { PolicyHead } from "../../../engine/policies/write.ts";
 import { agesInWords, clearedColumnsLost, type PolicySpec } from "../../../engine/rules/policy.ts";
-import type { ResourceName } from "../../../engine/rules/resource.ts";
-import { APPROVE_ANNOTATION, isApproved, keyOf, type Resource } from "../../../engine/rules/resource.ts";
+import {
+  APPROVE_ANNOTATION,
+  isApproved,
+  keyOf,
+  type Resource,
+  type ResourceName,
+} from "../../../engine/rules/resource.ts";
 import { DRY_RUN } from "../../../engine/rules/status.ts";
 import { causeOf } from "../../../engine/runtime/log.ts";
 import { COUNTING } from "../../runtime/conditions.ts";
