@@ -104,7 +104,7 @@ export function startOperator(
   const loads = (): Map<string, StoreLoad | undefined> =>
     new Map(stores.map((store) => [store.name, context.reports().get(store)?.load]));
   const survey = (): Promise<void> => tryEach(controllers, (controller) => controller.survey?.());
-  const keepKeyring = (): Promise<void> => keeper.runOnce(context, reports.values());
+  const keepKeyring = (): Promise<void> => keeper.runOnce(context, [...reports.values()]);
   const tend = (store: Store): Promise<unknown> => (crdsChecked ? tender.tend(store) : health.probe(store));
   async function checkpoint(store: Store): Promise<void> {
     if (context.hasConfirmed(store)) await keepCheckpoint(context, store);

@@ -39,7 +39,7 @@ export class KeyringKeeper {
     return this.#keyring;
   }
 
-  async runOnce(context: Context, reports: Iterable<StoreReport>): Promise<void> {
+  async runOnce(context: Context, reports: readonly StoreReport[]): Promise<void> {
     const { engine, health, cluster } = context;
     const states = [...engine.stores.values()].map((store) => health.stateOf(store));
     const known = states.flatMap((state) => state ?? []);
@@ -77,10 +77,9 @@ async function chainsWithoutKeyring({ engine, health }: Context): Promise<Record
   return lengths;
 }
 
-function longestAge(reports: Iterable<StoreReport>): number {
-  return longestMessageAge(
-    [...reports].flatMap(({ policies }) => policies.flatMap(({ policy }) => currentVersion(policy)?.spec ?? [])),
-  );
+function longestAge(reports: readonly StoreReport[]): number {
+  const policies = reports.flatMap((report) => report.policies);
+  return longestMessageAge(policies.flatMap(({ policy }) => currentVersion(policy)?.spec ?? []));
 }
 
 /** `now` is the slowest of all clocks, so one that jumps ahead destroys no epoch. */
