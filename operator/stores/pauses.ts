@@ -9,7 +9,7 @@ import type { KeyValueStore } from "../runtime/cluster.ts";
 import type { Context } from "../runtime/context.ts";
 
 // A store's pauses are noted outside it, because people pause and then restore a backup from before the pause.
-// `STORE.paused` has the namespaces that are paused, and `STORE.pauses` the time of each pause and resume.
+// `STORE.pauses` has each namespace's last pause or resume. Earlier releases listed the paused ones in `STORE.paused`.
 
 const names = z.array(z.string());
 const states = z.record(z.string(), z.object({ paused: z.boolean(), at: z.number() }));
@@ -17,7 +17,7 @@ const states = z.record(z.string(), z.object({ paused: z.boolean(), at: z.number
 async function readNote(notes: KeyValueStore, { name }: Store): Promise<PauseStates> {
   const read = (entry: string): Promise<string | undefined> => notes.update(entry, (current) => current);
   const noted = states.parse(JSON.parse((await read(`${name}.pauses`)) ?? "{}"));
-  // Where the two disagree, a write was cut short, and the pause counts.
+  // A pause in the older note counts until the next update has carried it over.
   for (const namespace of names.parse(JSON.parse((await read(`${name}.paused`)) ?? "[]")))
     noted[namespace] = { paused: true, at: noted[namespace]?.at ?? 0 };
   return noted;
@@ -29,11 +29,10 @@ export async function updateNote(
   change: (noted: PauseStates) => PauseStates,
 ): Promise<void> {
   const next = Object.entries(change(await readNote(notes, store))).sort(([a], [b]) => a.localeCompare(b));
-  const paused = next.flatMap(([namespace, state]) => (state.paused ? namespace : []));
   await notes.update(`${store.name}.pauses`, () =>
     next.length > 0 ? JSON.stringify(Object.fromEntries(next)) : undefined,
   );
-  await notes.update(`${store.name}.paused`, () => (paused.length > 0 ? JSON.stringify(paused) : undefined));
+  await notes.update(`${store.name}.paused`, () => undefined);
 }
 
 /** Adds whatever is later than the note has. */

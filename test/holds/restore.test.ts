@@ -84,7 +84,8 @@ test("a pause outlives a restore from before it, and a resume outlives the next 
   const backup = await dump(lapse.storeUrl());
   const restoreAfter = async (command: string, noted: boolean) => {
     await lapse.cli(command);
-    await eventually(async () => (await lapse.cluster.checkpoints.list()).has("default.paused") === noted);
+    const note = async () => (await lapse.cluster.checkpoints.list()).get("default.pauses") ?? "";
+    await eventually(async () => (await note()).includes(`"paused":${noted}`));
     await lapse.stopOperator();
     await restore(lapse.storeUrl(), backup);
     await lapse.startOperator();
