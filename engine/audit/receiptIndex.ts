@@ -2,21 +2,23 @@ import { RECEIPT_BYTES } from "../crypto/receipts.ts";
 import type { Sql } from "../db/database.ts";
 import { entriesMentioning, type ReceiptEntry } from "./entries.sql.ts";
 
+/** A look-up reads the part of the log that is not indexed yet, which stays under about this much. */
+const STRETCH_ENTRIES = 2000;
+const STRETCH_BYTES = 2 * 1024 * 1024;
+const POINTER_BYTES = 8;
+
 /** Every stretch has a row for the byte 0. */
 const INDEXED_THROUGH = "(SELECT coalesce(max(through), 0) FROM lapse.receipt_index WHERE first_byte = 0)";
 
 /** The next stretch of the chain, once it has reached either limit. */
-function nextStretch(
-  sql: Sql,
-  entries: number,
-  bytes: number,
-): Promise<{ position: number; receipts: Uint8Array | null }[]> {
+function nextStretch(sql: Sql): Promise<{ position: number; receipts: Uint8Array | null }[]> {
   return sql.query(
     `WITH tail AS (
        SELECT position, coalesce(length(receipts), 0) AS size, sum(length(receipts)) OVER (ORDER BY position) AS so_far
-         FROM (SELECT position, receipts FROM lapse.audit WHERE position > ${INDEXED_THROUGH} ORDER BY position LIMIT ${entries}) next)
+         FROM (SELECT position, receipts FROM lapse.audit WHERE position > ${INDEXED_THROUGH} ORDER BY position LIMIT ${STRETCH_ENTRIES}) next)
      SELECT position::float8, (SELECT receipts FROM lapse.audit WHERE position = tail.position) FROM tail
-      WHERE coalesce(so_far, 0) - size < ${bytes} AND (SELECT count(*) = ${entries} OR max(so_far) >= ${bytes} FROM tail) ORDER BY 1`,
+      WHERE coalesce(so_far, 0) - size < ${STRETCH_BYTES}
+       AND (SELECT count(*) = ${STRETCH_ENTRIES} OR max(so_far) >= ${STRETCH_BYTES} FROM tail) ORDER BY 1`,
   );
 }
 
@@ -41,14 +43,9 @@ function readPointers(
   );
 }
 
-/** A look-up reads the part of the log that is not indexed yet, which stays under about this much. */
-const STRETCH_ENTRIES = 2000;
-const STRETCH_BYTES = 2 * 1024 * 1024;
-const POINTER_BYTES = 8;
-
 /** Indexes the next stretch of the chain, long after its batches have committed. True if there was one. */
 export async function indexReceipts(sql: Sql): Promise<boolean> {
-  const entries = await nextStretch(sql, STRETCH_ENTRIES, STRETCH_BYTES);
+  const entries = await nextStretch(sql);
   const through = entries.at(-1)?.position;
   if (through === undefined) return false;
   const words = Array.from({ length: 256 }, (): number[] => []);

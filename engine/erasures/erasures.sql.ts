@@ -2,10 +2,8 @@ import type { Sql } from "../db/database.ts";
 import type { Erased } from "../expiry/condemn.ts";
 import type { ResourceName } from "../rules/resource.ts";
 
-export interface StoredErasure {
+export interface StoredErasure extends ResourceName {
   id: number;
-  namespace: string;
-  name: string;
   reference: string;
   accountHashes: string[];
   policyIds: number[];

@@ -92,9 +92,8 @@ async function purge(
   const deliveryId = `msg_${sha256([tombstone.id, items.map(idOf)]).slice(0, 32)}`;
   const about = { namespace: policy.namespace, policy: policy.name, source: policy.source, when: tombstone.stage };
   const failure = await target.purge({ deliveryId, ...about, items }, AbortSignal.timeout(timeLeft));
-  return failure && withheld
-    ? { ...failure, failedIds: [...failure.failedIds, ...withheld.failedIds] }
-    : (failure ?? withheld);
+  if (!failure || !withheld) return failure ?? withheld;
+  return { ...failure, failedIds: [...failure.failedIds, ...withheld.failedIds] };
 }
 
 async function end(engine: Engine, store: Store, attempt: Attempt, failure: PurgeFailure | undefined): Promise<void> {
@@ -118,10 +117,8 @@ async function end(engine: Engine, store: Store, attempt: Attempt, failure: Purg
   log.warn({ store: store.name, target, attempts: tombstone.attempts, cause: failure.cause }, "a purge failed");
 }
 
-function retryDelay(
-  { tombstone: { attempts }, handler }: Attempt,
-  { retryAfterMilliseconds = 0 }: PurgeFailure,
-): number {
+function retryDelay({ tombstone, handler }: Attempt, { retryAfterMilliseconds = 0 }: PurgeFailure): number {
+  const { attempts } = tombstone;
   const backoff = SECOND * 2 ** Math.min(attempts - 1, tombstones.DEAD_AFTER) * (0.75 + Math.random() / 4);
   if (handler?.longestDelay) return Math.min(backoff, handler.longestDelay);
   return Math.max(attempts >= tombstones.DEAD_AFTER ? HOUR : backoff, Math.min(retryAfterMilliseconds, 24 * HOUR));

@@ -70,15 +70,9 @@ export async function condemn<R extends Facts | OrphanFacts>(
     const id = await writeTombstone(tx, cleanup.policyId ?? policy.id, cleanup, now + (isFinal ? HEAD_START : 0));
     if (isFinal) final = { id, kind: cleanup.kind };
   }
+  const ids = destroyed as readonly string[] as Condemned<string>;
   const destroyAts = gone.map(({ verdict }) => verdict.destroyAt);
-  return {
-    gone,
-    blocked,
-    ids: destroyed as readonly string[] as Condemned<string>,
-    destroyAts,
-    dependents: whole ? whole.records - 1 : dependents,
-    final,
-  };
+  return { gone, blocked, ids, destroyAts, dependents: whole ? whole.records - 1 : dependents, final };
 }
 
 export interface Erased {

@@ -45,11 +45,13 @@ export async function writeTombstone(
   cleanup: Cleanup,
   firstAttemptAt: number,
 ): Promise<string> {
-  const { kind, stage, conditional, items, owedSince, origin } = cleanup;
+  const { kind, stage, conditional, owedSince } = cleanup;
+  const items = JSON.stringify(cleanup.items);
+  const origin = JSON.stringify(cleanup.origin);
   const text = `INSERT INTO lapse.tombstones (policy_id, debt, stage, conditional, items, owed_since, next_attempt_at, origin)
     VALUES ($1, $2, $3, $4, $5, lapse.at($6), lapse.at($7), $8) RETURNING id`;
-  const values = [policyId, kind, stage, conditional, JSON.stringify(items), owedSince, firstAttemptAt];
-  return (await one<{ id: string }>(tx, text, [...values, JSON.stringify(origin)])).id;
+  const values = [policyId, kind, stage, conditional, items, owedSince, firstAttemptAt, origin];
+  return (await one<{ id: string }>(tx, text, values)).id;
 }
 
 /** The kinds of cleanup that have a tombstone ready for an attempt: two index probes each. */

@@ -75,10 +75,10 @@ export async function exportHold(
       `Store ${lacking[0].store.name} does not have the hold yet. Wait until it is Active.`,
     );
   const keyring = keyringFor(engine, first);
-  const audit = async (detail: Record<string, unknown>): Promise<void> => {
-    const entry = { namespace, kind: "export", detail: { hold: name, by, ...detail } } as const;
+  const audit = async (about: Record<string, unknown>): Promise<void> => {
+    const detail = { hold: name, by, ...about };
     for (const { store } of snapshots)
-      await appendEntry(store.database, { at: await clockOf(store.database), ...entry });
+      await appendEntry(store.database, { at: await clockOf(store.database), namespace, kind: "export", detail });
   };
 
   // Recorded before any content leaves, so that an export that is cut short is on record too.

@@ -1,12 +1,11 @@
 import type { Sql } from "../db/database.ts";
 import type { Store } from "../db/store.ts";
 import { Refusal } from "../rules/refusal.ts";
+import type { ResourceName } from "../rules/resource.ts";
 
 /** What a hold and a minimum have in common, as rows of a store. */
-export interface StoredRule {
+export interface StoredRule extends ResourceName {
   id: number;
-  namespace: string;
-  name: string;
   /** The resource that last wrote it. */
   uid: string;
   /** Changes with every write. */

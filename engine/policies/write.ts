@@ -4,27 +4,22 @@ import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import type { Objection } from "../expiry/reporting.ts";
 import { reconsider } from "../expiry/sources.ts";
-import { agesInWords, type PolicySpec, type SourceName } from "../rules/policy.ts";
+import { agesInWords, type PolicySpec } from "../rules/policy.ts";
 import { Refusal } from "../rules/refusal.ts";
 import type { ResourceName } from "../rules/resource.ts";
+import type { Policy } from "../rules/rules.ts";
 import { currentVersion } from "../rules/rules.ts";
 import { admit, proposalIn } from "./admission.ts";
 
 /** A policy's row and its latest version, as a writer needs them. */
-export interface PolicyHead {
-  id: number;
-  namespace: string;
-  name: string;
-  source: SourceName;
+export interface PolicyHead extends Pick<Policy, "id" | "namespace" | "name" | "source" | "suspended" | "deleted"> {
   stamp: string;
-  suspended: boolean;
-  deleted: boolean;
   version: number;
   digest: string;
 }
 
 /** Every policy, or those of one name. A name has a row for each source that it has ever governed. */
-export function policyHeads(sql: Sql, only?: { namespace: string; name: string }): Promise<PolicyHead[]> {
+export function policyHeads(sql: Sql, only?: ResourceName): Promise<PolicyHead[]> {
   return sql.query(
     `SELECT p.id, p.namespace, p.name, p.source, p.stamp, p.suspended, p.retired_at IS NOT NULL AS deleted,
             coalesce(v.version, 0) AS version, v.digest

@@ -4,12 +4,11 @@ import { clockOf } from "../db/transactions.sql.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { Reaper } from "../expiry/reaper.ts";
 import type { Objection } from "../expiry/reporting.ts";
+import type { ResourceName } from "../rules/resource.ts";
 import { obstacleTo, reportOn } from "./status.ts";
 
 /** How far one policy has got with what was due when a run began. */
-export interface PolicyProgress {
-  namespace: string;
-  name: string;
+export interface PolicyProgress extends ResourceName {
   destroyed: number;
   dependents: number;
   due: number;

@@ -1,12 +1,10 @@
 import { readBookmark, writeBookmark } from "../db/bookmarks.sql.ts";
 import type { Store } from "../db/store.ts";
+import type { Objection } from "../expiry/reporting.ts";
+import type { ResourceName } from "../rules/resource.ts";
 
 /** A spec that is not in force: a dry run, or one that waits or was refused. Only the operator has seen it. */
-export interface Withheld {
-  namespace: string;
-  name: string;
-  reason: string;
-  message: string;
+export interface Withheld extends ResourceName, Objection {
   wouldDestroy: number | null;
 }
 

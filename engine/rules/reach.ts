@@ -28,6 +28,6 @@ export function mayMissHolds({ source, deleted }: Pick<Policy, "source" | "delet
 
 /** Whether erasures reach a policy. A deleted policy's messages and external ids are still Lapse's to destroy. Its table is not. */
 export function isOptedIn(policy: Policy): boolean {
-  const governs = !policy.deleted || !mayMissHolds({ ...policy, deleted: false });
+  const governs = !policy.deleted || policy.source !== "table";
   return governs && policy.fault === null && currentVersion(policy)?.spec.erasure === true;
 }

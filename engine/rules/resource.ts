@@ -16,9 +16,7 @@ export interface ResourceName {
 /** A resource as the cluster holds it. The spec is as written, since it may be invalid. */
 export interface Resource<Status extends CommonStatus = CommonStatus> {
   kind: Kind;
-  metadata: {
-    namespace: string;
-    name: string;
+  metadata: ResourceName & {
     uid: string;
     generation: number;
     creationTimestamp: string;

@@ -18,9 +18,8 @@ export function chunkedStore(core: CoreV1Api, location: ObjectLocation): KeyValu
   const { namespace } = location;
 
   async function read(labels: Record<string, string>): Promise<Map<string, V1ConfigMap>> {
-    const labelSelector = Object.entries(labels)
-      .map((label) => label.join("="))
-      .join(",");
+    const pairs = Object.entries(labels).map((label) => label.join("="));
+    const labelSelector = pairs.join(",");
     const { items } = await listAll((page) => core.listNamespacedConfigMap({ namespace, labelSelector, ...page }));
     return new Map(items.map((object) => [object.metadata?.name ?? "", object]));
   }

@@ -84,7 +84,7 @@ async function tryClaim(lease: Lease, log: Logger): Promise<boolean | undefined>
 
 const REQUEST_TIMEOUT = 4 * SECOND;
 
-export interface Lease {
+interface Lease {
   /** Takes or renews the Lease. False if another holds it. */
   claim(): Promise<boolean>;
   /** Lets another take it at once. */

@@ -20,7 +20,5 @@ export function kindNamed(name: Kind): KindDefinition {
 
 /** As "A, B or C". */
 export function kindsInWords(): string {
-  return KINDS.map(({ name }) => name)
-    .join(", ")
-    .replace(/, (?=\w+$)/, " or ");
+  return new Intl.ListFormat("en-GB", { type: "disjunction" }).format(KINDS.map(({ name }) => name));
 }

@@ -51,8 +51,6 @@ export function checkManifest(
 function isForeign(document: unknown): boolean {
   const { apiVersion, kind } = (document ?? {}) as { apiVersion?: unknown; kind?: unknown };
   if (typeof apiVersion !== "string" || typeof kind !== "string") return false;
-  return (
-    !apiVersion.toLowerCase().startsWith(API_GROUP) &&
-    !KIND_NAMES.some((each) => each.toLowerCase() === kind.toLowerCase())
-  );
+  const isOurKind = KIND_NAMES.some((each) => each.toLowerCase() === kind.toLowerCase());
+  return !isOurKind && !apiVersion.toLowerCase().startsWith(API_GROUP);
 }

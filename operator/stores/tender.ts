@@ -8,7 +8,7 @@ import type { Context } from "../runtime/context.ts";
 import type { Resources } from "../runtime/resources.ts";
 import { PauseKeeper } from "./pauses.ts";
 
-/** Looks at each store in turn: confirms one that needs it, and notes its pauses. */
+/** Probes a store, confirms it if it needs that, and notes its pauses. */
 export class StoreTender {
   readonly #context: Context;
   readonly #resources: Resources;

@@ -14,6 +14,8 @@ export interface ObjectVersion {
   modifiedAt: number;
 }
 
+type KeyRange = { prefix: string; afterKey?: string };
+
 export function openBucket({ bucket, endpoint, region, accessKeyId, secretAccessKey }: BucketSettings): Bucket {
   const client = new S3Client({
     region,
@@ -55,10 +57,7 @@ export function isNotImplemented(error: unknown): boolean {
 }
 
 /** As `listVersions`, but a store that has no such call lists its objects. */
-export async function* listObjects(
-  bucket: Bucket,
-  range: { prefix: string; afterKey?: string },
-): AsyncGenerator<ObjectVersion[]> {
+export async function* listObjects(bucket: Bucket, range: KeyRange): AsyncGenerator<ObjectVersion[]> {
   try {
     return yield* listVersions(bucket, range);
   } catch (error) {
@@ -76,7 +75,7 @@ function versionOf(entry: { Key?: string; VersionId?: string; LastModified?: Dat
 /** Versions and delete markers under `prefix`, a page at a time. */
 export async function* listVersions(
   bucket: Bucket,
-  range: { prefix: string; afterKey?: string },
+  range: KeyRange,
   abortSignal?: AbortSignal,
 ): AsyncGenerator<ObjectVersion[]> {
   let marker: { KeyMarker?: string; VersionIdMarker?: string } = { KeyMarker: range.afterKey };

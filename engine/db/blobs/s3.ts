@@ -70,9 +70,8 @@ export function openS3Blobs(settings: NonNullable<Settings["blobs"]>): BlobStore
           }
         }
         if (newest.size === 0) continue;
-        return [...newest]
-          .map(([mediaId, modifiedAt]) => ({ mediaId, modifiedAt }))
-          .sort((a, b) => (a.mediaId < b.mediaId ? -1 : 1));
+        const entries = [...newest].map(([mediaId, modifiedAt]) => ({ mediaId, modifiedAt }));
+        return entries.sort((a, b) => (a.mediaId < b.mediaId ? -1 : 1));
       }
       return [];
     },

@@ -74,11 +74,10 @@ export function erasureView(report: ErasureReport, showSecrets: boolean): Obliga
   const remaining = count(sumOf(places, (place) => place.remaining));
   const causes = [...new Set(places.flatMap(({ blockedBy }) => Object.keys(blockedBy)))];
   const gaps = [
-    ...(causes.length > 0 ? [`Some records are blocked: ${causes.join(", ")}.`] : []),
-    ...(notReached.length > 0
-      ? [`These policies have accounts, and were deleted or had not set \`erasure: true\`: ${notReached.join(", ")}.`]
-      : []),
-  ];
+    causes.length > 0 && `Some records are blocked: ${causes.join(", ")}.`,
+    notReached.length > 0 &&
+      `These policies have accounts, and were deleted or had not set \`erasure: true\`: ${notReached.join(", ")}.`,
+  ].filter(Boolean);
   return {
     kind: "Erasure request",
     namespace,
@@ -129,9 +128,6 @@ function reachInWords(scope: Scope, showSecrets: boolean): string {
   );
   const bound = (word: string, at: number | null): string[] =>
     at === null ? [] : [`${word} ${formatInstant(at).slice(0, 10)}`];
-  return [
-    ...(scope.all ? ["The whole namespace"] : counted),
-    ...bound("from", scope.from),
-    ...bound("until", scope.until),
-  ].join(", ");
+  const subjects = scope.all ? ["The whole namespace"] : counted;
+  return [...subjects, ...bound("from", scope.from), ...bound("until", scope.until)].join(", ");
 }

@@ -27,9 +27,9 @@ export function ruleInWords(
     : messages
       ? messageRule(messages)
       : externalRule(external?.maxAge ?? 0);
-  const copies = table?.purgeId ? `The file that ${code(table.purgeId)} names is` : "Copies are";
+  const purged = table?.purgeId ? `The file that ${code(table.purgeId)} names is` : "Copies are";
   const more = present(
-    purge.length > 0 && `${copies} removed from ${AND.format(purge)}.`,
+    purge.length > 0 && `${purged} removed from ${AND.format(purge)}.`,
     erasure && !(table && servesErasureAlone(table)) && "An erasure request takes an account's records sooner.",
     guard.maxPerHour !== undefined &&
       `The policy stops rather than destroy more than ${guard.maxPerHour.toLocaleString("en-US")} records in an hour.`,

@@ -1,4 +1,5 @@
 import type { Sql } from "../../db/database.ts";
+import type { StoredHold } from "../../holds/holds.sql.ts";
 
 export interface StoredVersion {
   policyId: number;
@@ -39,15 +40,9 @@ export function largestWithoutPolicy(sql: Sql, limit: number): Promise<TableSize
   );
 }
 
-export interface HoldSpan {
-  namespace: string;
-  name: string;
-  scope: unknown;
-  reason: string;
-  requestedBy: string | null;
+export interface HoldSpan extends Omit<StoredHold, "id" | "uid" | "stamp" | "effectiveAt"> {
   placedAt: number;
   isEffective: boolean;
-  releasedAt: number | null;
 }
 
 /** The holds in force, and those released since a time, oldest first. */

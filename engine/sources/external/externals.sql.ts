@@ -2,7 +2,8 @@ import type { Sql } from "../../db/database.ts";
 import { type Doomed, idsOf } from "../../expiry/judge.ts";
 import type { ExternalFacts } from "../../rules/facts.ts";
 import type { Scope } from "../../rules/hold.ts";
-import { onlyUuids, type Page, type Position, type Scheduled, ScheduleTable } from "../schedule/schedule.sql.ts";
+import type { PageRequest } from "../schedule/schedule.sql.ts";
+import { onlyUuids, type Page, type Scheduled, ScheduleTable } from "../schedule/schedule.sql.ts";
 
 export interface Registered {
   accounts: string[];
@@ -46,13 +47,8 @@ class Externals extends ScheduleTable<StoredExternal> {
     return (await sql.query<ExternalRow>(text, values)).map(toExternal);
   }
 
-  async inScope(
-    sql: Sql,
-    namespace: string,
-    scope: Scope,
-    after: Position | undefined,
-    limit: number,
-  ): Promise<Page<StoredExternal>> {
+  async inScope(sql: Sql, namespace: string, scope: Scope, page: PageRequest): Promise<Page<StoredExternal>> {
+    const { after, limit } = page;
     const byIdAlone = !scope.all && scope.accounts.length + scope.conversations.length === 0;
     const rest = "WHERE namespace = $1 AND id > $2 AND ($4::text[] IS NULL OR id = ANY($4)) ORDER BY id LIMIT $3";
     const values = [namespace, after?.[0] ?? "", limit, byIdAlone ? scope.records : null];

@@ -46,9 +46,7 @@ export async function conversationHome(
 /** Gives a new conversation its store: spread by hash over those that are up and have been given their rules. */
 export async function chooseHome(engine: Engine, namespace: string, conversationId: string): Promise<Store> {
   const rank = (store: Store): string => sha256([store.name, namespace, conversationId]);
-  const ranked = storesFor(engine, namespace, "messages").sort((first, second) =>
-    rank(first) < rank(second) ? -1 : 1,
-  );
+  const ranked = storesFor(engine, namespace, "messages").sort((a, b) => (rank(a) < rank(b) ? -1 : 1));
   if (ranked.length === 0) throw new Refusal("forbidden", "No store takes messages for this namespace.");
   const up = await askStores(ranked, async (store) => ({
     store,

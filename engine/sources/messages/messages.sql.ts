@@ -4,6 +4,7 @@ import type { MessageFacts } from "../../rules/facts.ts";
 import type { Scope } from "../../rules/hold.ts";
 import type { Lane } from "../../rules/placement.ts";
 import type { ConversationKind } from "../../rules/policy.ts";
+import type { PageRequest, Selected } from "../schedule/schedule.sql.ts";
 import { onlyUuids, type Page, type Position, type Scheduled, ScheduleTable } from "../schedule/schedule.sql.ts";
 
 /** A message without its body. `accounts` is the sender, then the recipients. */
@@ -94,13 +95,8 @@ class Messages extends ScheduleTable<StoredMessage> {
   }
 
   /** Conversations and ids are found by index. No index has accounts, so for those Postgres filters the namespace. */
-  async inScope(
-    sql: Sql,
-    namespace: string,
-    scope: Scope,
-    after: Position | undefined,
-    limit: number,
-  ): Promise<Page<StoredMessage>> {
+  async inScope(sql: Sql, namespace: string, scope: Scope, page: PageRequest): Promise<Page<StoredMessage>> {
+    const { after, limit } = page;
     const { all, accounts, conversations } = scope;
     const ids = onlyUuids(scope.records);
     const homes = await sql.query<{ id: string }>(
@@ -204,10 +200,7 @@ export interface HistoryRequest {
 }
 
 /** Messages not yet marked hidden, newest first. */
-export function readHistory(
-  sql: Sql,
-  request: HistoryRequest,
-): Promise<{ records: StoredMessage[]; last?: StoredMessage }> {
+export function readHistory(sql: Sql, request: HistoryRequest): Promise<Selected<StoredMessage>> {
   const { namespace, conversationId, accounts, before, limit } = request;
   const rest = `WHERE namespace = $1 AND conversation_id = $2 AND accounts && $3::text[] AND hidden_at IS NULL AND ($4::uuid IS NULL OR id < $4)
      ORDER BY id DESC LIMIT $5`;

@@ -7,6 +7,7 @@ import { fetchKeys, openBody } from "../keys/keys.ts";
 import type { Message, MessagePage } from "../wire.ts";
 import { badCursor, requireMember } from "./conversations.ts";
 import { conversationHome, messageHome } from "./homes.ts";
+import type { HistoryRequest } from "./messages.sql.ts";
 import { MESSAGES, readBodies, readHistory, type StoredMessage } from "./messages.sql.ts";
 import { isVisibleTo, type MessageState, present, requiresOpen } from "./present.ts";
 import { stateOf } from "./state.ts";
@@ -92,8 +93,9 @@ export async function readConversationMessages(
   const fits = (): boolean => messages.length < limit && bytes < PAGE_BYTES && views < PAGE_VIEWS;
   while (before !== undefined) {
     const snapshot = await store.snapshot(caller.namespace);
-    const request = { namespace: caller.namespace, conversationId, accounts: [caller.account], limit: limit + 1 };
-    const page = await readHistory(store.database, { ...request, before });
+    const { namespace, account } = caller;
+    const request: HistoryRequest = { namespace, conversationId, accounts: [account], before, limit: limit + 1 };
+    const page = await readHistory(store.database, request);
     for (let visible = await visibleTo(snapshot, caller, page.records); visible.length > 0; ) {
       const revealed = await reveal(engine, snapshot, caller, visible, Math.max(1, PAGE_BYTES - bytes));
       for (const message of revealed.messages) {

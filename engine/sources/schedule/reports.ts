@@ -8,7 +8,7 @@ import { shortens } from "../../rules/policy.ts";
 import { currentVersion, type Policy, policiesOf } from "../../rules/rules.ts";
 import { isUnderObligation, verdict } from "../../rules/verdict.ts";
 import { countAcceptedAfter, countBuckets, countLanes } from "./counts.sql.ts";
-import type { Accepted, Position, ScheduleTable } from "./schedule.sql.ts";
+import type { Accepted, Page, Position, ScheduleTable } from "./schedule.sql.ts";
 
 const SCAN_PAGE = 2000;
 const LANES: readonly Lane[] = ["scheduled", "held", "halted", "purging"];
@@ -22,7 +22,8 @@ export async function* listInScope<R extends Accepted>(
   if (policiesOf(snapshot.rules, table.source).length === 0) return;
   let after: string[] | undefined;
   do {
-    const page = await store.database.transaction((tx) => table.inScope(tx, rules.namespace, scope, after, SCAN_PAGE));
+    const request = { after, limit: SCAN_PAGE };
+    const page: Page<R> = await store.database.transaction((tx) => table.inScope(tx, rules.namespace, scope, request));
     for (const [policyId, records] of Map.groupBy(page.records, (record) => record.policyId)) {
       const policy = rules.policies.get(policyId);
       if (policy) yield { policy, records };

@@ -1,5 +1,4 @@
 import type { Sql } from "../../db/database.ts";
-import type { FoundWork } from "../../expiry/work.ts";
 import { sumOf } from "../../rules/count.ts";
 import type { ExternalFacts, MessageFacts } from "../../rules/facts.ts";
 import type { Scope } from "../../rules/hold.ts";
@@ -21,11 +20,18 @@ export type Accepted = (MessageFacts | ExternalFacts) & Scheduled;
 /** The key of a page's last record. A time in it is text, since JSON has no infinity. */
 export type Position = string[];
 
+export type PageRequest = { after: Position | null | undefined; limit: number };
+
 export interface Page<R> {
   records: R[];
   /** Undefined after the last page. */
   next: Position | undefined;
 }
+
+/** `last` is set if more records may follow. */
+export type Selected<R> = { records: R[]; last?: R };
+
+type DuePolicy = { policyId: number; namespace: string; depth: number; review: boolean };
 
 /** A table whose index on (policy_id, lane, due_at, id) is the timing wheel. */
 export abstract class ScheduleTable<R extends Accepted = Accepted> {
@@ -37,21 +43,15 @@ export abstract class ScheduleTable<R extends Accepted = Accepted> {
   /** Selects whole records from a subquery of the table. */
   protected abstract selectFrom(sql: Sql, from: string, values: unknown[]): Promise<R[]>;
   /** A page of a namespace that has all that `scope` covers, in an order that no change of deadline disturbs. */
-  abstract inScope(
-    sql: Sql,
-    namespace: string,
-    scope: Scope,
-    after: Position | undefined,
-    limit: number,
-  ): Promise<Page<R>>;
+  abstract inScope(sql: Sql, namespace: string, scope: Scope, page: PageRequest): Promise<Page<R>>;
 
   /** `rest` is all that follows the table's name. */
   select(sql: Sql, rest: string, values: unknown[]): Promise<R[]> {
     return this.selectFrom(sql, `(SELECT ctid, * FROM ${this.name} ${rest}) found`, values);
   }
 
-  /** As `select`, where `rest` has this limit: fewer if they are heavy. `last` is set if more may follow. */
-  async selectPage(sql: Sql, rest: string, values: unknown[], limit: number): Promise<{ records: R[]; last?: R }> {
+  /** As `select`, for a `rest` that ends in this `limit`. The page is cut short if its records name very many subjects. */
+  async selectPage(sql: Sql, rest: string, values: unknown[], limit: number): Promise<Selected<R>> {
     const from = `(SELECT * FROM (SELECT *, sum(${this.weight}) OVER (ROWS UNBOUNDED PRECEDING) - ${this.weight} AS weight_before
       FROM (SELECT ctid, * FROM ${this.name} ${rest}) found) summed WHERE weight_before < ${PAGE_WEIGHT}) page`;
     const records = await this.selectFrom(sql, from, values);
@@ -64,7 +64,7 @@ export abstract class ScheduleTable<R extends Accepted = Accepted> {
     tx: Sql,
     policyId: number,
     lane: Lane,
-    { after, limit, lockDueAt }: { after: Position | null | undefined; limit: number; lockDueAt?: number },
+    { after, limit, lockDueAt }: PageRequest & { lockDueAt?: number },
   ): Promise<Page<R>> {
     const rest = `WHERE policy_id = $1 AND lane = $2 AND due_at <= lapse.at($3) ${after ? `AND (due_at, id) > (lapse.at($5), $6::${this.idType})` : ""}
       ORDER BY due_at, id LIMIT $4 ${lockDueAt === undefined ? "" : "FOR UPDATE SKIP LOCKED"}`;
@@ -113,10 +113,7 @@ export abstract class ScheduleTable<R extends Accepted = Accepted> {
   }
 
   /** The policies with work to do, by one index probe each. `depth` counts their due records, up to the cap. */
-  duePolicies(
-    sql: Sql,
-    cap: number,
-  ): Promise<(Omit<FoundWork, "scan" | "slices"> & { depth: number; review: boolean })[]> {
+  duePolicies(sql: Sql, cap: number): Promise<DuePolicy[]> {
     return sql.query(
       `SELECT * FROM (
          SELECT p.id AS "policyId", p.namespace, p.id IN (SELECT policy_id FROM lapse.reviews) AS review,

@@ -65,9 +65,8 @@ async function planErasure(engine: Engine, manifest: Manifest<ErasureSpec>, read
   const snapshots = await read(namespace, engine.stores.values());
   const { broken: guard, records, byPolicy } = await assessErasure(engine, snapshots, spec.subjects.accounts);
   const digest = approvalDigest(namespace, name, written);
-  const notReached = [
-    ...new Set(snapshots.flatMap(policiesWithAccounts).flatMap((policy) => (isOptedIn(policy) ? [] : policy.name))),
-  ];
+  const optedOut = snapshots.flatMap(policiesWithAccounts).filter((policy) => !isOptedIn(policy));
+  const notReached = [...new Set(optedOut.map((policy) => policy.name))];
   const counted = byPolicy.map((each) => `${count(each.records)} under ${each.policy}`);
   const planned = (outcome: string, ending: string): Plan => ({
     result: { outcome, digest, guard, notReached, byPolicy, records },

@@ -196,7 +196,6 @@ async function unsettledRules(context: Context, namespace: string): Promise<Prog
   );
   if (isPending) return notReady(WAITING_FOR_RULES, "The namespace's other rules are being put in force.", 250);
   const refused = opting.filter(({ ready }) => ready?.status !== "True").map(({ name }) => name);
-  return refused.length > 0
-    ? notReady("PolicyNotReady", `These policies opt in, and are not in force: ${refused.join(", ")}.`, 2000)
-    : undefined;
+  if (refused.length === 0) return undefined;
+  return notReady("PolicyNotReady", `These policies opt in, and are not in force: ${refused.join(", ")}.`, 2000);
 }

@@ -20,7 +20,8 @@ import type { Controller, KindDefinition } from "../../runtime/kind.ts";
 import { placeOrRelease } from "../../runtime/placing/steps.ts";
 import { howSoon, listed, type Plan, type ReadPlanned } from "../../runtime/plan.ts";
 import { type HoldStatus, holdApi } from "./api.ts";
-import { ProtectionKeeper } from "./protection.ts";
+import type { Marks } from "./protection.ts";
+import { renewProtection } from "./protection.ts";
 import { enforceHold } from "./reconcile.ts";
 import { findOrphans, type OrphanedHold, surveyActiveHolds } from "./survey.ts";
 
@@ -41,9 +42,10 @@ function start(context: Context): Controller<HoldSpec, HoldStatus, StoredHold[]>
   const { board, queue } = context.of(holdApi);
   const released: HoldStatus = { preserved: 0, unmatched: undefined };
   const placing = { kind: holdApi, enforce: enforceHold, releaseIn: releaseHold, released };
-  const protection = new ProtectionKeeper(context);
+  const marks: Marks = new Map();
   const wakeup = new Wakeup();
   let orphans: OrphanedHold[] = [];
+  const protect = (): Promise<void> => renewProtection(context, marks, orphans);
   return {
     read: (sql, { namespace, name }) => holdTable.named(sql, namespace, name),
     reconcile: (request) => placeOrRelease(context, placing, request),
@@ -60,7 +62,7 @@ function start(context: Context): Controller<HoldSpec, HoldStatus, StoredHold[]>
         if (!known.has(uid)) engine.log.warn({ namespace, hold: uid }, "a hold is in force, and its resource is gone");
     },
     survey: () => surveyActiveHolds(context),
-    loops: [{ name: "protect", every: periods.protect, duty, wakeup, runOnce: () => protection.runOnce(orphans) }],
+    loops: [{ name: "protect", every: periods.protect, duty, wakeup, runOnce: protect }],
     gauges: () => [
       ...orphans.map(({ namespace, uid }) => reading("lapse_hold_orphaned", { tenant: namespace, hold: uid }, 1)),
       ...board.all().flatMap((hold) => gaugesOf(hold, board.conditionOf(hold, "Protected"))),
@@ -123,6 +125,7 @@ async function planHold(engine: Engine, manifest: Manifest<HoldSpec>, read: Read
       ],
     };
   const reach = tableReach(snapshots, scope);
+  const outOfReach = reach.tablesOutOfReach;
   const unmatched = matches.unmatchedIn(scope);
   return {
     result: { outcome: "hold", ...counts, ...reach, unmatched },
@@ -130,10 +133,7 @@ async function planHold(engine: Engine, manifest: Manifest<HoldSpec>, read: Read
       `It would cover ${count(counts.covered)} records, and save these from destruction: ${howSoon(counts)}.`,
       `Other holds already cover ${count(counts.held)}.`,
       ...listed("These subjects match nothing so far", unmatched),
-      ...listed(
-        "It would not be Complete. These table policies have no column for its subjects",
-        reach.tablesOutOfReach,
-      ),
+      ...listed("It would not be Complete. These table policies have no column for its subjects", outOfReach),
       ...listed("These table policies have no column for some of its subjects", reach.tablesPartlyReached),
     ],
   };

@@ -7,65 +7,59 @@ import type { Context } from "../../runtime/context.ts";
 import { holdApi } from "./api.ts";
 import type { OrphanedHold } from "./survey.ts";
 
-/** Keeps the copying of held rows up to date, and sets each hold's Protected condition. */
-export class ProtectionKeeper {
-  readonly #context: Context;
-  /** By a hold's uid and generation: the transaction id in each store that all older transactions must end before. */
-  readonly #marks = new Map<string, Map<Store, string>>();
+/** By a hold's uid and generation: for each store, a transaction id. The hold is Protected once all older ones have ended. */
+export type Marks = Map<string, Map<Store, string>>;
 
-  constructor(context: Context) {
-    this.#context = context;
-  }
+/** Updates the triggers that copy held rows, and sets each hold's Protected condition. */
+export async function renewProtection(context: Context, marks: Marks, orphans: readonly OrphanedHold[]): Promise<void> {
+  const { board } = context.of(holdApi);
+  const held = [...board.allThatAre("Active").map(({ metadata }) => metadata), ...orphans];
+  const waiting = new Set<string>();
+  for (const namespace of new Set(held.map((each) => each.namespace)))
+    await protect(context, namespace, marks, waiting);
+  for (const id of marks.keys()) if (!waiting.has(id)) marks.delete(id);
+}
 
-  async runOnce(orphans: readonly OrphanedHold[]): Promise<void> {
-    const { board } = this.#context.of(holdApi);
-    const held = [...board.allThatAre("Active").map(({ metadata }) => metadata), ...orphans];
-    const waiting = new Set<string>();
-    for (const namespace of new Set(held.map((each) => each.namespace))) await this.#protect(namespace, waiting);
-    for (const id of this.#marks.keys()) if (!waiting.has(id)) this.#marks.delete(id);
-  }
-
-  /** Adds the holds that still need their marks to `waiting`. */
-  async #protect(namespace: string, waiting: Set<string>): Promise<void> {
-    const { engine, health, leading } = this.#context;
-    const { board } = this.#context.of(holdApi);
-    leading.throwIfAborted();
-    // Read first: a hold that becomes Active later may be missing from the triggers' filters that are written next.
-    const active = board.allThatAre("Active").filter(({ metadata }) => metadata.namespace === namespace);
-    const { results, failures } = await health.inEach(health.storesOf(namespace), async (store) => {
-      const tables: Protection[] = [];
-      for (const { guest } of Object.values(engine.sources))
-        tables.push(...((await guest?.protect(store, namespace)) ?? []));
-      const { rules } = await store.snapshot(namespace);
-      return { tables, scopes: new Map(rules.holds.holds.map(({ name, scope }) => [name, scope])) };
-    });
-    const stores = [...failures.keys()];
-    if (stores.length > 0)
-      return engine.log.warn({ tenant: namespace, stores }, "the copying of held rows was not renewed");
-    // Holds that are placed together share a mark, so each store is asked once a round.
-    const hasOlder = new Map<string, Promise<boolean>>();
-    const fresh = new Map<Store, Promise<string>>();
-    for (const resource of active) {
-      const { name, uid, generation } = resource.metadata;
-      const reached = [...results].map(([store, { tables, scopes }]) => ({
-        store,
-        tables: reachedBy(scopes.get(name), tables),
-      }));
-      const olderHaveEnded = async (): Promise<boolean> => {
-        if (board.conditionOf(resource, "Protected")?.reason === "Protected") return true;
-        const marks = once(this.#marks, `${uid} ${generation}`, () => new Map<Store, string>());
-        waiting.add(`${uid} ${generation}`);
-        for (const { store } of reached.filter(({ tables }) => tables.length > 0)) {
-          const mark = marks.get(store) ?? (await once(fresh, store, () => markTransactions(store.database)));
-          marks.set(store, mark);
-          if (await once(hasOlder, `${store.name} ${mark}`, () => hasTransactionsBefore(store.database, mark)))
-            return false;
-        }
-        return true;
-      };
-      const tables = reached.flatMap((each) => each.tables);
-      await board.amend(resource, {}, [await findingOf(tables, olderHaveEnded)]);
-    }
+/** Adds the holds that still need their marks to `waiting`. */
+async function protect(context: Context, namespace: string, allMarks: Marks, waiting: Set<string>): Promise<void> {
+  const { engine, health, leading } = context;
+  const { board } = context.of(holdApi);
+  leading.throwIfAborted();
+  // Read first: a hold that becomes Active later may be missing from the triggers' filters that are written next.
+  const active = board.allThatAre("Active").filter(({ metadata }) => metadata.namespace === namespace);
+  const { results, failures } = await health.inEach(health.storesOf(namespace), async (store) => {
+    const tables: Protection[] = [];
+    for (const { guest } of Object.values(engine.sources))
+      tables.push(...((await guest?.protect(store, namespace)) ?? []));
+    const { rules } = await store.snapshot(namespace);
+    return { tables, scopes: new Map(rules.holds.holds.map(({ name, scope }) => [name, scope])) };
+  });
+  const stores = [...failures.keys()];
+  if (stores.length > 0)
+    return engine.log.warn({ tenant: namespace, stores }, "the copying of held rows was not renewed");
+  // Holds that are placed together share a mark, so each store is asked once a round.
+  const hasOlder = new Map<string, Promise<boolean>>();
+  const fresh = new Map<Store, Promise<string>>();
+  for (const resource of active) {
+    const { name, uid, generation } = resource.metadata;
+    const reached = [...results].map(([store, { tables, scopes }]) => ({
+      store,
+      tables: reachedBy(scopes.get(name), tables),
+    }));
+    const olderHaveEnded = async (): Promise<boolean> => {
+      if (board.conditionOf(resource, "Protected")?.reason === "Protected") return true;
+      const marks = once(allMarks, `${uid} ${generation}`, () => new Map<Store, string>());
+      waiting.add(`${uid} ${generation}`);
+      for (const { store } of reached.filter(({ tables }) => tables.length > 0)) {
+        const mark = marks.get(store) ?? (await once(fresh, store, () => markTransactions(store.database)));
+        marks.set(store, mark);
+        if (await once(hasOlder, `${store.name} ${mark}`, () => hasTransactionsBefore(store.database, mark)))
+          return false;
+      }
+      return true;
+    };
+    const tables = reached.flatMap((each) => each.tables);
+    await board.amend(resource, {}, [await findingOf(tables, olderHaveEnded)]);
   }
 }
 

@@ -76,19 +76,14 @@ export async function enforceMinimum(
   const missed = [...failures].filter(([store]) => !spec.table || store === spec.table.store);
   if (missed.length > 0)
     return inactive("StoreUnavailable", `Not known to be enforced everywhere. ${describeFailures(missed)}`);
+  const named = spec.table ? ` named ${spec.table.store}` : "";
   if (results.size === 0)
-    return stopped(
-      "NoStore",
-      `No store${spec.table ? ` named ${spec.table.store}` : ""} has ${sourceKeptBy(spec)} for namespace ${namespace}.`,
-    );
+    return stopped("NoStore", `No store${named} has ${sourceKeptBy(spec)} for namespace ${namespace}.`);
   const placed = [...results.values()];
   const objection = placed.find((each) => each.objection)?.objection;
   if (objection && stopsNamespace(objection)) return stopped(objection.reason, objection.message);
-  if (objection)
-    return inactive(
-      objection.reason,
-      `${objection.message}${placed[0]?.stored ? " Until then, policies whose rows it may cover delete nothing." : ""}`,
-    );
+  const meanwhile = placed[0]?.stored ? " Until then, policies whose rows it may cover delete nothing." : "";
+  if (objection) return inactive(objection.reason, objection.message + meanwhile);
   if (placed.some((each) => !each.stored?.isEffective)) return PURGES_IN_FLIGHT;
 
   await cluster.ruleBackups.update(key, () => JSON.stringify(order)).catch(noteFailure);

@@ -63,10 +63,8 @@ export async function decide(
     const { objection, warnings = [] } = await admit(engine, policy, spec, proposals);
     if (objection) return { withheld: objection };
     const unreadable = proposals.find(({ store, current }) => current.fault !== null && !lacking.includes(store));
-    if (unreadable)
-      return {
-        withheld: { reason: "Unreadable", message: `Store ${unreadable.store.name}: ${unreadable.current.fault}` },
-      };
+    const fault = unreadable && `Store ${unreadable.store.name}: ${unreadable.current.fault}`;
+    if (fault) return { withheld: { reason: "Unreadable", message: fault } };
     const status = { warnings: warnings.length > 0 ? warnings : undefined };
     const approved = isApproved(policy.resource.metadata.annotations, policy.digest);
     if (!spec.dryRun && (approved || lacking.length === 0)) return { status };

@@ -49,9 +49,8 @@ export function withheldLoop(context: Context, store: Store): Loop {
 function withheldSpec({ metadata: { namespace, name }, status }: Resource<PolicyStatus>): Withheld[] {
   const ready = conditionIn(status, "Ready");
   if (!ready || isInEffect(ready) || ready.reason === "StoreUnavailable") return [];
-  return [
-    { namespace, name, reason: ready.reason, message: ready.message, wouldDestroy: status?.wouldDestroy ?? null },
-  ];
+  const { reason, message } = ready;
+  return [{ namespace, name, reason, message, wouldDestroy: status?.wouldDestroy ?? null }];
 }
 
 function countsOf(parts: readonly Part[]): PolicyStatus {

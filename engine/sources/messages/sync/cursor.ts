@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { badCursor } from "../conversations.ts";
+import type { LogRange } from "./log.sql.ts";
 
 /** Postgres's own rules for a snapshot: `xmin:xmax:` and the transactions in flight between them, in order. */
 function isSnapshot(text: string): boolean {
@@ -21,12 +22,9 @@ const cursorSchema = z
   .array(z.tuple([z.string().max(64), z.string().max(64), snapshot, snapshot.nullable(), z.int().min(0)]))
   .max(1024);
 
-export interface StorePosition {
+/** `to` and `afterSeq` are set only in the middle of a run of pages. */
+export interface StorePosition extends LogRange {
   incarnation: string;
-  from: string;
-  /** Set in the middle of a run of pages, with the last row that was given out. */
-  to: string | null;
-  afterSeq: number;
 }
 
 /** A device's place in each store's log. A store that it has not heard from has none. */

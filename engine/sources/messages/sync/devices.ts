@@ -93,13 +93,12 @@ export async function* devicesBehind(
     for (const device of devices) {
       const ages = await deletesAfter(engine, device);
       if (ages?.length === 0) continue;
-      const oldest = ages?.reduce((most, age) => Math.max(most, age)) ?? null;
       yield {
         account: device.inbox.slice(prefix.length),
         deviceId: device.id,
         acknowledgedAt: device.acknowledgedAt,
         purges: ages?.length ?? null,
-        oldestMilliseconds: oldest,
+        oldestMilliseconds: ages?.reduce((most, age) => Math.max(most, age)) ?? null,
       };
     }
     after = devices.at(-1);
