@@ -137,7 +137,7 @@ export function startOperator(
   engine.metrics.report(gauges, leading);
 
   async function run(): Promise<void> {
-    // A first look at everything, so that the loops do not begin by failing on each other. Their own rounds report errors.
+    // The loops depend on each other's first results, so those come first. The loops report any errors.
     await Promise.allSettled([checkCrds(), ...stores.map((store) => health.probe(store))]);
     await keeper.runOnce(context, []).catch(() => undefined);
     await Promise.all(loops.map((loop) => runLoop(loop, engine, leading)));

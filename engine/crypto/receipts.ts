@@ -10,7 +10,7 @@ function namespaceKey(keyring: Keyring, namespace: string): string {
   return keyedHash(keyring, "receipt", namespace).toString("base64", 0, 18);
 }
 
-// A secret prefix of fixed length, with the digest cut short, cannot be extended, and costs a third of an HMAC.
+// A truncated hash with a fixed-length secret prefix is safe from length extension, at a third of an HMAC's cost.
 // With a prefix of 144 bits, most ids fit in one block.
 function hashId(key: string, id: string): string {
   return hash("sha256", key + id, "binary");

@@ -23,7 +23,7 @@ export function coalesce<Target extends object, Call, Result>(
         const results = await run(target, calls);
         for (const [index, { resolve }] of served.entries()) resolve(results[index] as Result);
       } catch (error) {
-        // Those behind would each wait out a time-out of their own, and pile up for as long as the store is away.
+        // The calls still waiting fail too. Otherwise each would wait for its own time-out while the store is down.
         for (const { reject } of [...served, ...line.waiting.splice(0)]) reject(error);
       }
     }

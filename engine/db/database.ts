@@ -4,11 +4,11 @@ export interface Sql {
   query<Row = unknown>(text: string, values?: unknown[]): Promise<Row[]>;
 }
 
-/** Server-side limits in milliseconds, so that a stuck process cannot hold a hold up. */
+/** Server-side time-outs in milliseconds, so that a stuck process cannot delay a legal hold. */
 export interface Limits {
   statement: number;
   lock: number;
-  /** For work that always has an index to go by. */
+  /** Turns sequential scans off, for work that always has an index. */
   byIndex?: boolean;
 }
 
@@ -42,7 +42,7 @@ export function plainArray(values: readonly string[]): string {
   return values.length === 0 ? "{}" : `{"${values.join('","')}"}`;
 }
 
-/** The server, which has a shorter limit of its own, said nothing at all. pg gives this error no code. */
+/** Whether the client timed out with no answer from the server, whose own limit is shorter. pg gives this no code. */
 export function isHung(error: unknown): boolean {
   return error instanceof Error && error.message === "Query read timeout";
 }

@@ -22,7 +22,7 @@ export async function governorOf(sql: Sql): Promise<Governor | undefined> {
   return (await readBookmark<Governor>(sql, BOOKMARK))?.value;
 }
 
-/** Throws if the other governor has the store. A folder never claims one that was in use, which may be an older cluster's. */
+/** Throws if the other governor has the store. A folder claims only a new store: a used one may be a cluster's. */
 export async function claimStore(sql: Sql, claimant: Governor): Promise<Governor | undefined> {
   let governor = await governorOf(sql);
   if (governor === undefined) {

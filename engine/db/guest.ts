@@ -5,7 +5,7 @@ import { describeReader, letRead, publicationsOf, tablesIn } from "./guest.sql.t
 import type { Installation } from "./installation.ts";
 import { JOB_SCHEMA, lockMigrations, SCHEMAS } from "./migrate.sql.ts";
 
-/** What a store was last told, so that a command that is run without those settings knows them too. */
+/** The backup and publication settings last used for a store, for commands that are run without them. */
 const BOOKMARK = "guest";
 /** Postgres allows no role of this name. */
 const NO_ROLE = /^none$/i;
@@ -92,7 +92,7 @@ export async function inspectHost(host: Host, role?: string): Promise<Inspected>
   return { isInstalled, backupRole: reader && backupRole, problems };
 }
 
-/** The problems of every database that answers. Whoever asks learns of the others in its own way. */
+/** The problems of every database that answers. Those that do not answer are left out. */
 export async function hostProblems(
   installation: Installation,
   role?: string,
@@ -113,7 +113,7 @@ export async function settleIn(host: Host, { backupRole }: Inspected): Promise<v
   const isChanged = schemas.includes(SCHEMAS.store) && JSON.stringify(before) !== JSON.stringify(now);
   const lacksRights = backupRole && !(await describeReader(database, backupRole, schemas))?.readsExisting;
   if (!isChanged && !lacksRights) return;
-  // A name that is misspelt takes nothing from the role whose backups work.
+  // If the new role does not exist, it may be a typo, so the former role keeps its rights.
   const isKnown = backupRole !== undefined || NO_ROLE.test(now.backupRole ?? "");
   const isReplaced = isKnown && before.backupRole !== undefined && before.backupRole !== now.backupRole;
   const former = isReplaced ? await describeReader(database, before.backupRole, schemas) : undefined;

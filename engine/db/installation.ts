@@ -16,7 +16,7 @@ export interface Installation {
   blobs: BlobStore | undefined;
   /** Throws while there is none. */
   keyring(): Keyring;
-  /** This process's own clock. It may veto a destruction, and never permits one. */
+  /** This process's clock. It is used only to refuse a destruction: deadlines go by the database's clock. */
   clock(): number;
   log: Logger;
   metrics: Metrics;

@@ -22,7 +22,7 @@ export class LeaderLock {
     });
   }
 
-  /** Takes the lock if it is free, or shows that its holder is alive. Call it every second. If it throws, the lock is lost. */
+  /** Takes the lock if it is free, or keeps it alive. Call it every second. If it throws, the lock is lost. */
   async hold(): Promise<boolean> {
     try {
       this.#client ??= await this.#pool.connect();
@@ -47,7 +47,7 @@ export class LeaderLock {
   }
 }
 
-/** The lock lives in an open transaction, which is all that a pooler lends a session for. That holds no snapshot, so vacuum goes on. */
+/** The lock is held by an open transaction, so it works through a pooler. With no snapshot, it does not block vacuum. */
 async function tryLock(client: pg.PoolClient): Promise<boolean> {
   await client.query(
     `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = ${SILENCE}`,

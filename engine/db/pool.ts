@@ -22,7 +22,7 @@ export function openPool(settings: ConnectionSettings, config: pg.PoolConfig): P
   const { passwordFile } = settings;
   /** Kept from one connection to the next, so that each does not begin with an attempt that fails. */
   let encrypts = tls.attempts[0];
-  /** For each error that the other kind of connection might not meet, how the attempt went. */
+  /** The errors that switching TLS on or off might avoid, each with how its attempt went. */
   const turnedDown = new WeakMap<object, { wasEncrypted: boolean; lacksTls: boolean }>();
 
   class Client extends pg.Client {

@@ -49,7 +49,7 @@ export class Store {
     this.#schemaChecked = true;
   }
 
-  /** The rules as they are now, for reading and reporting. No record is changed on their word. */
+  /** The current rules, without the fence. They are for reading and reporting, never for changing records. */
   async snapshot(namespace: string): Promise<Snapshot> {
     await this.requireSchema();
     return this.snapshotIn(this.database, namespace);

@@ -10,7 +10,7 @@ export function preamble({ statement, lock, byIndex }: Limits): string {
     lock_timeout: lock,
     idle_in_transaction_session_timeout: IDLE_MILLISECONDS,
     tcp_user_timeout: IDLE_MILLISECONDS,
-    // Statistics cannot foresee a storm. Without this, a page of it may be planned as a sort of all of it.
+    // Statistics miss a sudden burst of due records. The planner would then sort all of them to return one page.
     enable_sort: "off",
     enable_seqscan: byIndex ? "off" : "on",
   };

@@ -23,7 +23,7 @@ export interface PolicyOutcome {
   columns?: string[] | undefined;
   erased: number;
   dependents: number;
-  /** Undo copies of rows, and copies at purge targets. */
+  /** Undo copies of rows, and records removed from purge targets. */
   copies: number;
   firstErasedAt: string | null;
   lastErasedAt: string | null;
@@ -31,7 +31,7 @@ export interface PolicyOutcome {
   kept: number;
   remaining: number;
   blockedBy: Record<string, number>;
-  /** A key is still to be shredded, or a copy purged. */
+  /** A key is still to be shredded, or a purge is still owed. */
   awaitsPurge: boolean;
 }
 
@@ -115,7 +115,7 @@ export async function reportErasuresSince(
   return reports;
 }
 
-/** It reads what is left, then what has gone, then what is owed: the order in which a record passes through them. */
+/** Reads what is left, then what is gone, then the purges owed. Records move in that order, so none is missed. */
 async function surveyStore(
   engine: Engine,
   store: Store,

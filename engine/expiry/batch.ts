@@ -40,7 +40,7 @@ export function reapBatch(
           : fenced.rules.policies.get(work.policyId);
       if (!policy || !place) return undefined;
       vetoClockAhead(engine, fenced);
-      // Storms leave the last slot to quiet policies.
+      // A policy with a large backlog leaves the last slot free, so that it cannot starve the others.
       const slots = Math.max(1, store.settings.maxBatches - (work.slices > 1 ? 1 : 0));
       if (!(await takeBatchSlot(fenced.tx, slots))) return "busy";
 
@@ -55,7 +55,7 @@ export function reapBatch(
       const target = hasCopies ? place.name : undefined;
       const { gone, blocked, ...condemnation } = await condemn(batch, place, doomed, target);
       const destroyed = gone.length + condemnation.dependents;
-      // Where a purge does the destroying, it is too late to count by then.
+      // If a later purge does the destroying, the records count now, while the batch can still be undone.
       if (!hasCopies) await requireWithinHourlyLimit(batch, place.destroysByPurge ? doomed.length : destroyed);
       await finish?.({ judged, gone, blocked, destroyed });
       const reaped = { ...found, ...condemnation, policy, began };

@@ -9,7 +9,7 @@ import type { CheckedPurge, CleanupHandler, Engine } from "./engine.ts";
 import type { PurgeFailure, PurgeItem, PurgeTarget } from "./purgeTarget.ts";
 import * as tombstones from "./tombstones.sql.ts";
 
-/** An attempt is cut off well before its lease ends, since a hold becomes Active when the lease does. */
+/** An attempt is cut off well before its lease ends: a new hold becomes Active then, and no purge may still run. */
 const ATTEMPT = 10 * SECOND;
 const LEASE = 15 * SECOND;
 

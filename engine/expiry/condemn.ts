@@ -23,7 +23,7 @@ export interface Condemnation {
 
 /**
  * The only way to destruction: deletes the records, and writes their receipts and a tombstone for all that is still owed.
- * Without `destroy`, a purge or the caller removes them. With `target`, the receipts say that only that target's copy has gone so far.
+ * Without `destroy`, a purge or the caller removes them. With `target`, the receipts say that they have gone only from there so far.
  */
 export async function condemn<R extends Facts | OrphanFacts>(
   batch: Batch,
@@ -79,7 +79,7 @@ export interface Erased {
   records: number;
   /** Rows of other tables that went with them. */
   dependents: number;
-  /** Undo copies, and copies at purge targets. */
+  /** Undo copies, and records removed from purge targets. */
   copies: number;
 }
 

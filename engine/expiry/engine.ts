@@ -1,4 +1,4 @@
-// The engine and its sources, as each sees the other. A source is given the engine, so the two are declared together.
+// The interfaces between the engine and its sources. They refer to each other, so they are in one file.
 
 import type { Sql } from "../db/database.ts";
 import type { Installation } from "../db/installation.ts";
@@ -70,7 +70,7 @@ export interface Place<R extends Facts | OrphanFacts = Facts | OrphanFacts> {
   // What becomes of them.
   /** Tells readers of the records that have just reached `hideAt`, and returns the purges that are then owed. */
   hide?(batch: Batch, judged: readonly Judged<R>[]): Promise<Cleanup[]>;
-  /** Files records that stay, so that later batches step over them. */
+  /** Reschedules the records that stay, so that later batches skip them. */
   spare?(batch: Batch, judged: readonly Judged<R>[]): Promise<void>;
   /** Only `condemn` calls this. */
   destroy(batch: Batch, doomed: Doomed<R>): Promise<Destruction<R>>;
@@ -81,7 +81,7 @@ export interface Place<R extends Facts | OrphanFacts = Facts | OrphanFacts> {
   /** Pages of the namespace's records, unlocked and each once, among them all that `scope` covers. */
   list(engine: Engine, snapshot: Snapshot, scope: Scope, forExport: boolean): AsyncIterable<Listed<R>>;
   exportRecords(engine: Engine, snapshot: Snapshot, records: R[]): Promise<ExportedRecord[]>;
-  /** What the namespace's open erasures have left here. With `hastening`, it also hastens what they have made due. */
+  /** What the namespace's open erasures have left here. With `hastening`, it also schedules those records for now. */
   surveyErasures(snapshot: Snapshot, hastening: boolean): Promise<Left[]>;
 }
 
@@ -111,7 +111,7 @@ export interface ReportingSource<R extends Facts = Facts> {
   erasureImpact(snapshot: Snapshot, policy: Policy, accounts: readonly string[]): Promise<GuardedCounts>;
 }
 
-/** What only a source needs whose records the application names, writes and renames without asking Lapse. */
+/** The extra duties of a source whose records are in the application's tables, which change without Lapse knowing. */
 export interface GuestSource {
   /** Notes the tables that a policy's names now stand for, which can change with no edit to it. */
   claim(tx: Sql, rules: Pick<Rules, "namespace" | "holds">, policy: Policy): Promise<void>;

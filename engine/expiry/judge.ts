@@ -24,7 +24,7 @@ export function judge<R extends Facts | OrphanFacts>(
   return { judged, doomed: doomed as readonly Judged<R>[] as Doomed<R>, spared };
 }
 
-/** Any part of what is doomed is doomed. */
+/** Filters doomed records, and keeps their type. */
 export function only<R>(doomed: Doomed<R>, test: (record: R) => boolean): Doomed<R> {
   return doomed.filter(({ record }) => test(record)) as readonly Judged<R>[] as Doomed<R>;
 }

@@ -1,13 +1,13 @@
 import type { Cleanup } from "./tombstones.sql.ts";
 
-/** Another system that keeps what a record refers to, or a copy of it. */
+/** Another system, such as a cache or a bucket, that has a record's data or its files. */
 export interface PurgeTarget {
-  /** Undefined once every copy is gone. Never throws, and sends nothing more once `signal` aborts. */
+  /** Undefined if every item is gone. It never throws, and sends nothing more once `signal` aborts. */
   purge(request: PurgeRequest, signal: AbortSignal): Promise<PurgeFailure | undefined>;
   close(): Promise<void>;
 }
 
-/** What a target needs to find its copy of one record. */
+/** What a target needs to find its data for one record. */
 export interface PurgeItem {
   id: string;
   conversationId?: string;
@@ -25,7 +25,7 @@ export interface PurgeRequest {
 }
 
 export interface PurgeFailure {
-  /** Ids whose copies may remain. */
+  /** Ids that the target may still have. */
   failedIds: string[];
   /** For people and logs, so it names no id: `HTTP 503`. */
   cause: string;

@@ -9,7 +9,7 @@ import { type Cleanup, PURGE, writeTombstone } from "./tombstones.sql.ts";
 /** Few enough that one attempt can finish them. */
 export const ITEMS_PER_PURGE = 500;
 
-/** The targets that are owed a record at one stage. One that has left the settings is still owed, and says so. */
+/** The targets to purge a record from at one stage. One that has left the settings is included, so its purge fails. */
 export function targetsAt({ engine, policy }: Batch, version: number, stage: Cleanup["stage"]): string[] {
   return targetsSince(policy, version).filter(
     (name) => (engine.settings.purgeTargets[name]?.when ?? "destroy") === stage,

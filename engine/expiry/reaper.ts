@@ -12,12 +12,12 @@ const LARGEST_BATCH = 4000;
 /** A batch holds row locks and the fence, so its size is steered towards this duration. */
 const BATCH_MILLISECONDS = 200;
 /**
- * A small batch may take this long. Its time is mostly round trips and the commit, which a smaller one would pay too:
- * steering on would leave a distant or busy database with one record a batch. It is less than a rule's writer waits.
+ * A small batch may take this long. Its time is mostly round trips and the commit, so shrinking it would not help, and a
+ * slow database would end up with one record a batch. This is less than a rule's writer waits for the fence.
  */
 const SMALL_BATCH_MILLISECONDS = 1500;
 
-/** The size of a policy's next batch. Only a batch that had more to do says anything about a larger one. */
+/** The size of a policy's next batch. It grows only after a batch that left more to do. */
 export function nextBatchSize(size: number, took: number, hadMore: boolean): number {
   const steeredTo = (target: number): number =>
     Math.ceil(size * Math.min(hadMore ? 2 : 1, Math.max(0.25, target / took)));
@@ -108,7 +108,7 @@ export class Reaper {
     } catch (error) {
       if (!isHung(error)) this.#sizes.set(key, Math.ceil(limit / 4));
       if (!(error instanceof PastHourlyLimit)) throw error;
-      // Smaller batches use up the limit, so that a resume always gets further.
+      // Retry with smaller batches until the limit is used up exactly, so that each resume makes progress.
       if (limit > 1) return this.#batch(run, position);
       if (await setBreaker(this.#engine, this.#store, run))
         this.#engine.log.warn({ store: this.#store.name, tenant: run.namespace }, "a policy's breaker has tripped");

@@ -12,7 +12,7 @@ export interface Work {
   policyId: number;
   namespace: string;
   scan: "due" | "review" | "erasure";
-  /** How many workers it has enough for. More than one marks a storm, which gives way to quiet policies. */
+  /** How many workers it can keep busy. With more than one, it yields to policies that have little to do. */
   slices: number;
 }
 
@@ -33,7 +33,7 @@ export interface Candidates<R> {
   next: unknown;
   /** From a sweep: how many of them had a wrong stored deadline. */
   wrongDeadlines?: number;
-  /** How late the policy has asked to be, at most, by a slower scan. */
+  /** The lag that the policy accepts by setting `scanEvery`. It does not count as late. */
   allowance?: number | undefined;
   /** Milliseconds that a batch of any size would have spent, such as on reading the catalog. They do not steer its size. */
   overhead?: number;

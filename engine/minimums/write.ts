@@ -93,7 +93,7 @@ export async function placeMinimum(engine: Engine, store: Store, order: MinimumO
     const [before, wanted] = [unreleased(current), toWrite(current, order)];
     if (!wanted && !before) return { stored: undefined };
     const objection = await check(tx, (wanted ?? before)?.spec);
-    // Storing it would stop that namespace's policies.
+    // The table is another namespace's. Storing the minimum would stop that namespace's policies.
     if (objection?.reason === "OtherNamespace") return { stored: before, objection };
     const stored = wanted ? await writeMinimum(tx, wanted, at) : (before as StoredMinimum);
     if (wanted) {

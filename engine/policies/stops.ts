@@ -16,7 +16,7 @@ export async function readPauseStates(sql: Sql): Promise<PauseStates> {
   return Object.fromEntries(rows.map(({ name, ...state }) => [name, state]));
 }
 
-/** `resumed_at` cannot serve, since the release of a minimum moves it too. */
+/** Records when the pause or resume was asked for. `resumed_at` will not do: releasing a minimum changes it too. */
 async function stampPause(tx: Sql, namespace: string, askedAt: number): Promise<void> {
   await tx.query(
     "UPDATE lapse.namespaces SET pause = coalesce(pause, '{}') || jsonb_build_object('askedAt', $2::float8) WHERE name = $1",
@@ -71,7 +71,7 @@ export function latestOf(first: PauseStates, second: PauseStates): PauseStates {
   return { ...first, ...Object.fromEntries(later) };
 }
 
-/** At the same instant, a pause is. */
+/** Whether `state` is the later one. At the same instant, a pause wins over a resume. */
 function isLater(state: PauseState, other: PauseState | undefined): boolean {
   return !other || state.at > other.at || (state.at === other.at && state.paused && !other.paused);
 }
@@ -85,7 +85,7 @@ async function writePause(
   detail: Detail,
 ): Promise<boolean> {
   const isChanged = await setPaused(tx, namespace, paused, now, detail);
-  // Also if it was so already: a restored store's old pause, once repeated, must not give way to a noted resume.
+  // Stamped even with no change, so that a repeated pause counts as later than a resume in the note.
   await stampPause(tx, namespace, at);
   if (!isChanged) return false;
   await appendEntry(tx, { at: now, namespace, kind: paused ? "pause" : "resume", detail });

@@ -83,7 +83,7 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
   const { namespace, name, seen, change, suspended } = write;
   const live = seen.filter((head) => !head.deleted);
   const version = change === "delete" ? undefined : change;
-  // With the resource gone, nobody could lift a suspension, and the promises in flight would never be kept.
+  // Deleting a policy ends its suspension: nobody could lift it later, and its records would never expire.
   const wantsSuspended = (head: PolicyHead): boolean =>
     suspended && change !== "delete" && (!version || head.source === version.source);
   const deleting = change ? live.filter((head) => head.source !== version?.source) : [];

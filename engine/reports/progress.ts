@@ -16,7 +16,7 @@ export interface PolicyProgress extends ResourceName {
   blocked: number;
   finished: boolean;
   isScanning: boolean;
-  /** What no waiting will get past. */
+  /** Why it will not finish without a person's help. */
   obstacle: Objection | undefined;
 }
 
@@ -24,7 +24,7 @@ export interface PolicyProgress extends ResourceName {
 export async function followProgress(engine: Engine, store: Store): Promise<() => Promise<PolicyProgress[]>> {
   const [beganAt, firstEntry] = [await clockOf(store.database), await lastEntryId(store.database)];
   const reaper = new Reaper(engine, store);
-  /** Blocked rows and released records are not counted as due, so a policy must also have run out of scans once. */
+  /** Policies whose scans have not all ended yet. `due` alone would miss blocked rows and newly released records. */
   let unscanned: Set<number> | undefined;
 
   return async () => {

@@ -26,7 +26,7 @@ export function hideAtFor(message: MessageFacts, { hideAt }: Verdict, view: View
   return Math.min(hideAt, Math.max(ownEnd, message.unsavedAt ?? -Infinity), view?.hiddenAt ?? Infinity);
 }
 
-/** Whether content reaches recipients through `open` alone. An unreadable policy might say so. */
+/** Whether recipients get the content only through `open`. An unreadable policy is assumed to ask for that. */
 export function viewsMatter(message: MessageFacts & { replays: number | null }, policy: Policy): boolean {
   if (message.kind === "story") return false;
   if (message.ttlOnRead || message.replays !== null || policy.fault !== null) return true;

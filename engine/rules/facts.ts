@@ -41,7 +41,7 @@ export interface RowFacts extends Holdable {
   minimumClocks?: Readonly<Record<string, number>> | undefined;
   /** The erasures that listed it when they took effect, if it passes `where` and `condition`. */
   listedBy?: readonly number[];
-  /** The subjects of another row that deleting this one would delete or change, or that preserves such a row. */
+  /** Subjects whose holds keep this row too: those of rows that deleting it would delete or change, or that keep those. */
   linked?: Holdable | undefined;
 }
 
@@ -58,7 +58,7 @@ export interface OrphanFacts {
 /** A row that has left its table, and is kept aside for `lapse restore` or for a hold. */
 export interface CopyFacts extends Holdable {
   source: "copy";
-  /** Whose the row itself is, as each policy that has such rows would say. Erasures go by this, and holds by all its subjects. */
+  /** The row's accounts under each policy that governs it. Erasures match these, and holds match all its subjects. */
   owners: readonly { policyId: number; accounts: readonly string[] }[];
   neededUntil: number;
 }

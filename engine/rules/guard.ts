@@ -41,7 +41,7 @@ export function addImpacts(first: Impact, second: Impact): Impact {
   };
 }
 
-/** The limit that an impact breaks, if any. The strictest guard counts, so one edit cannot both loosen it and use that. */
+/** The limit that an impact breaks, if any. The strictest guard counts, so an edit cannot loosen its own guard. */
 export function brokenLimit({ withinHour, total }: GuardedCounts, guards: readonly GuardSpec[]): string | undefined {
   const maxRecords = Math.min(...guards.map((guard) => guard.maxRecords));
   const maxPercent = Math.min(...guards.map((guard) => guard.maxPercent));

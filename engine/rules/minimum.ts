@@ -78,7 +78,7 @@ export function extendMinimum(earlier: WrittenMinimum, edited: WrittenMinimum): 
   return after.minAge < before.minAge ? { ...edited, minAge: earlier.minAge } : edited;
 }
 
-/** Naming more policies is no move. */
+/** Whether `after` has another source or table selection, or leaves out a policy that `before` covered. */
 export function isMoved(before: MinimumSpec, after: MinimumSpec): boolean {
   if (sourceKeptBy(before) !== sourceKeptBy(after)) return true;
   if (before.table) return JSON.stringify(before.table) !== JSON.stringify(after.table);

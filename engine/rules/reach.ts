@@ -21,7 +21,7 @@ export function tableReach(snapshots: readonly { rules: Rules }[], scope: Scope)
   return reach;
 }
 
-/** Whether a hold reaches the policy's records only through columns that it has to name. */
+/** Whether a hold can miss the policy's records, for lack of a subject column. */
 export function mayMissHolds({ source, deleted }: Pick<Policy, "source" | "deleted">): boolean {
   return source === "table" && !deleted;
 }

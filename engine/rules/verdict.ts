@@ -47,7 +47,7 @@ export const EARLIEST_CLOCK = Date.UTC(1971, 0, 1);
 
 const LAST_OPENING = Date.UTC(9999, 0, 1);
 
-/** A row that is due, and named by no hold. What keeps this one keeps every row. */
+/** A row that is due and has no subjects. If the verdict keeps this one, it keeps every row. */
 export const OLDEST_ROW: RowFacts = {
   source: "table",
   clockAt: EARLIEST_CLOCK,
@@ -101,7 +101,7 @@ export function isUnderObligation({ keptBy, minimum }: Verdict): boolean {
   return keptBy === "hold" || minimum !== undefined;
 }
 
-/** Nothing says whose it was, so any hold at all keeps it, and so does any minimum on messages. */
+/** An orphan's owner is unknown, so any hold keeps it, and so does any minimum on messages. */
 function orphanVerdict({ neededUntil: dueAt, isKeptElsewhere }: OrphanFacts, rules: Rules): Verdict {
   const keptBy = isKeptElsewhere || rules.holds.holds.length > 0 ? "hold" : rules.stoppedBy;
   const minAge = Math.max(0, ...rules.minimums.map((each) => (each.messages ? each.minAge : 0)));
@@ -202,7 +202,7 @@ function acceptedDeadline(record: MessageFacts | ExternalFacts, policy: Policy):
 
   const endedByOpen = isMessage && (deadline.reason === "allViewed" || deadline.reason === "readTimer");
   deadline.dueAt = endedByOpen ? Math.max(deadline.hideAt, graceEnd) : deadline.hideAt;
-  // Hidden is for good. The mark never brings destruction forward: only the rules do that.
+  // A hidden record stays hidden. That does not bring its destruction forward.
   deadline.hideAt = Math.min(deadline.hideAt, record.hiddenAt ?? Infinity);
   return deadline;
 }

@@ -3,7 +3,7 @@ import type { Metrics } from "./metrics.ts";
 
 const LONGEST_BACKOFF = 5000;
 
-/** Lets one part of the program cut another's wait short. A notification that nobody hears is kept for the next wait. */
+/** A wait that can be ended early. A notification with nobody waiting ends the next wait at once. */
 export class Wakeup {
   readonly #waiting = new Set<() => void>();
   #rung = false;

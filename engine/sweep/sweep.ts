@@ -46,7 +46,7 @@ export class StoreSweep {
   readonly #targets: Targets;
   readonly #reaper: Reaper;
   readonly #signal: AbortSignal;
-  /** Whether less than this share of the budget is spent. Steps stop at different shares, so none starves the next. */
+  /** Whether less than this share of the time is spent. Each step stops at its own share, to leave time for the next. */
   readonly #within: (share: number) => boolean;
   readonly #findings = noFindings();
   readonly #errors = new Set<string>();
@@ -118,7 +118,7 @@ export class StoreSweep {
 
   /** Follows one scan to its end, and says whether it got there. */
   async #follow(run: Omit<Run, "budget">, share: number): Promise<boolean> {
-    // With many small scans, each would otherwise get its first stride after time is up.
+    // Checked before the first batch too, or many small scans would together overrun the time.
     if (!this.#within(1)) return false;
     let { position } = run;
     const onBatch = (reaped: Reaped): Promise<void> | void => {

@@ -11,9 +11,9 @@ import { WrittenRule } from "../runtime/placing/writtenRule.ts";
 import type { Applied, LocalCluster } from "./localCluster.ts";
 import type { ManifestFolder } from "./manifestFolder.ts";
 
-// Instances of `lapse run` may have folders of different ages. Whichever of them leads, that must never end a hold.
+// Each instance of `lapse run` may have an older or newer folder. A change of leader must never end a hold.
 
-/** What stands in for the uid that an API server would give: the same in every instance, and before and after the release. */
+/** A uid made from the manifest, so that every instance has the same one. Adding a release does not change it. */
 export function uidOf({ kind, namespace, name, written }: Applied): string {
   const { release: _, ...placed } = written as { release?: unknown };
   return sha256([kind, namespace, name, placed]).slice(0, 32);
@@ -36,7 +36,7 @@ async function isSpentRelease(stores: readonly Store[], manifest: Applied): Prom
 }
 
 const UNDECIDED = [COUNTING, "PurgesInFlight", WAITING_FOR_RULES];
-/** Not Active, and nothing is wrong with how it was placed. */
+/** Reasons for which a hold or a minimum is not Active, and that are no fault. */
 const UNTROUBLED = ["PurgesInFlight", "Releasing", "Released"];
 
 function readyOf({ metadata, status }: Resource): Condition | undefined {
@@ -80,7 +80,7 @@ export class FolderRules {
     );
   }
 
-  /** Whether every resource has had its answer. An erasure that waits on some other trouble holds up nothing. */
+  /** Whether every resource has been accepted or refused. An erasure that is stuck on a failure counts as decided. */
   areDecided(operator: Operator): boolean {
     const all = this.#cluster.all();
     const stuck = new Set(

@@ -32,7 +32,7 @@ async function checkStore(engine: Engine, store: Store): Promise<StoreState> {
   }
 }
 
-/** Between rounds of placing, while the folder stays as it is. */
+/** The pause between rounds of placing, in milliseconds, while the folder is unchanged. */
 const REST = { least: 1000, most: 5000 };
 
 export function isFatal(error: unknown): boolean {
@@ -52,7 +52,7 @@ export class FolderStore {
   isKnown = false;
   /** Whether this instance's operator may write to it. */
   isLed = false;
-  /** Whether this instance's rules have reached it since it was last away. Until then a worker would act on older ones. */
+  /** Whether it has been given this instance's rules since its last outage. Until then workers must not run on it. */
   hasCaughtUp = false;
   /** The namespaces that a hold or a minimum has stopped in it, whichever instance has seen the rule. */
   stoppedNamespaces: string[] = [];
@@ -101,7 +101,7 @@ export class FolderStore {
     }
   }
 
-  /** Where another instance leads, this one places its own holds and minimums: at once when the folder's revision changes. */
+  /** Places this folder's holds and minimums in a store that another instance leads. A changed folder skips the pause. */
   async share(folder: ManifestFolder, revisionNow: () => number, signal: AbortSignal): Promise<void> {
     const [revision, startedAt] = [revisionNow(), performance.now()];
     const isResting = revision === this.#lastRound.revision && startedAt < this.#lastRound.restUntil;

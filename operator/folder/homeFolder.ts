@@ -25,7 +25,7 @@ async function pathOf(folder: string, { database }: Store): Promise<string> {
   return join(folder, (await storeState(database)).id);
 }
 
-/** The home that any of these stores leads to. */
+/** The home folder, found through the id of any of these stores. */
 export async function findHome(
   engine: Installation,
   folder: string,
@@ -53,7 +53,7 @@ export async function chooseHome(engine: Installation, folder: string, answering
   return pathOf(folder, stores.find((store) => answering.includes(store)) as Store);
 }
 
-/** Lets a store's identity lead to the home. */
+/** Makes a symlink from the store's id to the home folder. */
 export async function linkToHome(engine: Installation, folder: string, home: string, store: Store): Promise<void> {
   const path = await pathOf(folder, store);
   try {
@@ -72,7 +72,7 @@ export async function linkToHome(engine: Installation, folder: string, home: str
     );
 }
 
-/** Only what is known to be absent counts as absent: a folder that cannot be entered may have a hold or a pause. */
+/** Undefined only on ENOENT. Any other error is thrown, since an unreadable folder may have a hold or a pause. */
 export function unlessAbsent<T>(read: () => T): T | undefined {
   try {
     return read();

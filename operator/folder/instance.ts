@@ -19,7 +19,7 @@ const UNREADABLE = "a manifest cannot be read";
 export interface Start {
   /** Whether no store that answers has been run from this directory. A first keyring then waits for no other store. */
   isNew: boolean;
-  /** Precedes a store's first use, and throws until it is ready for it. */
+  /** Runs before a store is first used. It throws while the store is not ready, and is then tried again. */
   setUp(store: Store): Promise<void>;
 }
 
@@ -34,7 +34,7 @@ export class Instance {
   readonly #locks: StoreLocks;
   readonly #stores: Map<Store, FolderStore>;
   readonly #rules: FolderRules;
-  /** It outlives a term, since the restore that loses a hold ends the term too. */
+  /** Kept from one term as leader to the next, because a restore that loses a hold also ends the term. */
   readonly #unplaced = new UnplacedRules();
   #term: { operator: Operator; end: AbortController } | undefined;
   /** The folder's revision rises each time that it is read anew. These are the latest, and the last that was applied. */

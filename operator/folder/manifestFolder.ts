@@ -38,7 +38,7 @@ export class ManifestFolder {
     }
   }
 
-  /** An editor may be half-way through saving, so a change counts once it has stood for a round. */
+  /** An editor may be half-way through saving, so a change counts only when two reads in a row see it. */
   #hasChanged(seen: string): boolean {
     const settled = this.#lastRead === undefined || seen === this.#lastSeen;
     this.#lastSeen = seen;

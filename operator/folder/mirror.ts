@@ -43,7 +43,7 @@ async function mirrorKind(kind: KeepingKind, stores: readonly Store[], backups: 
       const uid = parseBackup(anyBackup, backup)?.uid;
       if (kept.has(`${keyOf(id)} ${uid}`)) return;
       const histories = await Promise.all(stores.map(({ database }) => table.named(database, id.namespace, id.name)));
-      // A store that merely lacks it may be the one that was restored.
+      // Only a release removes a backup. A store that just lacks the rule may have lost it in a restore.
       if (wasReleased(histories.flat(), uid))
         await backups.update(backupKey(kind, id), (current) => (current === backup ? undefined : current));
     });

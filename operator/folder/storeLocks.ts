@@ -23,7 +23,7 @@ export class StoreLocks {
     return this.#states.get(store);
   }
 
-  /** Takes the locks of these stores or shows that their holder is alive. Call it every second. */
+  /** Tries to take each store's lock, and keeps alive those that it has. Call it every second. */
   async campaign(stores: ReadonlySet<Store>): Promise<void> {
     const attempt = async ([store, lock]: [Store, LeaderLock]): Promise<[Store, LockState]> => {
       const state = await lock.hold().then(

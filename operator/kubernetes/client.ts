@@ -10,7 +10,7 @@ import {
 import { SECOND } from "../../engine/rules/duration.ts";
 
 const PAGE_SIZE = 200;
-/** The client would shake hands anew for each request. Sharing only briefly also drops a connection that went silent. */
+/** The client would open a TLS connection for each request. Reuse is brief, so that a dead connection is soon dropped. */
 const SHARE_CONNECTIONS_FOR = 4 * SECOND;
 
 export const FIELD_MANAGER = "lapse-operator";

@@ -25,12 +25,12 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
         : objects.listNamespacedCustomObject({ ...collectionOf(kind), namespace, ...page }),
     );
 
-  // Where the operator has no right to look, there is nothing for it.
+  // With watchNamespaces, the operator has no rights in other namespaces, and treats them as empty.
   const { watchNamespaces } = settings.operator;
   const scopes = watchNamespaces.length > 0 ? watchNamespaces : [undefined];
   const isWatched = (namespace: string): boolean => scopes.some((scope) => (scope ?? namespace) === namespace);
 
-  /** A namespace takes the operator's Role with it. Any other refusal may hide a hold, and so is thrown. */
+  /** Deleting a namespace deletes the operator's Role there, so a 403 then means empty. Any other 403 may hide a hold. */
   async function unlessGone<T>(namespace: string | undefined, request: Promise<T>): Promise<T | undefined> {
     try {
       return await request;
@@ -71,7 +71,7 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
         const target = { ...collectionOf(kind), namespace, name };
         await objects.patchNamespacedCustomObjectStatus({ ...target, body, fieldManager: FIELD_MANAGER });
       } catch (error) {
-        // A failed test and an invalid status are both 422, and only a look tells them apart.
+        // A replaced resource and an invalid status both give 422. Reading the resource tells them apart.
         if (!hasCode(error, 404, 422) || (await get(kind, namespace, name))?.metadata.uid === uid) throw error;
       }
     },

@@ -40,7 +40,7 @@ async function serveTerm(
   lead: (leading: AbortSignal) => Promise<void>,
   periods: LeasePeriods,
 ): Promise<void> {
-  // Counted from before a renewal is sent, while rivals count the whole duration from after they see it.
+  // The term ends well before the Lease does, so that this leader has stopped before a rival can take over.
   const length = (periods.lease * 2) / 3;
   const term = new AbortController();
   const leading = AbortSignal.any([term.signal, stopping]);

@@ -7,7 +7,7 @@ import type { KeyValueStore } from "../runtime/cluster.ts";
 import { chunkedStore } from "./chunkedStore.ts";
 import { type ObjectLocation, secretStore } from "./objectStore.ts";
 
-/** Room for any namespace and name, so that a length says nothing. */
+/** Names are padded to this length, so that the length of an encrypted name gives nothing away. */
 const NAME_BYTES = 320;
 
 /**

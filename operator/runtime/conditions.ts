@@ -25,7 +25,7 @@ export const WAITING_FOR_RULES = "WaitingForRules";
 /** Reasons for which a condition is false because someone asked for it. */
 const INTENDED = [DRY_RUN, COUNTING, "Released", "Suspended", "NotInForce"];
 
-/** Reasons for not being Ready that pass with no one's help. */
+/** Reasons for not being Ready that clear by themselves, and so do not make a resource Stalled. */
 const PASSING = [
   COUNTING,
   "CheckFailed",
@@ -80,7 +80,7 @@ function toCondition(
   return { type, status, reason, message, observedGeneration, lastTransitionTime };
 }
 
-/** The condition by which kstatus tells a resource that has failed from one that is on its way. It is there only while true. */
+/** The Stalled condition, by which Flux and Helm (kstatus) tell failed from in progress. It is absent unless true. */
 function stalledBy(ready: Condition, before: Condition | undefined): Condition | undefined {
   if (ready.status === "True" || PASSING.includes(ready.reason)) return undefined;
   const { lastTransitionTime } = before ?? ready;

@@ -37,7 +37,7 @@ export interface Result<Status> extends Partial<Outcome> {
   retryStatusAfter?: number;
 }
 
-/** A kind at work, for one term as leader. */
+/** A kind's reconcile step and loops, for one term as leader. */
 export interface Controller<Spec = unknown, Status extends CommonStatus = CommonStatus, Stored = unknown> {
   /** What one store has under this name. */
   read(sql: Sql, id: ResourceName): Promise<Stored>;

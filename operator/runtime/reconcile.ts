@@ -20,7 +20,7 @@ export async function reconcile(
   // That version has no release, so it can only keep more.
   const lastSeen = kind.keeping && unplaced.lastSeen(backupKey(kind, { namespace, name }));
 
-  // The stores are read before the resource. A write that finds a store unchanged then cannot undo a newer one.
+  // The stores are read first, and a write fails if they have changed. So an old spec cannot overwrite a newer one.
   const stores = kind.keeping ? await health.storesToHold(namespace) : health.storesOf(namespace);
   const seen = await health.inEach(stores, ({ database }) => controller.read(database, { namespace, name }));
   const fetched = await cluster.get(kind.name, namespace, name).catch((error) => lastSeen ?? Promise.reject(error));

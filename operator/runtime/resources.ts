@@ -90,7 +90,7 @@ export class Resources {
     await Promise.all([...this.controllers.values(), ...queues].map((each) => each.drained?.()));
   }
 
-  /** What a list shows is acted on at once, even if the next list fails. */
+  /** Lists a kind and queues what has changed, so that nothing waits for the lists of other kinds. */
   async #list(kind: KindApi, namespace?: string): Promise<Resource[]> {
     const listed = await this.context.cluster.list(kind.name, namespace);
     for (const resource of listed) this.#notice(kind, resource);

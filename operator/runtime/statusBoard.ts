@@ -74,7 +74,7 @@ export class StatusBoard<Status extends CommonStatus> {
     return this.amend(resource, { ...fields, observedGeneration: resource.metadata.generation }, findings);
   }
 
-  /** Sets a measured part. It is dropped if the resource has changed since the measuring began. */
+  /** Sets counts or conditions from a survey. They are dropped if the resource has changed since the survey began. */
   amend({ metadata }: Resource<Status>, fields: Status, findings: readonly Finding[]): Promise<boolean> {
     const entry = this.#entries.get(keyOf(metadata));
     if (entry?.resource.metadata.uid !== metadata.uid || entry.resource.metadata.generation !== metadata.generation)

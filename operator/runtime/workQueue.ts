@@ -7,11 +7,11 @@ export interface Outcome {
   isFailed?: boolean;
   /** Milliseconds until the resource should be looked at again, changed or not. */
   again: number;
-  /** True while there is no need for that. It is asked again after the same time. */
+  /** If this is true when `again` has passed, the reconcile is skipped, and it waits that long again. */
   isQuiet?: (() => boolean) | undefined;
 }
 
-/** Reconciles keys, a few at a time and never one beside itself. A key that fails comes back after a growing pause. */
+/** Reconciles a few keys at a time, never the same key twice at once. One that fails is retried with backoff. */
 export class WorkQueue {
   readonly #reconcile: (key: string) => Promise<Outcome>;
   readonly #concurrency: number;

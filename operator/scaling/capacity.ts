@@ -1,11 +1,11 @@
 import { SAMPLE_WIDTH, type StoreLoad, type WorkSample } from "../../engine/expiry/forecast.ts";
 import { SECOND } from "../../engine/rules/duration.ts";
 
-/** Above this share of its time in batches, a fleet is going as fast as it can. */
+/** A fleet that spends more than this share of its time in batches is saturated. */
 const SATURATED = 0.8;
 /** Below this many busy workers, batches are small and mostly overhead, so their pace understates capacity. */
 const TELLING = 0.25;
-/** Added workers must bring this share of a proportional gain, or they are not what was lacking. */
+/** Added workers must bring at least this share of a proportional gain. Otherwise the database is the limit. */
 const WORTHWHILE_GAIN = 0.25;
 
 const sum = (samples: readonly WorkSample[], field: "records" | "busyMilliseconds"): number =>

@@ -6,7 +6,7 @@ import { growthWasInVain, measureCapacity, recentRate, refusesBatches } from "./
 /** Records a second for a worker that has yet to be measured. Low, so that the first storm finds too many workers. */
 const UNMEASURED_CAPACITY = 1000;
 const HEADROOM = 1.2;
-/** Beyond a Pod's start-up, for the operator's round and the scheduler. */
+/** Extra lead time on top of a Pod's start-up, for the operator's loop and the scheduler. */
 const NOTICE = 30 * SECOND;
 /** How long a database that gained nothing from more workers is left before they are tried again. */
 const RETRY_GROWTH_AFTER = 15 * MINUTE;
@@ -57,7 +57,7 @@ interface Demand {
   usable: number;
 }
 
-/** How many workers a fleet should have: up before the work is due, down slowly after, and never down blind. */
+/** How many workers a fleet should have. It grows ahead of the work, shrinks slowly, and not while a store is unread. */
 export function planReplicas(rules: ScalingRules, fleet: FleetState, memory?: ScalingMemory): ScalingPlan {
   const demands = fleet.stores.flatMap(({ load, ...store }) =>
     load ? [demandOf({ ...store, load }, rules, fleet, memory?.stores.get(store.name) ?? {})] : [],

@@ -91,7 +91,7 @@ export class Confirmer {
       if (running > 0) await done.wait(PATIENCE, leading);
       leading.throwIfAborted();
       isLast = running === 0;
-      // A namespace that was confirmed in this incarnation has lost nothing, and is not stopped for being slow.
+      // A namespace that is already confirmed has lost no rules, so it keeps running while its reconciles finish.
       const unconfirmed = [...pending].filter((each) => !state.confirmed || state.waitingNamespaces.includes(each));
       const waiting = [...new Set([...unconfirmed, ...unplaced.namespacesIn(store, "waiting")])].sort();
       if (waiting.join() === written) continue;

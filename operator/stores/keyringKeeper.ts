@@ -88,7 +88,7 @@ function nextEpochs({ epochs }: Keyring, used: readonly number[], now: number, l
   const oldestLive = epochName(epochOf(now - SETTLING));
   const next = Object.fromEntries(Object.entries(epochs).filter(([name]) => name >= oldestLive || named.has(name)));
   for (let epoch = epochOf(now); epoch <= epochOf(now + longest + MINTED_AHEAD); epoch++) {
-    // A new key for an epoch in use would pass for the lost one, and open nothing.
+    // If an epoch that is in use has lost its key, a new one would hide the loss and decrypt nothing.
     if (!named.has(epochName(epoch))) next[epochName(epoch)] ??= newKey().toString("base64");
   }
   return next;

@@ -35,7 +35,7 @@ export async function updateNote(
   await notes.update(`${store.name}.paused`, () => undefined);
 }
 
-/** Adds whatever is later than the note has. */
+/** Adds the pauses and resumes that are later than those in the note. */
 export function addToNote(notes: KeyValueStore, store: Store, found: PauseStates): Promise<void> {
   return updateNote(notes, store, (noted) => latestOf(noted, found));
 }
@@ -49,7 +49,7 @@ export class PauseKeeper {
   readonly #seen = new Map<Store, PauseStates>();
   readonly #noted = new Map<Store, string>();
 
-  /** Only a confirmed store is believed: any other may have lost a pause. */
+  /** Writes a store's pauses to the note. It skips an unconfirmed store, which may have lost a pause in a restore. */
   async note({ cluster }: Context, store: Store, { confirmed, paused, now, incarnation }: StoreState): Promise<void> {
     const textOf = (states: PauseStates | undefined): string => JSON.stringify([incarnation, states]);
     const last = this.#seen.get(store);

@@ -26,7 +26,7 @@ export interface BlobStore {
   list(afterMediaId: string | undefined): Promise<BlobEntry[]>;
 }
 
-/** Only names of this shape are Lapse's own, and none of them can lead out of a prefix or a folder. */
+/** Lapse's blobs are named by UUID, so such a name cannot escape its prefix or folder. */
 export function isMediaId(name: string): boolean {
   return /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/.test(name);
 }

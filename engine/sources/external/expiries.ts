@@ -129,7 +129,7 @@ function laterRegistration({ record, policy }: Live, request: Registration): Liv
   return { policy, record: toExternal({ ...record, ...timers, subjects }) };
 }
 
-/** The purge would take whatever the new registration names, and leave no receipt for the old. */
+/** Refuses an id whose purge is in flight, which would remove the new content and leave no receipt for the old. */
 async function refuseWhilePurging({ tx }: Fenced, expired: readonly StoredExternal[]): Promise<void> {
   const [policyIds, ids] = [expired.map(({ policyId }) => policyId), expired.map(({ id }) => id)];
   if (expired.length > 0 && (await isPurgeInFlight(tx, policyIds, ids)))

@@ -16,7 +16,7 @@ export function identify({ id, subjects }: StoredExternal): PurgeItem {
   return conversationId === undefined ? { id } : { id, conversationId };
 }
 
-/** The targets that still have a copy. */
+/** The targets that have not purged the record yet. */
 function targetsLeft(batch: Batch, record: StoredExternal): string[] {
   if (record.cancelled) return [];
   return targetsAt(batch, record.version, "destroy").filter((each) => !record.purged.includes(each));
@@ -58,7 +58,7 @@ export async function beginPurge(batch: Batch, { kind, items: owed }: Tombstone)
   };
 }
 
-/** A hold may have arrived since the verdict, and the copy is gone all the same. An id gets its receipt with its last copy. */
+/** Records a purge, even if a hold has arrived since it was sent. An id gets its receipt once its last target is done. */
 async function recordPurged(
   batch: Batch,
   target: string,

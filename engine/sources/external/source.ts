@@ -11,7 +11,7 @@ import { EXTERNALS, type StoredExternal } from "./externals.sql.ts";
 import { beginPurge, identify, owePurges } from "./purge.ts";
 import { sharedKeyWarnings } from "./sharedKeys.ts";
 
-// With no purge owed, an id that waits for one would wait for ever.
+// If no purge is owed, ids in the purging lane would wait for ever, so the sweep judges them again.
 const scheduled = scheduledSource(EXTERNALS, {
   sweepsPurging: async ({ tx, policy }) => !(await owesDestroyingPurge(tx, policy.id)),
 });

@@ -62,7 +62,7 @@ export async function chooseHome(engine: Engine, namespace: string, conversation
   return storeNamed(engine, home);
 }
 
-/** A store that was opened to the namespace a moment ago is ready, and cannot take a message yet. */
+/** A store that was just opened to the namespace is confirmed, but has no policy for messages yet. */
 function readiness({ keyringId, rules }: Snapshot): { ready: boolean; hasPolicy: boolean } {
   return { ready: keyringId !== null, hasPolicy: rules.policies.values().some(({ source }) => source === "messages") };
 }

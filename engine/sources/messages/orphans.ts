@@ -41,7 +41,7 @@ export async function sweepBlobs(engine: Engine, home: Store, hasTime: () => boo
     for (const [namespace, group] of Map.groupBy(known, (entry) => entry.namespace)) await dropUnused(namespace, group);
   }
 
-  // Nothing says whose an unregistered blob is, so it must have outlived what any policy could have promised.
+  // An unregistered blob has no known policy, so it is kept for the longest age that any policy has had.
   const snapshots = (await Promise.all(stores.map((store) => store.snapshots()))).flat();
   const versions = snapshots.flatMap(({ rules }) => [...rules.policies.values()].flatMap((policy) => policy.versions));
   const lifetime = longestMessageAge(versions.map(({ spec }) => spec)) + DAY;

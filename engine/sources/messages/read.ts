@@ -32,7 +32,7 @@ export async function statesOf(snapshot: Snapshot, messages: readonly StoredMess
 const PAGE_BYTES = 4 * 1024 * 1024;
 const PAGE_VIEWS = 20_000;
 
-/** Hiding happens here, so it needs no worker. */
+/** Reads ask the verdict themselves, so a message is hidden on time even with no worker running. */
 async function visibleTo(snapshot: Snapshot, { account }: Caller, messages: StoredMessage[]): Promise<MessageState[]> {
   return (await statesOf(snapshot, messages)).filter((state) => isVisibleTo(state, account));
 }
@@ -89,7 +89,7 @@ export async function readConversationMessages(
   await requireMember(store.database, caller, conversationId);
   const messages: Message[] = [];
   let [bytes, views] = [0, 0];
-  // A message that does not fit is looked for all the same: it is what says that another page follows.
+  // Reading goes on to the first message that does not fit, which shows that there is another page.
   const fits = (): boolean => messages.length < limit && bytes < PAGE_BYTES && views < PAGE_VIEWS;
   while (before !== undefined) {
     const snapshot = await store.snapshot(caller.namespace);

@@ -13,7 +13,7 @@ export interface Retry {
   open(answer: Uint8Array): Sent;
 }
 
-/** The stored answer opens only for the same caller, key and request, so it keeps no trace of any of them. */
+/** The stored answer is encrypted with the caller, the key and the request, so it reveals none of them. */
 export function retryOf(keyring: Keyring, caller: Caller, request: Request, idempotencyKey: string): Retry {
   const { namespace, account } = caller;
   const key = keyedHash(keyring, "answer", namespace, account, idempotencyKey, request);

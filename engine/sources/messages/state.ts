@@ -55,7 +55,7 @@ export async function commitChange(
   await writeMessageState(fenced.tx, record);
   const batch = { ...fenced, engine, policy: before.policy };
   const { judged } = judge(batch, [record]);
-  // Even one that is doomed is only filed here: destroying is the reaper's.
+  // This only reschedules the message, even if it is due. Only the reaper destroys.
   await hide(batch, expiry, judged);
   await expiry.spare(batch, judged);
   const after = { ...before, ...judged[0], views };

@@ -70,7 +70,7 @@ export async function measure(
     due: due + halted,
     held,
     blockedBy: {},
-    // Nobody asked for an unconfirmed store to stop, so what waits on it is late.
+    // Unlike a pause, an unconfirmed store was not stopped on purpose, so the records that wait on it count as late.
     oldestDueAt: unconfirmed ? (oldestHaltedAt ?? oldestDueAt) : oldestDueAt,
     forecast: (buckets.get(policyId) ?? []).map(({ at, width, records }) => ({ at, width, records })),
   }));

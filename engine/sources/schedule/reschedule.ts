@@ -5,7 +5,7 @@ import type { Accepted, Scheduled, ScheduleTable } from "./schedule.sql.ts";
 
 const STORED = ["lane", "dueAt", "hiddenAt", "announcedHideAt"] as const;
 
-/** An unreadable policy hides by reads alone, as its purges are unknown. */
+/** Under an unreadable policy no record is marked hidden, since the purges owed are unknown. Reads still hide it. */
 function isNewlyHidden({ record, verdict }: Judged<Accepted>, now: number): boolean {
   return record.hiddenAt === null && verdict.hideAt <= now && verdict.keptBy !== "unreadablePolicy";
 }

@@ -46,7 +46,7 @@ export function scheduledSource<R extends Accepted>(
     const { tx, policy } = batch;
     const review = await claimReview(tx, policy.id);
     if (!review) return { records: [], next: undefined };
-    // The position comes from the page as it was: a row that is locked may come back with a deadline far down the lane.
+    // The position is taken before locking: a row may have moved far down the lane by the time it is locked.
     const { records, next } = await table.readPage(tx, policy.id, review.lane, { after: review.position, limit });
     await advanceReview(tx, policy.id, review, next);
     const ids = records.map(({ id }) => id);
@@ -90,7 +90,7 @@ export function scheduledSource<R extends Accepted>(
     if (change.kind !== "version") return;
     const { policyId, before, after } = change;
     if (!before || shortens(before, after)) await review("scheduled", policyId);
-    // An id that is being purged now waits for the new target too, and nothing owes it to that one yet.
+    // An id that is being purged must also go from the new target, and only a review owes that purge.
     if (after.purge.some((target) => !before?.purge.includes(target))) await review("purging", policyId);
   }
 

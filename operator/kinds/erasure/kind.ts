@@ -40,7 +40,7 @@ function start(context: Context): Controller<ErasureSpec, ErasureStatus, StoredE
     onReconciled(_key, _before, after): void {
       if (isInEffect(conditionIn(after, "Ready"))) wakeup.notify();
     },
-    // A restore brings back what was erased.
+    // A restore may have brought erased records back, so every request is applied again.
     async onConfirmed(): Promise<void> {
       const backedUp = resourceKeys(erasureApi, (await cluster.ruleBackups.list()).keys());
       const listed = (await cluster.list(erasureApi.name)).map(({ metadata }) => keyOf(metadata));

@@ -25,7 +25,7 @@ import { backupKey, parseBackup } from "../../stores/ruleBackups.ts";
 import { policyApi } from "../policy/api.ts";
 import { type ErasureStatus, erasureApi } from "./api.ts";
 
-/** The backup of a request, from when it is let through until it ends. */
+/** A request's backup. It exists from when the request passes the guard until it is complete or withdrawn. */
 const erasureBackup = z.object({
   reference: z.string(),
   requestedBy: z.string().optional(),
@@ -58,7 +58,7 @@ export async function reconcileErasure(context: Context, request: Request): Prom
   const { ready, status, again } = problem
     ? notReady("Invalid", problem)
     : await (spec?.withdraw ? withdraw(context, request, spec.withdraw.reason) : carryOut(context, request));
-  // With no resource, only a confirmation queues it, and it may run just before that store is seen to be confirmed.
+  // A backup with no resource is queued only by a confirmation, so it retries if it ran before that was seen.
   if (!resource) return { findings: [], again: ready.reason === WAITING_FOR_RULES ? again : Infinity };
   const digest = approvalDigest(namespace, name, resource.spec);
   return { findings: [ready], status: { digest, wouldErase: undefined, ...status }, again };
@@ -177,7 +177,7 @@ async function letThrough(
   return notReady("AwaitingApproval", `${effect} ${advice}`, again, { wouldErase: records });
 }
 
-/** A request takes effect once. One that is applied together with other rules must not come before them. */
+/** Why the request must wait, if it must. It takes effect only once, so rules applied with it have to come first. */
 async function unsettledRules(context: Context, namespace: string): Promise<Progress | undefined> {
   const own = async (kind: KindApi): Promise<Resource[]> =>
     (await context.cluster.list(kind.name)).filter(

@@ -50,7 +50,7 @@ function start(context: Context): Controller<HoldSpec, HoldStatus, StoredHold[]>
     read: (sql, { namespace, name }) => holdTable.named(sql, namespace, name),
     reconcile: (request) => placeOrRelease(context, placing, request),
     onReconciled(): void {
-      // A survey reads every hold, so only the last of a burst asks for one.
+      // A survey reads every hold, so it is asked for only when no more reconciles are queued.
       if (queue.hasWaiting) return;
       context.surveyWakeup.notify();
       wakeup.notify();

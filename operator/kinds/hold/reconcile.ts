@@ -33,7 +33,7 @@ async function updateBackup(
   const { resource, spec, seen } = request;
   const asked = resource && spec && backupOf(resource.metadata.uid, spec);
   const stored = [...seen.results.values()].flat();
-  // A store may have been given more while no backup could be written.
+  // A store's hold may have been widened while the backup could not be written.
   const unreleasedInStores = stored.filter(({ uid }) => uid === (asked?.uid ?? uid) && !wasReleased(stored, uid));
   const known = union([...unreleasedInStores.map((each) => holdBackup.safeParse(each).data), asked]);
   let hold = known;
@@ -95,7 +95,7 @@ export async function enforceHold(context: Context, request: HoldRequest): Promi
   };
 }
 
-/** Takes a snapshot only where a table may be out of a hold's reach: each snapshot reads every hold of the namespace. */
+/** Whether the namespace has a policy, and snapshots of the stores with table policies. Others are skipped, for cost. */
 async function surroundingsOf(
   stores: Iterable<Store>,
   namespace: string,

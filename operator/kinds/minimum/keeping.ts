@@ -40,7 +40,7 @@ export const minimumKeeping: Keeping<MinimumSpec, StoredMinimum> = {
     if (storesToKeep(engine, namespace, spec, [store]).length === 0) return false;
     const current = unreleased(history);
     const before = minimumSpec.safeParse(current?.spec).data;
-    // Another instance's version is only ever extended, or the two would rewrite it in turns.
+    // Only a spec that keeps more replaces the stored one. Otherwise two instances would overwrite each other for ever.
     const adds = !before || (!isMoved(before, spec) && (before.minAge < spec.minAge || isMoved(spec, before)));
     if (adds || (current?.uid === uid && !current.isEffective)) {
       const { objection } = await placeMinimum(engine, store, { namespace, name, uid, spec: written });

@@ -24,7 +24,7 @@ export interface PolicyState extends ResourceName {
   resource: Resource<PolicyStatus>;
   heads: Attempts<PolicyHead[]>;
   digest: string;
-  /** The highest version known anywhere. Status remembers one that a restore has lost. */
+  /** The highest version in any store or in the status, which still has one that a restore has lost. */
   highest: number;
 }
 

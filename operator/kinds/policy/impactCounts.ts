@@ -11,7 +11,7 @@ export interface Counted<T> {
 }
 
 interface Job<T> {
-  /** What it counts. A count of anything else is thrown away. */
+  /** Identifies the spec and versions that are counted. If it changes, the count starts again. */
   basis: string;
   count(): Promise<T>;
   counted?: Counted<T>;
@@ -41,7 +41,7 @@ export class ImpactCounts<T> {
     this.#signal = signal;
   }
 
-  /** Starts the count unless it is running, and hands it over once, when it has ended. */
+  /** Starts the count if it is not running. Returns its result once, or undefined while it has not ended. */
   async take(key: string, basis: string, count: () => Promise<T>): Promise<Counted<T> | undefined> {
     let job = this.#jobs.get(key);
     if (job?.basis !== basis) {

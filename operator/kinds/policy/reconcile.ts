@@ -15,7 +15,7 @@ import { type Decision, decide, liveHead, type PolicyState } from "./admission.t
 import { type PolicyStatus, policyApi } from "./api.ts";
 import type { ImpactCounts } from "./impactCounts.ts";
 
-/** For a policy in force where nothing is seen to change. */
+/** The longest time between reconciles of a policy that is in force and idle. */
 const POLICY_RESYNC = 3_600_000;
 
 /** What the policies' reconciles and loops share. */
@@ -69,7 +69,7 @@ export async function reconcilePolicy(
   const cost = Math.max(decision.countMilliseconds ?? 0, performance.now() - beganAt);
   const again = Math.max(context.periods.recheck, 50 * cost);
   if (ready.reason === COUNTING && showsCount(context, policy)) return { findings: [], again, retryStatusAfter: again };
-  // What a source has to claim can change with no edit to the policy.
+  // A table can be renamed or swapped with no edit to the policy, so it is checked again unless it is idle.
   const canChange = spec && engine.sources[sourceOf(spec)].guest;
   const isQuiet = (): boolean => (!canChange || memory.idle.has(key)) && performance.now() - beganAt < POLICY_RESYNC;
   const blank = { wouldDestroy: undefined, wouldDestroyByTable: undefined, warnings: undefined };
@@ -82,7 +82,7 @@ export async function reconcilePolicy(
   };
 }
 
-/** Whether status has an earlier count of this very spec, which stays until the next has ended. */
+/** Whether the status already has a count for this generation. It stays there until a new count has ended. */
 function showsCount(context: Context, { resource }: PolicyState): boolean {
   const { wouldDestroy, observedGeneration } = context.of(policyApi).board.statusOf(resource);
   return wouldDestroy !== undefined && observedGeneration === resource.metadata.generation;
@@ -100,7 +100,7 @@ async function putInForce(context: Context, policy: PolicyState, spec: PolicySpe
   const write = async (store: Store): Promise<Objection | undefined> => {
     const change = !concerned.includes(store) ? "delete" : isCurrent(store, version) ? undefined : added;
     const beginsToAct = !spec.suspend && (change === added || (!change && liveHead(policy, store)?.suspended));
-    // The store is confirmed already, and would destroy at once what a hold on its way is meant to keep.
+    // The policy starts destroying at once, so any hold that was applied with it must reach the store first.
     if (beginsToAct && !(await context.giveKeepingRules(store, namespace)))
       throw new Refusal("unavailable", "It has not taken the namespace's other rules yet.");
     const seen = heads.results.get(store) ?? [];
@@ -120,7 +120,7 @@ async function putInForce(context: Context, policy: PolicyState, spec: PolicySpe
   return { status, ready: met("Ready", "InForce", message) };
 }
 
-/** The earlier version goes on. It is suspended if either spec says so, or if what should be in force is in doubt. */
+/** Leaves the earlier version in force: suspended if either spec says so, the new one is invalid, or it is stale. */
 async function withhold(
   { engine, health }: Context,
   policy: PolicyState,

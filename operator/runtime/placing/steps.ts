@@ -96,7 +96,7 @@ async function release<Status extends KeepingStatus, Stored>(
   const { engine, cluster, health, unplaced } = context;
   const { namespace, uid } = resource.metadata;
   const end = async (store: Store): Promise<number | null> => {
-    // The rule that takes this one's place may have come with the release.
+    // A replacement may have been applied with this release. The namespace stops until that is in force.
     await unplaced.guard(context, store, namespace);
     if (unplaced.namespacesIn(store, "exposed").includes(namespace))
       throw new Refusal("unavailable", "It has not taken the namespace's other rules yet.");

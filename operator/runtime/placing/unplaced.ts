@@ -11,7 +11,7 @@ import { WrittenRule } from "./writtenRule.ts";
 export const PLACING_PATIENCE = 2000;
 
 interface Unplaced {
-  /** As it was last seen. It stands in while the resource cannot be read, or is gone before it has a backup. */
+  /** The resource as last seen. It is used if the resource cannot be read, or is deleted before it has a backup. */
   resource: Resource | undefined;
   written: WrittenRule | undefined;
   /** Monotonic. */
@@ -32,7 +32,7 @@ function unplaced(kind: KeepingKind, resource: Resource | undefined, seenAt: num
 export class UnplacedRules {
   /** By the key of each one's backup. */
   readonly #rules = new Map<string, Unplaced>();
-  /** The last write of each flag. They take turns, so that a slow stop cannot land after its lift. */
+  /** The last write of each flag. Writes run in order, so that a slow stop cannot undo a later lift. */
   readonly #writes = new Map<string, Promise<unknown>>();
 
   note(kind: KeepingKind, resource: Resource): void {
