@@ -1,7 +1,6 @@
 import { sealAudit } from "../../engine/audit/seal.ts";
 import type { Store } from "../../engine/db/store.ts";
-import type { ErasureReport } from "../../engine/erasures/report.ts";
-import { reportErasuresSince } from "../../engine/erasures/report.ts";
+import { type ErasureReport, reportErasuresSince } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { followProgress, type PolicyProgress } from "../../engine/reports/progress.ts";
 import { SECOND } from "../../engine/rules/duration.ts";

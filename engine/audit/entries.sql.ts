@@ -46,10 +46,6 @@ export async function lockChain(tx: Sql): Promise<void> {
   await tx.query(`SELECT pg_advisory_xact_lock(${LOCKS.auditChain}, 0)`);
 }
 
-export async function hasUnsealed(sql: Sql): Promise<boolean> {
-  return (await sql.query("SELECT FROM lapse.audit WHERE position IS NULL ORDER BY id LIMIT 1")).length > 0;
-}
-
 export function unsealedEntries(tx: Sql, limit: number): Promise<AuditContent[]> {
   return tx.query(`SELECT ${CONTENT} FROM lapse.audit a WHERE position IS NULL ORDER BY a.id LIMIT $1`, [limit]);
 }
@@ -61,15 +57,6 @@ export async function lastLink(sql: Sql): Promise<Link | undefined> {
 
 export async function hashAt(sql: Sql, position: number): Promise<string | undefined> {
   return (await sql.query<{ hash: string }>("SELECT hash FROM lapse.audit WHERE position = $1", [position]))[0]?.hash;
-}
-
-export async function writeLinks(tx: Sql, links: readonly (Link & { id: number })[]): Promise<void> {
-  await tx.query(
-    `UPDATE lapse.audit a SET position = l.position, hold_entries = l."holdEntries", previous = l.previous, hash = l.hash
-       FROM jsonb_to_recordset($1) AS l (id bigint, position bigint, "holdEntries" int, previous text, hash text)
-      WHERE a.id = l.id AND a.id = ANY($2::bigint[])`,
-    [JSON.stringify(links), links.map(({ id }) => id)],
-  );
 }
 
 export type SealedEntry = AuditContent & Link & { holdScope: unknown };
@@ -87,25 +74,4 @@ export async function lastTrim(sql: Sql): Promise<{ through: number; proof: unkn
   const text = "SELECT detail FROM lapse.audit WHERE kind = 'trim' ORDER BY id DESC LIMIT 1";
   const { through, proof } = (await sql.query<Pick<NewEntry, "detail">>(text))[0]?.detail ?? {};
   return { through: Number(through ?? 0), proof };
-}
-
-/** The last position of the run of entries after `from` that are all older than `cutoff`, within one batch. */
-export async function trimmableThrough(tx: Sql, from: number, cutoff: number): Promise<number> {
-  const { through } = await one<{ through: number }>(
-    tx,
-    `SELECT coalesce(min(position) FILTER (WHERE at >= lapse.at($2)) - 1, max(position), $1)::float8 AS through
-       FROM (SELECT position, at FROM lapse.audit WHERE position > $1 ORDER BY position LIMIT 20000) oldest`,
-    [from, cutoff],
-  );
-  return through;
-}
-
-export async function deleteEntries(tx: Sql, from: number, through: number): Promise<void> {
-  await tx.query("SET LOCAL lapse.trimming = on");
-  const text = "DELETE FROM lapse.audit WHERE position > $1 AND position <= $2 AND kind NOT IN ('hold', 'abandon')";
-  await tx.query(text, [from, through]);
-  await tx.query(
-    "DELETE FROM lapse.receipt_index WHERE first_byte = ANY(ARRAY(SELECT generate_series(0, 255))) AND through <= $1",
-    [through],
-  );
 }

@@ -1,20 +1,11 @@
 import { CHAIN_START, type Link, nextLink, trimProof } from "../crypto/chain.ts";
 import { type Signed, signStatement } from "../crypto/signatures.ts";
+import { one, type Sql } from "../db/database.ts";
 import { type Installation, keyringFor, vetoClockAhead } from "../db/installation.ts";
 import { storeState } from "../db/state.sql.ts";
 import { EVERY_NAMESPACE, type Store } from "../db/store.ts";
 import { formatInstant } from "../rules/instant.ts";
-import {
-  appendEntry,
-  deleteEntries,
-  hasUnsealed,
-  lastLink,
-  lastTrim,
-  lockChain,
-  trimmableThrough,
-  unsealedEntries,
-  writeLinks,
-} from "./entries.sql.ts";
+import { appendEntry, lastLink, lastTrim, lockChain, unsealedEntries } from "./entries.sql.ts";
 import { addUpAudit } from "./totals.ts";
 
 const SEAL_BATCH = 1000;
@@ -24,7 +15,8 @@ export type Checkpoint = Signed<{ store: string; storeId: string; position: numb
 
 /** Links a batch of new entries into the chain. True if there may be more. */
 export async function sealAudit(engine: Installation, store: Store): Promise<boolean> {
-  if (!(await hasUnsealed(store.database))) return false;
+  const unsealed = await store.database.query("SELECT FROM lapse.audit WHERE position IS NULL ORDER BY id LIMIT 1");
+  if (unsealed.length === 0) return false;
   return store.database.transaction(async (tx) => {
     await lockChain(tx);
     const { id: storeId, keyringId } = await storeState(tx);
@@ -68,4 +60,34 @@ export async function trimAudit(engine: Installation, store: Store): Promise<boo
     await appendEntry(tx, { at: now, namespace: EVERY_NAMESPACE, kind: "trim", detail: { through, proof } });
     return true;
   });
+}
+
+async function writeLinks(tx: Sql, links: readonly (Link & { id: number })[]): Promise<void> {
+  await tx.query(
+    `UPDATE lapse.audit a SET position = l.position, hold_entries = l."holdEntries", previous = l.previous, hash = l.hash
+       FROM jsonb_to_recordset($1) AS l (id bigint, position bigint, "holdEntries" int, previous text, hash text)
+      WHERE a.id = l.id AND a.id = ANY($2::bigint[])`,
+    [JSON.stringify(links), links.map(({ id }) => id)],
+  );
+}
+
+/** The last position of the run of entries after `from` that are all older than `cutoff`, within one batch. */
+async function trimmableThrough(tx: Sql, from: number, cutoff: number): Promise<number> {
+  const { through } = await one<{ through: number }>(
+    tx,
+    `SELECT coalesce(min(position) FILTER (WHERE at >= lapse.at($2)) - 1, max(position), $1)::float8 AS through
+       FROM (SELECT position, at FROM lapse.audit WHERE position > $1 ORDER BY position LIMIT 20000) oldest`,
+    [from, cutoff],
+  );
+  return through;
+}
+
+async function deleteEntries(tx: Sql, from: number, through: number): Promise<void> {
+  await tx.query("SET LOCAL lapse.trimming = on");
+  const text = "DELETE FROM lapse.audit WHERE position > $1 AND position <= $2 AND kind NOT IN ('hold', 'abandon')";
+  await tx.query(text, [from, through]);
+  await tx.query(
+    "DELETE FROM lapse.receipt_index WHERE first_byte = ANY(ARRAY(SELECT generate_series(0, 255))) AND through <= $1",
+    [through],
+  );
 }

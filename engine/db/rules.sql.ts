@@ -4,8 +4,7 @@ import { type Scope, storedScope } from "../rules/hold.ts";
 import { type Minimum, minimumSpec } from "../rules/minimum.ts";
 import { policySpec, type SourceName, sourceOf } from "../rules/policy.ts";
 import { check, inOneLine } from "../rules/problems.ts";
-import type { Policy, PolicyVersion, Rules } from "../rules/rules.ts";
-import { governingVersions } from "../rules/rules.ts";
+import { governingVersions, type Policy, type PolicyVersion, type Rules } from "../rules/rules.ts";
 import { one, type Sql } from "./database.ts";
 
 export interface StoredRules {

@@ -58,10 +58,6 @@ export async function markConfirmed(
   return rows.length > 0;
 }
 
-export async function forgetKeyring(tx: Sql): Promise<void> {
-  await tx.query("UPDATE lapse.confirmation SET incarnation = NULL, keyring_id = NULL");
-}
-
 /** False if it was so already. */
 export async function setPaused(
   tx: Sql,

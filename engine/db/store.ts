@@ -1,6 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Rules } from "../rules/rules.ts";
-import { noRules } from "../rules/rules.ts";
+import { noRules, type Rules } from "../rules/rules.ts";
 import type { StoreSettings } from "../runtime/settings.ts";
 import { type Database, LOCK_NOT_AVAILABLE, type Sql, sqlState } from "./database.ts";
 import { checkSchema, hasSchema } from "./migrate.sql.ts";

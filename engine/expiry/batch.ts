@@ -1,16 +1,14 @@
 import { vetoClockAhead } from "../db/installation.ts";
 import { takeBatchSlot } from "../db/rules.sql.ts";
 import type { Store } from "../db/store.ts";
-import type { Policy } from "../rules/rules.ts";
-import { blankPolicy } from "../rules/rules.ts";
+import { blankPolicy, type Policy } from "../rules/rules.ts";
 import { traced } from "../runtime/tracing.ts";
 import { requireWithinHourlyLimit } from "./breaker.ts";
 import { type Condemnation, condemn } from "./condemn.ts";
 import type { Batch, Engine, Place } from "./engine.ts";
 import { judge } from "./judge.ts";
 import { hide } from "./purges.ts";
-import type { Candidates, Scan, Work } from "./work.ts";
-import { NO_POLICY } from "./work.ts";
+import { type Candidates, NO_POLICY, type Scan, type Work } from "./work.ts";
 
 export interface Reaped extends Condemnation, Omit<Candidates<unknown>, "records" | "finish"> {
   policy: Policy;

@@ -42,11 +42,6 @@ export async function markEffective(tx: Sql, holdId: number, now: number): Promi
   return rows.length > 0 ? effectiveAt : undefined;
 }
 
-export async function recordHoldStep(tx: Sql, auditId: number, holdId: number, scope: unknown): Promise<void> {
-  const text = "INSERT INTO lapse.hold_history (audit_id, hold_id, scope) VALUES ($1, $2, $3)";
-  await tx.query(text, [auditId, holdId, JSON.stringify(scope)]);
-}
-
 export interface HoldStep {
   at: number;
   detail: Record<string, unknown>;

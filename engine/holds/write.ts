@@ -5,7 +5,7 @@ import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { reconsider } from "../expiry/sources.ts";
 import { SUBJECT_KINDS, storedScope, widen } from "../rules/hold.ts";
-import { type HoldOrder, holdTable, markEffective, recordHoldStep, type StoredHold, writeHold } from "./holds.sql.ts";
+import { type HoldOrder, holdTable, markEffective, type StoredHold, writeHold } from "./holds.sql.ts";
 import { type Release, unreleased, wasReleased } from "./ruleTable.ts";
 
 export class UnreadableHold extends Error {}
@@ -16,7 +16,8 @@ async function audit(tx: Sql, hold: StoredHold, now: number, detail: Record<stri
   const subjects = scope?.all ? "all" : SUBJECT_KINDS.reduce((count, kind) => count + (scope?.[kind].length ?? 0), 0);
   const entry = { hold: hold.name, ...detail, subjects, scopeDigest: sha256(hold.scope) };
   const auditId = await appendEntry(tx, { at: now, namespace: hold.namespace, kind: "hold", detail: entry });
-  await recordHoldStep(tx, auditId, hold.id, hold.scope);
+  const text = "INSERT INTO lapse.hold_history (audit_id, hold_id, scope) VALUES ($1, $2, $3)";
+  await tx.query(text, [auditId, hold.id, JSON.stringify(hold.scope)]);
 }
 
 /** What the store must write to cover `order`, or undefined if it does already. A released resource stays released. */

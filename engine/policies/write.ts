@@ -7,8 +7,7 @@ import { reconsider } from "../expiry/sources.ts";
 import { agesInWords, type PolicySpec } from "../rules/policy.ts";
 import { Refusal } from "../rules/refusal.ts";
 import type { ResourceName } from "../rules/resource.ts";
-import type { Policy } from "../rules/rules.ts";
-import { currentVersion } from "../rules/rules.ts";
+import { currentVersion, type Policy } from "../rules/rules.ts";
 import { admit, proposalIn } from "./admission.ts";
 
 /** A policy's row and its latest version, as a writer needs them. */
@@ -62,11 +61,6 @@ async function setSuspended(tx: Sql, policyId: number, suspended: boolean, now: 
   );
 }
 
-async function markDeleted(tx: Sql, policyId: number, now: number): Promise<void> {
-  const text = "UPDATE lapse.policies SET retired_at = lapse.at($2), stamp = gen_random_uuid() WHERE id = $1";
-  await tx.query(text, [policyId, now]);
-}
-
 export interface PolicyWrite extends ResourceName {
   /** The store's rows from before the resource was read. If they have changed, this write may be the older one. */
   seen: readonly PolicyHead[];
@@ -102,7 +96,8 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
       return appendEntry(tx, { at: now, namespace, kind: "policy", detail });
     };
     for (const head of deleting) {
-      await markDeleted(tx, head.id, now);
+      const text = "UPDATE lapse.policies SET retired_at = lapse.at($2), stamp = gen_random_uuid() WHERE id = $1";
+      await tx.query(text, [head.id, now]);
       await audit("retired", head);
     }
     for (const head of live) {

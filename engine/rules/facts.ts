@@ -41,7 +41,7 @@ export interface RowFacts extends Holdable {
   minimumClocks?: Readonly<Record<string, number>> | undefined;
   /** The erasures that listed it when they took effect, if it passes `where` and `condition`. */
   listedBy?: readonly number[];
-  /** Subjects whose holds keep this row too: those of rows that deleting it would delete or change, or that keep those. */
+  /** Holds on these keep it too: the subjects of rows that deleting it would delete or change, or that keep those. */
   linked?: Holdable | undefined;
 }
 

@@ -2,8 +2,7 @@ import type { Sql } from "../../db/database.ts";
 import { type Doomed, idsOf } from "../../expiry/judge.ts";
 import type { ExternalFacts } from "../../rules/facts.ts";
 import type { Scope } from "../../rules/hold.ts";
-import type { PageRequest } from "../schedule/schedule.sql.ts";
-import { onlyUuids, type Page, type Scheduled, ScheduleTable } from "../schedule/schedule.sql.ts";
+import { onlyUuids, type Page, type PageRequest, type Scheduled, ScheduleTable } from "../schedule/schedule.sql.ts";
 
 export interface Registered {
   accounts: string[];

@@ -5,8 +5,7 @@ import { idsElsewhere, keysOf } from "../../rules/keyTemplate.ts";
 import type { Policy } from "../../rules/rules.ts";
 import { verdict } from "../../rules/verdict.ts";
 import type { PurgeTargetSettings } from "../../runtime/settings.ts";
-import type { OthersId } from "./externals.sql.ts";
-import { idsOfOthers } from "./externals.sql.ts";
+import { idsOfOthers, type OthersId } from "./externals.sql.ts";
 
 const templatesOf = ({ s3, redis }: PurgeTargetSettings): string[] => (s3 ?? redis)?.keys ?? [];
 const destinationOf = ({ s3, redis }: PurgeTargetSettings): string => [s3?.endpoint, s3?.bucket, redis?.url].join();

@@ -76,7 +76,3 @@ export async function epochsInUse(keys: Sql): Promise<number[]> {
   );
   return rows.map(({ epoch }) => epoch);
 }
-
-export async function deleteAllKeys(keys: Sql): Promise<void> {
-  await keys.query("TRUNCATE lapse_keys.keys");
-}

@@ -1,9 +1,8 @@
 import { appendEntry, lastLink, lockChain } from "../../audit/entries.sql.ts";
-import { forgetKeyring, storeState } from "../../db/state.sql.ts";
+import { storeState } from "../../db/state.sql.ts";
 import { EVERY_NAMESPACE } from "../../db/store.ts";
 import type { Engine } from "../../expiry/engine.ts";
 import { Refusal } from "../../rules/refusal.ts";
-import { deleteAllKeys } from "../keys/keys.sql.ts";
 
 /** Gives a lost keyring up, so that the operator makes a new one. Every message under it stays unreadable. */
 export async function abandonKeyring(engine: Engine, by: string): Promise<void> {
@@ -19,10 +18,10 @@ export async function abandonKeyring(engine: Engine, by: string): Promise<void> 
   for (const store of engine.stores.values()) {
     await store.changingRules(EVERY_NAMESPACE, async (tx, now) => {
       await lockChain(tx);
-      await forgetKeyring(tx);
+      await tx.query("UPDATE lapse.confirmation SET incarnation = NULL, keyring_id = NULL");
       const detail = { by, through: (await lastLink(tx))?.position ?? 0 };
       await appendEntry(tx, { at: now, namespace: EVERY_NAMESPACE, kind: "abandon", detail });
     });
   }
-  if (engine.keys) await deleteAllKeys(engine.keys);
+  await engine.keys?.query("TRUNCATE lapse_keys.keys");
 }

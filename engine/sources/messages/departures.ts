@@ -40,16 +40,6 @@ function unfinishedDepartures(sql: Sql): Promise<Departure[]> {
   );
 }
 
-async function lockDeparture(tx: Sql, id: number): Promise<Departure | undefined> {
-  return (await tx.query<Departure>(`SELECT ${COLUMNS} FROM lapse.departures WHERE id = $1 FOR UPDATE`, [id]))[0];
-}
-
-/** Moves a departure on, or with no id ends it. */
-async function advanceDeparture(tx: Sql, id: number, doneThrough: string | undefined): Promise<void> {
-  if (doneThrough) await tx.query("UPDATE lapse.departures SET done_through = $2 WHERE id = $1", [id, doneThrough]);
-  else await tx.query("DELETE FROM lapse.departures WHERE id = $1", [id]);
-}
-
 export const HAS_DEPARTURES = "EXISTS (SELECT FROM lapse.departures)";
 
 const PAGE = 100;
@@ -57,7 +47,8 @@ const PAGE = 100;
 /** Applies a departure to one page of messages: the leaver counts as having opened, saves nothing, and sees nothing. */
 export function continueDeparture(engine: Engine, store: Store, { id, namespace }: Departure): Promise<boolean> {
   return store.behindFence(namespace, async (fenced) => {
-    const departure = await lockDeparture(fenced.tx, id);
+    const text = `SELECT ${COLUMNS} FROM lapse.departures WHERE id = $1 FOR UPDATE`;
+    const [departure] = await fenced.tx.query<Departure>(text, [id]);
     if (!departure) return false;
     const { conversationId, accounts, leftAt, doneThrough } = departure;
     const request = { namespace, conversationId, accounts, before: doneThrough, limit: PAGE };
@@ -82,7 +73,8 @@ export function continueDeparture(engine: Engine, store: Store, { id, namespace 
     }
     await events.write(fenced.tx, namespace);
     const next = page.last?.id;
-    await advanceDeparture(fenced.tx, id, next);
+    if (next) await fenced.tx.query("UPDATE lapse.departures SET done_through = $2 WHERE id = $1", [id, next]);
+    else await fenced.tx.query("DELETE FROM lapse.departures WHERE id = $1", [id]);
     return next !== undefined;
   });
 }

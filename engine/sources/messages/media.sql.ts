@@ -1,5 +1,4 @@
-import type { Sql } from "../../db/database.ts";
-import { one } from "../../db/database.ts";
+import { one, type Sql } from "../../db/database.ts";
 import type { Condemned } from "../../expiry/tombstones.sql.ts";
 
 /** How long an upload's URL works. */

@@ -4,8 +4,15 @@ import type { MessageFacts } from "../../rules/facts.ts";
 import type { Scope } from "../../rules/hold.ts";
 import type { Lane } from "../../rules/placement.ts";
 import type { ConversationKind } from "../../rules/policy.ts";
-import type { PageRequest, Selected } from "../schedule/schedule.sql.ts";
-import { onlyUuids, type Page, type Position, type Scheduled, ScheduleTable } from "../schedule/schedule.sql.ts";
+import {
+  onlyUuids,
+  type Page,
+  type PageRequest,
+  type Position,
+  type Scheduled,
+  ScheduleTable,
+  type Selected,
+} from "../schedule/schedule.sql.ts";
 
 /** A message without its body. `accounts` is the sender, then the recipients. */
 export interface StoredMessage extends MessageFacts, Scheduled {

@@ -1,5 +1,4 @@
-import type { Sql } from "../../db/database.ts";
-import { type Database, one, PATIENT_LIMITS } from "../../db/database.ts";
+import { type Database, one, PATIENT_LIMITS, type Sql } from "../../db/database.ts";
 import type { Bucket } from "../../expiry/forecast.ts";
 import { DAY, MINUTE, SECOND } from "../../rules/duration.ts";
 import type { ScheduleTable } from "./schedule.sql.ts";

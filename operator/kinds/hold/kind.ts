@@ -20,8 +20,7 @@ import type { Controller, KindDefinition } from "../../runtime/kind.ts";
 import { placeOrRelease } from "../../runtime/placing/steps.ts";
 import { howSoon, listed, type Plan, type ReadPlanned } from "../../runtime/plan.ts";
 import { type HoldStatus, holdApi } from "./api.ts";
-import type { Marks } from "./protection.ts";
-import { renewProtection } from "./protection.ts";
+import { type Marks, renewProtection } from "./protection.ts";
 import { enforceHold } from "./reconcile.ts";
 import { findOrphans, type OrphanedHold, surveyActiveHolds } from "./survey.ts";
 
