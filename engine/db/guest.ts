@@ -5,7 +5,7 @@ import { describeReader, letRead, publicationsOf, tablesIn } from "./guest.sql.t
 import type { Installation } from "./installation.ts";
 import { JOB_SCHEMA, lockMigrations, SCHEMAS } from "./migrate.sql.ts";
 
-/** What a store was last told, so that a command that is run without those settings knows them too. */
+/** The backup and publication settings last used for a store, for commands that are run without them. */
 const BOOKMARK = "guest";
 /** Postgres allows no role of this name. */
 const NO_ROLE = /^none$/i;
@@ -36,17 +36,13 @@ export interface Inspected {
 }
 
 export function hostsOf({ stores, keys, settings }: Installation): Host[] {
-  const hosts = [...stores.values()].map(
-    ({ name, database, settings: own }): Host => ({
-      ...{ name: `store ${name}`, database, settings: own, section: `stores.${name}` },
-      schemas: [SCHEMAS.store, JOB_SCHEMA, ...(database === keys ? [SCHEMAS.keys] : [])],
-    }),
-  );
-  if (!keys || !settings.keys?.url) return hosts;
-  return [
-    ...hosts,
-    { name: "keys", database: keys, schemas: [SCHEMAS.keys], settings: settings.keys, section: "keys" },
-  ];
+  const hosts = [...stores.values()].map(({ name, database, settings: own }): Host => {
+    const schemas = [SCHEMAS.store, JOB_SCHEMA, ...(database === keys ? [SCHEMAS.keys] : [])];
+    return { name: `store ${name}`, database, schemas, settings: own, section: `stores.${name}` };
+  });
+  if (keys && settings.keys?.url)
+    hosts.push({ name: "keys", database: keys, schemas: [SCHEMAS.keys], settings: settings.keys, section: "keys" });
+  return hosts;
 }
 
 async function remembered(sql: Sql): Promise<GuestSettings> {
@@ -71,18 +67,16 @@ export async function inspectHost(host: Host, role?: string): Promise<Inspected>
   const isInstalled = (await tablesIn(database, schemas[0] as string)).includes("migrations");
   const { backupRole, acceptPublications = [] } = await settingsOf(host);
   const verb = isInstalled ? "carries" : "would carry";
-  const problems = (await publicationsOf(database, schemas))
-    .filter(({ name }) => !acceptPublications.includes(name))
-    .map(
-      ({ name, isForAllTables, fix }): HostProblem => ({
-        reason: "Published",
-        message: [
-          `The publication ${name} ${verb} Lapse's own tables. A subscriber that lacks them stops, and one that has them gets the holds.`,
-          `To accept that, add it to ${setting(section, "acceptPublications", "LAPSE_ACCEPT_PUBLICATIONS")}.`,
-          `To leave them out${isForAllTables ? ", and with them any schema that is made later" : ""}, have a superuser run: ${fix}`,
-        ].join(" "),
-      }),
-    );
+  const problems: HostProblem[] = [];
+  for (const { name, isForAllTables, fix } of await publicationsOf(database, schemas)) {
+    if (acceptPublications.includes(name)) continue;
+    const sentences = [
+      `The publication ${name} ${verb} Lapse's own tables. A subscriber that lacks them stops, and one that has them gets the holds.`,
+      `To accept that, add it to ${setting(section, "acceptPublications", "LAPSE_ACCEPT_PUBLICATIONS")}.`,
+      `To leave them out${isForAllTables ? ", and with them any schema that is made later" : ""}, have a superuser run: ${fix}`,
+    ];
+    problems.push({ reason: "Published", message: sentences.join(" ") });
+  }
   if (NO_ROLE.test(backupRole ?? "")) return { isInstalled, backupRole: undefined, problems };
 
   const reader = await describeReader(database, backupRole, schemas, role);
@@ -98,7 +92,7 @@ export async function inspectHost(host: Host, role?: string): Promise<Inspected>
   return { isInstalled, backupRole: reader && backupRole, problems };
 }
 
-/** The problems of every database that answers. Whoever asks learns of the others in its own way. */
+/** The problems of every database that answers. Those that do not answer are left out. */
 export async function hostProblems(
   installation: Installation,
   role?: string,
@@ -119,7 +113,7 @@ export async function settleIn(host: Host, { backupRole }: Inspected): Promise<v
   const isChanged = schemas.includes(SCHEMAS.store) && JSON.stringify(before) !== JSON.stringify(now);
   const lacksRights = backupRole && !(await describeReader(database, backupRole, schemas))?.readsExisting;
   if (!isChanged && !lacksRights) return;
-  // A name that is misspelt takes nothing from the role whose backups work.
+  // If the new role does not exist, it may be a typo, so the former role keeps its rights.
   const isKnown = backupRole !== undefined || NO_ROLE.test(now.backupRole ?? "");
   const isReplaced = isKnown && before.backupRole !== undefined && before.backupRole !== now.backupRole;
   const former = isReplaced ? await describeReader(database, before.backupRole, schemas) : undefined;

@@ -22,7 +22,7 @@ export function openPool(settings: ConnectionSettings, config: pg.PoolConfig): P
   const { passwordFile } = settings;
   /** Kept from one connection to the next, so that each does not begin with an attempt that fails. */
   let encrypts = tls.attempts[0];
-  /** For each error that the other kind of connection might not meet, how the attempt went. */
+  /** The errors that switching TLS on or off might avoid, each with how its attempt went. */
   const turnedDown = new WeakMap<object, { wasEncrypted: boolean; lacksTls: boolean }>();
 
   class Client extends pg.Client {
@@ -87,10 +87,8 @@ export function openPool(settings: ConnectionSettings, config: pg.PoolConfig): P
       if (!turnedDown.has(second as Error)) throw second;
       encrypts = tls.attempts[0];
       // Of two refusals, the one over TLS says more, unless the server has no TLS.
-      const [encrypted, plain] = turnedDown.get(first)?.wasEncrypted
-        ? [first, second as Error]
-        : [second as Error, first];
-      throw turnedDown.get(encrypted)?.lacksTls ? plain : encrypted;
+      const [encrypted, plain] = turnedDown.get(first)?.wasEncrypted ? [first, second] : [second, first];
+      throw turnedDown.get(encrypted as Error)?.lacksTls ? plain : encrypted;
     }
   }
 

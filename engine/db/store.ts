@@ -1,6 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Rules } from "../rules/rules.ts";
-import { noRules } from "../rules/rules.ts";
+import { noRules, type Rules } from "../rules/rules.ts";
 import type { StoreSettings } from "../runtime/settings.ts";
 import { type Database, LOCK_NOT_AVAILABLE, type Sql, sqlState } from "./database.ts";
 import { checkSchema, hasSchema } from "./migrate.sql.ts";
@@ -49,7 +48,7 @@ export class Store {
     this.#schemaChecked = true;
   }
 
-  /** The rules as they are now, for reading and reporting. No record is changed on their word. */
+  /** The current rules, without the fence. They are for reading and reporting, never for changing records. */
   async snapshot(namespace: string): Promise<Snapshot> {
     await this.requireSchema();
     return this.snapshotIn(this.database, namespace);
@@ -104,19 +103,9 @@ export class Store {
       stored = await loadRules(sql, namespace, stored?.scopes);
       if (stored.revision !== null) this.#rules.set(namespace, stored);
     }
-    const { policies, holds, released, minimums, erasures } = stored;
     const unreadable = row.unreadable_hold || stored.hasUnreadableHold;
     const stoppedBy = !row.confirmed ? "unconfirmed" : row.paused ? "paused" : unreadable ? "unreadableHold" : null;
-    const rules: Rules = {
-      namespace,
-      policies,
-      holds,
-      released,
-      minimums,
-      erasures,
-      stoppedBy,
-      resumedAt: row.resumed_at,
-    };
+    const rules: Rules = { namespace, ...stored.rules, stoppedBy, resumedAt: row.resumed_at };
     return { store: this, rules, now: row.now, keyringId: row.keyring_id };
   }
 }

@@ -1,16 +1,14 @@
 import { vetoClockAhead } from "../db/installation.ts";
 import { takeBatchSlot } from "../db/rules.sql.ts";
 import type { Store } from "../db/store.ts";
-import type { Policy } from "../rules/rules.ts";
-import { blankPolicy } from "../rules/rules.ts";
+import { blankPolicy, type Policy } from "../rules/rules.ts";
 import { traced } from "../runtime/tracing.ts";
 import { requireWithinHourlyLimit } from "./breaker.ts";
 import { type Condemnation, condemn } from "./condemn.ts";
 import type { Batch, Engine, Place } from "./engine.ts";
 import { judge } from "./judge.ts";
 import { hide } from "./purges.ts";
-import type { Candidates, Scan, Work } from "./work.ts";
-import { NO_POLICY } from "./work.ts";
+import { type Candidates, NO_POLICY, type Scan, type Work } from "./work.ts";
 
 export interface Reaped extends Condemnation, Omit<Candidates<unknown>, "records" | "finish"> {
   policy: Policy;
@@ -40,7 +38,7 @@ export function reapBatch(
           : fenced.rules.policies.get(work.policyId);
       if (!policy || !place) return undefined;
       vetoClockAhead(engine, fenced);
-      // Storms leave the last slot to quiet policies.
+      // A policy with a large backlog leaves the last slot free, so that it cannot starve the others.
       const slots = Math.max(1, store.settings.maxBatches - (work.slices > 1 ? 1 : 0));
       if (!(await takeBatchSlot(fenced.tx, slots))) return "busy";
 
@@ -52,14 +50,10 @@ export function reapBatch(
       await hide(batch, place, judged);
       await place.spare?.(batch, spared);
       const hasCopies = place !== places[0];
-      const { gone, blocked, ...condemnation } = await condemn(
-        batch,
-        place,
-        doomed,
-        hasCopies ? place.name : undefined,
-      );
+      const target = hasCopies ? place.name : undefined;
+      const { gone, blocked, ...condemnation } = await condemn(batch, place, doomed, target);
       const destroyed = gone.length + condemnation.dependents;
-      // Where a purge does the destroying, it is too late to count by then.
+      // If a later purge does the destroying, the records count now, while the batch can still be undone.
       if (!hasCopies) await requireWithinHourlyLimit(batch, place.destroysByPurge ? doomed.length : destroyed);
       await finish?.({ judged, gone, blocked, destroyed });
       const reaped = { ...found, ...condemnation, policy, began };

@@ -1,10 +1,10 @@
 import { appendEntry } from "../audit/entries.sql.ts";
 import { packReceipts } from "../crypto/receipts.ts";
+import type { Sql } from "../db/database.ts";
 import { keyringFor } from "../db/installation.ts";
 import { SECOND } from "../rules/duration.ts";
 import type { Facts, OrphanFacts } from "../rules/facts.ts";
 import type { Batch, Place } from "./engine.ts";
-import { noteErased } from "./erased.sql.ts";
 import type { Doomed } from "./judge.ts";
 import { type Condemned, writeTombstone } from "./tombstones.sql.ts";
 import type { Destruction } from "./work.ts";
@@ -23,7 +23,7 @@ export interface Condemnation {
 
 /**
  * The only way to destruction: deletes the records, and writes their receipts and a tombstone for all that is still owed.
- * Without `destroy`, a purge or the caller removes them. With `target`, the receipts say that only that target's copy has gone so far.
+ * Without `destroy`, a purge or the caller removes them. With `target`, the receipts say that they have gone only from there so far.
  */
 export async function condemn<R extends Facts | OrphanFacts>(
   batch: Batch,
@@ -70,13 +70,25 @@ export async function condemn<R extends Facts | OrphanFacts>(
     const id = await writeTombstone(tx, cleanup.policyId ?? policy.id, cleanup, now + (isFinal ? HEAD_START : 0));
     if (isFinal) final = { id, kind: cleanup.kind };
   }
+  const ids = destroyed as readonly string[] as Condemned<string>;
   const destroyAts = gone.map(({ verdict }) => verdict.destroyAt);
-  return {
-    gone,
-    blocked,
-    ids: destroyed as readonly string[] as Condemned<string>,
-    destroyAts,
-    dependents: whole ? whole.records - 1 : dependents,
-    final,
-  };
+  return { gone, blocked, ids, destroyAts, dependents: whole ? whole.records - 1 : dependents, final };
+}
+
+export interface Erased {
+  records: number;
+  /** Rows of other tables that went with them. */
+  dependents: number;
+  /** Undo copies, and records removed from purge targets. */
+  copies: number;
+}
+
+/** Adds to what an erasure's certificate will say, in the transaction that writes the receipts. */
+async function noteErased(tx: Sql, erasureId: number, policyId: number, gone: Partial<Erased>): Promise<void> {
+  await tx.query(
+    `INSERT INTO lapse.erased AS old VALUES ($1, $2, $3, $4, $5, clock_timestamp(), clock_timestamp())
+     ON CONFLICT (erasure_id, policy_id) DO UPDATE
+       SET records = old.records + $3, dependents = old.dependents + $4, copies = old.copies + $5, last_at = clock_timestamp()`,
+    [erasureId, policyId, gone.records ?? 0, gone.dependents ?? 0, gone.copies ?? 0],
+  );
 }

@@ -10,21 +10,13 @@ export interface StoredHold extends StoredRule {
 
 export const holdTable = new RuleTable<StoredHold>("hold", `scope, reason, requested_by AS "requestedBy"`);
 
-export interface HoldOrder {
-  namespace: string;
-  name: string;
-  uid: string;
+export interface HoldOrder extends Pick<StoredHold, "namespace" | "name" | "uid" | "reason" | "requestedBy"> {
   scope: Scope;
-  reason: string;
-  requestedBy: string | null;
 }
 
 /** Writes a hold in force. A changed scope has to become effective anew. */
-export function writeHold(
-  tx: Sql,
-  { namespace, name, uid, scope, reason, requestedBy }: HoldOrder,
-  now: number,
-): Promise<StoredHold> {
+export function writeHold(tx: Sql, order: HoldOrder, now: number): Promise<StoredHold> {
+  const { namespace, name, uid, scope, reason, requestedBy } = order;
   return one(
     tx,
     `INSERT INTO lapse.holds AS old (namespace, name, uid, scope, reason, requested_by, widened_at)
@@ -48,11 +40,6 @@ export async function markEffective(tx: Sql, holdId: number, now: number): Promi
     [holdId, now, effectiveAt],
   );
   return rows.length > 0 ? effectiveAt : undefined;
-}
-
-export async function recordHoldStep(tx: Sql, auditId: number, holdId: number, scope: unknown): Promise<void> {
-  const text = "INSERT INTO lapse.hold_history (audit_id, hold_id, scope) VALUES ($1, $2, $3)";
-  await tx.query(text, [auditId, holdId, JSON.stringify(scope)]);
 }
 
 export interface HoldStep {

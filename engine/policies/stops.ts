@@ -4,7 +4,25 @@ import { markConfirmed, setPaused } from "../db/state.sql.ts";
 import { EVERY_NAMESPACE, type Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { reconsider } from "../expiry/sources.ts";
-import { type PauseStates, readPauseStates, stampPause } from "./pauses.sql.ts";
+
+/** The last `lapse pause` or `lapse resume` of each namespace, and its time on the store's clock. */
+export type PauseStates = Record<string, { paused: boolean; at: number }>;
+
+export async function readPauseStates(sql: Sql): Promise<PauseStates> {
+  const rows = await sql.query<{ name: string; paused: boolean; at: number }>(
+    `SELECT name, paused_at IS NOT NULL AS paused, coalesce((pause->>'askedAt')::float8, lapse.ms(paused_at)) AS at
+       FROM lapse.namespaces WHERE paused_at IS NOT NULL OR pause ? 'askedAt' ORDER BY name`,
+  );
+  return Object.fromEntries(rows.map(({ name, ...state }) => [name, state]));
+}
+
+/** Records when the pause or resume was asked for. `resumed_at` will not do: releasing a minimum changes it too. */
+async function stampPause(tx: Sql, namespace: string, askedAt: number): Promise<void> {
+  await tx.query(
+    "UPDATE lapse.namespaces SET pause = coalesce(pause, '{}') || jsonb_build_object('askedAt', $2::float8) WHERE name = $1",
+    [namespace, askedAt],
+  );
+}
 
 type PauseState = PauseStates[string];
 type Detail = { by: string; reason?: string };
@@ -41,14 +59,10 @@ export function setPause(
 export async function putPauseBack(engine: Engine, store: Store, namespace: string, noted: PauseState): Promise<void> {
   const isLost = async (sql: Sql): Promise<boolean> => isLater(noted, (await readPauseStates(sql))[namespace]);
   if (!(await isLost(store.database))) return;
-  const detail = {
-    by: "operator",
-    reason: `It was ${noted.paused ? "paused" : "resumed"} before a restart or restore.`,
-  };
-  await store.changingRules(
-    namespace,
-    async (tx, now) => (await isLost(tx)) && writePause(engine, tx, namespace, noted, now, detail),
-  );
+  const reason = `It was ${noted.paused ? "paused" : "resumed"} before a restart or restore.`;
+  await store.changingRules(namespace, async (tx, now) => {
+    if (await isLost(tx)) await writePause(engine, tx, namespace, noted, now, { by: "operator", reason });
+  });
 }
 
 /** For each namespace, the later of the two. */
@@ -57,7 +71,7 @@ export function latestOf(first: PauseStates, second: PauseStates): PauseStates {
   return { ...first, ...Object.fromEntries(later) };
 }
 
-/** At the same instant, a pause is. */
+/** Whether `state` is the later one. At the same instant, a pause wins over a resume. */
 function isLater(state: PauseState, other: PauseState | undefined): boolean {
   return !other || state.at > other.at || (state.at === other.at && state.paused && !other.paused);
 }
@@ -71,7 +85,7 @@ async function writePause(
   detail: Detail,
 ): Promise<boolean> {
   const isChanged = await setPaused(tx, namespace, paused, now, detail);
-  // Also if it was so already: a restored store's old pause, once repeated, must not give way to a noted resume.
+  // Stamped even with no change, so that a repeated pause counts as later than a resume in the note.
   await stampPause(tx, namespace, at);
   if (!isChanged) return false;
   await appendEntry(tx, { at: now, namespace, kind: paused ? "pause" : "resume", detail });

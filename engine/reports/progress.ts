@@ -1,16 +1,14 @@
-import { destroyedAfter, lastEntryId } from "../audit/totals.sql.ts";
+import { destroyedAfter, lastEntryId } from "../audit/totals.ts";
 import type { Store } from "../db/store.ts";
 import { clockOf } from "../db/transactions.sql.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { Reaper } from "../expiry/reaper.ts";
 import type { Objection } from "../expiry/reporting.ts";
-import { obstacleTo } from "./obstacles.ts";
-import { reportOn } from "./status.ts";
+import type { ResourceName } from "../rules/resource.ts";
+import { obstacleTo, reportOn } from "./status.ts";
 
 /** How far one policy has got with what was due when a run began. */
-export interface PolicyProgress {
-  namespace: string;
-  name: string;
+export interface PolicyProgress extends ResourceName {
   destroyed: number;
   dependents: number;
   due: number;
@@ -18,7 +16,7 @@ export interface PolicyProgress {
   blocked: number;
   finished: boolean;
   isScanning: boolean;
-  /** What no waiting will get past. */
+  /** Why it will not finish without a person's help. */
   obstacle: Objection | undefined;
 }
 
@@ -26,7 +24,7 @@ export interface PolicyProgress {
 export async function followProgress(engine: Engine, store: Store): Promise<() => Promise<PolicyProgress[]>> {
   const [beganAt, firstEntry] = [await clockOf(store.database), await lastEntryId(store.database)];
   const reaper = new Reaper(engine, store);
-  /** Blocked rows and released records are not counted as due, so a policy must also have run out of scans once. */
+  /** Policies whose scans have not all ended yet. `due` alone would miss blocked rows and newly released records. */
   let unscanned: Set<number> | undefined;
 
   return async () => {
@@ -46,15 +44,13 @@ export async function followProgress(engine: Engine, store: Store): Promise<() =
       // What falls due while the run goes on is the next run's, or a busy table would keep it going for ever.
       const isDrained = (due === 0 || (oldestDueAt ?? 0) > beganAt) && !unscanned?.has(policy.id);
       return {
-        ...{
-          namespace,
-          name,
-          destroyed: gone?.records ?? 0,
-          dependents: gone?.dependents ?? 0,
-          due,
-          held: held + retained,
-          isScanning,
-        },
+        namespace,
+        name,
+        destroyed: gone?.records ?? 0,
+        dependents: gone?.dependents ?? 0,
+        due,
+        held: held + retained,
+        isScanning,
         blocked: Object.values(blockedBy).reduce((total, rows) => total + rows, 0),
         finished: isDrained && !isScanning && owed.length === 0 && !obstacle,
         obstacle,

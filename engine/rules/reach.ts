@@ -21,13 +21,13 @@ export function tableReach(snapshots: readonly { rules: Rules }[], scope: Scope)
   return reach;
 }
 
-/** Whether a hold reaches the policy's records only through columns that it has to name. */
+/** Whether a hold can miss the policy's records, for lack of a subject column. */
 export function mayMissHolds({ source, deleted }: Pick<Policy, "source" | "deleted">): boolean {
   return source === "table" && !deleted;
 }
 
 /** Whether erasures reach a policy. A deleted policy's messages and external ids are still Lapse's to destroy. Its table is not. */
 export function isOptedIn(policy: Policy): boolean {
-  const governs = !policy.deleted || !mayMissHolds({ ...policy, deleted: false });
+  const governs = !policy.deleted || policy.source !== "table";
   return governs && policy.fault === null && currentVersion(policy)?.spec.erasure === true;
 }

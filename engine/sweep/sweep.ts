@@ -8,8 +8,23 @@ import { dueKinds } from "../expiry/tombstones.sql.ts";
 import type { Rules } from "../rules/rules.ts";
 import { causeOf } from "../runtime/log.ts";
 import { delay } from "../runtime/loop.ts";
-import { FINDINGS_BOOKMARK, type Findings, noFindings } from "./findings.ts";
 import { keepUp } from "./upkeep.ts";
+
+export const FINDINGS_BOOKMARK = "sweep.findings";
+
+/** What a sweep had to mend. On a healthy store every count is zero. */
+export interface Findings {
+  /** Destroyed later than the lag objective. */
+  overdue: number;
+  wrongDeadlines: number;
+  unpaidTombstones: number;
+  orphanKeys: number;
+  orphanBlobs: number;
+}
+
+export function noFindings(): Findings {
+  return { overdue: 0, wrongDeadlines: 0, unpaidTombstones: 0, orphanKeys: 0, orphanBlobs: 0 };
+}
 
 const SCAN_BOOKMARK = "sweep.walk";
 const STRIDE = 1000;
@@ -31,7 +46,7 @@ export class StoreSweep {
   readonly #targets: Targets;
   readonly #reaper: Reaper;
   readonly #signal: AbortSignal;
-  /** Whether less than this share of the budget is spent. Steps stop at different shares, so none starves the next. */
+  /** Whether less than this share of the time is spent. Each step stops at its own share, to leave time for the next. */
   readonly #within: (share: number) => boolean;
   readonly #findings = noFindings();
   readonly #errors = new Set<string>();
@@ -103,7 +118,7 @@ export class StoreSweep {
 
   /** Follows one scan to its end, and says whether it got there. */
   async #follow(run: Omit<Run, "budget">, share: number): Promise<boolean> {
-    // With many small scans, each would otherwise get its first stride after time is up.
+    // Checked before the first batch too, or many small scans would together overrun the time.
     if (!this.#within(1)) return false;
     let { position } = run;
     const onBatch = (reaped: Reaped): Promise<void> | void => {

@@ -1,14 +1,38 @@
 import { OtherGovernor } from "../../engine/db/governor.sql.ts";
+import { keyringFor } from "../../engine/db/installation.ts";
+import { type StoreState, storeState } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
+import { Refusal } from "../../engine/rules/refusal.ts";
 import { splitKey } from "../../engine/rules/resource.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
 import { FollowerRules } from "./followerRules.ts";
+import { claimForFolder } from "./handover.ts";
 import type { ManifestFolder } from "./manifestFolder.ts";
-import { checkStore, LostKeyring } from "./storeCheck.ts";
 import type { StoreLocks } from "./storeLocks.ts";
 
-/** Between rounds of placing, while the folder stays as it is. */
+/** The keyring is missing or wrong. Only a person can mend that, so the process ends. */
+export class LostKeyring extends Refusal {}
+
+/** Throws unless the store answers, is a folder's, and uses this keyring or none yet. */
+async function checkStore(engine: Engine, store: Store): Promise<StoreState> {
+  await claimForFolder(store);
+  const state = await storeState(store.database);
+  try {
+    if (state.keyringId !== null) keyringFor(engine, { store, keyringId: state.keyringId });
+    return state;
+  } catch (error) {
+    const { file } = engine.settings.keyring;
+    const cause =
+      error instanceof Refusal ? causeOf(error) : `Store ${store.name} has a keyring, and ${file} is missing.`;
+    throw new LostKeyring(
+      "unavailable",
+      `${cause} Run Lapse from the folder that has it, or put the file or its backup there. If it is lost for good, run \`lapse keyring abandon\`.`,
+    );
+  }
+}
+
+/** The pause between rounds of placing, in milliseconds, while the folder is unchanged. */
 const REST = { least: 1000, most: 5000 };
 
 export function isFatal(error: unknown): boolean {
@@ -28,7 +52,7 @@ export class FolderStore {
   isKnown = false;
   /** Whether this instance's operator may write to it. */
   isLed = false;
-  /** Whether this instance's rules have reached it since it was last away. Until then a worker would act on older ones. */
+  /** Whether it has been given this instance's rules since its last outage. Until then workers must not run on it. */
   hasCaughtUp = false;
   /** The namespaces that a hold or a minimum has stopped in it, whichever instance has seen the rule. */
   stoppedNamespaces: string[] = [];
@@ -77,7 +101,7 @@ export class FolderStore {
     }
   }
 
-  /** Where another instance leads, this one places its own holds and minimums: at once when the folder's revision changes. */
+  /** Places this folder's holds and minimums in a store that another instance leads. A changed folder skips the pause. */
   async share(folder: ManifestFolder, revisionNow: () => number, signal: AbortSignal): Promise<void> {
     const [revision, startedAt] = [revisionNow(), performance.now()];
     const isResting = revision === this.#lastRound.revision && startedAt < this.#lastRound.restUntil;

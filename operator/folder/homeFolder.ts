@@ -4,7 +4,6 @@ import type { Installation } from "../../engine/db/installation.ts";
 import { storeState } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
-import { unlessAbsent } from "./files.ts";
 
 // An installation's rule backups and notes are in one folder, its home, which is named after a store's identity: another
 // database run from the same place must not inherit its holds. The other stores' identities are links to it, so that
@@ -26,7 +25,7 @@ async function pathOf(folder: string, { database }: Store): Promise<string> {
   return join(folder, (await storeState(database)).id);
 }
 
-/** The home that any of these stores leads to. */
+/** The home folder, found through the id of any of these stores. */
 export async function findHome(
   engine: Installation,
   folder: string,
@@ -54,7 +53,7 @@ export async function chooseHome(engine: Installation, folder: string, answering
   return pathOf(folder, stores.find((store) => answering.includes(store)) as Store);
 }
 
-/** Lets a store's identity lead to the home. */
+/** Makes a symlink from the store's id to the home folder. */
 export async function linkToHome(engine: Installation, folder: string, home: string, store: Store): Promise<void> {
   const path = await pathOf(folder, store);
   try {
@@ -71,4 +70,14 @@ export async function linkToHome(engine: Installation, folder: string, home: str
       "unavailable",
       `Its rule backups are in ${path}, which this run does not use. Start Lapse again.`,
     );
+}
+
+/** Undefined only on ENOENT. Any other error is thrown, since an unreadable folder may have a hold or a pause. */
+export function unlessAbsent<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "ENOENT") return undefined;
+    throw error;
+  }
 }

@@ -7,12 +7,11 @@ import { PERIODS, type Periods } from "../runtime/periods.ts";
 import { UnplacedRules } from "../runtime/placing/unplaced.ts";
 import { describeFailures } from "../stores/health.ts";
 import { FolderRules } from "./folderRules.ts";
-import { FolderStore, isFatal } from "./folderStore.ts";
+import { FolderStore, isFatal, LostKeyring } from "./folderStore.ts";
 import { storesInOrder } from "./homeFolder.ts";
 import type { LocalCluster } from "./localCluster.ts";
 import type { ManifestFolder } from "./manifestFolder.ts";
 import { mirror } from "./mirror.ts";
-import { LostKeyring } from "./storeCheck.ts";
 import { StoreLocks } from "./storeLocks.ts";
 
 const UNREADABLE = "a manifest cannot be read";
@@ -20,7 +19,7 @@ const UNREADABLE = "a manifest cannot be read";
 export interface Start {
   /** Whether no store that answers has been run from this directory. A first keyring then waits for no other store. */
   isNew: boolean;
-  /** Precedes a store's first use, and throws until it is ready for it. */
+  /** Runs before a store is first used. It throws while the store is not ready, and is then tried again. */
   setUp(store: Store): Promise<void>;
 }
 
@@ -35,7 +34,7 @@ export class Instance {
   readonly #locks: StoreLocks;
   readonly #stores: Map<Store, FolderStore>;
   readonly #rules: FolderRules;
-  /** It outlives a term, since the restore that loses a hold ends the term too. */
+  /** Kept from one term as leader to the next, because a restore that loses a hold also ends the term. */
   readonly #unplaced = new UnplacedRules();
   #term: { operator: Operator; end: AbortController } | undefined;
   /** The folder's revision rises each time that it is read anew. These are the latest, and the last that was applied. */
@@ -129,11 +128,8 @@ export class Instance {
 
   async #follow(): Promise<void> {
     const problems = this.#folder.read();
-    for (const problem of problems ?? [])
-      this.#engine.log.error(
-        { problem: formatProblem(problem) },
-        "this instance destroys nothing until a manifest is mended",
-      );
+    for (const problem of problems?.map(formatProblem) ?? [])
+      this.#engine.log.error({ problem }, "this instance destroys nothing until a manifest is mended");
     if (problems) this.#revisions.read++;
     const stores = [...this.#stores.values()];
     for (const own of stores) if (this.troubleIn(own.store)) own.hasCaughtUp = false;

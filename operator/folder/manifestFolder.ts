@@ -1,4 +1,5 @@
 import { statSync } from "node:fs";
+import { keyOf } from "../../engine/rules/resource.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
 import type { FileProblem } from "../../engine/runtime/yamlFile.ts";
 import { KINDS_IN_ORDER } from "../runtime/kinds.ts";
@@ -37,7 +38,7 @@ export class ManifestFolder {
     }
   }
 
-  /** An editor may be half-way through saving, so a change counts once it has stood for a round. */
+  /** An editor may be half-way through saving, so a change counts only when two reads in a row see it. */
   #hasChanged(seen: string): boolean {
     const settled = this.#lastRead === undefined || seen === this.#lastSeen;
     this.#lastSeen = seen;
@@ -73,9 +74,7 @@ export class ManifestFolder {
   applyTo(cluster: LocalCluster, adjust = (manifest: Applied): Applied | undefined => manifest): void {
     if (repeatedManifests(this.#files).length > 0) return;
     const manifests = this.manifests().flatMap((manifest) => adjust(manifest) ?? []);
-    const next = new Map(
-      manifests.map((manifest) => [`${manifest.kind}/${manifest.namespace}/${manifest.name}`, manifest]),
-    );
+    const next = new Map(manifests.map((manifest) => [`${manifest.kind}/${keyOf(manifest)}`, manifest]));
     for (const manifest of manifests) cluster.apply(manifest);
     for (const [key, { kind, namespace, name }] of this.#applied)
       if (!next.has(key)) cluster.remove(kind, namespace, name);

@@ -1,13 +1,13 @@
 import { z } from "zod";
 import type { Store } from "../../engine/db/store.ts";
 import { wasReleased } from "../../engine/holds/ruleTable.ts";
-import { readPauseStates } from "../../engine/policies/pauses.sql.ts";
+import { readPauseStates } from "../../engine/policies/stops.ts";
 import { keyOf, splitKey } from "../../engine/rules/resource.ts";
 import { tryEach } from "../../engine/runtime/loop.ts";
 import { isKeeping, type KeepingKind } from "../runtime/api.ts";
 import type { KeyValueStore } from "../runtime/cluster.ts";
 import { KINDS } from "../runtime/kinds.ts";
-import { addToNote } from "../stores/pauseNotes.ts";
+import { addToNote } from "../stores/pauses.ts";
 import { backupKey, parseBackup, resourceKeys } from "../stores/ruleBackups.ts";
 import type { KeyValueStores } from "./localCluster.ts";
 
@@ -43,7 +43,7 @@ async function mirrorKind(kind: KeepingKind, stores: readonly Store[], backups: 
       const uid = parseBackup(anyBackup, backup)?.uid;
       if (kept.has(`${keyOf(id)} ${uid}`)) return;
       const histories = await Promise.all(stores.map(({ database }) => table.named(database, id.namespace, id.name)));
-      // A store that merely lacks it may be the one that was restored.
+      // Only a release removes a backup. A store that just lacks the rule may have lost it in a restore.
       if (wasReleased(histories.flat(), uid))
         await backups.update(backupKey(kind, id), (current) => (current === backup ? undefined : current));
     });

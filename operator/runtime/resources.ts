@@ -2,12 +2,11 @@ import type { Store } from "../../engine/db/store.ts";
 import { APPROVE_ANNOTATION, type Kind, keyOf, type Resource } from "../../engine/rules/resource.ts";
 import type { CommonStatus } from "../../engine/rules/status.ts";
 import { Confirmer } from "../stores/confirmer.ts";
-import { isKeeping, type KeepingKind, type KindApi } from "./api.ts";
+import { isKeeping, type KeepingKind, type KindApi, loggable } from "./api.ts";
 import type { Context, Tracked } from "./context.ts";
 import type { Controller, KindDefinition } from "./kind.ts";
 import { KINDS_IN_ORDER, kindNamed } from "./kinds.ts";
 import { reconcile } from "./reconcile.ts";
-import { loggable } from "./secrecy.ts";
 import { StatusBoard } from "./statusBoard.ts";
 import { type Outcome, WorkQueue } from "./workQueue.ts";
 
@@ -15,12 +14,8 @@ const CONCURRENCY = 4;
 
 /** What a reconcile depends on. A write to status changes none of it, and so starts none. */
 function fingerprint({ metadata }: Resource): string {
-  return [
-    metadata.uid,
-    metadata.generation,
-    metadata.deletionTimestamp,
-    metadata.annotations?.[APPROVE_ANNOTATION],
-  ].join();
+  const { uid, generation, deletionTimestamp, annotations } = metadata;
+  return [uid, generation, deletionTimestamp, annotations?.[APPROVE_ANNOTATION]].join();
 }
 
 type Shared = Omit<Context, "keepingKinds" | "of" | "giveKeepingRules" | "hasConfirmed">;
@@ -95,7 +90,7 @@ export class Resources {
     await Promise.all([...this.controllers.values(), ...queues].map((each) => each.drained?.()));
   }
 
-  /** What a list shows is acted on at once, even if the next list fails. */
+  /** Lists a kind and queues what has changed, so that nothing waits for the lists of other kinds. */
   async #list(kind: KindApi, namespace?: string): Promise<Resource[]> {
     const listed = await this.context.cluster.list(kind.name, namespace);
     for (const resource of listed) this.#notice(kind, resource);

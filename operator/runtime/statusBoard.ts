@@ -2,10 +2,9 @@ import { canonicalJson } from "../../engine/crypto/hashes.ts";
 import { keyOf, type Resource } from "../../engine/rules/resource.ts";
 import { type CommonStatus, type Condition, conditionIn } from "../../engine/rules/status.ts";
 import type { Logger } from "../../engine/runtime/log.ts";
-import type { KindApi } from "./api.ts";
+import { type KindApi, loggable } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
 import { type Finding, withFindings } from "./conditions.ts";
-import { loggable } from "./secrecy.ts";
 
 /** After a refused write, counts wait this long before they try again. A reconcile does not wait. */
 const AFTER_REFUSAL = 5000;
@@ -63,25 +62,19 @@ export class StatusBoard<Status extends CommonStatus> {
   /** Sets the reconciler's part, for a resource that was just read. */
   report(resource: Resource<Status>, fields: Status, findings: readonly Finding[]): Promise<boolean> {
     const key = keyOf(resource.metadata);
-    const known = this.#entries.get(key);
-    const entry: Entry<Status> =
-      known?.resource.metadata.uid === resource.metadata.uid
-        ? known
-        : {
-            resource,
-            status: this.statusOf(resource),
-            written: canonicalJson(resource.status ?? {}),
-            writing: Promise.resolve(true),
-          };
+    const fetched = canonicalJson(resource.status ?? {});
+    let entry = this.#entries.get(key);
+    if (entry?.resource.metadata.uid !== resource.metadata.uid)
+      entry = { resource, status: this.statusOf(resource), written: fetched, writing: Promise.resolve(true) };
     // Someone else may have changed or cleared it.
-    if (entry.written !== canonicalJson(resource.status ?? {})) entry.written = "";
+    if (entry.written !== fetched) entry.written = "";
     entry.resource = resource;
     entry.refusedAt &&= -Infinity;
     this.#entries.set(key, entry);
     return this.amend(resource, { ...fields, observedGeneration: resource.metadata.generation }, findings);
   }
 
-  /** Sets a measured part. It is dropped if the resource has changed since the measuring began. */
+  /** Sets counts or conditions from a survey. They are dropped if the resource has changed since the survey began. */
   amend({ metadata }: Resource<Status>, fields: Status, findings: readonly Finding[]): Promise<boolean> {
     const entry = this.#entries.get(keyOf(metadata));
     if (entry?.resource.metadata.uid !== metadata.uid || entry.resource.metadata.generation !== metadata.generation)

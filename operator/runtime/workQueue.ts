@@ -7,11 +7,11 @@ export interface Outcome {
   isFailed?: boolean;
   /** Milliseconds until the resource should be looked at again, changed or not. */
   again: number;
-  /** True while there is no need for that. It is asked again after the same time. */
+  /** If this is true when `again` has passed, the reconcile is skipped, and it waits that long again. */
   isQuiet?: (() => boolean) | undefined;
 }
 
-/** Reconciles keys, a few at a time and never one beside itself. A key that fails comes back after a growing pause. */
+/** Reconciles a few keys at a time, never the same key twice at once. One that fails is retried with backoff. */
 export class WorkQueue {
   readonly #reconcile: (key: string) => Promise<Outcome>;
   readonly #concurrency: number;
@@ -93,18 +93,12 @@ export class WorkQueue {
     const failures = outcome?.failedStores.size === 0 && !outcome.isFailed ? 0 : (this.#failures.get(key) ?? 0) + 1;
     if (failures > 0) this.#failures.set(key, failures);
     else this.#failures.delete(key);
-    const delay = Math.min(
-      outcome?.again ?? Infinity,
-      failures > 0 ? Math.min(LONGEST_BACKOFF, 125 * 2 ** failures) : Infinity,
-    );
+    const backoff = failures > 0 ? Math.min(LONGEST_BACKOFF, 125 * 2 ** failures) : Infinity;
+    const delay = Math.min(outcome?.again ?? Infinity, backoff);
     if (delay === Infinity) return;
-    // Spread out, so that resources made together are not looked at together for ever.
-    this.#timers.set(
-      key,
-      setTimeout(
-        () => (failures === 0 && outcome?.isQuiet?.() ? this.#schedule(key, outcome) : this.add(key)),
-        delay * (0.8 + Math.random() * 0.2),
-      ),
-    );
+    const rerun = (): unknown =>
+      failures === 0 && outcome?.isQuiet?.() ? this.#schedule(key, outcome) : this.add(key);
+    // With jitter, so that resources made together are not reconciled together for ever.
+    this.#timers.set(key, setTimeout(rerun, delay * (0.8 + Math.random() * 0.2)));
   }
 }

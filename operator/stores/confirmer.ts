@@ -73,9 +73,8 @@ export class Confirmer {
     const required = new Map<KindApi, KeysByNamespace>();
     for (const [kind, controller] of this.#controllers)
       required.set(kind, byNamespace((await controller.keysToConfirm?.(store)) ?? []));
-    const withRules = [doubtful, byNamespace(unplaced.keys()), ...required.values()].flatMap((keys) => [
-      ...keys.keys(),
-    ]);
+    const lists = [doubtful, byNamespace(unplaced.keys()), ...required.values()];
+    const withRules = lists.flatMap((keys) => [...keys.keys()]);
     const pending = new Set(retrying ?? withRules.filter((each) => health.storesOf(each).includes(store)));
     const give = async (namespace: string): Promise<void> => {
       // At the start of a term every hold counts as unplaced. Skipping the settled ones saves a reconcile for each.
@@ -92,7 +91,7 @@ export class Confirmer {
       if (running > 0) await done.wait(PATIENCE, leading);
       leading.throwIfAborted();
       isLast = running === 0;
-      // A namespace that was confirmed in this incarnation has lost nothing, and is not stopped for being slow.
+      // A namespace that is already confirmed has lost no rules, so it keeps running while its reconciles finish.
       const unconfirmed = [...pending].filter((each) => !state.confirmed || state.waitingNamespaces.includes(each));
       const waiting = [...new Set([...unconfirmed, ...unplaced.namespacesIn(store, "waiting")])].sort();
       if (waiting.join() === written) continue;

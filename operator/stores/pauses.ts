@@ -1,12 +1,44 @@
+import { z } from "zod";
 import { writeBookmark } from "../../engine/db/bookmarks.sql.ts";
 import type { StoreState } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
-import { type PauseStates, readPauseStates } from "../../engine/policies/pauses.sql.ts";
-import { latestOf, putPauseBack } from "../../engine/policies/stops.ts";
+import { latestOf, type PauseStates, putPauseBack, readPauseStates } from "../../engine/policies/stops.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
+import type { KeyValueStore } from "../runtime/cluster.ts";
 import type { Context } from "../runtime/context.ts";
-import { readNote, updateNote } from "./pauseNotes.ts";
+
+// A store's pauses are noted outside it, because people pause and then restore a backup from before the pause.
+// `STORE.pauses` has each namespace's last pause or resume. Earlier releases listed the paused ones in `STORE.paused`.
+
+const names = z.array(z.string());
+const states = z.record(z.string(), z.object({ paused: z.boolean(), at: z.number() }));
+
+async function readNote(notes: KeyValueStore, { name }: Store): Promise<PauseStates> {
+  const read = (entry: string): Promise<string | undefined> => notes.update(entry, (current) => current);
+  const noted = states.parse(JSON.parse((await read(`${name}.pauses`)) ?? "{}"));
+  // A pause in the older note counts until the next update has carried it over.
+  for (const namespace of names.parse(JSON.parse((await read(`${name}.paused`)) ?? "[]")))
+    noted[namespace] = { paused: true, at: noted[namespace]?.at ?? 0 };
+  return noted;
+}
+
+export async function updateNote(
+  notes: KeyValueStore,
+  store: Store,
+  change: (noted: PauseStates) => PauseStates,
+): Promise<void> {
+  const next = Object.entries(change(await readNote(notes, store))).sort(([a], [b]) => a.localeCompare(b));
+  await notes.update(`${store.name}.pauses`, () =>
+    next.length > 0 ? JSON.stringify(Object.fromEntries(next)) : undefined,
+  );
+  await notes.update(`${store.name}.paused`, () => undefined);
+}
+
+/** Adds the pauses and resumes that are later than those in the note. */
+export function addToNote(notes: KeyValueStore, store: Store, found: PauseStates): Promise<void> {
+  return updateNote(notes, store, (noted) => latestOf(noted, found));
+}
 
 /** The time of the latest pause or resume that has been noted. `lapse pause` waits for it. */
 export const NOTED_BOOKMARK = "pauses.noted";
@@ -17,7 +49,7 @@ export class PauseKeeper {
   readonly #seen = new Map<Store, PauseStates>();
   readonly #noted = new Map<Store, string>();
 
-  /** Only a confirmed store is believed: any other may have lost a pause. */
+  /** Writes a store's pauses to the note. It skips an unconfirmed store, which may have lost a pause in a restore. */
   async note({ cluster }: Context, store: Store, { confirmed, paused, now, incarnation }: StoreState): Promise<void> {
     const textOf = (states: PauseStates | undefined): string => JSON.stringify([incarnation, states]);
     const last = this.#seen.get(store);

@@ -8,7 +8,7 @@ import type { Context } from "../runtime/context.ts";
 import type { Resources } from "../runtime/resources.ts";
 import { PauseKeeper } from "./pauses.ts";
 
-/** Looks at each store in turn: confirms one that needs it, and notes its pauses. */
+/** Probes a store, confirms it if it needs that, and notes its pauses. */
 export class StoreTender {
   readonly #context: Context;
   readonly #resources: Resources;
@@ -69,12 +69,10 @@ export class StoreTender {
       await this.#pauses.note(this.#context, store, state);
       this.#unnoted.delete(store);
     } catch (err) {
-      this.#context.engine.metrics.count("lapse_loop_failures_total", { loop: "confirm" });
+      const { metrics, log } = this.#context.engine;
+      metrics.count("lapse_loop_failures_total", { loop: "confirm" });
       if (!this.#unnoted.has(store))
-        this.#context.engine.log.warn(
-          { store: store.name, err },
-          "pauses cannot be noted, so a restore would lose them",
-        );
+        log.warn({ store: store.name, err }, "pauses cannot be noted, so a restore would lose them");
       this.#unnoted.add(store);
     }
   }

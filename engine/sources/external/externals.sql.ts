@@ -2,7 +2,7 @@ import type { Sql } from "../../db/database.ts";
 import { type Doomed, idsOf } from "../../expiry/judge.ts";
 import type { ExternalFacts } from "../../rules/facts.ts";
 import type { Scope } from "../../rules/hold.ts";
-import { onlyUuids, type Page, type Position, type Scheduled, ScheduleTable } from "../schedule/schedule.sql.ts";
+import { onlyUuids, type Page, type PageRequest, type Scheduled, ScheduleTable } from "../schedule/schedule.sql.ts";
 
 export interface Registered {
   accounts: string[];
@@ -46,13 +46,8 @@ class Externals extends ScheduleTable<StoredExternal> {
     return (await sql.query<ExternalRow>(text, values)).map(toExternal);
   }
 
-  async inScope(
-    sql: Sql,
-    namespace: string,
-    scope: Scope,
-    after: Position | undefined,
-    limit: number,
-  ): Promise<Page<StoredExternal>> {
+  async inScope(sql: Sql, namespace: string, scope: Scope, page: PageRequest): Promise<Page<StoredExternal>> {
+    const { after, limit } = page;
     const byIdAlone = !scope.all && scope.accounts.length + scope.conversations.length === 0;
     const rest = "WHERE namespace = $1 AND id > $2 AND ($4::text[] IS NULL OR id = ANY($4)) ORDER BY id LIMIT $3";
     const values = [namespace, after?.[0] ?? "", limit, byIdAlone ? scope.records : null];
@@ -104,13 +99,10 @@ export async function forgetExternals(tx: Sql, namespace: string, ids: readonly 
   await tx.query("DELETE FROM lapse.externals WHERE namespace = $1 AND id = ANY($2::text[])", [namespace, ids]);
 }
 
-/** Which of these ids are an external id or a message's in another namespace, some policy of which has named the target. */
-export function idsOfOthers(
-  sql: Sql,
-  own: string,
-  target: string,
-  ids: readonly string[],
-): Promise<{ namespace: string; policyId: number; id: string }[]> {
+export type OthersId = { namespace: string; policyId: number; id: string };
+
+/** Finds these ids among the external ids and messages of other namespaces that have ever used the purge target. */
+export function idsOfOthers(sql: Sql, own: string, target: string, ids: readonly string[]): Promise<OthersId[]> {
   return sql.query(
     `WITH others AS (SELECT namespace FROM lapse.policies JOIN lapse.policy_versions ON policy_id = id WHERE spec->'purge' ? $2 AND namespace <> $1)
      SELECT namespace, policy_id AS "policyId", id FROM lapse.externals WHERE namespace = ANY(ARRAY(TABLE others)) AND id = ANY($3::text[])

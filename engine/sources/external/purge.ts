@@ -4,8 +4,7 @@ import type { Batch, CheckedPurge } from "../../expiry/engine.ts";
 import { type Doomed, idsOf, judge, only, recordsOf } from "../../expiry/judge.ts";
 import { purgesOwed, targetsAt } from "../../expiry/purges.ts";
 import type { PurgeItem } from "../../expiry/purgeTarget.ts";
-import type { Tombstone } from "../../expiry/tombstones.sql.ts";
-import { cleanupName } from "../../expiry/tombstones.sql.ts";
+import { cleanupName, type Tombstone } from "../../expiry/tombstones.sql.ts";
 import type { Destruction } from "../../expiry/work.ts";
 import { reschedule } from "../schedule/reschedule.ts";
 import { deleteExternals, EXTERNALS, markPurged, type StoredExternal } from "./externals.sql.ts";
@@ -16,11 +15,10 @@ export function identify({ id, subjects }: StoredExternal): PurgeItem {
   return conversationId === undefined ? { id } : { id, conversationId };
 }
 
-/** The targets that still have a copy. */
+/** The targets that have not purged the record yet. */
 function targetsLeft(batch: Batch, record: StoredExternal): string[] {
-  return record.cancelled
-    ? []
-    : targetsAt(batch, record.version, "destroy").filter((each) => !record.purged.includes(each));
+  if (record.cancelled) return [];
+  return targetsAt(batch, record.version, "destroy").filter((each) => !record.purged.includes(each));
 }
 
 /** The purge is the destruction. Until it succeeds the row stays, so that a hold can still catch it. */
@@ -59,7 +57,7 @@ export async function beginPurge(batch: Batch, { kind, items: owed }: Tombstone)
   };
 }
 
-/** A hold may have arrived since the verdict, and the copy is gone all the same. An id gets its receipt with its last copy. */
+/** Records a purge, even if a hold has arrived since it was sent. An id gets its receipt once its last target is done. */
 async function recordPurged(
   batch: Batch,
   target: string,
@@ -78,11 +76,8 @@ async function recordPurged(
   return gone.map(({ record }) => now - record.dueAt);
 }
 
-async function lockUnpurged(
-  { tx, policy }: Batch,
-  target: string,
-  items: readonly PurgeItem[],
-): Promise<StoredExternal[]> {
+async function lockUnpurged(batch: Batch, target: string, items: readonly PurgeItem[]): Promise<StoredExternal[]> {
+  const { tx, policy } = batch;
   const ids = items.map(({ id }) => id);
   const records = await EXTERNALS.lockByIds(tx, policy.namespace, ids);
   return records.filter(

@@ -2,11 +2,10 @@ import type { Sql } from "../../db/database.ts";
 import type { Engine } from "../../expiry/engine.ts";
 import { type Caller, storesFor } from "../../expiry/sources.ts";
 import { notFound, Refusal } from "../../rules/refusal.ts";
-import { acceptingPolicy } from "../schedule/accept.ts";
+import { acceptingPolicy } from "../../rules/rules.ts";
 import type { Conversation, ConversationPage, ConversationRequest } from "../wire.ts";
 import { conversationsOf, lockOrCreateConversation, readConversation, writeConversation } from "./conversations.sql.ts";
-import { recordDeparture } from "./departures.sql.ts";
-import { continueDeparture } from "./departures.ts";
+import { continueDeparture, recordDeparture } from "./departures.ts";
 import { chooseHome, conversationHome } from "./homes.ts";
 
 /** Pages of a leaver's messages that the call itself handles. A worker finishes a longer history. */
@@ -35,10 +34,8 @@ export async function putConversation(
     const conversation = { conversationId, kind, members, policies: request.policies ?? before.policies };
     await writeConversation(tx, namespace, conversation);
     const leavers = [...new Set(before.members).difference(new Set(members))];
-    return {
-      conversation,
-      departure: leavers.length > 0 ? await recordDeparture(tx, namespace, conversationId, leavers) : undefined,
-    };
+    if (leavers.length === 0) return { conversation };
+    return { conversation, departure: await recordDeparture(tx, namespace, conversationId, leavers) };
   });
   for (let page = 0; departure && page < INLINE_DEPARTURE_PAGES; page++) {
     if (!(await continueDeparture(engine, store, departure))) break;
@@ -47,13 +44,8 @@ export async function putConversation(
 }
 
 /** The conversation, for one of its members. Anyone else learns nothing. */
-export async function requireMember(
-  sql: Sql,
-  caller: Caller,
-  conversationId: string,
-  lock: "FOR SHARE" | "" = "",
-): Promise<Conversation> {
-  const conversation = await readConversation(sql, caller.namespace, conversationId, lock);
+export async function requireMember(sql: Sql, caller: Caller, conversationId: string): Promise<Conversation> {
+  const conversation = await readConversation(sql, caller.namespace, conversationId);
   if (!conversation?.members.includes(caller.account)) throw notFound();
   return conversation;
 }

@@ -1,28 +1,58 @@
+import { one, type Sql } from "../../db/database.ts";
 import type { Store } from "../../db/store.ts";
 import { clockOf } from "../../db/transactions.sql.ts";
 import type { Engine } from "../../expiry/engine.ts";
 import { blankView, type ViewState } from "../../rules/access.ts";
-import { advanceDeparture, type Departure, lockDeparture, unfinishedDepartures } from "./departures.sql.ts";
 import { MESSAGES, readHistory } from "./messages.sql.ts";
 import { commitChange, stateOf, withoutSaves } from "./state.ts";
 import { SyncEvents } from "./sync/log.sql.ts";
 import { readViews } from "./views.sql.ts";
+
+export interface Departure {
+  id: number;
+  namespace: string;
+  conversationId: string;
+  accounts: string[];
+  leftAt: number;
+  /** Messages from this id on have been told. */
+  doneThrough: string | null;
+}
+
+const COLUMNS = `id::float8, namespace, conversation_id AS "conversationId", accounts, lapse.ms(left_at) AS "leftAt", done_through AS "doneThrough"`;
+
+export function recordDeparture(
+  tx: Sql,
+  namespace: string,
+  conversationId: string,
+  accounts: readonly string[],
+): Promise<Departure> {
+  return one(
+    tx,
+    `INSERT INTO lapse.departures (namespace, conversation_id, accounts, left_at) VALUES ($1, $2, $3, lapse.at(lapse.clock())) RETURNING ${COLUMNS}`,
+    [namespace, conversationId, accounts],
+  );
+}
+
+/** Departures that the call which made them has had time to finish. */
+function unfinishedDepartures(sql: Sql): Promise<Departure[]> {
+  return sql.query(
+    `SELECT ${COLUMNS} FROM lapse.departures WHERE left_at < now() - interval '2 seconds' ORDER BY id LIMIT 100`,
+  );
+}
+
+export const HAS_DEPARTURES = "EXISTS (SELECT FROM lapse.departures)";
 
 const PAGE = 100;
 
 /** Applies a departure to one page of messages: the leaver counts as having opened, saves nothing, and sees nothing. */
 export function continueDeparture(engine: Engine, store: Store, { id, namespace }: Departure): Promise<boolean> {
   return store.behindFence(namespace, async (fenced) => {
-    const departure = await lockDeparture(fenced.tx, id);
+    const text = `SELECT ${COLUMNS} FROM lapse.departures WHERE id = $1 FOR UPDATE`;
+    const [departure] = await fenced.tx.query<Departure>(text, [id]);
     if (!departure) return false;
     const { conversationId, accounts, leftAt, doneThrough } = departure;
-    const page = await readHistory(fenced.tx, {
-      namespace,
-      conversationId,
-      accounts,
-      before: doneThrough,
-      limit: PAGE,
-    });
+    const request = { namespace, conversationId, accounts, before: doneThrough, limit: PAGE };
+    const page = await readHistory(fenced.tx, request);
     // Locked apart from the read, which goes newest first: a review locks oldest first, and the two would deadlock.
     const ids = page.records.map((message) => message.id);
     const messages = await MESSAGES.lockByIds(fenced.tx, namespace, ids);
@@ -37,16 +67,14 @@ export function continueDeparture(engine: Engine, store: Store, { id, namespace 
         const view = state.views.get(account) ?? blankView(account);
         return { ...view, hiddenAt: view.hiddenAt ?? leftAt };
       });
-      await commitChange(engine, locked, state, {
-        fields: withoutSaves(message, leavers, locked.now),
-        views: left,
-        notify: [],
-      });
+      const fields = withoutSaves(message, leavers, locked.now);
+      await commitChange(engine, locked, state, { fields, views: left, notify: [] });
       events.add(leavers, ["delete", message.id, leftAt, "left"]);
     }
     await events.write(fenced.tx, namespace);
     const next = page.last?.id;
-    await advanceDeparture(fenced.tx, id, next);
+    if (next) await fenced.tx.query("UPDATE lapse.departures SET done_through = $2 WHERE id = $1", [id, next]);
+    else await fenced.tx.query("DELETE FROM lapse.departures WHERE id = $1", [id]);
     return next !== undefined;
   });
 }

@@ -7,7 +7,7 @@ import { fetchKeys, openBody } from "../keys/keys.ts";
 import type { Message, MessagePage } from "../wire.ts";
 import { badCursor, requireMember } from "./conversations.ts";
 import { conversationHome, messageHome } from "./homes.ts";
-import { MESSAGES, readBodies, readHistory, type StoredMessage } from "./messages.sql.ts";
+import { type HistoryRequest, MESSAGES, readBodies, readHistory, type StoredMessage } from "./messages.sql.ts";
 import { isVisibleTo, type MessageState, present, requiresOpen } from "./present.ts";
 import { stateOf } from "./state.ts";
 import { readViews } from "./views.sql.ts";
@@ -31,12 +31,8 @@ export async function statesOf(snapshot: Snapshot, messages: readonly StoredMess
 const PAGE_BYTES = 4 * 1024 * 1024;
 const PAGE_VIEWS = 20_000;
 
-/** Hiding happens here, so it needs no worker. */
-async function visibleTo(
-  snapshot: Snapshot,
-  { account }: Caller,
-  messages: readonly StoredMessage[],
-): Promise<MessageState[]> {
+/** Reads ask the verdict themselves, so a message is hidden on time even with no worker running. */
+async function visibleTo(snapshot: Snapshot, { account }: Caller, messages: StoredMessage[]): Promise<MessageState[]> {
   return (await statesOf(snapshot, messages)).filter((state) => isVisibleTo(state, account));
 }
 
@@ -92,18 +88,13 @@ export async function readConversationMessages(
   await requireMember(store.database, caller, conversationId);
   const messages: Message[] = [];
   let [bytes, views] = [0, 0];
-  // A message that does not fit is looked for all the same: it is what says that another page follows.
+  // Reading goes on to the first message that does not fit, which shows that there is another page.
   const fits = (): boolean => messages.length < limit && bytes < PAGE_BYTES && views < PAGE_VIEWS;
   while (before !== undefined) {
     const snapshot = await store.snapshot(caller.namespace);
     const { namespace, account } = caller;
-    const page = await readHistory(store.database, {
-      namespace,
-      conversationId,
-      accounts: [account],
-      before,
-      limit: limit + 1,
-    });
+    const request: HistoryRequest = { namespace, conversationId, accounts: [account], before, limit: limit + 1 };
+    const page = await readHistory(store.database, request);
     for (let visible = await visibleTo(snapshot, caller, page.records); visible.length > 0; ) {
       const revealed = await reveal(engine, snapshot, caller, visible, Math.max(1, PAGE_BYTES - bytes));
       for (const message of revealed.messages) {

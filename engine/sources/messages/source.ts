@@ -7,13 +7,12 @@ import type { Policy } from "../../rules/rules.ts";
 import { fetchKeys, keepKeys, openBody } from "../keys/keys.ts";
 import { sweepKeys } from "../keys/orphans.ts";
 import { scheduledSource } from "../schedule/source.ts";
-import { HAS_DEPARTURES } from "./departures.sql.ts";
-import { finishDepartures } from "./departures.ts";
+import { finishDepartures, HAS_DEPARTURES } from "./departures.ts";
 import { cleanups, destroy, hide, identify, spare } from "./expiry.ts";
 import { existingMessageIds, MESSAGES, readBodies, type StoredMessage } from "./messages.sql.ts";
 import { sweepBlobs } from "./orphans.ts";
 import { presentView } from "./present.ts";
-import { trimSendKeys } from "./sendKeys.sql.ts";
+import { trimSendKeys } from "./retries.ts";
 import { dropForeignEvents, trimLog } from "./sync/log.sql.ts";
 import { readViews } from "./views.sql.ts";
 
@@ -75,15 +74,18 @@ async function exportRecords(engine: Engine, snapshot: Snapshot, messages: Store
   return messages.map(({ id, conversationId, accounts, acceptedAt, hiddenAt, deletedAt, savedBy, mediaIds }) => {
     const ciphertext = openBody(id, keys.get(id), bodies.get(id)) ?? null;
     const fields = {
-      ...{ id, conversationId, sender: accounts[0], recipients: accounts.slice(1), sentAt: formatInstant(acceptedAt) },
-      ...{ hiddenAt: formatInstantOrNull(hiddenAt), deletedBySenderAt: formatInstantOrNull(deletedAt), savedBy },
+      id,
+      conversationId,
+      sender: accounts[0],
+      recipients: accounts.slice(1),
+      sentAt: formatInstant(acceptedAt),
+      hiddenAt: formatInstantOrNull(hiddenAt),
+      deletedBySenderAt: formatInstantOrNull(deletedAt),
+      savedBy,
       views: [...(views.get(id)?.values() ?? [])].map(presentView),
       ciphertext,
     };
-    return {
-      fields,
-      mediaIds,
-      missing: ciphertext === null ? "Its key was shredded before the hold, or lost." : undefined,
-    };
+    const missing = ciphertext === null ? "Its key was shredded before the hold, or lost." : undefined;
+    return { fields, mediaIds, missing };
   });
 }

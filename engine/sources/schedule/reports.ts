@@ -1,13 +1,14 @@
 import type { Snapshot, Store } from "../../db/store.ts";
-import type { Measure, Proposal } from "../../expiry/reporting.ts";
-import { countChange, type Impact, NO_IMPACT } from "../../rules/guard.ts";
+import { type Left, type Measure, OBLIGATION, type Proposal, WAITING } from "../../expiry/reporting.ts";
+import { ErasureIndex } from "../../rules/erasure.ts";
+import { countChange, type GuardedCounts, type Impact, NO_IMPACT } from "../../rules/guard.ts";
 import type { Scope } from "../../rules/hold.ts";
-import type { Lane } from "../../rules/placement.ts";
+import { type Lane, scheduleEntryOf } from "../../rules/placement.ts";
 import { shortens } from "../../rules/policy.ts";
 import { currentVersion, type Policy, policiesOf } from "../../rules/rules.ts";
-import { verdict } from "../../rules/verdict.ts";
-import { countBuckets, countLanes } from "./counts.sql.ts";
-import type { Accepted, Position, ScheduleTable } from "./schedule.sql.ts";
+import { isUnderObligation, verdict } from "../../rules/verdict.ts";
+import { countAcceptedAfter, countBuckets, countLanes } from "./counts.sql.ts";
+import type { Accepted, Page, Position, ScheduleTable } from "./schedule.sql.ts";
 
 const SCAN_PAGE = 2000;
 const LANES: readonly Lane[] = ["scheduled", "held", "halted", "purging"];
@@ -21,7 +22,8 @@ export async function* listInScope<R extends Accepted>(
   if (policiesOf(snapshot.rules, table.source).length === 0) return;
   let after: string[] | undefined;
   do {
-    const page = await store.database.transaction((tx) => table.inScope(tx, rules.namespace, scope, after, SCAN_PAGE));
+    const request = { after, limit: SCAN_PAGE };
+    const page: Page<R> = await store.database.transaction((tx) => table.inScope(tx, rules.namespace, scope, request));
     for (const [policyId, records] of Map.groupBy(page.records, (record) => record.policyId)) {
       const policy = rules.policies.get(policyId);
       if (policy) yield { policy, records };
@@ -68,8 +70,49 @@ export async function measure(
     due: due + halted,
     held,
     blockedBy: {},
-    // Nobody asked for an unconfirmed store to stop, so what waits on it is late.
+    // Unlike a pause, an unconfirmed store was not stopped on purpose, so the records that wait on it count as late.
     oldestDueAt: unconfirmed ? (oldestHaltedAt ?? oldestDueAt) : oldestDueAt,
     forecast: (buckets.get(policyId) ?? []).map(({ at, width, records }) => ({ at, width, records })),
   }));
+}
+
+function scopeOf(accounts: readonly string[]): Scope {
+  return { all: false, accounts, conversations: [], records: [], from: null, until: null };
+}
+
+export async function erasureImpact(
+  snapshot: Snapshot,
+  table: ScheduleTable,
+  policy: Policy,
+  accounts: readonly string[],
+): Promise<GuardedCounts> {
+  const erasures = new ErasureIndex([{ id: 0, accounts, effectiveAt: snapshot.now, policyIds: [policy.id] }]);
+  const rules = { ...snapshot.rules, erasures };
+  let withinHour = 0;
+  for await (const page of listInScope(snapshot, table, scopeOf(accounts)))
+    withinHour += page.records.filter((record) => verdict(record, page.policy, rules).erasures.length > 0).length;
+  return { withinHour, total: await countAcceptedAfter(snapshot.store.database, table, [policy.id], -Infinity) };
+}
+
+/** No index has accounts, so one pass serves all the open erasures. Readers already go by the verdict, and need no pass. */
+export async function surveyErasures(snapshot: Snapshot, table: ScheduleTable, hastening: boolean): Promise<Left[]> {
+  const { store, rules, now } = snapshot;
+  const accounts = policiesOf(rules, table.source).flatMap(({ id }) => rules.erasures.accountsIn(id));
+  const left = new Map<string, Left>();
+  if (accounts.length === 0) return [];
+  for await (const { policy, records } of listInScope(snapshot, table, scopeOf([...new Set(accounts)]))) {
+    const late: string[] = [];
+    for (const record of records) {
+      const judged = verdict(record, policy, rules, now);
+      const cause = isUnderObligation(judged) ? OBLIGATION : WAITING;
+      for (const { id: erasureId } of judged.erasures) {
+        const key = [erasureId, policy.id, cause].join();
+        left.set(key, { erasureId, policyId: policy.id, cause, records: (left.get(key)?.records ?? 0) + 1 });
+      }
+      const isBehind = record.hiddenAt === null || scheduleEntryOf(judged, now).dueAt < record.dueAt;
+      if (judged.erasures.length > 0 && isBehind) late.push(record.id);
+    }
+    if (hastening) await table.hasten(store.database, rules.namespace, late);
+  }
+  return [...left.values()];
 }

@@ -5,7 +5,7 @@ import type { Accepted, Scheduled, ScheduleTable } from "./schedule.sql.ts";
 
 const STORED = ["lane", "dueAt", "hiddenAt", "announcedHideAt"] as const;
 
-/** An unreadable policy hides by reads alone, as its purges are unknown. */
+/** Under an unreadable policy no record is marked hidden, since the purges owed are unknown. Reads still hide it. */
 function isNewlyHidden({ record, verdict }: Judged<Accepted>, now: number): boolean {
   return record.hiddenAt === null && verdict.hideAt <= now && verdict.keptBy !== "unreadablePolicy";
 }
@@ -25,12 +25,8 @@ export async function reschedule<R extends Accepted>(
   const moved: Scheduled[] = [];
   for (const { record, verdict } of judged) {
     const hiddenAt = isNewlyHidden({ record, verdict }, now) ? verdict.hideAt : record.hiddenAt;
-    const entry = {
-      ...scheduleEntryOf(verdict, now),
-      ...(lane && { lane }),
-      hiddenAt,
-      announcedHideAt: verdict.hideAt,
-    };
+    const entry = { ...scheduleEntryOf(verdict, now), hiddenAt, announcedHideAt: verdict.hideAt };
+    if (lane) entry.lane = lane;
     if (STORED.some((field) => entry[field] !== record[field]))
       moved.push({ ...entry, id: record.id, policyId: record.policyId });
   }

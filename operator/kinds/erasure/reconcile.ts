@@ -5,7 +5,6 @@ import { erasuresNamed, type StoredErasure } from "../../../engine/erasures/eras
 import {
   accountHashes,
   assessErasure,
-  type ErasureOrder,
   endErasure,
   optedIn,
   placeErasure,
@@ -26,7 +25,7 @@ import { backupKey, parseBackup } from "../../stores/ruleBackups.ts";
 import { policyApi } from "../policy/api.ts";
 import { type ErasureStatus, erasureApi } from "./api.ts";
 
-/** The backup of a request, from when it is let through until it ends. */
+/** A request's backup. It exists from when the request passes the guard until it is complete or withdrawn. */
 const erasureBackup = z.object({
   reference: z.string(),
   requestedBy: z.string().optional(),
@@ -37,7 +36,7 @@ const erasureBackup = z.object({
 
 type Seen = Attempts<StoredErasure | undefined>;
 
-type ErasureRequest = ReconcileRequest<ErasureSpec, ErasureStatus, StoredErasure | undefined>;
+type Request = ReconcileRequest<ErasureSpec, ErasureStatus, StoredErasure | undefined>;
 
 interface Progress {
   ready: Finding;
@@ -54,22 +53,19 @@ function notReady(reason: string, message: string, again?: number, status?: Eras
  * Puts one ErasureRequest into effect, once. The stores know it by its name, so applying it again from Git, years later,
  * erases nothing new. The survey follows it from there.
  */
-export async function reconcileErasure(context: Context, request: ErasureRequest): Promise<Result<ErasureStatus>> {
+export async function reconcileErasure(context: Context, request: Request): Promise<Result<ErasureStatus>> {
   const { namespace, name, resource, spec, problem } = request;
   const { ready, status, again } = problem
     ? notReady("Invalid", problem)
     : await (spec?.withdraw ? withdraw(context, request, spec.withdraw.reason) : carryOut(context, request));
-  // With no resource, only a confirmation queues it, and it may run just before that store is seen to be confirmed.
+  // A backup with no resource is queued only by a confirmation, so it retries if it ran before that was seen.
   if (!resource) return { findings: [], again: ready.reason === WAITING_FOR_RULES ? again : Infinity };
   const digest = approvalDigest(namespace, name, resource.spec);
   return { findings: [ready], status: { digest, wouldErase: undefined, ...status }, again };
 }
 
-async function withdraw(
-  { health, cluster, periods }: Context,
-  request: ErasureRequest,
-  reason: string,
-): Promise<Progress> {
+async function withdraw(context: Context, request: Request, reason: string): Promise<Progress> {
+  const { health, cluster, periods } = context;
   const { seen } = request;
   const end = async (store: Store): Promise<void> => {
     const stored = seen.results.get(store);
@@ -88,10 +84,7 @@ async function withdraw(
   return { ready: met("Ready", "Withdrawn", `Withdrawn: ${reason}`) };
 }
 
-async function carryOut(
-  context: Context,
-  { namespace, name, resource, spec, seen }: ErasureRequest,
-): Promise<Progress> {
+async function carryOut(context: Context, { namespace, name, resource, spec, seen }: Request): Promise<Progress> {
   const { engine, cluster, health, periods } = context;
   const key = backupKey(erasureApi, { namespace, name });
   const stored = [...seen.results.values()].filter((each) => each !== undefined);
@@ -119,15 +112,7 @@ async function carryOut(
   if (!Array.isArray(reached)) return reached;
 
   const { reference, requestedBy, accounts } = request;
-  const order: ErasureOrder = {
-    namespace,
-    name,
-    reference,
-    requestedBy,
-    accounts,
-    reached,
-    effectiveAt: before?.effectiveAt,
-  };
+  const order = { namespace, name, reference, requestedBy, accounts, reached, effectiveAt: before?.effectiveAt };
   const isConcerned = (store: string): boolean => reached.some((place) => place.startsWith(`${store}/`));
   const lacking = [...seen.results].flatMap(([store, has]) => (has || !isConcerned(store.name) ? [] : store));
   // After a restore, its policies may not be back yet, and the request would reach none of them.
@@ -143,10 +128,8 @@ async function carryOut(
   if (missed.length > 0)
     return notReady("StoreUnavailable", `Not in effect everywhere yet. ${describeFailures(missed)}`, periods.recheck);
 
-  const effectiveAt = Math.min(
-    order.effectiveAt ?? Infinity,
-    ...[...results.values()].flat().map((each) => each.effectiveAt),
-  );
+  const placed = [...results.values()].flat();
+  const effectiveAt = Math.min(order.effectiveAt ?? Infinity, ...placed.map((each) => each.effectiveAt));
   if (lacking.length > 0)
     await cluster.ruleBackups.update(key, (current) => current && JSON.stringify({ ...order, effectiveAt }));
   const since = formatInstant(effectiveAt);
@@ -170,12 +153,8 @@ async function letThrough(
 ): Promise<string[] | Progress> {
   const { namespace, name, annotations } = resource.metadata;
   const { recheck } = context.periods;
-  if (seen.failures.size > 0)
-    return notReady(
-      "StoreUnavailable",
-      `It waits until every store answers. ${describeFailures(seen.failures)}`,
-      recheck,
-    );
+  const away = describeFailures(seen.failures);
+  if (away) return notReady("StoreUnavailable", `It waits until every store answers. ${away}`, recheck);
   const unsettled = await unsettledRules(context, namespace);
   if (unsettled) return unsettled;
   const snapshots = await Promise.all([...seen.results.keys()].map((store) => store.snapshot(namespace)));
@@ -194,15 +173,11 @@ async function letThrough(
   const effect = `It would reach ${records} records${broken ? `, and ${broken}` : ""}.`;
   if (spec.dryRun) return notReady(DRY_RUN, effect, again, { wouldErase: records });
   if (!broken) return reached;
-  return notReady(
-    "AwaitingApproval",
-    `${effect} To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}.`,
-    again,
-    { wouldErase: records },
-  );
+  const advice = `To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}.`;
+  return notReady("AwaitingApproval", `${effect} ${advice}`, again, { wouldErase: records });
 }
 
-/** A request takes effect once. One that is applied together with other rules must not come before them. */
+/** Why the request must wait, if it must. It takes effect only once, so rules applied with it have to come first. */
 async function unsettledRules(context: Context, namespace: string): Promise<Progress | undefined> {
   const own = async (kind: KindApi): Promise<Resource[]> =>
     (await context.cluster.list(kind.name)).filter(
@@ -221,7 +196,6 @@ async function unsettledRules(context: Context, namespace: string): Promise<Prog
   );
   if (isPending) return notReady(WAITING_FOR_RULES, "The namespace's other rules are being put in force.", 250);
   const refused = opting.filter(({ ready }) => ready?.status !== "True").map(({ name }) => name);
-  return refused.length > 0
-    ? notReady("PolicyNotReady", `These policies opt in, and are not in force: ${refused.join(", ")}.`, 2000)
-    : undefined;
+  if (refused.length === 0) return undefined;
+  return notReady("PolicyNotReady", `These policies opt in, and are not in force: ${refused.join(", ")}.`, 2000);
 }

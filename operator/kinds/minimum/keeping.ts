@@ -4,7 +4,7 @@ import { minimumTable, type StoredMinimum } from "../../../engine/minimums/minim
 import { placeMinimum, stopsNamespace, storesToKeep } from "../../../engine/minimums/write.ts";
 import { isMoved, type MinimumSpec, minimumSpec, type WrittenMinimum } from "../../../engine/rules/minimum.ts";
 import type { Rules } from "../../../engine/rules/rules.ts";
-import type { Keeping } from "../../runtime/placing/keeping.ts";
+import type { Keeping } from "../../runtime/api.ts";
 import { parseBackup } from "../../stores/ruleBackups.ts";
 
 /** The backup of a minimum that has been Active. */
@@ -40,7 +40,7 @@ export const minimumKeeping: Keeping<MinimumSpec, StoredMinimum> = {
     if (storesToKeep(engine, namespace, spec, [store]).length === 0) return false;
     const current = unreleased(history);
     const before = minimumSpec.safeParse(current?.spec).data;
-    // Another instance's version is only ever extended, or the two would rewrite it in turns.
+    // Only a spec that keeps more replaces the stored one. Otherwise two instances would overwrite each other for ever.
     const adds = !before || (!isMoved(before, spec) && (before.minAge < spec.minAge || isMoved(spec, before)));
     if (adds || (current?.uid === uid && !current.isEffective)) {
       const { objection } = await placeMinimum(engine, store, { namespace, name, uid, spec: written });

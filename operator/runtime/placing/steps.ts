@@ -78,7 +78,7 @@ async function updateFlags(
     each === flag || (spec?.release ? each.startsWith(`${flag}@`) : each === `${flag}@${resource?.metadata.uid}`);
   const [unstopped] = await Promise.all([
     unplaced.stop(context, kind, key, resource, toStop),
-    health.inEach(toLift, (store) => unplaced.lift(context, store, key, beganAt, isOwn), seen.failures),
+    health.inEach(toLift, (store) => unplaced.lift(engine, store, key, beganAt, isOwn), seen.failures),
   ]);
   const isFailed = placement.isFailed === true || seen.failures.size > 0 || unstopped.length > 0;
   if (!isFailed) unplaced.forget(key, beganAt);
@@ -96,7 +96,7 @@ async function release<Status extends KeepingStatus, Stored>(
   const { engine, cluster, health, unplaced } = context;
   const { namespace, uid } = resource.metadata;
   const end = async (store: Store): Promise<number | null> => {
-    // The rule that takes this one's place may have come with the release.
+    // A replacement may have been applied with this release. The namespace stops until that is in force.
     await unplaced.guard(context, store, namespace);
     if (unplaced.namespacesIn(store, "exposed").includes(namespace))
       throw new Refusal("unavailable", "It has not taken the namespace's other rules yet.");
