@@ -65,7 +65,7 @@ export interface Place<R extends Facts | OrphanFacts = Facts | OrphanFacts> {
   detect(store: Store): Promise<FoundWork[]>;
   lockCandidates(batch: Batch, scan: Scan): Promise<Candidates<R>>;
   /** Runs in the transaction that changed the rules, which every batch waits for. So it only notes what to look at again. */
-  reconsider(tx: Sql, namespace: string, change: RuleChange): Promise<void>;
+  reconsider(tx: Sql, namespace: string, change: RuleChange): Promise<unknown>;
 
   // What becomes of them.
   /** Tells readers of the records that have just reached `hideAt`, and returns the purges that are then owed. */

@@ -13,14 +13,18 @@ export interface Review {
   erasedAt: number | null;
 }
 
-/** Joins a review that has not begun. A running one is not restarted, or its last records might never be reached. */
-export async function askForReview(tx: Sql, place: string, namespace: string, erasedAt?: number): Promise<void> {
-  await tx.query(
-    `INSERT INTO lapse.place_reviews AS old (namespace, place, erased_at)
-     SELECT DISTINCT namespace, $2, lapse.at($3) FROM lapse.policies WHERE source = 'table' AND $1 IN (namespace, '*')
-     ON CONFLICT (namespace, place) WHERE position = 0 DO UPDATE SET erased_at = least(old.erased_at, excluded.erased_at)`,
-    [namespace, place, erasedAt ?? null],
-  );
+/**
+ * Asks for a review of the namespaces that have something `waiting` there under a policy `p`. It joins a review that
+ * has not begun. A running one is not restarted, or its last records might never be reached.
+ */
+export function reviewOf(
+  place: string,
+  waiting: string,
+): (tx: Sql, namespace: string, erasedAt?: number) => Promise<unknown> {
+  const text = `INSERT INTO lapse.place_reviews AS old (namespace, place, erased_at)
+    SELECT DISTINCT namespace, $2, lapse.at($3) FROM lapse.policies p WHERE $1 IN (namespace, '*') AND EXISTS (SELECT FROM ${waiting})
+    ON CONFLICT (namespace, place) WHERE position = 0 DO UPDATE SET erased_at = least(old.erased_at, excluded.erased_at)`;
+  return (tx, namespace, erasedAt) => tx.query(text, [namespace, place, erasedAt ?? null]);
 }
 
 /** Builds a place's `hasWork` and `detect`. Its work is its reviews, and whatever the query `due` selects. */

@@ -16,7 +16,7 @@ import type { Texts } from "../copySubjects.ts";
 import { anyValueOf, CopyMatcher, OwnerFinder, type Owners } from "../copySubjects.ts";
 import { type AskingAboutFiles, filePurges, handOver } from "../files.ts";
 import type { RowPlace } from "../place.ts";
-import { askForReview, continueReview, workIn } from "../reviews.ts";
+import { continueReview, reviewOf, workIn } from "../reviews.ts";
 import {
   copiesNaming,
   deleteCopies,
@@ -30,6 +30,7 @@ import {
 } from "./copies.sql.ts";
 
 const HELD = "held copies";
+const askForReview = reviewOf(HELD, "lapse.held_copies WHERE namespace = p.namespace");
 
 type HeldRecord = HeldCopy & CopyFacts;
 
@@ -49,7 +50,7 @@ export const heldPlace: RowPlace<HeldRecord> = {
     });
   },
   async reconsider(tx, namespace, change): Promise<void> {
-    if (change.kind !== "erasure") await askForReview(tx, HELD, namespace);
+    if (change.kind !== "erasure") await askForReview(tx, namespace);
   },
   // A copy made after this batch read the clock is not due yet, so it is left to be judged again.
   spare: ({ tx, now }, spared) =>

@@ -22,10 +22,11 @@ import { type Row, toRow } from "../../scan/row.ts";
 import { guarded } from "../../sql/failures.sql.ts";
 import { filePurges, filesInTable, filesOf, originsOf, purgesOf } from "../files.ts";
 import type { RowPlace } from "../place.ts";
-import { askForReview, continueReview, workIn } from "../reviews.ts";
+import { continueReview, reviewOf, workIn } from "../reviews.ts";
 import { beginCopy } from "../undo/keep.ts";
 
 const LIVE = "table";
+const askForReview = reviewOf(LIVE, "lapse.erasure_rows WHERE policy_id = p.id");
 
 /** The table itself. The application reads it directly, so Lapse cannot hide its rows. */
 export const livePlace: RowPlace<Row> = {
@@ -43,7 +44,7 @@ export const livePlace: RowPlace<Row> = {
     if (change.kind === "version" && change.before?.table?.name !== change.after.table?.name)
       await leaveErasures(tx, change.policyId);
     await rescanNow(tx, namespace);
-    await askForReview(tx, LIVE, namespace);
+    await askForReview(tx, namespace);
   },
   destroy,
   identify: (row) => row,

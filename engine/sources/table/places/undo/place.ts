@@ -16,7 +16,7 @@ import { CopyMatcher } from "../copySubjects.ts";
 import type { AskingAboutFiles } from "../files.ts";
 import { filePurges, handOver, purgesOf } from "../files.ts";
 import type { RowPlace } from "../place.ts";
-import { askForReview, continueReview, workIn } from "../reviews.ts";
+import { continueReview, reviewOf, workIn } from "../reviews.ts";
 import {
   checkCopiesAgain,
   copiesWithFiles,
@@ -36,6 +36,7 @@ import { type Content, withOnly } from "./format.ts";
 import { factsOf, recordsIn, type UndoRecord } from "./records.ts";
 
 const UNDO = "undo";
+const askForReview = reviewOf(UNDO, "lapse.undo_copies WHERE policy_id = p.id");
 const UNREADABLE = "UnreadableUndoCopy";
 const RETRY_BLOCKED = MINUTE;
 
@@ -52,7 +53,7 @@ export const undoPlace: RowPlace<InCopy> = {
     }));
   },
   reconsider: (tx, namespace, change) =>
-    askForReview(tx, UNDO, namespace, change.kind === "erasure" ? change.effectiveAt : undefined),
+    askForReview(tx, namespace, change.kind === "erasure" ? change.effectiveAt : undefined),
   destroy,
   identify: ({ id }) => ({ id }),
   list: listRecords,
