@@ -5,7 +5,7 @@ import type { Destruction } from "../../../expiry/work.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import type { Relation } from "../catalog/relations.sql.ts";
 import type { Use } from "../catalog/requirements.ts";
-import type { Selection, TablePlan } from "../plan/plan.ts";
+import type { TablePlan } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import type { ReferenceGraph } from "../plan/references.ts";
 import type { Inspecting } from "../plan/selection.ts";
@@ -31,7 +31,7 @@ export interface Action {
 export type Actions = readonly [byRow: Action] | readonly [byRow: Action, inBulk: Action];
 
 export interface Checking extends Inspecting {
-  selection: Selection;
+  table: Relation;
   graph: ReferenceGraph;
 }
 

@@ -43,12 +43,10 @@ export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rul
   const own = await subjectsOf(inspecting, table, spec.subjects);
   const subjects = reach.subjectsOf(table, own);
   const graph = await ReferenceGraph.read(tx, table, { cascade: listed, children: spec.children, setNull });
-  const selection = await selectionOf({ ...inspecting, table, writes: writesOf(spec) }, spec);
   const actions = actionsOf(spec);
   const { write } = actions[0];
   let acting: ActionPlan = {};
-  for (const action of actions)
-    acting = { ...acting, ...(await action.check({ ...inspecting, selection, graph }, spec)) };
+  for (const action of actions) acting = { ...acting, ...(await action.check({ ...inspecting, table, graph }, spec)) };
   const { keys = [], clear = [], stamp = [], partitions = [], missingIndexes = [] } = acting;
   requireRelated(graph.unrelated(), table, setNull);
   const cascade = [...listed, ...setNull].map((child) => ({
@@ -59,6 +57,7 @@ export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rul
   requireRights({ write, table, cascade, keys, clear, stamp }, spec, inspecting.role);
   await requireWritable(tx, { write, table, cascade, keys, clear, stamp });
 
+  const selection = await selectionOf({ ...inspecting, table, writes: writesOf(spec) }, spec);
   const tree = { table, subjects, preserving: graph.preservingKeys(), cascade };
   const { minimums, lost } = await minimumsOn(inspecting, rules, tables);
   const emptied = [...new Set([table, ...keys.flatMap(({ from, effect }) => (effect === "delete" ? from : []))])];

@@ -16,7 +16,7 @@ import { applyByHalves, RowsMissed } from "../halving.ts";
 export const clearAction: Action = {
   isAskedBy: ({ clear }) => clear !== undefined,
   write: "update",
-  check: ({ tx, selection }, spec) => clearingOf(tx, selection.table, spec),
+  check: ({ tx, table }, spec) => clearingOf(tx, table, spec),
   grants({ clear, stamp }): Use {
     return { deletes: false, inserts: false, updates: [...clear.map(({ column }) => column), ...stamp] };
   },

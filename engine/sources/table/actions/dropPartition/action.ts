@@ -5,12 +5,14 @@ import type { Batch } from "../../../../expiry/engine.ts";
 import { type Doomed, judge, only, recordsOf } from "../../../../expiry/judge.ts";
 import type { Destruction } from "../../../../expiry/work.ts";
 import { MINUTE } from "../../../../rules/duration.ts";
+import type { TableSpec } from "../../../../rules/tablePolicy.ts";
 import { EARLIEST_CLOCK } from "../../../../rules/verdict.ts";
 import { foreignKeysTo } from "../../catalog/foreignKeys.sql.ts";
 import { countRows, describeRelation, type Relation } from "../../catalog/relations.sql.ts";
 import { Unusable } from "../../catalog/requirements.ts";
 import type { Partition, Selection, TablePlan } from "../../plan/plan.ts";
 import type { Prepared } from "../../plan/prepared.ts";
+import { selectionOf } from "../../plan/selection.ts";
 import { IDLE } from "../../scan/progress.sql.ts";
 import { type Row, toRow } from "../../scan/row.ts";
 import { type SubjectValues, subjectColumns } from "../../scan/rows.sql.ts";
@@ -32,7 +34,7 @@ class Kept extends Error {}
 export const dropPartitionAction: Action = {
   isAskedBy: ({ dropPartitions }) => dropPartitions === true,
   write: "delete",
-  check: async (checking) => ({ partitions: await partitionsOf(checking) }),
+  check: async (checking, spec) => ({ partitions: await partitionsOf(checking, spec) }),
   // A drop needs ownership, which `check` asks for. A partition that has to stay is emptied by deletes.
   grants: deleteAction.grants,
   lockWhole: lockDuePartition,
@@ -41,7 +43,9 @@ export const dropPartitionAction: Action = {
 };
 
 /** The partitions that may be dropped. None while a foreign key refers to the table: Postgres would refuse. */
-async function partitionsOf({ tx, role, selection }: Checking): Promise<Partition[]> {
+async function partitionsOf(checking: Checking, spec: TableSpec): Promise<Partition[]> {
+  const { tx, role } = checking;
+  const selection = await selectionOf({ ...checking, writes: "rows" }, spec);
   const { table, clock } = selection;
   const byClock = `SELECT FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid AND attnum = partattrs[0]
     WHERE partrelid = $1 AND partstrat = 'r' AND partnatts = 1 AND attname = $2`;
