@@ -130,6 +130,8 @@ async function carryOut(context: Context, { namespace, name, resource, spec, see
 
   const placed = [...results.values()].flat();
   const effectiveAt = Math.min(order.effectiveAt ?? Infinity, ...placed.map((each) => each.effectiveAt));
+  if (effectiveAt === Infinity)
+    return notReady("NoPolicy", "The stores that it was to reach are no longer in the settings.");
   if (lacking.length > 0)
     await cluster.ruleBackups.update(key, (current) => current && JSON.stringify({ ...order, effectiveAt }));
   const since = formatInstant(effectiveAt);

@@ -2,6 +2,7 @@ import type { Store } from "../../../engine/db/store.ts";
 import type { Protection } from "../../../engine/expiry/reporting.ts";
 import { hasTransactionsBefore, markTransactions } from "../../../engine/holds/holds.sql.ts";
 import type { Scope } from "../../../engine/rules/hold.ts";
+import { tryEach } from "../../../engine/runtime/loop.ts";
 import { type Finding, met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import { holdApi } from "./api.ts";
@@ -15,8 +16,9 @@ export async function renewProtection(context: Context, marks: Marks, orphans: r
   const { board } = context.of(holdApi);
   const held = [...board.allThatAre("Active").map(({ metadata }) => metadata), ...orphans];
   const waiting = new Set<string>();
-  for (const namespace of new Set(held.map((each) => each.namespace)))
-    await protect(context, namespace, marks, waiting);
+  await tryEach(new Set(held.map((each) => each.namespace)), (namespace) =>
+    protect(context, namespace, marks, waiting),
+  );
   for (const id of marks.keys()) if (!waiting.has(id)) marks.delete(id);
 }
 
