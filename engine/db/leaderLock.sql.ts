@@ -49,9 +49,8 @@ export class LeaderLock {
 
 /** The lock is held by an open transaction, so it works through a pooler. With no snapshot, it does not block vacuum. */
 async function tryLock(client: pg.PoolClient): Promise<boolean> {
-  await client.query(
-    `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = ${SILENCE}`,
-  );
+  await client.query(`BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = ${SILENCE};
+    SELECT set_config(name, '0', true) FROM pg_settings WHERE name = 'transaction_timeout'`);
   const taken = (await client.query(`SELECT WHERE pg_try_advisory_xact_lock(${LOCKS.leader}, 0)`)).rowCount === 1;
   if (!taken) await client.query("ROLLBACK");
   return taken;
