@@ -1,7 +1,14 @@
 import { defineConfig } from "vitest/config";
 import { POSTGRES_15 } from "./test/support/postgres.ts";
 
-const shared = { testTimeout: 90_000, hookTimeout: 120_000, setupFiles: ["test/support/seed.ts"] };
+// Loading the code takes longer than many files' tests, so files share their worker's modules.
+const shared = {
+  isolate: false,
+  execArgv: ["--min-semi-space-size=32"],
+  testTimeout: 90_000,
+  hookTimeout: 120_000,
+  setupFiles: ["test/support/seed.ts"],
+};
 const withPostgres = { ...shared, globalSetup: ["test/support/sharedPostgres.ts"] };
 
 /** What `make test` leaves to `make test-all`, to stay under 15 minutes on two cores. */
@@ -47,7 +54,7 @@ function underOddSettings(name: string, programs?: string) {
 
 export default defineConfig({
   test: {
-    maxWorkers: 4,
+    maxWorkers: 3,
     globalSetup: ["test/support/scratchRoot.ts"],
     env: { AWS_EC2_METADATA_DISABLED: "true" },
     projects: [

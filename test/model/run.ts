@@ -297,8 +297,9 @@ class Run {
     const broken = rows.find(({ isWhole }) => !isWhole);
     if (broken) throw new Breach("a row is not whole", broken);
     const copies = new Set<string>();
+    const undo = engine.sources.table.places.find(({ name }) => name === "undo");
     const nobody = { accounts: [], conversations: [], records: [] };
-    for await (const { records } of undoCopiesIn(engine, await store.snapshot(namespace), nobody))
+    for await (const { records } of undo.list(engine, await store.snapshot(namespace), nobody, true))
       for (const { id } of records) copies.add(id);
     return { live: new Set(rows.map(({ id }) => id)), copies };
   }

@@ -7,6 +7,7 @@ import { approvalDigest } from "../../engine/crypto/hashes.ts";
 import { readSettingsFile } from "../../engine/runtime/settingsFile.ts";
 import { readYamlFile } from "../../engine/runtime/yamlFile.ts";
 import { readManifestFile } from "../../operator/folder/manifestFiles.ts";
+import { lapseProcess, runLapse } from "../support/commands.ts";
 import { scratchFolder } from "../support/processes.ts";
 
 const folder = scratchFolder("files");

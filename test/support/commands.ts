@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { ROOT, type Started, start } from "./processes.ts";
 
-/** These serve until a signal, or are tested for how their process ends. */
+/** These serve until a signal, unless they are given `--once`. */
 const OWN_PROCESS = ["run", "dev", "demo", "console", "operator", "worker", "api"];
 
 /** Most of a short command's time goes to loading its code, so a process that has done that runs the next command too. */
@@ -17,7 +17,8 @@ export function lapseProcess(args: string[], options: SpawnOptions = {}) {
 /** Runs the CLI to its end. */
 export async function runLapse(args: string[], options: SpawnOptions = {}) {
   const { cwd = process.cwd(), env = process.env, stdio } = options;
-  const isShared = !OWN_PROCESS.includes(args[0]) && !stdio && !env.NODE_OPTIONS && !args.includes("-");
+  const isShared =
+    (!OWN_PROCESS.includes(args[0]) || args.includes("--once")) && !stdio && !env.NODE_OPTIONS && !args.includes("-");
   const running = isShared ? takeLoop() : lapseProcess(args, options);
   const { child } = running;
   const endMark = randomUUID();

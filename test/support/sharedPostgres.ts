@@ -20,10 +20,13 @@ const TRAPS = [
   .map((call) => `CREATE FUNCTION trap.${call} RETURNS point LANGUAGE plpgsql AS $$ BEGIN RAISE 'trapped'; END $$;`)
   .join("");
 
+/** Autovacuum would visit each of hundreds of databases every minute. */
+const THROWAWAY = { autovacuum: "off", full_page_writes: "off", max_wal_size: "8GB", checkpoint_timeout: "1h" };
+
 /** One server for the run. Each test makes a database of its own in it. */
 export default async function setup(project: TestProject) {
   const { postgresOptions } = project.getProvidedContext();
-  const server = await startPostgres(postgresOptions);
+  const server = await startPostgres({ ...postgresOptions, settings: { ...THROWAWAY, ...postgresOptions?.settings } });
   if (postgresOptions?.settings?.search_path)
     await query(
       server.url.replace(/postgres$/, "template1"),
