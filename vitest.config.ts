@@ -7,7 +7,7 @@ const shared = {
   execArgv: ["--min-semi-space-size=32"],
   testTimeout: 90_000,
   hookTimeout: 120_000,
-  setupFiles: ["test/support/seed.ts"],
+  setupFiles: ["test/support/setUp.ts"],
 };
 const withPostgres = { ...shared, globalSetup: ["test/support/sharedPostgres.ts"] };
 

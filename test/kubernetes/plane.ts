@@ -1,12 +1,12 @@
 import { inject } from "vitest";
-import { prepareInstallation } from "../support/installation.ts";
+import { prepareInstallation, SYSTEM, TENANT } from "../support/installation.ts";
 import { type KubeClients, kubeClients } from "../support/kubeClients.ts";
 import { eventually, scratchFolder } from "../support/processes.ts";
 
 const BUILT_IN = ["default", "kube-system", "kube-public", "kube-node-lease"];
 
 /** The run's control plane, cleared of what earlier files left in it. */
-export async function emptyPlane(): Promise<KubeClients> {
+export async function emptyPlane(reusing: string[] = []): Promise<KubeClients> {
   const plane = kubeClients(scratchFolder("kube-clients"), inject("apiServer"));
   const remove = (kinds: string, ...flags: string[]) => plane.kubectl(["delete", kinds, "--wait=false", ...flags]);
   await remove("validatingadmissionpolicybindings,validatingadmissionpolicies", "--all");
@@ -22,7 +22,11 @@ export async function emptyPlane(): Promise<KubeClients> {
   };
   // The admission policies take a moment to go.
   await eventually(() => isGone("customresourcedefinitions", "--all"), 60_000, 250);
-  if (namespaces.length > 0) await eventually(() => isGone("namespaces", ...namespaces), 90_000, 1000);
+  if (namespaces.length === 0) return plane;
+  await eventually(() => remove("namespaces", "--ignore-not-found", ...namespaces));
+  // A namespace takes seconds to go, so only those are waited for whose names will be used again.
+  const reused = namespaces.filter((name) => reusing.includes(name));
+  if (reused.length > 0) await eventually(() => isGone("namespaces", ...reused), 90_000, 400);
   return plane;
 }
 
@@ -35,7 +39,7 @@ export async function emptyPlaneWithCrds(): Promise<KubeClients> {
 
 /** Ready for the chart to be installed, with Pods that run the image's files. */
 export async function prepare(values: object, images = {}) {
-  return prepareInstallation(await emptyPlane(), inject("postgresUrl"), values, {
+  return prepareInstallation(await emptyPlane([SYSTEM, TENANT]), inject("postgresUrl"), values, {
     default: inject("image"),
     ...images,
   });

@@ -8,7 +8,7 @@ import { ROOT } from "../support/processes.ts";
 import { emptyPlane } from "./plane.ts";
 
 test("the cluster tutorial's commands print what it shows", { timeout: 180_000 }, async () => {
-  const plane = await emptyPlane();
+  const plane = await emptyPlane(["lapse-system", "shop"]);
   onTestFinished((await startPodRunner(plane, { default: inject("image") })).stop);
   const shell = openShell(plane.env);
   symlinkSync(join(ROOT, "charts"), join(shell.cwd, "charts"));

@@ -227,6 +227,16 @@ export async function startLapse(options: LapseOptions = {}) {
       );
     },
 
+    /** Ends a namespace's rules, which the loops would otherwise go on counting for the rest of the file. */
+    endRules(namespace: string) {
+      for (const { kind, metadata, spec } of cluster.all().filter(({ metadata }) => metadata.namespace === namespace)) {
+        const { name } = metadata;
+        const ending = { [kind === "ErasureRequest" ? "withdraw" : "release"]: { reason: "The test is over" } };
+        if (kind === "RetentionPolicy") cluster.remove(kind, namespace, name);
+        else cluster.apply({ kind, namespace, name, annotations: {}, written: { ...ending, ...(spec as object) } });
+      }
+    },
+
     async stop() {
       await Promise.all([
         ...processes.map((child) => child.stop("SIGKILL")),

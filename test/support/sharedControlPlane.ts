@@ -17,8 +17,7 @@ declare module "vitest" {
 
 /** One control plane and one image for the run. The test files take turns with them. */
 export default async function setup(project: TestProject) {
-  const { image, remove } = layOutImage();
-  const plane = await startControlPlane({ controllerManager: true });
+  const [plane, { image, remove }] = await Promise.all([startControlPlane({ controllerManager: true }), layOutImage()]);
   const restarter = createServer(async (_request, response) => {
     await plane.halt();
     await plane.boot();

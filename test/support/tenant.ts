@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { afterTest } from "./afterTest.ts";
 import type { Lapse } from "./lapse.ts";
 import { query } from "./postgres.ts";
 import { eventually } from "./processes.ts";
@@ -16,6 +17,7 @@ export async function newTenant(
   members = ["alice", "bob"],
 ) {
   const namespace = `t${randomBytes(4).toString("hex")}`;
+  afterTest(() => lapse.endRules(namespace));
   const count = (table: string, where = "true") =>
     lapse.count(`lapse.${table} WHERE namespace = '${namespace}' AND ${where}`);
   const tenant = {

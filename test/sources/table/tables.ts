@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { expect } from "vitest";
 import type { Kind } from "../../../engine/rules/resource.ts";
+import { afterTest } from "../../support/afterTest.ts";
 import { type Lapse, type LapseOptions, lapseForTest } from "../../support/lapse.ts";
 import { query } from "../../support/postgres.ts";
 import { eventually } from "../../support/processes.ts";
@@ -38,6 +39,7 @@ export const statementsIn = (message: string) => message.match(/\b(CREATE|GRANT|
 /** A namespace and a schema of its own, in a shared installation. `~` in a table's name or in SQL stands for that schema. */
 export async function tableTenant(lapse: Lapse, schema: string) {
   const namespace = `t${randomBytes(4).toString("hex")}`;
+  afterTest(() => lapse.endRules(namespace));
   const own = <T>(value: T): T => JSON.parse(JSON.stringify(value).replaceAll("~.", `${namespace}.`));
   const url = `${lapse.storeUrl()}?options=-csearch_path%3D${namespace}%20-cDateStyle%3DISO`;
   const sql = (text: string, values?: unknown[]) => query(url, own(text), values);

@@ -1,3 +1,0 @@
-import * as fc from "fast-check";
-
-fc.configureGlobal({ seed: Number(process.env.SEED ?? 1) });

@@ -1,0 +1,6 @@
+import * as fc from "fast-check";
+import { aroundEach } from "vitest";
+import { withStepsAfter } from "./afterTest.ts";
+
+fc.configureGlobal({ seed: Number(process.env.SEED ?? 1) });
+aroundEach(withStepsAfter);
