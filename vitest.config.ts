@@ -13,15 +13,14 @@ const withPostgres = { ...shared, globalSetup: ["test/support/sharedPostgres.ts"
 
 /** What `make test` leaves to `make test-all`, to stay under 15 minutes on two cores. */
 const SLOWEST = [
-  "cli/run",
+  "cli/{dev,run,runFaults}",
   "client/model",
-  "db/guest",
-  "debian/{chat,chatFaults}",
+  "db/{guest,stores}",
+  "debian/{alerts,chat,chatFaults,console}",
   "docs/tutorials",
-  "kubernetes/{client,duties,faults,placing,release,tutorial}",
-  "release/package",
+  "release/{package,upgrade}",
   "sources/messages/{everyCopy,keys}",
-  "sources/table/{clocks,cookbook,keys,oracle,sql}",
+  "sources/table/{clocks,keys,oracle}",
 ];
 const exclude = process.env.WITHOUT_SLOWEST ? SLOWEST.map((name) => `test/${name}.test.ts`) : [];
 
@@ -78,7 +77,6 @@ export default defineConfig({
           ...shared,
           name: "cluster",
           include: ["test/kubernetes/**/*.test.ts"],
-          exclude,
           globalSetup: [...withPostgres.globalSetup, "test/support/sharedControlPlane.ts"],
           fileParallelism: false,
         },
