@@ -1,7 +1,8 @@
 import { type ChildProcess, type SpawnOptions, spawn } from "node:child_process";
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { mkdtempSync } from "node:fs";
-import { type AddressInfo, createServer } from "node:net";
+import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -12,18 +13,23 @@ export function scratchFolder(purpose: string): string {
   return mkdtempSync(join(tmpdir(), `lapse-${purpose}-`));
 }
 
-/** A port below the range that the kernel gives to outgoing connections, so that none takes it before its server does. */
+/**
+ * A port below the range that the kernel gives to outgoing connections, so that none takes it before its server does.
+ * This process keeps the UDP port of the same number, so that no other caller, in any process, is given it too.
+ */
 export async function freePort(): Promise<number> {
   for (;;) {
-    const server = createServer().listen(10_000 + Math.floor(Math.random() * 22_000), "127.0.0.1");
+    const port = 10_000 + Math.floor(Math.random() * 22_000);
+    const claim = createSocket("udp4").bind(port, "127.0.0.1").unref();
     try {
+      await once(claim, "listening");
+      const server = createServer().listen(port, "127.0.0.1");
       await once(server, "listening");
+      await once(server.close(), "close");
+      return port;
     } catch {
-      continue;
+      claim.close();
     }
-    const { port } = server.address() as AddressInfo;
-    await once(server.close(), "close");
-    return port;
   }
 }
 
