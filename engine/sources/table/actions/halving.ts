@@ -1,14 +1,10 @@
-import type { Sql } from "../../../db/database.ts";
-import { LOCK_NOT_AVAILABLE, sqlState } from "../../../db/database.ts";
+import { LOCK_NOT_AVAILABLE, type Sql, sqlState } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
-import type { Doomed } from "../../../expiry/judge.ts";
-import { only, recordsOf } from "../../../expiry/judge.ts";
+import { type Doomed, only, recordsOf } from "../../../expiry/judge.ts";
 import type { Destruction } from "../../../expiry/work.ts";
-import type { Effects } from "../cascade/doomedRows.ts";
-import { DoomedRows } from "../cascade/doomedRows.ts";
+import { DoomedRows, type Effects } from "../cascade/doomedRows.ts";
 import type { Row } from "../scan/row.ts";
-import type { RowKey } from "../sql/locations.sql.ts";
-import { rowKey } from "../sql/locations.sql.ts";
+import { type RowKey, rowKey } from "../sql/locations.sql.ts";
 
 /** How long a batch spends halving to find the rows that fail. A later rescan picks up the rest. */
 const HALVING_MILLISECONDS = 1500;

@@ -1,6 +1,5 @@
 import type { Doomed } from "../../../expiry/judge.ts";
-import type { RowKey, RowLocation } from "../sql/locations.sql.ts";
-import { rowKey } from "../sql/locations.sql.ts";
+import { type RowKey, type RowLocation, rowKey } from "../sql/locations.sql.ts";
 import type { Cascade } from "./cascade.ts";
 import type { Removal } from "./removal.ts";
 

@@ -1,7 +1,5 @@
-import type { Sql } from "../../../db/database.ts";
-import { one } from "../../../db/database.ts";
-import type { Column, Relation } from "./relations.sql.ts";
-import { describeRelation, resolveTables } from "./relations.sql.ts";
+import { one, type Sql } from "../../../db/database.ts";
+import { type Column, describeRelation, type Relation, resolveTables } from "./relations.sql.ts";
 
 /** A table that was noted earlier, as it now is. */
 export interface FoundTable {

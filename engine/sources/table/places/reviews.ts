@@ -3,8 +3,7 @@
 
 import type { Sql } from "../../../db/database.ts";
 import type { Batch, Place } from "../../../expiry/engine.ts";
-import type { Candidates } from "../../../expiry/work.ts";
-import { NO_POLICY } from "../../../expiry/work.ts";
+import { type Candidates, NO_POLICY } from "../../../expiry/work.ts";
 
 export interface Review {
   /** The serial number of the last record that has been reviewed. */

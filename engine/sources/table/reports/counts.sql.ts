@@ -4,12 +4,10 @@ import type { Bucket } from "../../../expiry/forecast.ts";
 import { DAY } from "../../../rules/duration.ts";
 import type { Minimum } from "../../../rules/minimum.ts";
 import { FAR_BUCKET, NEAR_BUCKET, SAMPLED_PAGES } from "../../schedule/counts.sql.ts";
-import type { Relation } from "../catalog/relations.sql.ts";
-import { bytesOf } from "../catalog/relations.sql.ts";
+import { bytesOf, type Relation } from "../catalog/relations.sql.ts";
 import { inspectMinimum } from "../plan/minimums.ts";
 import type { MinimumOn, TablePlan } from "../plan/plan.ts";
 import { EXPRESSION_FAILED, guardedSelection, orGuarded } from "../sql/failures.sql.ts";
-import type { ValueLists } from "../sql/fragments.sql.ts";
 import {
   clockBetween,
   clockCompared,
@@ -20,6 +18,7 @@ import {
   isRetained,
   passes,
   positionAt,
+  type ValueLists,
 } from "../sql/fragments.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 

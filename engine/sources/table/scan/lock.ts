@@ -6,7 +6,6 @@ import { type Column, rowsOf } from "../catalog/relations.sql.ts";
 import { expressionsOf, type TablePlan } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import { causeOfFailure, despiteFailures } from "../sql/failures.sql.ts";
-import type { ValueLists } from "../sql/fragments.sql.ts";
 import {
   clockBetween,
   clockInstant,
@@ -19,6 +18,7 @@ import {
   rowIdentity,
   selectedClock,
   subjectValue,
+  type ValueLists,
 } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey, type RowLocation, rowKey, rowKeyOf } from "../sql/locations.sql.ts";
 import { Parameters } from "../sql/parameters.ts";

@@ -5,8 +5,7 @@ import { areKin, describeRelation, type Relation, resolveTables } from "../catal
 import { Unusable } from "../catalog/requirements.ts";
 import { printField, type SqlField, type Writes } from "./expression.ts";
 import { columnsOf, type Setting } from "./scope.ts";
-import type { Table } from "./tree.ts";
-import { findAll, type Node, parseExpression, SqlProblem } from "./tree.ts";
+import { findAll, type Node, parseExpression, SqlProblem, type Table } from "./tree.ts";
 
 /** A rule's SQL as Lapse printed it, for a row `t`. */
 export interface Expression {

@@ -4,8 +4,7 @@ import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
 import type { Direction } from "../catalog/foreignKeys.sql.ts";
 import type { Column, Relation } from "../catalog/relations.sql.ts";
 import type { Cleared, ForeignKey, MinimumOn, Selection, SubjectColumn, TablePlan } from "../plan/plan.ts";
-import type { OidList } from "./locations.sql.ts";
-import { oidList } from "./locations.sql.ts";
+import { type OidList, oidList } from "./locations.sql.ts";
 import type { Parameters } from "./parameters.ts";
 
 // In these statements the policy's table is always `t`. Names come quoted from the catalog, and values are parameters.

@@ -1,7 +1,6 @@
 import pg from "pg";
 import { builtIn, isCallable, requireAllowed, TYPES } from "./allowed.ts";
-import type { Printing, Setting } from "./scope.ts";
-import { type Reference, requireBuiltInType, resolve, type Scope } from "./scope.ts";
+import { type Printing, type Reference, requireBuiltInType, resolve, type Scope, type Setting } from "./scope.ts";
 import { printOrder, printSelect } from "./select.ts";
 import { DEEPEST_SQL, type Fields, fieldsOf, type Node, partsOf, SqlProblem } from "./tree.ts";
 

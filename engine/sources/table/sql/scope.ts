@@ -1,7 +1,6 @@
 import type { Node } from "libpg-query";
 import type { Relation } from "../catalog/relations.sql.ts";
-import type { Table } from "./tree.ts";
-import { type Fields, partsOf, SqlProblem } from "./tree.ts";
+import { type Fields, partsOf, SqlProblem, type Table } from "./tree.ts";
 
 /** Something in a FROM clause, or the row that is being judged. */
 export interface Range {

@@ -1,8 +1,6 @@
 import { builtIn, ROW_FUNCTIONS, requireAllowed } from "./allowed.ts";
-import type { Printing } from "./scope.ts";
-import { columnsOf, type Range, requireBuiltInType, resolve, type Scope } from "./scope.ts";
-import type { Select } from "./tree.ts";
-import { type Fields, fieldsOf, type Node, partsOf, SqlProblem } from "./tree.ts";
+import { columnsOf, type Printing, type Range, requireBuiltInType, resolve, type Scope } from "./scope.ts";
+import { type Fields, fieldsOf, type Node, partsOf, type Select, SqlProblem } from "./tree.ts";
 
 /** A subquery as SQL, and the names of its columns. Only under EXISTS may it select `*`. */
 export function printSelect(printer: Printing, select: Select, outer: Scope, mayStar = false): Omit<Body, "scope"> {

@@ -3,8 +3,7 @@
 
 import { AGGREGATES } from "./allowed.ts";
 import type { Printer } from "./printer.ts";
-import type { Select } from "./tree.ts";
-import { fieldsOf, findAll, joinedBy, type Node, partsOf, SqlProblem } from "./tree.ts";
+import { fieldsOf, findAll, joinedBy, type Node, partsOf, type Select, SqlProblem } from "./tree.ts";
 
 const WAY_OUT = `Deleting some rows could then make others due, which one DELETE would have kept. To keep the newest ten, write (SELECT count(*) FROM the_table newer WHERE newer.id > the_table.id) >= 10.`;
 

@@ -1,5 +1,4 @@
-import type { Table } from "../../sql/tree.ts";
-import { fieldsOf, findAll, type Node, SqlProblem } from "../../sql/tree.ts";
+import { fieldsOf, findAll, type Node, SqlProblem, type Table } from "../../sql/tree.ts";
 import { isDoneAfter } from "./assignments.ts";
 import { asRowTests, batchIn, type JobBatch } from "./batching.ts";
 import { aliasOf, isNow, isSameTable } from "./parts.ts";

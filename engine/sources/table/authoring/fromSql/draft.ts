@@ -5,10 +5,8 @@ import { Refusal } from "../../../../rules/refusal.ts";
 import { type TableSpec, tableSpec } from "../../../../rules/tablePolicy.ts";
 import { checkSql, writesOf } from "../../sql/expression.ts";
 import { Printer } from "../../sql/printer.ts";
-import type { Table } from "../../sql/tree.ts";
-import { loadParser, type Node } from "../../sql/tree.ts";
-import type { Clearing } from "./assignments.ts";
-import { clearingIn } from "./assignments.ts";
+import { loadParser, type Node, type Table } from "../../sql/tree.ts";
+import { type Clearing, clearingIn } from "./assignments.ts";
 import type { Cleanup } from "./cleanup.ts";
 import { allOf, type Constant, clockIn, columnOf, columnTestIn } from "./parts.ts";
 

@@ -1,5 +1,4 @@
-import type { Table } from "../../sql/tree.ts";
-import { fieldsOf, findAll, joinedBy, type Node, partsOf } from "../../sql/tree.ts";
+import { fieldsOf, findAll, joinedBy, type Node, partsOf, type Table } from "../../sql/tree.ts";
 import type { Cleanup } from "./cleanup.ts";
 import { aliasOf, columnOf, isSameTable, operation, qualifierOf, shapeOf } from "./parts.ts";
 

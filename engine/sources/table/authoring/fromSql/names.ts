@@ -6,8 +6,7 @@ import { describeRelation, type Relation } from "../../catalog/relations.sql.ts"
 import { requireOrdinary, requireSelectable } from "../../catalog/requirements.ts";
 import { TYPES } from "../../sql/allowed.ts";
 import { isUsableType } from "../../sql/compile.ts";
-import type { Table } from "../../sql/tree.ts";
-import { findAll, type Node, partsOf, SqlProblem } from "../../sql/tree.ts";
+import { findAll, type Node, partsOf, SqlProblem, type Table } from "../../sql/tree.ts";
 import { textOf } from "./script.ts";
 import { asJob, findTable, type SessionFacts, sessionFacts } from "./session.sql.ts";
 import type { Step } from "./session.ts";

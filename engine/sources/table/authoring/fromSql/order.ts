@@ -3,11 +3,9 @@
 import type { Relation } from "../../catalog/relations.sql.ts";
 import { Printer } from "../../sql/printer.ts";
 import { SelfReading } from "../../sql/selfReading.ts";
-import type { Table } from "../../sql/tree.ts";
-import { findAll, type Node, partsOf, SqlProblem } from "../../sql/tree.ts";
+import { findAll, type Node, partsOf, SqlProblem, type Table } from "../../sql/tree.ts";
 import { areDisjoint, passes, type Values, valuesAfter } from "./assignments.ts";
-import type { Cleanup } from "./cleanup.ts";
-import { withItsChildren } from "./cleanup.ts";
+import { type Cleanup, withItsChildren } from "./cleanup.ts";
 import { type Link, linkIn } from "./links.ts";
 import { aliasOf } from "./parts.ts";
 import type { MetKey } from "./surroundings.ts";

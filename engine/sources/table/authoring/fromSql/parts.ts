@@ -1,8 +1,7 @@
 // The parts of a statement's tests, and which of them a policy can say as fields, so that an index can serve them.
 
 import { DAY, HOUR, MINUTE, SECOND } from "../../../../rules/duration.ts";
-import type { Table } from "../../sql/tree.ts";
-import { fieldsOf, findAll, type Node, partsOf, within } from "../../sql/tree.ts";
+import { fieldsOf, findAll, type Node, partsOf, type Table, within } from "../../sql/tree.ts";
 
 export type Constant = string | number | boolean | null;
 

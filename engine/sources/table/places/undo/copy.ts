@@ -8,8 +8,7 @@ import type { Doomed } from "../../../../expiry/judge.ts";
 import { type Left, WAITING } from "../../../../expiry/reporting.ts";
 import { insertKeys, readKeys } from "../../../keys/keys.sql.ts";
 import type { KeyOwner } from "../../../keys/orphans.ts";
-import type { AskingAboutFiles, FileUse } from "../files.ts";
-import { type FilePurge, fileHash } from "../files.ts";
+import { type AskingAboutFiles, type FilePurge, type FileUse, fileHash } from "../files.ts";
 import type { Review } from "../reviews.ts";
 import { type Content, upgraded } from "./format.ts";
 

@@ -13,8 +13,7 @@ import { formatInstant } from "../../../../rules/instant.ts";
 import { policiesOf } from "../../../../rules/rules.ts";
 import { isUnderObligation } from "../../../../rules/verdict.ts";
 import { CopyMatcher } from "../copySubjects.ts";
-import type { AskingAboutFiles } from "../files.ts";
-import { filePurges, handOver, purgesOf } from "../files.ts";
+import { type AskingAboutFiles, filePurges, handOver, purgesOf } from "../files.ts";
 import type { RowPlace } from "../place.ts";
 import { continueReview, reviewOf, workIn } from "../reviews.ts";
 import {
