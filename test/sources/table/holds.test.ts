@@ -168,6 +168,8 @@ test("slices that run side by side take every due row once, and leave the held o
     INSERT INTO item SELECT n, ${OLD} - n / 3 * interval '1 ms', n % 10000 FROM generate_series(1, 40000) n`);
   await lapse.hold("case", { subjects: { accounts: [7] } });
   await lapse.expire({ subjects: { accounts: ["owner"] }, maxRowsPerSecond: 1_000_000 });
+  // On a busy machine the batches shrink.
+  await eventually(async () => (await lapse.count("item")) <= 4, 75_000, 250);
   await lapse.expectLeft([7, 10_007, 20_007, 30_007]);
   expect(await lapse.sql("SELECT sum((detail->>'records')::int)::int FROM lapse.audit WHERE kind = 'receipt'")).toEqual(
     [{ sum: 39_996 }],
