@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { AuthorizationV1Api } from "@kubernetes/client-node";
-import { afterAll, afterEach, beforeAll, expect, inject, test } from "vitest";
+import { afterAll, afterEach, beforeAll, expect, inject, onTestFinished, test } from "vitest";
 import { loadKubeconfig } from "../support/controlPlane.ts";
 import { type Installation, metricsOf, SYSTEM, TENANT } from "../support/installation.ts";
 import { query } from "../support/postgres.ts";
@@ -145,7 +145,14 @@ test("nor can one be deleted until its minimums are released", async () => {
   await lapse.apply(namespace("taxed"), resource("RetentionMinimum", "tax", TAX, "taxed"));
   const refusal = "RetentionMinimum that is not released";
   await untilPasses(() => expect(remove("taxed", "--dry-run=server")).rejects.toThrow(refusal), 60_000);
+  await steps.untilTrue("Active", "rmin/tax", "taxed");
+
+  // Deleting it takes away the operator's own Role there, so the operator has to have finished.
+  const gate = Promise.withResolvers();
+  onTestFinished(lapse.runner.proxy.intercept(({ name, verb }) => name === "tax" && verb === "patch" && gate.promise));
   await lapse.apply(resource("RetentionMinimum", "tax", { ...TAX, release: { reason: "Repealed" } }, "taxed"));
+  const waits = () => expect(remove("taxed", "--dry-run=server")).rejects.toThrow("has not reached every store");
+  await untilPasses(waits).finally(gate.resolve);
   await untilPasses(() => remove("taxed"));
 });
 

@@ -70,6 +70,11 @@ spec:
     - expression: has(params.spec.release)
       reason: Forbidden
       message: this namespace has a {{ $kind }} that is not released. Have it released first
+    - expression: >-
+        !has(params.spec.release) || !has(params.status) || !has(params.status.conditions) ||
+        params.status.conditions.exists(condition, condition.reason == 'Released')
+      reason: Forbidden
+      message: the release of a {{ $kind }} in this namespace has not reached every store. Try again once it has
 ---
 {{ include "lapse.binding" (list $ $suffix) }}
   # With no namespace named, these are the rules in the one that is being deleted.
