@@ -45,6 +45,7 @@ function inWords({
   state,
   places,
   notReached,
+  unmapped = [],
 }: Certificate): string[] {
   const ending = {
     open: "It was still open",
@@ -55,6 +56,10 @@ function inWords({
     `The certificate for ${reference} (${namespace}/${name}), issued at ${issuedAt}, is intact.`,
     `The request took effect at ${effectiveAt}. ${ending[state]}.`,
     ...places.map((place) => `  ${place.table ?? `${place.source} under ${place.policy}`}: ${placeInWords(place)}.`),
+    ...unmapped.map(
+      ({ table, rows }) =>
+        `  ${table}: no policy takes its rows, and ${rows === null ? "it could not be searched" : `${count(rows)} refer to the account's`}.`,
+    ),
     ...(notReached.length > 0
       ? [`It did not reach these policies, which had not opted in or were deleted: ${notReached.join(", ")}.`]
       : []),
@@ -72,6 +77,9 @@ function placeInWords(place: PolicyOutcome): string {
     copies > 0 && `${count(copies)} removed from copies`,
     kept > 0 && `${count(kept)} kept under a legal obligation`,
     remaining > 0 && `${count(remaining)} still to go${causes.length > 0 ? ` (${causes.join(", ")})` : ""}`,
+    place.spared && `${count(place.spared)} spared by the policy`,
+    place.later && `${count(place.later)} left, as made or changed after the request`,
+    place.nearMatches && `${count(place.nearMatches)} left, as they may be someone else's`,
     awaitsPurge && "a purge is not acknowledged yet",
   ];
   return parts.filter(Boolean).join("; ") || "nothing was found";

@@ -3,6 +3,7 @@ import { type HostProblem, hostProblems } from "../../engine/db/guest.ts";
 import { keyringFor } from "../../engine/db/installation.ts";
 import { pausesIn } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
+import { contestedNamespaces } from "../../engine/erasures/erasures.sql.ts";
 import { reportErasuresSince } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { dueBefore } from "../../engine/expiry/forecast.ts";
@@ -101,7 +102,7 @@ async function readStatus(engine: Engine, wanted: (namespace: string) => boolean
   };
   return {
     stores,
-    problems: await hostProblems(engine),
+    problems: [...(await hostProblems(engine)), ...(await reusedNames(engine))],
     pauses,
     policies: policyRows(reports),
     notInForce: (await readWithheld(reports.map(({ store }) => store))).filter(({ namespace }) => wanted(namespace)),
@@ -305,4 +306,18 @@ function asText({
     "",
     ...barChart("Due in the next day, by half hour", forecast.byHalfHour, `+${formatDuration(DAY)}`),
   ];
+}
+
+/** A request is secret, so this names only its namespace. A store that is down is reported elsewhere. */
+async function reusedNames({ stores }: Engine): Promise<Status["problems"]> {
+  const found = await Promise.all(
+    stores.values().map(async ({ name, database }) =>
+      (await contestedNamespaces(database).catch(() => [])).map((namespace) => ({
+        database: `store ${name}`,
+        reason: "ErasureNameReused" as const,
+        message: `An erasure request in namespace ${namespace} has the name of an earlier one, and erases nothing. File it under a name of its own.`,
+      })),
+    ),
+  );
+  return found.flat();
 }

@@ -79,8 +79,11 @@ export function summarise(
     return reason ? { kind: resource.kind, namespace: resource.metadata.namespace, reason } : [];
   });
   // What a hold or a minimum keeps is not this run's to finish.
-  for (const { namespace, places } of openErasures)
-    if (places.some(({ remaining, awaitsPurge }) => remaining > 0 || awaitsPurge))
+  for (const { namespace, places, unmapped } of openErasures)
+    if (
+      unmapped.length > 0 ||
+      places.some(({ remaining, awaitsPurge, nearMatches }) => remaining > 0 || awaitsPurge || nearMatches)
+    )
       others.push({ kind: "ErasureRequest", namespace, reason: UNFINISHED.reason });
   const ok = stores.length + others.length === 0 && policies.every(({ message }) => message === undefined);
   return { ok, stores, policies, others };

@@ -23,7 +23,7 @@ export interface Host {
 }
 
 export interface HostProblem {
-  reason: "Published" | "BackupFails";
+  reason: "Published" | "BackupFails" | "ErasureNameReused";
   message: string;
 }
 

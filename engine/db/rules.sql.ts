@@ -1,4 +1,4 @@
-import { type Hold, HoldIndex } from "../rules/coverage.ts";
+import { type Hold, HoldIndex, pinOf } from "../rules/coverage.ts";
 import { type Erasure, ErasureIndex } from "../rules/erasure.ts";
 import { type Scope, storedScope } from "../rules/hold.ts";
 import { type Minimum, minimumSpec } from "../rules/minimum.ts";
@@ -22,7 +22,15 @@ interface PolicyRow extends Omit<Policy, "versions" | "fault"> {
 interface RulesRow {
   revision: string | null;
   policies: PolicyRow[] | null;
-  holds: { name: string; version: string; scope: unknown; releasedAt: number | null }[] | null;
+  holds:
+    | {
+        name: string;
+        version: string;
+        scope: unknown;
+        releasedAt: number | null;
+        pins: [string, string, string][] | null;
+      }[]
+    | null;
   minimums: { name: string; spec: unknown }[] | null;
   erasures: Erasure[] | null;
 }
@@ -78,6 +86,8 @@ export async function loadRules(
                     FROM lapse.policy_versions WHERE policy_id = policies.id) AS versions
             FROM lapse.policies WHERE namespace = $1) p) AS policies,
        (SELECT json_agg(json_build_object('name', name, 'version', version, 'releasedAt', lapse.ms(released_at),
+                                          'pins', (SELECT json_agg(ARRAY[c.oid::text, format('%I.%I', nspname, relname), key]) FROM lapse.hold_pins
+                                                     JOIN pg_class c ON c.oid = relation JOIN pg_namespace n ON n.oid = relnamespace WHERE hold_id = h.id),
                                           'scope', CASE WHEN version NOT IN (SELECT unnest($2::text[])) THEN scope END))
           FROM lapse.holds h, concat(stamp, h.xmin) version
          WHERE namespace = $1 AND (released_at IS NULL OR released_at > now() - interval '7 days')) AS holds,
@@ -90,10 +100,12 @@ export async function loadRules(
   const scopes = new Map<string, Scope | null>();
   const holds: Hold[] = [];
   let hasUnreadableHold = false;
-  for (const { name, version, scope: stored, releasedAt } of row.holds ?? []) {
+  for (const { name, version, scope: stored, releasedAt, pins: pinned } of row.holds ?? []) {
     const scope = known.get(version) ?? storedScope.safeParse(stored).data ?? null;
     scopes.set(version, scope);
-    if (scope) holds.push({ name, scope, releasedAt });
+    // A copy of a row may know its table by a name or an oid that it no longer has, though seldom both.
+    const pins = pinned?.flatMap(([oid, table, key]) => [pinOf(oid, key), pinOf(table, key)]);
+    if (scope) holds.push({ name, scope, releasedAt, pins });
     else if (releasedAt === null) hasUnreadableHold = true;
   }
   const minimums: Minimum[] = [];

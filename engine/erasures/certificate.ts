@@ -10,7 +10,9 @@ import { type ErasureReport, reportErasures } from "./report.ts";
 
 const KIND = "ErasureCertificate";
 
-export interface Certificate extends Omit<ErasureReport, "reached"> {
+export interface Certificate
+  extends Omit<ErasureReport, "reached" | "unmapped">,
+    Partial<Pick<ErasureReport, "unmapped">> {
   kind: typeof KIND;
   format: 1;
   issuedAt: string;
@@ -37,7 +39,14 @@ export async function issueCertificate(
       `There is a request named ${name} in ${[namespace, ...others].join(" and ")}. Choose with -n.`,
     );
 
-  const [{ reached: _, ...report }] = (await reportErasures(engine, stores, namespace, [name])) as [ErasureReport];
+  if (found.flat().some(({ isContested }) => isContested))
+    throw new Refusal(
+      "invalid",
+      `The request ${name} now names other accounts than those that were erased, and has erased nothing. File it under a name of its own.`,
+    );
+  const [{ reached: _, ...report }] = (await reportErasures(engine, stores, namespace, [name], false, true)) as [
+    ErasureReport,
+  ];
   const store = stores[found.findIndex(({ length }) => length > 0)] as Store;
   const snapshot = await store.snapshot(namespace);
   const keyring = keyringFor(engine, snapshot);

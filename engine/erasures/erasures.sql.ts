@@ -12,11 +12,16 @@ export interface StoredErasure extends ResourceName {
   completedAt: number | null;
   withdrawnAt: number | null;
   notReached: string[] | null;
+  /** A request of the same name asks for other accounts. */
+  isContested: boolean;
 }
 
 const SELECT = `SELECT id, namespace, name, reference, account_hashes AS "accountHashes", policy_ids AS "policyIds", reached,
   lapse.ms(effective_at) AS "effectiveAt", lapse.ms(completed_at) AS "completedAt", lapse.ms(withdrawn_at) AS "withdrawnAt",
-  not_reached AS "notReached" FROM lapse.erasures WHERE effective_at IS NOT NULL`;
+  not_reached AS "notReached", is_contested AS "isContested" FROM lapse.erasures WHERE effective_at IS NOT NULL`;
+
+const FORGET_LISTS = `WITH listed AS (DELETE FROM lapse.erasure_rows WHERE erasure_id = $1),
+  keys AS (DELETE FROM lapse.erasure_keys WHERE erasure_id = $1)`;
 
 export function erasuresNamed(sql: Sql, namespace: string | null, names: readonly string[]): Promise<StoredErasure[]> {
   const text = `${SELECT} AND coalesce(namespace = $1, true) AND name = ANY($2::text[]) ORDER BY id`;
@@ -42,7 +47,7 @@ export async function beginErasure(tx: Sql, erasure: NewErasure): Promise<number
      RETURNING id`,
     [namespace, name, reference, accounts, accountHashes, reached],
   );
-  if (begun) await tx.query("DELETE FROM lapse.erasure_rows WHERE erasure_id = $1", [begun.id]);
+  if (begun) await tx.query(`${FORGET_LISTS} SELECT`, [begun.id]);
   return begun?.id;
 }
 
@@ -61,7 +66,7 @@ export async function markEnded(
   at: number,
 ): Promise<boolean> {
   const rows = await tx.query(
-    `WITH forgotten AS (DELETE FROM lapse.erasure_rows WHERE erasure_id = $1)
+    `${FORGET_LISTS}
      UPDATE lapse.erasures SET accounts = NULL, ${how}_at = lapse.at($3), not_reached = $2 WHERE id = $1 AND accounts IS NOT NULL RETURNING true`,
     [id, notReached, at],
   );
@@ -81,4 +86,19 @@ export function erasedBy(sql: Sql, erasureIds: readonly number[]): Promise<Erase
             lapse.ms(first_at) AS "firstAt", lapse.ms(last_at) AS "lastAt" FROM lapse.erased WHERE erasure_id = ANY($1::int[])`,
     [erasureIds],
   );
+}
+
+export async function markContested(sql: Sql, id: number, isContested: boolean): Promise<void> {
+  await sql.query("UPDATE lapse.erasures SET is_contested = $2 WHERE id = $1 AND is_contested <> $2", [
+    id,
+    isContested,
+  ]);
+}
+
+/** The namespaces in which a request has taken the name of an earlier one. */
+export async function contestedNamespaces(sql: Sql): Promise<string[]> {
+  const rows = await sql.query<{ namespace: string }>(
+    "SELECT DISTINCT namespace FROM lapse.erasures WHERE is_contested ORDER BY 1",
+  );
+  return rows.map(({ namespace }) => namespace);
 }

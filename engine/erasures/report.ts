@@ -1,6 +1,6 @@
 import type { Snapshot, Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
-import { type Left, OBLIGATION, WAITING } from "../expiry/reporting.ts";
+import { type Left, OBLIGATION, type Search, WAITING } from "../expiry/reporting.ts";
 import { placesOf } from "../expiry/sources.ts";
 import { summariseCleanups } from "../expiry/tombstones.sql.ts";
 import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
@@ -8,6 +8,7 @@ import type { SourceName } from "../rules/policy.ts";
 import { isOptedIn } from "../rules/reach.ts";
 import { currentVersion, type Policy } from "../rules/rules.ts";
 import { erasedBy, erasuresNamed, erasuresSince, type StoredErasure } from "./erasures.sql.ts";
+import { isClear, isSearchDue, readSearches, saveSearch, searchStore } from "./searches.ts";
 import { endErasure } from "./write.ts";
 
 /** In `blockedBy`: `lapse pause` is all that keeps them. */
@@ -31,6 +32,11 @@ export interface PolicyOutcome {
   kept: number;
   remaining: number;
   blockedBy: Record<string, number>;
+  /** Found by the search, and left: rows that the policy's `where` or `condition` spares, and rows that were made or changed later. */
+  spared?: number | undefined;
+  later?: number | undefined;
+  /** Rows that may be the account's, or someone else's. They keep the request open. */
+  nearMatches?: number | undefined;
   /** A key is still to be shredded, or a purge is still owed. */
   awaitsPurge: boolean;
 }
@@ -42,11 +48,16 @@ export interface ErasureReport
   endedAt: string | null;
   places: PolicyOutcome[];
   notReached: string[];
+  /** Tables with rows that refer to the account's, and that no policy takes. They keep the request open. */
+  unmapped: (Search["unmapped"][number] & { store: string })[];
 }
 
 interface Part {
   store: Store;
   stored: StoredErasure;
+  search: Search | undefined;
+  /** Nothing is left, by its lists and by a search that has just been made. */
+  isDone: boolean;
   places: PolicyOutcome[];
   notReached: string[];
 }
@@ -55,15 +66,18 @@ function isOpen({ completedAt, withdrawnAt }: StoredErasure): boolean {
   return completedAt === null && withdrawnAt === null;
 }
 
-/** How far each of a namespace's erasures has got, in these stores. With `completing`, one that has left nothing ends. */
+/** How far each of a namespace's erasures has got, in these stores. With `completing`, one that has left nothing ends. With `searching`, the open ones are searched for afresh. */
 export async function reportErasures(
   engine: Engine,
   stores: readonly Store[],
   namespace: string,
   names: readonly string[],
   completing = false,
+  searching = false,
 ): Promise<ErasureReport[]> {
-  const surveys = await Array.fromAsync(stores, (store) => surveyStore(engine, store, namespace, names, completing));
+  const surveys = await Array.fromAsync(stores, (store) =>
+    surveyStore(engine, store, namespace, names, completing, searching),
+  );
   const reports: ErasureReport[] = [];
   const allParts = surveys.flatMap((survey) => survey.parts);
   for (const [name, parts] of Map.groupBy(allParts, ({ stored }) => stored.name)) {
@@ -73,9 +87,7 @@ export async function reportErasures(
     const notReached = [...new Set(missed.flat())].sort();
     const open = parts.filter(({ stored }) => isOpen(stored));
     const lacksStore = elsewhere.some(({ store }) => reached.some((place) => place.startsWith(`${store.name}/`)));
-    const isDone =
-      !lacksStore &&
-      open.every(({ places }) => places.every((each) => each.kept + each.remaining === 0 && !each.awaitsPurge));
+    const isDone = !lacksStore && open.every((part) => part.isDone);
     if (completing && isDone && open.length > 0) {
       for (const { store, stored } of open) await endErasure(store, stored, { event: "completed", notReached });
       reports.push(...(await reportErasures(engine, stores, namespace, [name])));
@@ -94,6 +106,9 @@ export async function reportErasures(
       effectiveAt: formatInstant(Math.min(...parts.map(({ stored }) => stored.effectiveAt))),
       endedAt: state === "open" ? null : formatInstantOrNull(endedAt),
       places: parts.flatMap(({ places }) => places.toSorted((a, b) => a.policy.localeCompare(b.policy, "en"))),
+      unmapped: parts.flatMap(
+        ({ store, search }) => search?.unmapped.map((each) => ({ store: store.name, ...each })) ?? [],
+      ),
       notReached: state === "open" ? notReached : [...new Set(parts.flatMap(({ stored }) => stored.notReached ?? []))],
     });
   }
@@ -122,6 +137,7 @@ async function surveyStore(
   namespace: string,
   names: readonly string[],
   hastening: boolean,
+  searching: boolean,
 ): Promise<{ store: Store; parts: Part[]; withAccounts: string[] }> {
   const found = await erasuresNamed(store.database, namespace, names);
   const snapshot = await store.snapshot(namespace);
@@ -133,7 +149,8 @@ async function surveyStore(
   const owed = await summariseCleanups(store.database);
   const withAccounts = policiesWithAccounts(snapshot);
 
-  const parts = found.map((stored): Part => {
+  const searches = await readSearches(store.database, ids);
+  const parts = await Array.fromAsync(found, async (stored): Promise<Part> => {
     // A policy that cannot be read may still have the account's records.
     const isReached = (policy: Policy): boolean =>
       stored.policyIds.includes(policy.id) && (isOptedIn(policy) || policy.fault !== null);
@@ -176,7 +193,24 @@ async function surveyStore(
       deleted && left.some(({ erasureId, policyId, isCopy }) => erasureId === stored.id && policyId === id && !isCopy);
     const concerned = [...withAccounts, ...[...snapshot.rules.policies.values()].filter(leftRows)];
     const notReached = concerned.filter((policy) => !isReached(policy)).map(({ name }) => name);
-    return { store, stored, places, notReached };
+
+    const open = snapshot.rules.erasures.erasures.find(({ id }) => id === stored.id);
+    const isIdle = places.every(({ remaining, awaitsPurge }) => remaining === 0 && !awaitsPurge);
+    const isKept = places.some(({ kept }) => kept > 0);
+    let search = searches.find(({ erasureId }) => erasureId === stored.id);
+    const isFresh =
+      open !== undefined && (searching || (hastening && isIdle && isSearchDue(search, snapshot.now, isKept)));
+    if (isFresh) {
+      const listed = left.filter((each) => each.erasureId === stored.id && !each.isCopy);
+      search = await searchStore(engine, snapshot, open, listed);
+      if (hastening) await saveSearch(store.database, search);
+    }
+    for (const { policyId, rows, spared, nearMatches } of search?.found.policies ?? []) {
+      const place = places.find(({ policy }) => policy === snapshot.rules.policies.get(policyId)?.name);
+      if (place) Object.assign(place, { spared, later: rows, nearMatches });
+    }
+    const isDone = isFresh && isIdle && !isKept && search !== undefined && isClear(search.found);
+    return { store, stored, places, notReached, search: search?.found, isDone };
   });
   return { store, parts, withAccounts: withAccounts.map(({ name }) => name) };
 }

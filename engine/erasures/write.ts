@@ -39,7 +39,7 @@ export function placeOf(store: Store, policy: Policy): string {
 export interface ErasureAssessment {
   byPolicy: { store: string; policy: string; records: number }[];
   records: number;
-  /** The first limit of a policy's guard that it breaks. */
+  /** Why it needs approval: it breaks a limit of a policy's guard, or an account stands for several people. */
   broken: string | undefined;
 }
 
@@ -64,7 +64,28 @@ export async function assessErasure(
     assessment.records += sum.withinHour;
     assessment.broken ??= broken && `${sum.withinHour} records of policy ${name} are ${broken}`;
   }
+  assessment.broken ??= await ambiguityOf(engine, parts, accounts);
   return assessment;
+}
+
+/** Set if one account stands for several people, such as a customer and an employee who have the same number. */
+async function ambiguityOf(
+  engine: Engine,
+  parts: readonly { snapshot: Snapshot; policy: Policy }[],
+  accounts: readonly string[],
+): Promise<string | undefined> {
+  for (const own of Map.groupBy(parts, ({ snapshot }) => snapshot).values()) {
+    const people = await Array.fromAsync(
+      own,
+      ({ snapshot, policy }) => engine.sources[policy.source].guest?.peopleNamed(snapshot, policy, accounts) ?? [],
+    );
+    for (const same of Map.groupBy(people.flat(), ({ account }) => account).values()) {
+      const { size } = new Set(same.map(({ table, key }) => `${table} ${key}`));
+      const tables = [...new Set(same.map(({ table }) => table))].sort();
+      if (size > 1) return `one account stands for ${size} people, in ${tables.join(" and ")}`;
+    }
+  }
+  return undefined;
 }
 
 function versions(policies: readonly Policy[]): string {

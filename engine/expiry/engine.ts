@@ -3,6 +3,7 @@
 import type { Sql } from "../db/database.ts";
 import type { Installation } from "../db/installation.ts";
 import type { Fenced, Snapshot, Store } from "../db/store.ts";
+import type { Hold } from "../rules/coverage.ts";
 import type { Erasure } from "../rules/erasure.ts";
 import type { Facts, OrphanFacts } from "../rules/facts.ts";
 import type { GuardedCounts, Impact } from "../rules/guard.ts";
@@ -20,8 +21,10 @@ import type {
   Left,
   Measure,
   Objection,
+  Person,
   Proposal,
   Protection,
+  Search,
 } from "./reporting.ts";
 import type { Cleanup, Condemned, Tombstone } from "./tombstones.sql.ts";
 import type { Candidates, Destruction, FoundWork, RuleChange, Scan } from "./work.ts";
@@ -120,6 +123,12 @@ export interface GuestSource {
   claimMinimum(tx: Sql, namespace: string, minimum: Minimum): Promise<void>;
   /** Brings the copying of held rows up to date, and lists where the application itself can change them. */
   protect(store: Store, namespace: string): Promise<Protection[]>;
+  /** Notes the people whom these holds name by an identifier that can change. */
+  pinPeople(snapshot: Snapshot, holds: readonly Hold[]): Promise<void>;
+  /** The people whom these accounts stand for under a policy. */
+  peopleNamed(snapshot: Snapshot, policy: Policy, accounts: readonly string[]): Promise<Person[]>;
+  /** Looks afresh for an erasure's rows, relying on no list of Lapse's own. */
+  search(snapshot: Snapshot, erasure: Erasure): Promise<Search>;
   /** A row does not say when it was made, so this notes those that an erasure is about to reach. */
   listForErasure(tx: Sql, snapshot: Snapshot, policy: Policy, erasure: Pick<Erasure, "id" | "accounts">): Promise<void>;
   /** What a table's spec does to a row, in words. */

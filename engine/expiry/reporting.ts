@@ -97,3 +97,25 @@ export interface ExportedRecord {
   /** Set if its content could not be recovered. */
   missing?: string;
 }
+
+/** A row that stands for a person, and the account by which it was found. */
+export interface Person {
+  account: string;
+  table: string;
+  key: string;
+}
+
+/** What a search for an erasure's rows found. This is a stored format. */
+export interface Search {
+  policies: {
+    policyId: number;
+    /** The account's rows that the policy would take. */
+    rows: number;
+    /** Those that its `where` or `condition` spares. */
+    spared: number;
+    /** Rows that a hold on the account would keep, and that may be someone else's. */
+    nearMatches: number;
+  }[];
+  /** Tables with rows that refer to the account's, and that no policy takes. Null where Lapse may not read the table. */
+  unmapped: { table: string; rows: number | null }[];
+}

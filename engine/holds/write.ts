@@ -1,7 +1,7 @@
 import { appendEntry } from "../audit/entries.sql.ts";
 import { canonicalJson, sha256 } from "../crypto/hashes.ts";
 import type { Sql } from "../db/database.ts";
-import type { Store } from "../db/store.ts";
+import type { Snapshot, Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { reconsider } from "../expiry/sources.ts";
 import { SUBJECT_KINDS, storedScope, widen } from "../rules/hold.ts";
@@ -74,4 +74,14 @@ export function releaseHold(
     await audit(tx, hold, now, { event: "released", reason, requestedBy: requestedBy ?? null });
     await reconsider(engine, tx, hold.namespace, { kind: "release" });
   });
+}
+
+/** Has a namespace's holds, or the one of this name, pin the people whom they name. A hold binds without this, and it is tried again. */
+export async function pinHolds(engine: Engine, snapshot: Snapshot, name?: string): Promise<void> {
+  const holds = snapshot.rules.holds.holds.filter((hold) => hold.name === (name ?? hold.name));
+  const about = { store: snapshot.store.name, tenant: snapshot.rules.namespace };
+  for (const { guest } of Object.values(engine.sources))
+    await guest
+      ?.pinPeople(snapshot, holds)
+      .catch((err) => engine.log.warn({ ...about, err }, "the people whom a hold names could not be looked up"));
 }

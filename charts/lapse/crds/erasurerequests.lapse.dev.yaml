@@ -189,6 +189,22 @@ spec:
                   minimum: -9007199254740991
                   maximum: 9007199254740991
                   description: Records that are still there, and that no obligation keeps.
+                left:
+                  type: integer
+                  minimum: -9007199254740991
+                  maximum: 9007199254740991
+                  description: "The account's rows that stay: a policy's where or condition spares them, or they are newer than the
+                    request."
+                nearMatches:
+                  type: integer
+                  minimum: -9007199254740991
+                  maximum: 9007199254740991
+                  description: Rows that have the account in another letter case, or inside a JSON object. They keep it open.
+                unmapped:
+                  type: array
+                  description: Tables with rows that refer to the account's, and that no policy takes. They keep it open.
+                  items:
+                    type: string
                 blockedBy:
                   type: object
                   additionalProperties:

@@ -75,6 +75,9 @@ export function erasureView(report: ErasureReport, showSecrets: boolean): Obliga
   const causes = [...new Set(places.flatMap(({ blockedBy }) => Object.keys(blockedBy)))];
   const gaps = [
     causes.length > 0 && `Some records are blocked: ${causes.join(", ")}.`,
+    report.unmapped.length > 0 &&
+      `No policy takes the rows of: ${report.unmapped.map(({ table }) => table).join(", ")}.`,
+    places.some(({ nearMatches }) => nearMatches) && "Some rows nearly match the account, and were left.",
     notReached.length > 0 &&
       `These policies have accounts, and were deleted or had not set \`erasure: true\`: ${notReached.join(", ")}.`,
   ].filter(Boolean);
@@ -112,7 +115,7 @@ export function holdViews(
       reach: scope ? reachInWords(scope, showSecrets) : "Unknown",
       gap:
         missed.length > 0
-          ? `These policies have no column for its subjects, and go on deleting: ${missed.join(", ")}. Add one under their subjects, or suspend them.`
+          ? `These policies have no column for its subjects, and go on deleting what no foreign key ties to a held row: ${missed.join(", ")}. Add one under their subjects, or suspend them.`
           : null,
       kept: isOpen ? (kept?.get(`${namespace}/${name}`) ?? null) : 0,
       openedAt: formatInstant(placedAt),

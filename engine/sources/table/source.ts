@@ -4,6 +4,8 @@ import { SECOND } from "../../rules/duration.ts";
 import { deleteKeys } from "../keys/keys.sql.ts";
 import { sweepKeys } from "../keys/orphans.ts";
 import { actionsInWords } from "./actions/actions.ts";
+import { pinPeople } from "./people/pins.ts";
+import { peopleNamed, searchForErasure } from "./people/search.ts";
 import { renewProtection } from "./places/held/protect.ts";
 import { findRows } from "./places/live/place.ts";
 import { beginFilePurge, PLACES } from "./places/places.ts";
@@ -39,7 +41,10 @@ export const tableSource: Source<Row> = {
     admitMinimum,
     claimMinimum,
     protect: renewProtection,
+    pinPeople,
     listForErasure,
+    peopleNamed,
+    search: searchForErasure,
     describe: actionsInWords,
   },
 };

@@ -13,6 +13,17 @@ const status = statusSchema(
     erased: z.int().describe("Records that are gone or cleared, with their dependents."),
     kept: z.int().describe("Records that a legal obligation keeps. They go when it ends."),
     remaining: z.int().describe("Records that are still there, and that no obligation keeps."),
+    left: z
+      .int()
+      .describe(
+        "The account's rows that stay: a policy's where or condition spares them, or they are newer than the request.",
+      ),
+    nearMatches: z
+      .int()
+      .describe("Rows that have the account in another letter case, or inside a JSON object. They keep it open."),
+    unmapped: z
+      .array(z.string())
+      .describe("Tables with rows that refer to the account's, and that no policy takes. They keep it open."),
     blockedBy: z.record(z.string(), z.int()).describe("Those of them that something blocks, by cause."),
     reached: z.array(z.string()).describe("The policies that had opted in when it took effect, as store/policy."),
     notReached: z.array(z.string()).describe("Policies whose records have accounts, and that it does not reach."),

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { approvalDigest } from "../../../engine/crypto/hashes.ts";
 import type { Store } from "../../../engine/db/store.ts";
-import { erasuresNamed, type StoredErasure } from "../../../engine/erasures/erasures.sql.ts";
+import { erasuresNamed, markContested, type StoredErasure } from "../../../engine/erasures/erasures.sql.ts";
 import {
   accountHashes,
   assessErasure,
@@ -93,11 +93,14 @@ async function carryOut(context: Context, { namespace, name, resource, spec, see
   const backup = parseBackup(erasureBackup, await cluster.ruleBackups.update(key, (current) => current));
   const asked = spec && { ...spec, accounts: spec.subjects.accounts };
   const request = backup ?? asked;
-  if (!request) return notReady("Gone", "");
-
   const hashesOf = (accounts: readonly string[]): string => accountHashes(engine, namespace, accounts).join();
-  const first = stored[0]?.accountHashes.join() ?? hashesOf(request.accounts);
-  if (asked && hashesOf(asked.accounts) !== first)
+  const first = stored[0]?.accountHashes.join() ?? hashesOf(request?.accounts ?? []);
+  const isContested = asked !== undefined && hashesOf(asked.accounts) !== first;
+  // The stores are told, since a certificate is issued from them alone.
+  for (const [{ database }, known] of seen.results)
+    if (known && known.isContested !== isContested) await markContested(database, known.id, isContested);
+  if (!request) return notReady("Gone", "");
+  if (isContested)
     return notReady(
       "Changed",
       "A request of this name has taken effect for other accounts. Create another, with a name of its own.",

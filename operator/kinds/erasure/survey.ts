@@ -43,6 +43,9 @@ function statusOf(report: ErasureReport): ErasureStatus {
     erased: sumOf(report.places, ({ erased, dependents }) => erased + dependents),
     kept: sumOf(report.places, ({ kept }) => kept),
     remaining: sumOf(report.places, ({ remaining }) => remaining),
+    nearMatches: sumOf(report.places, ({ nearMatches = 0 }) => nearMatches) || undefined,
+    left: sumOf(report.places, ({ spared = 0, later = 0 }) => spared + later) || undefined,
+    unmapped: report.unmapped.length > 0 ? report.unmapped.map(({ table }) => table) : undefined,
     blockedBy: Object.keys(blockedBy).length > 0 ? blockedBy : undefined,
     notReached: report.notReached.length > 0 ? report.notReached : undefined,
     completedAt: (report.state === "complete" && report.endedAt) || undefined,
@@ -50,13 +53,16 @@ function statusOf(report: ErasureReport): ErasureStatus {
 }
 
 function completeness(report: ErasureReport): Finding {
-  const { kept = 0, remaining = 0, blockedBy } = statusOf(report);
+  const { kept = 0, remaining = 0, blockedBy, nearMatches, unmapped, left } = statusOf(report);
   const not = (reason: string, message: string): Finding => unmet("Complete", reason, message);
   if (report.state === "withdrawn") return not("Withdrawn", "The request was withdrawn before it was complete.");
   if (report.state === "complete") {
+    const others = left
+      ? ` The account has ${left} rows that are spared by their policy, or newer than the request.`
+      : "";
     const unreached =
       report.notReached.length > 0 ? ` It did not reach these policies: ${report.notReached.join(", ")}.` : "";
-    return met("Complete", "Complete", `Nothing that it reaches is left.${unreached}`);
+    return met("Complete", "Complete", `Nothing that it reaches is left.${others}${unreached}`);
   }
   if (blockedBy?.[PAUSED]) return not("Paused", "Records are still to go, and wait for `lapse resume`.");
   if (blockedBy) return not("Blocked", "Some records cannot be destroyed. status.blockedBy has the causes.");
@@ -64,6 +70,16 @@ function completeness(report: ErasureReport): Finding {
     return not("InProgress", "Records are still to go. If this lasts, see the OnTime condition of their policies.");
   if (report.places.some(({ awaitsPurge }) => awaitsPurge))
     return not("AwaitingPurges", "A purge target has not acknowledged yet.");
+  if (unmapped)
+    return not(
+      "Unmapped",
+      `Rows of these tables refer to the account's, or may, and no policy takes them: ${unmapped.join(", ")}. Remove them, or give each table a policy with the account in its subjects and file again.`,
+    );
+  if (nearMatches)
+    return not(
+      "NearMatches",
+      `${nearMatches} rows have the account in another letter case, or inside a JSON object, and may be someone else's. Delete those that are the account's. If others stay, withdraw the request.`,
+    );
   if (kept === 0) return not("InProgress", "A store has not taken the request yet.");
   return not("LegalObligation", `A legal obligation keeps ${kept} records. They go when it ends.`);
 }

@@ -1,6 +1,7 @@
 import type { Store } from "../../../engine/db/store.ts";
 import type { Protection } from "../../../engine/expiry/reporting.ts";
 import { hasTransactionsBefore, markTransactions } from "../../../engine/holds/holds.sql.ts";
+import { pinHolds } from "../../../engine/holds/write.ts";
 import type { Scope } from "../../../engine/rules/hold.ts";
 import { tryEach } from "../../../engine/runtime/loop.ts";
 import { type Finding, met, unmet } from "../../runtime/conditions.ts";
@@ -30,6 +31,8 @@ async function protect(context: Context, namespace: string, allMarks: Marks, wai
   // Read first: a hold that becomes Active later may be missing from the triggers' filters that are written next.
   const active = board.allThatAre("Active").filter(({ metadata }) => metadata.namespace === namespace);
   const { results, failures } = await health.inEach(health.storesOf(namespace), async (store) => {
+    // A person may have been added since, or a policy that says where to look for them.
+    await pinHolds(engine, await store.snapshot(namespace));
     const tables: Protection[] = [];
     for (const { guest } of Object.values(engine.sources))
       tables.push(...((await guest?.protect(store, namespace)) ?? []));

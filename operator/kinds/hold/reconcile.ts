@@ -1,7 +1,7 @@
 import type { Snapshot, Store } from "../../../engine/db/store.ts";
 import type { StoredHold } from "../../../engine/holds/holds.sql.ts";
 import { wasReleased } from "../../../engine/holds/ruleTable.ts";
-import { placeHold, UnreadableHold } from "../../../engine/holds/write.ts";
+import { pinHolds, placeHold, UnreadableHold } from "../../../engine/holds/write.ts";
 import { policyHeads } from "../../../engine/policies/write.ts";
 import { type HoldSpec, scopeOf } from "../../../engine/rules/hold.ts";
 import { formatInstant } from "../../../engine/rules/instant.ts";
@@ -83,6 +83,7 @@ export async function enforceHold(context: Context, request: HoldRequest): Promi
   const effectiveAt =
     (before?.observedGeneration === resource?.metadata.generation && before?.effectiveAt) || formatInstant(latest);
   const { hasPolicy, snapshots } = await surroundingsOf(results.keys(), namespace);
+  for (const snapshot of snapshots) await pinHolds(context.engine, snapshot, name);
   const idle = hasPolicy ? "" : ` Namespace ${namespace} has no policy yet. Check that it is the right one.`;
   const wider =
     spec && JSON.stringify(order.scope) !== JSON.stringify(scopeOf(spec))

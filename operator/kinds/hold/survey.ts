@@ -10,7 +10,7 @@ import { scopeIn } from "./keeping.ts";
 
 export function completeness({ tablesOutOfReach, tablesPartlyReached }: TableReach): Finding {
   if (tablesOutOfReach.length > 0) {
-    const message = `These table policies have no column for the hold's kinds of subject, and go on deleting: ${tablesOutOfReach.join(", ")}. Add one under their subjects, or suspend them.`;
+    const message = `These table policies have no column for the hold's kinds of subject, and go on deleting what no foreign key ties to a held row: ${tablesOutOfReach.join(", ")}. Add one under their subjects, or suspend them.`;
     return unmet("Complete", "TableOutOfReach", message);
   }
   const partly =

@@ -10,10 +10,10 @@ test("subjects match as values of their column's type", async () => {
     CREATE SCHEMA "Sales"; CREATE TABLE "Sales"."Order ""Lines""" (id int, "Made At" timestamptz DEFAULT ${OLD}, u uuid, b big, n numeric, t text, c char(8), a int[], ip inet, j jsonb);
     INSERT INTO "Sales"."Order ""Lines""" (id, u, b, n, t, c, a, ip, j) VALUES
       (1, '${uuid}', NULL, NULL, NULL, NULL, NULL, NULL, NULL), (2, NULL, 9007199254740993, NULL, NULL, NULL, NULL, NULL, NULL),
-      (3, NULL, NULL, 10.50, NULL, NULL, NULL, NULL, NULL), (4, NULL, NULL, NULL, ' ann ', NULL, NULL, NULL, NULL),
+      (3, NULL, NULL, 10.50, NULL, NULL, NULL, NULL, NULL), (4, NULL, NULL, NULL, ' Ann ', NULL, NULL, NULL, NULL),
       (5, NULL, NULL, NULL, NULL, 'ann', NULL, NULL, NULL), (6, NULL, NULL, NULL, NULL, NULL, '{1,NULL,7}', NULL, NULL),
       (7, NULL, NULL, NULL, NULL, NULL, NULL, '::1', NULL), (8, NULL, NULL, NULL, NULL, NULL, NULL, NULL, '"ann"'),
-      (9, gen_random_uuid(), 9007199254740992, 105, 'Ann', 'anna', '{8}', '::2', '"bo"'), (10, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)`);
+      (9, gen_random_uuid(), 9007199254740992, 105, 'Anne', 'anna', '{8}', '::2', '"bo"'), (10, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)`);
   await lapse.hold("case", {
     subjects: { accounts: [uuid.toUpperCase(), "9007199254740993", "10.500", "ann", "007", "0:0::1", "typo"] },
     window: { from: "2001-01-01T00:00:00Z", until: "2001-01-02T00:00:00Z" },

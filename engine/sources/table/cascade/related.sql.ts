@@ -5,13 +5,14 @@ import { type Relation, rowsOf } from "../catalog/relations.sql.ts";
 import {
   type ForeignKey,
   isTree,
+  type MinimumOn,
   type Owner,
   type Ownership,
   type SubjectColumn,
   type TablePlan,
 } from "../plan/plan.ts";
 import { type SubjectValues, subjectColumns } from "../scan/rows.sql.ts";
-import { minimumClocks, refersTo } from "../sql/fragments.sql.ts";
+import { minimumClock, minimumClocks, refersTo } from "../sql/fragments.sql.ts";
 import { isAt, type OidList, oidList, type RowKey, rowKeyOf, rowsIn, unnested } from "../sql/locations.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 
@@ -184,4 +185,21 @@ export function readMinimumClocks(
   const text = `SELECT ${rowKeyOf("t")} AS key, ${minimumClocks(plan, table, parameters)} AS clocks
     FROM ${rowsOf(table)} t WHERE ${isAt(table, "t", rows, parameters)}`;
   return tx.query(text, parameters.values);
+}
+
+/** For each of these rows, the latest clock among the rows of another table that a minimum covers, and its keys lead to. */
+export function readClocksThrough(
+  tx: Sql,
+  minimum: MinimumOn,
+  rows: readonly RowKey[],
+): Promise<{ key: RowKey; clock: number }[]> {
+  const { keys = [], direction = "up" } = minimum.through ?? {};
+  const parameters = new Parameters();
+  const start = `SELECT relation::text || place::text, relation, place FROM ${unnested(rows, parameters)} given (relation, place)`;
+  return tx.query(
+    `${withReached(start, keys, { direction })} SELECT origin AS key, max(clock) AS clock FROM reached, LATERAL (
+       SELECT ${minimumClock(minimum, parameters)} AS clock FROM ${rowsOf(minimum.table)} t WHERE ${isReached("t", minimum.table.family)} OFFSET 0) kept
+      WHERE clock IS NOT NULL GROUP BY 1`,
+    parameters.values,
+  );
 }

@@ -1,7 +1,7 @@
 import type { Sql } from "../../../db/database.ts";
 import type { Batch } from "../../../expiry/engine.ts";
 import type { Holdable } from "../../../rules/coverage.ts";
-import type { ForeignKey } from "../plan/plan.ts";
+import type { ForeignKey, MinimumOn } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import { NO_SUBJECTS, type SubjectMatcher } from "../plan/subjects.ts";
 import { HELD_DEPENDENT, HELD_PARENT, MINIMUM } from "../scan/progress.sql.ts";
@@ -10,7 +10,14 @@ import type { SubjectValues } from "../scan/rows.sql.ts";
 import { despiteFailures } from "../sql/failures.sql.ts";
 import { type RowKey, rowKey, rowsIn } from "../sql/locations.sql.ts";
 import { Cascade } from "./cascade.ts";
-import { findReferred, findReferrers, lockReferrers, readMinimumClocks, subjectsAbove } from "./related.sql.ts";
+import {
+  findReferred,
+  findReferrers,
+  lockReferrers,
+  readClocksThrough,
+  readMinimumClocks,
+  subjectsAbove,
+} from "./related.sql.ts";
 
 /** A row is blocked if it has more dependents than this, or if they lie more levels deep. */
 const MOST_DEPENDENTS = 1_000_000;
@@ -136,16 +143,24 @@ async function noteOwners(tx: Sql, { plan, heldMatchers }: Prepared, cascade: Ca
 /** Returns the clocks of every touched row under the minimums that cover it. */
 async function noteMinimums(tx: Sql, { plan }: Prepared, cascade: Cascade, now: number): Promise<Map<RowKey, Clocks>> {
   const found = new Map<RowKey, Clocks>();
-  for (const table of new Set(plan.minimums.map((minimum) => minimum.table))) {
-    const rows = rowsIn(cascade.touched(), table.family);
+  const touched = cascade.touched();
+  for (const table of new Set(plan.minimums.flatMap((minimum) => (minimum.through ? [] : minimum.table)))) {
+    const rows = rowsIn(touched, table.family);
     if (rows.length === 0) continue;
-    for (const { key, clocks } of await despiteFailures(tx, plan, (safe) => readMinimumClocks(tx, safe, table, rows))) {
-      const minimumClocks = minimumClocksOf(plan, table, clocks);
-      found.set(key, minimumClocks);
-      const keeping = plan.minimums.find(({ name, minAge }) => (minimumClocks[name] ?? -Infinity) + minAge > now);
-      if (keeping)
-        cascade.noteSubjects([key], { ...NO_SUBJECTS, acceptedAt: null, cause: MINIMUM + keeping.name, minimumClocks });
-    }
+    for (const { key, clocks } of await despiteFailures(tx, plan, (safe) => readMinimumClocks(tx, safe, table, rows)))
+      found.set(key, minimumClocksOf(plan, table, clocks));
+  }
+  for (const [index, { name, through }] of touched.length > 0 ? plan.minimums.entries() : []) {
+    if (!through) continue;
+    for (const { key, clock } of await despiteFailures(tx, plan, (safe) =>
+      readClocksThrough(tx, safe.minimums[index] as MinimumOn, touched),
+    ))
+      found.set(key, { ...found.get(key), [name]: Math.max(clock, found.get(key)?.[name] ?? clock) });
+  }
+  for (const [key, minimumClocks] of found) {
+    const keeping = plan.minimums.find(({ name, minAge }) => (minimumClocks[name] ?? -Infinity) + minAge > now);
+    if (keeping)
+      cascade.noteSubjects([key], { ...NO_SUBJECTS, acceptedAt: null, cause: MINIMUM + keeping.name, minimumClocks });
   }
   return found;
 }

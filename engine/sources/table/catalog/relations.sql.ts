@@ -28,6 +28,8 @@ export interface Column {
   ignoresCase: boolean;
   /** Its collation is nondeterministic, so only Postgres can say which texts are equal. */
   isCollated: boolean;
+  /** For JSON: only the value itself counts, or an array's own elements. */
+  isFlat?: boolean;
 }
 
 /** A table that holds rows itself: a plain table, a partition, or a child by inheritance. */

@@ -9,15 +9,23 @@ import { areKin, describeRelation, type Relation, resolveTables } from "../catal
 import { findColumn } from "../catalog/requirements.ts";
 import { readClaims } from "../plan/claims.ts";
 import { type SubjectColumn, specOf } from "../plan/plan.ts";
-import { type ColumnType, canonicalValues, NO_SUBJECTS, SubjectMatcher } from "../plan/subjects.ts";
+import {
+  asErasuresCompare,
+  type ColumnType,
+  canonicalValues,
+  NO_SUBJECTS,
+  SubjectMatcher,
+  textsFor,
+} from "../plan/subjects.ts";
 import { type SubjectValues, subjectColumns } from "../scan/rows.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 
 export type Texts = (string | null)[];
 
 /** What a copy keeps of a subject column, so that it can be matched when its table has changed or gone. */
-export interface SubjectType extends ColumnType {
-  kind: SubjectKind;
+export interface SubjectType extends ColumnType, Pick<SubjectColumn, "kind" | "pinsOf"> {
+  /** The copied row has this column itself, so an erasure can compare its exact value. */
+  isOwn?: boolean;
 }
 
 export interface StoredSubject extends SubjectType {
@@ -25,8 +33,13 @@ export interface StoredSubject extends SubjectType {
   value: string | string[] | null;
 }
 
-export function subjectTypeOf({ kind, column: { type, typeOid, ignoresCase } }: SubjectColumn): SubjectType {
-  return { kind, type, typeOid, ignoresCase };
+export function subjectTypeOf({
+  kind,
+  pinsOf,
+  via,
+  column: { type, typeOid, ignoresCase },
+}: SubjectColumn): SubjectType {
+  return { kind, pinsOf, isOwn: !via, type, typeOid, ignoresCase };
 }
 
 /** For a row whose subject columns are not known: any of its values may be any kind of subject. */
@@ -38,8 +51,8 @@ export function anyValueOf(row: Record<string, string | null>): StoredSubject[] 
 }
 
 /** Normalises a text for matching. The column's collation is unknown here, so this errs towards a match. */
-function folded(text: string, { ignoresCase }: SubjectType): string {
-  return ignoresCase ? text.trim().normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase() : text.trim();
+function folded(text: string): string {
+  return text.trim().normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
 }
 
 /** Types that the session which made a copy may have printed in another zone or style. */
@@ -71,18 +84,25 @@ export class CopyMatcher {
       const texts = [subject.value ?? []].flat().map((value) => value ?? "");
       const values = PRINTED_BY_SETTINGS.test(subject.type) ? await canonicalValues(this.#sql, subject, texts) : texts;
       for (const [index, value] of values.entries())
-        found[subject.kind].push(...(written.get(folded(value ?? texts[index] ?? "", subject)) ?? []));
+        found[subject.kind].push(...(written.get(folded(value ?? texts[index] ?? "")) ?? []));
     }
     return found;
   }
 
   async #spellings(type: SubjectType): Promise<Map<string, string[]>> {
-    const key = [type.kind, type.type, type.ignoresCase].join();
+    const key = [type.kind, type.type, type.pinsOf].join();
     const known = this.#byType.get(key);
     if (known) return known;
-    const named = this.#named[type.kind];
-    const values = await canonicalValues(this.#sql, { ...type, ignoresCase: false }, named);
-    const spellings = Map.groupBy(named, (subject, index) => folded(values[index] ?? subject, type));
+    const wanted = textsFor(type, this.#named[type.kind]);
+    const values = await canonicalValues(
+      this.#sql,
+      { ...type, ignoresCase: false },
+      wanted.map(({ text }) => text),
+    );
+    const spellings = Map.groupBy(
+      wanted.map(({ subject }) => subject),
+      (_, index) => folded(values[index] ?? wanted[index]?.text ?? ""),
+    );
     this.#byType.set(key, spellings);
     return spellings;
   }
@@ -127,7 +147,7 @@ export class OwnerFinder {
     const owners = Array.from({ length: rows }, (): Owners[number][] => []);
     for (const { policyId, name, subject } of this.#columns.filter((each) => areKin(each.table, table.oid))) {
       const named = { ...NO_SUBJECTS, accounts: this.#rules.erasures.accountsIn(policyId) };
-      const matcher = await SubjectMatcher.of(this.#sql, [subject], named);
+      const matcher = await SubjectMatcher.of(this.#sql, asErasuresCompare(subject), named);
       for (const [index, values] of (await readAs(this.#sql, matcher.columns, textsOf(name))).entries()) {
         const { accounts } = matcher.subjectsOn(values);
         if (accounts.length > 0) owners[index]?.push({ policyId, accounts });

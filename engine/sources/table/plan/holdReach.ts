@@ -1,13 +1,15 @@
 import type { Sql } from "../../../db/database.ts";
+import { PIN } from "../../../rules/coverage.ts";
 import { SUBJECT_KINDS } from "../../../rules/hold.ts";
 import { type Policy, policiesOf, type Rules } from "../../../rules/rules.ts";
 import { dependentTables, type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
-import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
+import { areKin, describeRelation, primaryKeyOf, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, findColumn, Unusable } from "../catalog/requirements.ts";
+import { keysAlong, readEdges, waysUp } from "./ancestors.ts";
 import { isTree, type Owner, type SubjectColumn, specOf, type TablePlan, tablesIn } from "./plan.ts";
 import { ReferenceGraph } from "./references.ts";
 import type { Inspecting } from "./selection.ts";
-import { distinctSubjects, subjectOf } from "./subjects.ts";
+import { asHoldsCompare, distinctSubjects, subjectOf } from "./subjects.ts";
 
 /** A table that one of the namespace's policies names, or has claimed. */
 interface Neighbour {
@@ -34,11 +36,13 @@ export class HoldReach {
   readonly #sql: Sql;
   readonly #rules: Rules;
   readonly #neighbours: readonly Neighbour[];
+  readonly #pinnedTables: ReadonlySet<string | undefined>;
 
   private constructor(sql: Sql, rules: Rules, neighbours: readonly Neighbour[]) {
     this.#sql = sql;
     this.#rules = rules;
     this.#neighbours = neighbours;
+    this.#pinnedTables = new Set(rules.holds.holds.flatMap(({ pins = [] }) => pins.map((pin) => pin.split(PIN)[1])));
   }
 
   /** Deleted policies and renamed tables count too, so that neither deleting nor renaming frees anything. */
@@ -91,15 +95,65 @@ export class HoldReach {
         }
       }
     }
-    return distinctSubjects(found);
+    // A table in which others look up their account is held by that column itself.
+    const lookedUp = this.#neighbours.flatMap(({ linked }) => [...linked.values()]);
+    for (const { kind, column, via } of lookedUp) if (areKin(table, via?.table.oid)) found.push({ kind, column });
+    const pinned = [undefined, ...found.flatMap(({ via }) => via ?? [])].flatMap((via) =>
+      this.#pinsOn(via?.table ?? table, via),
+    );
+    return distinctSubjects([...found.map(asHoldsCompare), ...pinned]);
+  }
+
+  /** The table's key, if a hold has pinned someone there. */
+  #pinsOn(table: Relation, via: SubjectColumn["via"]): SubjectColumn[] {
+    const [column, ...more] = primaryKeyOf(table);
+    const oid = [table.oid, ...table.ancestors].find((each) => this.#pinnedTables.has(String(each)));
+    return column && more.length === 0 && oid
+      ? [{ kind: "accounts", column, via, pinsOf: [String(oid), table.sql] }]
+      : [];
+  }
+
+  /** Whether a policy gives this table a subject, in a column of its own or, with `anywhere`, of another table. */
+  hasSubjects(oid: number, anywhere: boolean): boolean {
+    return this.#neighbours.some(({ oid: named, subjects, linked }) => {
+      const own = SUBJECT_KINDS.flatMap((kind) =>
+        subjects[kind].filter((name) => anywhere || !linked.get(`${kind} ${name}`)?.via),
+      );
+      return (named === oid && own.length > 0) || linked.values().some(({ via }) => via?.table.oid === oid);
+    });
+  }
+
+  /** Whether a policy on `parent` has this table in its cascade. */
+  cascadesTo(parent: Relation, table: Relation): boolean {
+    return this.#neighbours.some(
+      ({ oid, cascade }) => areKin(parent, oid) && cascade.some((each) => areKin(table, each)),
+    );
+  }
+
+  /** For those of a tree's tables that have no subject: the tables above them that have. None matters without a hold. */
+  async ancestorsOf(inspecting: Inspecting, tree: Tree): Promise<Owner[]> {
+    const bare = [tree, ...tree.cascade].flatMap(({ table, subjects }) => (subjects.length === 0 ? table : []));
+    if (this.#rules.holds.holds.length === 0 || bare.length === 0) return [];
+    const ours = tablesIn(tree);
+    const isOurs = (oid: number): boolean => ours.some((table) => areKin(table, oid));
+    const isGoal = (oid: number): boolean => !isOurs(oid) && this.hasSubjects(oid, true);
+    const ways = waysUp(await readEdges(this.#sql), bare, isGoal, (oid) => !isOurs(oid) && !isGoal(oid));
+    const owners: Owner[] = [];
+    for (const [oid, edges] of ways) {
+      const preserving = await keysAlong(inspecting, edges, ours).catch(asUnusable);
+      const table = await describeRelation(this.#sql, oid);
+      if (preserving instanceof Unusable) this.lost ??= preserving;
+      else owners.push({ table, subjects: this.subjectsOf(table, []), preserving });
+    }
+    return owners.filter(({ subjects, preserving }) => subjects.length > 0 && preserving.length > 0);
   }
 
   /** A dependent is also held through any column that has the name of one of its parent's subject columns. */
   subjectsOfDependent(child: Relation, parent: Relation, ofParent: readonly SubjectColumn[]): SubjectColumn[] {
-    const namesakes = ofParent.flatMap(({ kind, column: { name } }) => {
+    const namesakes = ofParent.flatMap(({ kind, pinsOf, column: { name } }) => {
       // The parent's record column is often just `id`, which in another table names something else.
       const column = kind === "records" && !areKin(parent, child.oid) ? undefined : findColumn(child, name);
-      return column ? { kind, column } : [];
+      return column && !pinsOf ? { kind, column } : [];
     });
     return this.subjectsOf(child, namesakes);
   }

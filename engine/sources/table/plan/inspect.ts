@@ -16,7 +16,7 @@ import { minimumsOn } from "./minimums.ts";
 import type { TablePlan } from "./plan.ts";
 import { ReferenceGraph } from "./references.ts";
 import { beginInspecting, selectionOf } from "./selection.ts";
-import { subjectsOf } from "./subjects.ts";
+import { asErasuresCompare, asHoldsCompare, subjectsOf } from "./subjects.ts";
 
 export interface Inspection {
   plan: TablePlan;
@@ -59,12 +59,13 @@ export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rul
 
   const selection = await selectionOf({ ...inspecting, table, writes: writesOf(spec) }, spec);
   const tree = { table, subjects, preserving: graph.preservingKeys(), cascade };
-  const { minimums, lost } = await minimumsOn(inspecting, rules, tables);
+  const { minimums, lost } = await minimumsOn(inspecting, rules, { tables, reach, own, clear });
   const emptied = [...new Set([table, ...keys.flatMap(({ from, effect }) => (effect === "delete" ? from : []))])];
   const current = policiesOf(rules, "table").find(({ name }) => name === policyName);
   const filing = { name: policyName, spec, purge: (current && currentVersion(current)?.spec.purge) ?? [] };
   const { files, lost: lostFiles } = await fileColumnsOf(inspecting, rules, filing, emptied, clear);
   const { hasLargeObjects, obstacle } = await checkLargeObjects(tx, spec, emptied, clear);
+  const accounts = own.filter(({ kind }) => kind === "accounts");
   const record = own.find(({ kind, column, via }) => kind === "records" && !column.isArray && !via)?.column;
   const plan: TablePlan = {
     ...tree,
@@ -78,9 +79,10 @@ export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rul
     files,
     hasLargeObjects,
     index: PLAIN_INDEX,
-    accounts: own.filter(({ kind }) => kind === "accounts"),
+    accounts: accounts.flatMap(asErasuresCompare),
+    nearAccounts: accounts.map(asHoldsCompare),
     identity: record ? [record] : table.primaryKey.map((name) => requireColumn(table, name, "The primary key")),
-    owners: await reach.ownersOf(tree),
+    owners: [...(await reach.ownersOf(tree)), ...(await reach.ancestorsOf(inspecting, tree))],
   };
   const { index, missing } = await findClockIndex(tx, plan, spec);
   const isUnserved = index.absent && spec.scanEvery === undefined && !servesErasureAlone(spec) && !isSmall(table);

@@ -4,9 +4,11 @@ import type { Minimum } from "../../../rules/minimum.ts";
 import type { Rules } from "../../../rules/rules.ts";
 import { tableReadings } from "../../../rules/sqlName.ts";
 import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
-import { asUnusable, Unusable } from "../catalog/requirements.ts";
+import { asUnusable, requireSelectable, Unusable } from "../catalog/requirements.ts";
+import { type Edge, keysAlong, readEdges, waysUp } from "./ancestors.ts";
 import { claimForMinimum, lockClaims } from "./claims.ts";
-import type { MinimumOn } from "./plan.ts";
+import type { HoldReach } from "./holdReach.ts";
+import { type Cleared, expressionsOf, type MinimumOn, type SubjectColumn } from "./plan.ts";
 import { beginInspecting, type Inspecting, selectionOf } from "./selection.ts";
 
 /** The tables that a minimum is on: the one that has its name now, and the one that had it when it was placed. */
@@ -32,19 +34,75 @@ async function minimumOn(inspecting: Inspecting, minimum: Minimum, kept: Relatio
   return { ...selection, name: minimum.name, minAge: minimum.minAge, only };
 }
 
+/** The tables that a policy destroys rows of, its own first. */
+interface Destroying {
+  tables: readonly Relation[];
+  reach: HoldReach;
+  /** The subjects that the policy names. */
+  own: readonly SubjectColumn[];
+  clear: readonly Cleared[];
+}
+
+/**
+ * A minimum on another table keeps two sorts of our rows: the parts of a row that it keeps, such as an invoice's lines,
+ * and the rows that its clock or its condition reads for one.
+ */
+async function minimumElsewhere(
+  inspecting: Inspecting,
+  minimum: Minimum,
+  kept: Relation,
+  ours: Destroying,
+): Promise<MinimumOn[]> {
+  const { tables, reach, own, clear } = ours;
+  const edges = await readEdges(inspecting.tx);
+  const isKept = (oid: number): boolean => areKin(kept, oid);
+  const hasOwnSubjects = (table: Relation): boolean =>
+    reach.hasSubjects(table.oid, false) || (table === tables[0] && own.some(({ via }) => !via));
+  // Clearing takes no part away, and a dependent that goes with its parent goes by that parent's rules.
+  const parts =
+    clear.length > 0
+      ? []
+      : tables.slice(0, 1).filter((table) => !hasOwnSubjects(table) || reach.cascadesTo(kept, table));
+  const up = [...waysUp(edges, parts, isKept, (oid) => !isKept(oid) && !reach.hasSubjects(oid, false)).values()].flat();
+  const spec = minimum.table;
+  const isJoined = ({ child, parent }: Edge): boolean =>
+    [child, parent].some(isKept) && tables.some((table) => areKin(table, child) || areKin(table, parent));
+  const joins = spec?.clock.expression || spec?.condition ? edges.filter(isJoined) : [];
+  if (up.length + joins.length === 0) return [];
+
+  requireSelectable(kept, inspecting.role);
+  const selection = await minimumOn(inspecting, minimum, kept);
+  const destroysRead = expressionsOf(selection).filter(
+    ({ sql }) => clear.length === 0 || clear.some(({ column }) => sql.includes(column.name)),
+  );
+  const isRead = (oid: number): boolean => destroysRead.some(({ reads }) => reads.some((table) => areKin(table, oid)));
+  const ways = {
+    up: [...up, ...joins.filter(({ child, parent }) => isKept(parent) && isRead(child))],
+    down: joins.filter(({ child, parent }) => isKept(child) && isRead(parent)),
+  };
+  const found: MinimumOn[] = [];
+  for (const direction of ["up", "down"] as const) {
+    const keys = await keysAlong(inspecting, ways[direction], [...tables, kept]);
+    if (keys.length > 0) found.push({ ...selection, through: { keys, direction } });
+  }
+  return found;
+}
+
 /** The namespace's minimums on these tables. `lost` is set if one may cover their rows, and can no longer be read. */
 export async function minimumsOn(
   inspecting: Inspecting,
   { namespace, minimums }: Rules,
-  tables: readonly Relation[],
+  ours: Destroying,
 ): Promise<{ minimums: MinimumOn[]; lost: Unusable | undefined }> {
   const found: MinimumOn[] = [];
   let lost: Unusable | undefined;
   for (const minimum of minimums.filter(({ table }) => table)) {
     try {
-      for (const kept of await tablesKeptBy(inspecting, namespace, minimum))
-        for (const table of tables.filter((each) => areKin(each, kept.oid)))
-          found.push(await minimumOn(inspecting, minimum, kept, table));
+      for (const kept of await tablesKeptBy(inspecting, namespace, minimum)) {
+        const kin = ours.tables.filter((each) => areKin(each, kept.oid));
+        for (const table of kin) found.push(await minimumOn(inspecting, minimum, kept, table));
+        if (kin.length === 0) found.push(...(await minimumElsewhere(inspecting, minimum, kept, ours)));
+      }
     } catch (error) {
       const cause = asUnusable(error).message;
       lost ??= new Unusable(

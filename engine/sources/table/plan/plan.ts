@@ -1,13 +1,17 @@
 import type { SubjectKind } from "../../../rules/hold.ts";
 import { currentVersion, type Policy } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import type { Comparison } from "../catalog/foreignKeys.sql.ts";
+import type { Comparison, Direction } from "../catalog/foreignKeys.sql.ts";
 import type { Column, Relation } from "../catalog/relations.sql.ts";
 import type { Expression } from "../sql/compile.ts";
 
 export interface SubjectColumn {
   kind: SubjectKind;
   column: Column;
+  /** For a person's key, which only the pins of holds match: the oid and the name of its table. */
+  pinsOf?: string[];
+  /** It matches only the subjects that are e-mail addresses or UUIDs. */
+  identifiersOnly?: boolean;
   /** For a collated column: the values to report wherever Postgres finds them equal to the row's. */
   named?: readonly string[];
   /** For a column of another table: the foreign key between the two, and our columns in it. */
@@ -101,6 +105,8 @@ export interface MinimumOn extends Selection {
   minAge: number;
   /** The partitions that it is on, if it is not on the whole table. */
   only: number[] | undefined;
+  /** If it is on another table: the keys that lead from the policy's rows to those that it keeps. */
+  through?: { keys: ForeignKey[]; direction: Direction };
 }
 
 /** A range partition on the clock. */
@@ -127,8 +133,10 @@ export interface FileColumn extends Pick<Selection, "table" | "where" | "clear">
 export interface TablePlan extends Owner, Selection {
   /** What its action does to a row. */
   write: "delete" | "update";
-  /** The policy's own account columns, by which an erasure finds rows. */
+  /** The policy's own account columns, as an erasure compares them. */
   accounts: SubjectColumn[];
+  /** The same as a hold does, which matches more. */
+  nearAccounts: SubjectColumn[];
   stamp: Column[];
   /** From every policy on one of its tables, in the order in which their tables are locked. */
   files: FileColumn[];
@@ -191,6 +199,7 @@ export function tablesReadBy(plan: TablePlan): Relation[] {
   const subjects = [plan, ...plan.cascade, ...plan.owners].flatMap((each) => each.subjects);
   return [
     ...plan.files.map(({ table }) => table),
+    ...plan.minimums.flatMap(({ through }) => through?.keys.flatMap(({ from, to }) => [from, to]) ?? []),
     ...[plan, ...plan.minimums].flatMap(expressionsOf).flatMap(({ reads }) => reads),
     ...subjects.flatMap(({ via }) => via?.table ?? []),
   ];

@@ -70,9 +70,7 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
     if (!heldMatchers.has(table)) heldMatchers.set(table, await SubjectMatcher.of(sql, subjects, held));
   const heldMatcher = heldMatchers.get(plan.table) as SubjectMatcher;
   const named = subjectsNamedBy([...rules.holds.holds, ...rules.released.holds]);
-  const accounts = [...new Set([...named.accounts, ...rules.erasures.accountsIn(policy.id)])];
-  const isSame = rules.released.holds.length === 0 && accounts.length === held.accounts.length;
-  const matcher = isSame ? heldMatcher : await SubjectMatcher.of(sql, plan.subjects, { ...named, accounts });
+  const matcher = rules.released.holds.length === 0 ? heldMatcher : await SubjectMatcher.of(sql, plan.subjects, named);
   const metHeld = heldMatcher
     .values()
     .map((values, index) => new Set(values.length > FEW_HELD || plan.subjects[index]?.via ? [] : values));

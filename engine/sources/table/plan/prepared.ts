@@ -8,7 +8,7 @@ import type { SubjectMatcher } from "./subjects.ts";
 export type Prepared = Readonly<{
   spec: TableSpec;
   plan: TablePlan;
-  /** For holds in force and those lately released, and for open erasures. */
+  /** For holds in force and those lately released. */
   matcher: SubjectMatcher;
   /** For holds in force alone. */
   heldMatcher: SubjectMatcher;

@@ -115,7 +115,12 @@ export class ReferenceGraph {
   }
 }
 
-function asKey(foreignKey: KeyConstraint, from: Relation, to: Relation, effect: ForeignKey["effect"]): ForeignKey {
+export function asKey(
+  foreignKey: KeyConstraint,
+  from: Relation,
+  to: Relation,
+  effect: ForeignKey["effect"],
+): ForeignKey {
   const { name, referringOids: fromOids, referredOids: toOids, referringColumns, comparisons, mayShare } = foreignKey;
   // A child by inheritance can have a key on a column that its parent lacks.
   for (const column of referringColumns) requireColumn(from, column, name);

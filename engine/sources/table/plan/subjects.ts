@@ -1,4 +1,5 @@
 import { one, type Sql } from "../../../db/database.ts";
+import { PIN, pinOf } from "../../../rules/coverage.ts";
 import { SUBJECT_KINDS, type SubjectKind, type Subjects } from "../../../rules/hold.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
@@ -14,6 +15,46 @@ export const NO_SUBJECTS: Subjects = { accounts: [], conversations: [], records:
 const TEXT_TYPES = ["text", "varchar", "bpchar", "citext", "name", "json", "jsonb"];
 
 export type ColumnType = Pick<Column, "type" | "typeOid" | "ignoresCase">;
+
+const IDENTIFIER = /^([^@\s]+@[^@\s]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$/i;
+
+export function isText({ type, isArray }: Column): boolean {
+  return TEXT_TYPES.includes(type) && !type.startsWith("json") && !isArray;
+}
+
+/** In doubt a hold reaches more: any text matches in any letter case. */
+export function asHoldsCompare(subject: SubjectColumn): SubjectColumn {
+  return TEXT_TYPES.includes(subject.column.type)
+    ? { ...subject, column: { ...subject.column, ignoresCase: true } }
+    : subject;
+}
+
+/** An erasure takes less. Only an e-mail address or a UUID matches in any case, and a value inside a JSON object is no one's account. */
+export function asErasuresCompare(subject: SubjectColumn): SubjectColumn[] {
+  const exact = { ...subject, column: { ...subject.column, isFlat: true } };
+  const inAnyCase = asHoldsCompare(exact);
+  return inAnyCase.column.ignoresCase === exact.column.ignoresCase
+    ? [exact]
+    : [exact, { ...inAnyCase, identifiersOnly: true }];
+}
+
+/** The subjects that a column can match, each with the text to look for. */
+export function textsFor(
+  { pinsOf, identifiersOnly }: Pick<SubjectColumn, "pinsOf" | "identifiersOnly">,
+  subjects: readonly string[],
+): { subject: string; text: string }[] {
+  const prefixes = pinsOf?.map((table) => pinOf(table));
+  return subjects.flatMap((subject) => {
+    const prefix = prefixes?.find((each) => subject.startsWith(each));
+    if (prefixes) return prefix ? { subject, text: subject.slice(prefix.length) } : [];
+    if (subject.startsWith(PIN) || (identifiersOnly && !IDENTIFIER.test(subject))) return [];
+    // An accent can be part of its letter, or follow it.
+    return [...new Set([subject, subject.normalize("NFC"), subject.normalize("NFD")])].map((text) => ({
+      subject,
+      text,
+    }));
+  });
+}
 
 export function subjectsOf(
   inspecting: Inspecting,
@@ -60,8 +101,8 @@ export function distinctSubjects(subjects: readonly SubjectColumn[]): SubjectCol
   return [...new Map(subjects.map((subject) => [subjectName(subject), subject])).values()];
 }
 
-export function subjectName({ kind, column, via }: SubjectColumn): string {
-  return `${kind} ${via ? `${via.table.sql}.` : ""}${column.sql}`;
+export function subjectName({ kind, column, via, pinsOf }: SubjectColumn): string {
+  return `${pinsOf ? "pins" : kind} ${via ? `${via.table.sql}.` : ""}${column.sql}`;
 }
 
 /** Each text as a value of the column's type prints, or null if it is none. The usual types need no round trip. */
@@ -105,15 +146,21 @@ export class SubjectMatcher {
 
   static async of(sql: Sql, columns: readonly SubjectColumn[], subjects: Subjects): Promise<SubjectMatcher> {
     const matcher = new SubjectMatcher();
-    for (const [index, { kind, column, via }] of columns.entries()) {
+    for (const [index, own] of columns.entries()) {
+      const { kind, column } = own;
       const written = new Map<string, string[]>();
-      for (const [index, value] of (await canonicalValues(sql, column, subjects[kind])).entries()) {
-        const subject = subjects[kind][index] as string;
-        for (const spelling of new Set([value, column.isCollated ? subject : null]))
+      const wanted = textsFor(own, subjects[kind]);
+      const values = await canonicalValues(
+        sql,
+        column,
+        wanted.map(({ text }) => text),
+      );
+      for (const [index, { subject, text }] of wanted.entries()) {
+        for (const spelling of new Set([values[index] ?? null, column.isCollated ? text : null]))
           if (spelling !== null) written.set(spelling, [...(written.get(spelling) ?? []), subject]);
       }
       matcher.#columns.push({ kind, field: `s${index}`, written });
-      matcher.columns.push({ kind, column, via, ...(column.isCollated && { named: [...written.keys()] }) });
+      matcher.columns.push({ ...own, ...(column.isCollated && { named: [...written.keys()] }) });
     }
     return matcher;
   }

@@ -1,11 +1,13 @@
+import pg from "pg";
 import { one, type Sql } from "../../../db/database.ts";
 import { LOCKS } from "../../../db/locks.ts";
 import { type Left, OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
 import type { Erasure } from "../../../rules/erasure.ts";
 import { countedDependents } from "../cascade/related.sql.ts";
+import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
 import { type Column, primaryKeyOf, rowsOf } from "../catalog/relations.sql.ts";
-import type { TablePlan } from "../plan/plan.ts";
-import { hasSubject, isUncleared, passes, subjectValue, type ValueLists } from "../sql/fragments.sql.ts";
+import type { SubjectColumn, TablePlan } from "../plan/plan.ts";
+import { hasSubject, isUncleared, linkedRows, passes, subjectValue, type ValueLists } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey, rowKeyOf } from "../sql/locations.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 import { type RawRow, rowColumns } from "./rows.sql.ts";
@@ -26,21 +28,33 @@ function keyColumns({ table, identity }: TablePlan): Column[] {
   return table.primaryKey.length > 0 ? primaryKeyOf(table) : identity;
 }
 
+/** The keys of the rows in which `t` looks its account up. They stay the same when that account is changed or cleared. */
+function linksOf({ via }: SubjectColumn): string | undefined {
+  const parts = via ? primaryKeyOf(via.table).map(({ sql }) => `linked.${sql}`) : [];
+  if (!via || parts.length === 0) return undefined;
+  return `(SELECT coalesce(jsonb_agg(concat_ws(' ', ${pg.escapeLiteral(via.columns.join())}, ${parts.join(", ")})), '[]') ${linkedRows(via, "t")})`;
+}
+
+/** `among` narrows the rows further. */
 export async function listRows(
   tx: Sql,
   plan: TablePlan,
   erasureId: number,
   policyId: number,
   values: ValueLists,
+  among = "true",
 ): Promise<void> {
   const parameters = new Parameters();
   const parts = keyColumns(plan).map(({ sql }) => `t.${sql}::text`);
   const list = parts.join(", ");
   const key = parts.length > 0 ? `CASE WHEN num_nulls(${list}) = 0 THEN to_jsonb(ARRAY[${list}]) END` : "NULL";
+  const links = ["'[]'::jsonb", ...plan.accounts.flatMap((subject) => linksOf(subject) ?? [])].join(" || ");
+  const isReferredTo = plan.table.primaryKey.length === 1 && (await foreignKeysTo(tx, plan.table)).length > 0;
   await tx.query(
-    `INSERT INTO lapse.erasure_rows (erasure_id, policy_id, key)
-     SELECT DISTINCT ${erasureId}, ${policyId}, coalesce(${key}, to_jsonb(${ROW_HASH})) FROM ${plan.table.sql} t
-      WHERE ${hasAccount(plan, values, parameters)} AND ${isUncleared(plan.clear)}`,
+    `WITH listed AS (INSERT INTO lapse.erasure_rows (erasure_id, policy_id, key, links)
+       SELECT DISTINCT ${erasureId}, ${policyId}, coalesce(${key}, to_jsonb(${ROW_HASH})), nullif(${links}, '[]') FROM ${plan.table.sql} t
+        WHERE ${hasAccount(plan, values, parameters)} AND ${isUncleared(plan.clear)} AND ${among} RETURNING erasure_id, policy_id, key)
+     INSERT INTO lapse.erasure_keys SELECT erasure_id, policy_id, key->>0 FROM listed WHERE ${isReferredTo} ON CONFLICT DO NOTHING`,
     parameters.values,
   );
 }
@@ -77,7 +91,7 @@ export async function takeEntries(
   return first?.isOurs ? tx.query(text, [policyId, first.id]) : [];
 }
 
-/** Finds the entries' rows. One that is now another account's is left out. One with no account still counts. */
+/** Finds the entries' rows. One that is now another account's is left out. One with no account still counts, and so does one that refers to the same person. */
 export function findListed(
   tx: Sql,
   plan: TablePlan,
@@ -86,19 +100,20 @@ export function findListed(
 ): Promise<{ entry: number; key: RowKey }[]> {
   const parameters = new Parameters();
   const isOwn = hasAccount(plan, values, parameters);
-  const hasNone = plan.accounts.map(
-    (each) => `coalesce(to_jsonb(${subjectValue(each, "t", parameters)}), '[]') = '[]'`,
-  );
+  const isNoOthers = plan.accounts.map((each) => {
+    const hasNone = `coalesce(to_jsonb(${subjectValue(each, "t", parameters)}), '[]') = '[]'`;
+    return `(${hasNone} OR ${linksOf(each) ?? "NULL::jsonb"} <@ e.links)`;
+  });
   const ids = parameters.add(entries.map(({ id }) => id));
   const select = (type: string, test: string): string =>
     `SELECT e.id::float8 AS entry, ${rowKeyOf("t")} AS key
-       FROM (SELECT id, key FROM lapse.erasure_rows WHERE id = ANY(${ids}::int8[]) AND jsonb_typeof(key) = '${type}' OFFSET 0) e, ${rowsOf(plan.table)} t
+       FROM (SELECT id, key, links FROM lapse.erasure_rows WHERE id = ANY(${ids}::int8[]) AND jsonb_typeof(key) = '${type}' OFFSET 0) e, ${rowsOf(plan.table)} t
       WHERE ${test} AND ${isUncleared(plan.clear)}`;
   const byKey = keyColumns(plan).map(
     ({ sql, equals, declaredSql }, index) => `t.${sql} ${equals} (e.key->>${index})::${declaredSql}`,
   );
   const isUnique = plan.table.primaryKey.length > 0;
-  const isListed = `${byKey.join(" AND ") || "false"} AND (${isOwn} OR ${isUnique} AND ${hasNone.join(" AND ")})`;
+  const isListed = `${byKey.join(" AND ") || "false"} AND (${isOwn} OR ${isUnique} AND ${isNoOthers.join(" AND ")})`;
   const byHash = isUnique ? [] : [select("string", `${isOwn} AND ${ROW_HASH} = e.key #>> '{}'`)];
   return tx.query([select("array", isListed), ...byHash].join(" UNION ALL "), parameters.values);
 }

@@ -6,10 +6,11 @@ import { OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
 import type { Candidates, Outcome } from "../../../expiry/work.ts";
 import type { Erasure } from "../../../rules/erasure.ts";
 import { isOptedIn } from "../../../rules/reach.ts";
-import type { Policy } from "../../../rules/rules.ts";
+import { type Policy, policiesOf } from "../../../rules/rules.ts";
 import { isUnderObligation } from "../../../rules/verdict.ts";
 import { traceRows } from "../cascade/trace.ts";
-import type { TablePlan } from "../plan/plan.ts";
+import { asUnusable, Unusable } from "../catalog/requirements.ts";
+import { type TablePlan, tablesIn } from "../plan/plan.ts";
 import { prepare } from "../plan/prepare.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import { NO_SUBJECTS, SubjectMatcher } from "../plan/subjects.ts";
@@ -75,10 +76,28 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
       return { id, cause: null, freeAt: null, ...left };
     });
     await settleEntries(tx, attempts);
+    if (erasure && gone.length > 0 && tablesIn(plan).some(({ hasUserTriggers }) => hasUserTriggers))
+      await listOwnWrites(batch, erasure);
     if (attempts.some(({ cause }) => cause === null)) await retryBlocked(tx, erasure?.id ?? 0);
     await progress.save(now, destroyed);
   }
   return { records, next: "more of the list", finish };
+}
+
+/** This transaction wrote the row `t`: no other's uncommitted rows can be seen. A savepoint has a later id of its own. */
+const IS_OWN_WRITE = `CASE WHEN age(t.xmin) <= 0
+  THEN pg_xact_status((pg_current_xact_id()::text::int8 - age(t.xmin))::text::xid8) = 'in progress' ELSE false END`;
+
+/** A trigger may have copied what this batch erased, as into a history table. Those rows join the list. */
+async function listOwnWrites({ tx, rules }: Batch, { id, accounts, policyIds }: Erasure): Promise<void> {
+  for (const policy of policiesOf(rules, "table").filter((each) => policyIds.includes(each.id) && isOptedIn(each))) {
+    const prepared = await prepare(tx, policy, rules, false).catch(asUnusable);
+    if (prepared instanceof Unusable) continue;
+    const { plan } = prepared;
+    const inserted = "SELECT FROM unnest($1::oid[]) part WHERE pg_stat_get_xact_tuples_inserted(part) > 0";
+    if ((await tx.query(inserted, [plan.table.family])).length > 0)
+      await listRows(tx, plan, id, policy.id, await accountValues(tx, plan, accounts), IS_OWN_WRITE);
+  }
 }
 
 export async function accountValues(sql: Sql, plan: TablePlan, accounts: readonly string[]): Promise<ValueLists> {

@@ -132,7 +132,7 @@ function asJsonb({ type }: Column, value: string): string {
 /** The rows of an array's elements, or of every string and number in JSON. Undefined for a column with one value. */
 function elementsOf(column: Column, value: string): string | undefined {
   if (column.type.startsWith("json"))
-    return `jsonb_path_query(${asJsonb(column, value)}, 'strict $.** ? (@.type() == "string" || @.type() == "number")') element`;
+    return `jsonb_path_query(${asJsonb(column, value)}, '${column.isFlat ? "lax $[*]" : "strict $.**"} ? (@.type() == "string" || @.type() == "number")') element`;
   return column.isArray ? `unnest(${value}) element` : undefined;
 }
 
@@ -142,7 +142,10 @@ function trimmed(value: string): string {
 }
 
 /** The rows of another table that a foreign key joins to this one, as `linked`. */
-function linkedRows({ table, comparisons, refersToUs }: NonNullable<SubjectColumn["via"]>, alias: string): string {
+export function linkedRows(
+  { table, comparisons, refersToUs }: NonNullable<SubjectColumn["via"]>,
+  alias: string,
+): string {
   const [parent, child] = refersToUs ? [alias, "linked"] : ["linked", alias];
   const tests = comparisons.map(
     ({ referred, operator, referring, collate }) =>

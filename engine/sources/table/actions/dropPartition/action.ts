@@ -85,7 +85,7 @@ function boundedPartitions(sql: Sql, { table, clock }: Selection): Promise<(Part
 async function lockDuePartition(batch: Batch, prepared: Prepared, cutoff: number): Promise<Row | undefined> {
   const { plan, hints } = prepared;
   // A held row of another table may preserve any row here, and only a row-by-row trace can tell.
-  if (plan.owners.length > 0) return undefined;
+  if (plan.owners.length > 0 || plan.minimums.some(({ through }) => through)) return undefined;
   for (const due of plan.partitions) {
     if (due.lastClock > cutoff || (hints.dropRetries.get(due.oid) ?? 0) > batch.now) continue;
     if (hints.busyUntil > batch.now || !(await waitUntilUnused(batch, prepared))) return undefined;

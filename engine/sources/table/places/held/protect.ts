@@ -47,12 +47,15 @@ function reachOf(plans: readonly TablePlan[], { oid }: Relation): Pick<TablePlan
   const naming = plans.filter((plan) => tablesEmptiedBy(plan).some((each) => each.oid === oid));
   const views = naming.flatMap((plan) => [plan, ...plan.cascade].filter(({ table }) => table.oid === oid));
   const { table } = views[0] as Owner;
+  const above = plans.flatMap(({ owners }) => owners);
   return {
     table,
     subjects: distinctSubjects(views.flatMap(({ subjects }) => subjects)),
-    preserving: mergeKeys(naming.flatMap(({ preserving }) => preserving)),
+    preserving: mergeKeys(
+      [...naming, ...above.filter(({ table }) => table.oid === oid)].flatMap(({ preserving }) => preserving),
+    ),
     identity: naming.find((plan) => plan.table.oid === oid)?.identity ?? primaryKeyOf(table),
-    owners: naming.filter(
+    owners: [...naming, ...above.filter((owner) => !naming.some(({ table }) => table.oid === owner.table.oid))].filter(
       ({ subjects, preserving }) => subjects.length > 0 && preserving.some(({ from }) => from.oid === oid),
     ),
   };

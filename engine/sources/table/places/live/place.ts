@@ -94,7 +94,10 @@ async function* listRows(snapshot: Snapshot, scope: Scope, whole: boolean): Asyn
     ({ prepared: { plan } }) => `${plan.table.oid} ${plan.subjects.map(subjectName).sort()}`,
   );
   for (const group of sharing.values()) {
-    const preserving = mergeKeys(group.flatMap(({ prepared }) => prepared.plan.preserving));
+    // Another policy's rows may be held through this table's.
+    const views = all.flatMap(({ prepared: { plan } }) => [plan, ...plan.owners]);
+    const oid = group[0]?.prepared.plan.table.oid;
+    const preserving = mergeKeys(views.flatMap((view) => (view.table.oid === oid ? view.preserving : [])));
     for (const [index, { policy, prepared }] of group.entries()) {
       const { subjects } = prepared.plan;
       const wanted = await SubjectMatcher.of(store.database, subjects, scope);

@@ -29,10 +29,7 @@ export interface Copying {
 export async function beginCopy(batch: Batch, plan: TablePlan, all: Doomed<Row>): Promise<Copying> {
   const { tx, policy, rules, now } = batch;
   const undoFor = specOf(policy)?.undoFor;
-  const isErased = (row: Row): boolean =>
-    row.listedBy !== undefined || rules.erasures.naming(policy.id, row.accounts).length > 0;
-
-  const kindOf = (row: Row): "copied" | "uncopied" => (undoFor === undefined || isErased(row) ? "uncopied" : "copied");
+  const kindOf = (row: Row): "copied" | "uncopied" => (undoFor === undefined || row.listedBy ? "uncopied" : "copied");
   const { uncopied: erased = [], copied: wanted = [] } = Object.groupBy(recordsOf(all), kindOf);
   let [rows, tooLarge]: [Row[], Row[]] = [wanted, []];
   let texts = await readTouched(batch, plan, rows, erased);

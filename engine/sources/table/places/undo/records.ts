@@ -20,12 +20,23 @@ export interface UndoRecord extends CopyFacts, CopiedRecord {
 type Head = Pick<CopyHead, "policyId" | "neededUntil">;
 
 /** Each of a copy's records, with those of the matcher's subjects that it has. */
-export function factsOf(matcher: CopyMatcher, head: Head, { tables, records }: Content): Promise<UndoRecord[]> {
+export function factsOf(
+  matcher: CopyMatcher,
+  head: Head,
+  { tables, records }: Content,
+  hasTable = false,
+): Promise<UndoRecord[]> {
   const stored = ([table, , values]: CopiedRow): StoredSubject[] =>
     (tables[table]?.subjects ?? []).map((type, index) => ({ ...type, value: values[index] ?? null }));
   return Array.fromAsync(records, async (record): Promise<UndoRecord> => {
-    const own = await matcher.subjectsOn(record.rows.slice(0, 1).flatMap(stored));
-    const all = record.rows.length > 1 ? await matcher.subjectsOn(record.rows.flatMap(stored)) : own;
+    const all = await matcher.subjectsOn(record.rows.flatMap(stored));
+    // While its table is there to say how they compare, the row's own values decide whose it is.
+    const own = await matcher.subjectsOn(
+      record.rows
+        .slice(0, 1)
+        .flatMap(stored)
+        .filter(({ isOwn }) => !(isOwn && hasTable)),
+    );
     const owners = [{ policyId: head.policyId, accounts: own.accounts }];
     return { ...record, ...all, owners, source: "copy", acceptedAt: null, neededUntil: head.neededUntil };
   });
@@ -33,11 +44,12 @@ export function factsOf(matcher: CopyMatcher, head: Head, { tables, records }: C
 
 /** A copy's records for the verdict. Dependents that an erasure reaches come as an extra record, after the whole. */
 export async function recordsIn(tx: Sql, rules: Rules, head: Head, content: Content): Promise<UndoRecord[]> {
-  const records = await factsOf(CopyMatcher.heldOrErased(tx, rules, [head.policyId]), head, content);
   const finder = await OwnerFinder.of(tx, rules);
+  const tables = finder.isIdle ? [] : await tablesNow(tx, content);
+  const hasTable = tables[0]?.some(({ columns }) => !columns.includes(undefined));
+  const records = await factsOf(CopyMatcher.heldOrErased(tx, rules, [head.policyId]), head, content, hasTable);
   if (finder.isIdle) return records;
 
-  const tables = await tablesNow(tx, content);
   const owners = new Map<CopiedRow, Owners[number][]>();
   const allRows = records.flatMap((record) => record.rows);
   for (const [index, rows] of Map.groupBy(allRows, ([table]) => table)) {

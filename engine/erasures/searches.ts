@@ -1,0 +1,68 @@
+// An empty list says only that Lapse has done what it set out to do. Before a request is complete, the tables are searched.
+
+import type { Sql } from "../db/database.ts";
+import type { Snapshot } from "../db/store.ts";
+import type { Engine } from "../expiry/engine.ts";
+import type { Left, Search } from "../expiry/reporting.ts";
+import { sumOf } from "../rules/count.ts";
+import { DAY, SECOND } from "../rules/duration.ts";
+import type { Erasure } from "../rules/erasure.ts";
+
+/** A search may read whole tables, so one that has to be repeated takes no more than this share of the time. */
+const SEARCH_DUTY = 0.02;
+const LEAST_REST = 2 * SECOND;
+/** What a hold or a minimum keeps may stay for years. */
+const REST_UNDER_OBLIGATION = DAY;
+
+export interface StoredSearch {
+  erasureId: number;
+  found: Search;
+  nextAt: number;
+}
+
+export function isClear({ policies, unmapped }: Search): boolean {
+  return unmapped.length === 0 && policies.every(({ nearMatches }) => nearMatches === 0);
+}
+
+export function readSearches(sql: Sql, erasureIds: readonly number[]): Promise<StoredSearch[]> {
+  const text = `SELECT erasure_id AS "erasureId", found, lapse.ms(next_at) AS "nextAt" FROM lapse.erasure_searches WHERE erasure_id = ANY($1::int[])`;
+  return sql.query(text, [erasureIds]);
+}
+
+/** When it is worth searching again, for an erasure that has nothing left to do. */
+export function isSearchDue(last: StoredSearch | undefined, now: number, isKept: boolean): boolean {
+  if (!last) return true;
+  if (!isClear(last.found)) return last.nextAt <= now;
+  return !isKept || last.nextAt + REST_UNDER_OBLIGATION <= now;
+}
+
+/** Searches one store for an open erasure. The rows that are still on its lists are not counted again. */
+export async function searchStore(
+  engine: Engine,
+  snapshot: Snapshot,
+  erasure: Erasure,
+  listed: readonly Left[],
+): Promise<StoredSearch> {
+  const startedAt = performance.now();
+  const all = await Array.fromAsync(Object.values(engine.sources), ({ guest }) => guest?.search(snapshot, erasure));
+  const policies = all
+    .flatMap((search) => search?.policies ?? [])
+    .map((each) => {
+      const own = listed.filter(({ policyId }) => policyId === each.policyId);
+      return { ...each, rows: Math.max(0, each.rows - sumOf(own, ({ records }) => records)) };
+    });
+  const rest = Math.max(LEAST_REST, (performance.now() - startedAt) / SEARCH_DUTY);
+  return {
+    erasureId: erasure.id,
+    found: { policies, unmapped: all.flatMap((search) => search?.unmapped ?? []) },
+    nextAt: snapshot.now + rest,
+  };
+}
+
+export async function saveSearch(sql: Sql, { erasureId, found, nextAt }: StoredSearch): Promise<void> {
+  await sql.query(
+    `INSERT INTO lapse.erasure_searches SELECT id, $2, lapse.at($3) FROM lapse.erasures WHERE id = $1 AND accounts IS NOT NULL
+     ON CONFLICT (erasure_id) DO UPDATE SET found = $2, next_at = lapse.at($3)`,
+    [erasureId, JSON.stringify(found), nextAt],
+  );
+}
