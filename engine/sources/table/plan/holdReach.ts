@@ -5,6 +5,7 @@ import { type Policy, policiesOf, type Rules } from "../../../rules/rules.ts";
 import { dependentTables, type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
 import { areKin, describeRelation, primaryKeyOf, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, findColumn, Unusable } from "../catalog/requirements.ts";
+import { type Named, type OtherName, otherNames } from "../people/otherNames.ts";
 import { keysAlong, readEdges, waysUp } from "./ancestors.ts";
 import { isTree, type Owner, type SubjectColumn, specOf, type TablePlan, tablesIn } from "./plan.ts";
 import { ReferenceGraph } from "./references.ts";
@@ -36,17 +37,19 @@ export class HoldReach {
   readonly #sql: Sql;
   readonly #rules: Rules;
   readonly #neighbours: readonly Neighbour[];
+  readonly #otherNames: readonly OtherName[];
   readonly #pinnedTables: ReadonlySet<string | undefined>;
 
-  private constructor(sql: Sql, rules: Rules, neighbours: readonly Neighbour[]) {
+  private constructor(sql: Sql, rules: Rules, neighbours: readonly Neighbour[], others: readonly OtherName[]) {
     this.#sql = sql;
+    this.#otherNames = others;
     this.#rules = rules;
     this.#neighbours = neighbours;
     this.#pinnedTables = new Set(rules.holds.holds.flatMap(({ pins = [] }) => pins.map((pin) => pin.split(PIN)[1])));
   }
 
   /** Deleted policies and renamed tables count too, so that neither deleting nor renaming frees anything. */
-  static async around(inspecting: Inspecting, rules: Rules, policyName: string): Promise<HoldReach> {
+  static async around(inspecting: Inspecting, rules: Rules, policyName: string, own: Named): Promise<HoldReach> {
     const { tx: sql, claims } = inspecting;
     const neighbours: Neighbour[] = [];
     const policies = policiesOf(rules, "table");
@@ -65,9 +68,9 @@ export class HoldReach {
       );
       const cascade = [...new Set([...listed.filter((each) => each !== undefined), ...dependents])];
       const canMend = !policy.deleted && policy.name !== policyName;
-      const add = async (own: Pick<Neighbour, "subjects" | "oid" | "gone" | "canMend">): Promise<void> => {
-        const linked = await linkedSubjects(inspecting, own);
-        neighbours.push({ ...own, policy, cascade, children: spec?.children ?? [], linked });
+      const add = async (table: Pick<Neighbour, "subjects" | "oid" | "gone" | "canMend">): Promise<void> => {
+        const linked = await linkedSubjects(inspecting, table);
+        neighbours.push({ ...table, policy, cascade, children: spec?.children ?? [], linked });
       };
       if (spec && policy.name !== policyName) await add({ subjects: spec.subjects, oid, gone, canMend });
       for (const { relation, subjects } of claimed) {
@@ -75,7 +78,9 @@ export class HoldReach {
           await add({ subjects, oid: relation, gone: undefined, canMend: canMend && oid === undefined });
       }
     }
-    return new HoldReach(sql, rules, neighbours);
+    const named = neighbours.flatMap(({ oid, subjects }) => (oid === undefined ? [] : { oid, subjects }));
+    const isAnyoneHeld = rules.holds.holds.some(({ scope }) => scope.accounts.length > 0);
+    return new HoldReach(sql, rules, neighbours, isAnyoneHeld ? await otherNames(inspecting, [own, ...named]) : []);
   }
 
   /** `own`, and then the subject columns of the other policies on the table. */
@@ -98,6 +103,7 @@ export class HoldReach {
     // A table in which others look up their account is held by that column itself.
     const lookedUp = this.#neighbours.flatMap(({ linked }) => [...linked.values()]);
     for (const { kind, column, via } of lookedUp) if (areKin(table, via?.table.oid)) found.push({ kind, column });
+    for (const { oid, subject } of this.#otherNames) if (areKin(table, oid)) found.push(subject);
     const pinned = [undefined, ...found.flatMap(({ via }) => via ?? [])].flatMap((via) =>
       this.#pinsOn(via?.table ?? table, via),
     );

@@ -39,7 +39,7 @@ export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rul
   const tables = [...new Set([table, ...listed, ...setNull])];
   await requireOwnNamespace(tx, rules.namespace, inspecting.claims, tables);
 
-  const reach = await HoldReach.around(inspecting, rules, policyName);
+  const reach = await HoldReach.around(inspecting, rules, policyName, { oid: table.oid, subjects: spec.subjects });
   const own = await subjectsOf(inspecting, table, spec.subjects);
   const subjects = reach.subjectsOf(table, own);
   const graph = await ReferenceGraph.read(tx, table, { cascade: listed, children: spec.children, setNull });

@@ -102,7 +102,7 @@ export function distinctSubjects(subjects: readonly SubjectColumn[]): SubjectCol
 }
 
 export function subjectName({ kind, column, via, pinsOf }: SubjectColumn): string {
-  return `${pinsOf ? "pins" : kind} ${via ? `${via.table.sql}.` : ""}${column.sql}`;
+  return `${pinsOf ? "pins" : kind} ${via ? `${via.columns} ${via.table.sql}.` : ""}${column.sql}`;
 }
 
 /** Each text as a value of the column's type prints, or null if it is none. The usual types need no round trip. */
