@@ -2,6 +2,7 @@ import { approvalDigest } from "../../../engine/crypto/hashes.ts";
 import type { Store } from "../../../engine/db/store.ts";
 import type { Objection } from "../../../engine/expiry/reporting.ts";
 import { storesConcerned } from "../../../engine/expiry/sources.ts";
+import { pinHolds } from "../../../engine/holds/write.ts";
 import type { Assessment } from "../../../engine/policies/admission.ts";
 import { type PolicyHead, renewClaims, writePolicy } from "../../../engine/policies/write.ts";
 import { agesInWords, type PolicySpec, sourceOf } from "../../../engine/rules/policy.ts";
@@ -104,7 +105,10 @@ async function putInForce(context: Context, policy: PolicyState, spec: PolicySpe
     if (beginsToAct && !(await context.giveKeepingRules(store, namespace)))
       throw new Refusal("unavailable", "It has not taken the namespace's other rules yet.");
     const seen = heads.results.get(store) ?? [];
-    return writePolicy(engine, store, { namespace, name, seen, change, suspended: spec.suspend });
+    const objection = await writePolicy(engine, store, { namespace, name, seen, change, suspended: spec.suspend });
+    // It may be the first to say where the people are whom a hold names.
+    if (change === added && spec.table) await pinHolds(engine, await store.snapshot(namespace));
+    return objection;
   };
   const { results } = await health.inEach(heads.results.keys(), write, heads.failures);
   const objection = results.values().find(Boolean);
