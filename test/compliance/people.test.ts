@@ -68,6 +68,32 @@ test.concurrent("what the application deletes after such a change is still kept 
   await eventually(async () => expect(await kept()).toEqual([{ record: "1", is_kept: true }]) ?? true);
 });
 
+test.concurrent("a hold by address keeps the rows that have only the customer's number, from when the policies are in force", async () => {
+  const tenant = await shop(`${SHOP} ${LINES}
+    CREATE TABLE gift (id int, giver int REFERENCES customer, taker int REFERENCES customer, at timestamptz DEFAULT now());
+    INSERT INTO gift VALUES (1, 1, 2), (2, 2, 1), (3, 2, 2)`);
+  await tenant.hold([ANNA]);
+  await tenant.policy("customers", { name: "~.customer", clear: { name: null }, ...by("email") });
+  await tenant.sql("UPDATE customer SET email = id || '@new.example'");
+  await tenant.policy("invoices", { name: "~.invoice", cascade: ["~.line"], ...by("customer_id") });
+  await tenant.policy("gifts", { name: "~.gift", ...by("giver", "taker") });
+  await tenant.sql(`UPDATE invoice SET at = ${OLD}; UPDATE gift SET at = ${OLD}`);
+  await tenant.expectLeft([1], "invoice");
+  await tenant.expectLeft([1, 2], "gift");
+  expect((await tenant.exported()).filter(({ table }) => table.endsWith(".gift"))).toHaveLength(2);
+});
+
+test.concurrent("an erasure by address stays open while rows have the customer's number", async () => {
+  const tenant = await shop(SHOP);
+  await tenant.optIn("customers", { name: "~.customer", clear: { email: null }, ...by("email") });
+  await tenant.optIn("invoices", { name: "~.invoice", ...by("customer_id") });
+  await tenant.erase([ANNA]);
+  expect((await tenant.erasure("Unmapped")).unmapped).toEqual([`${tenant.namespace}.invoice`]);
+  await tenant.erase([1], { name: "by-number" });
+  await tenant.erasure("Complete");
+  expect(await tenant.ids("invoice")).toEqual([2]);
+});
+
 test.concurrent("no policy clears the address by which a hold finds invoices", async () => {
   const tenant = await shop(`${SHOP} ALTER TABLE invoice DROP CONSTRAINT invoice_customer_id_fkey;
     ALTER TABLE customer DROP CONSTRAINT customer_pkey, ADD UNIQUE (id); ALTER TABLE invoice ADD FOREIGN KEY (customer_id) REFERENCES customer (id);

@@ -73,7 +73,7 @@ function completeness(report: ErasureReport): Finding {
   if (unmapped)
     return not(
       "Unmapped",
-      `Rows of these tables refer to the account's, or may, and no policy takes them: ${unmapped.join(", ")}. Remove them, or give each table a policy with the account in its subjects and file again.`,
+      `Rows of these tables refer to the account's, or may, and no policy takes them: ${unmapped.join(", ")}. Remove them, or file another request for the account that they have, under a policy that names its column.`,
     );
   if (nearMatches)
     return not(

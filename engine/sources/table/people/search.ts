@@ -39,7 +39,16 @@ export function searchForErasure({ store, rules }: Snapshot, erasure: Erasure): 
     const followed = plans.flatMap(({ plan }) => plan.cascade.map(({ table }) => table));
     for (const { policy, plan } of plans) {
       found.policies.push({ policyId: policy.id, ...(await countOwn(tx, plan, erasure.accounts)) });
-      found.unmapped.push(...(await findReferring(tx, { plan, policyId: policy.id, erasure, covered, followed })));
+      found.unmapped.push(
+        ...(await findReferring(tx, {
+          plan,
+          policyId: policy.id,
+          erasure,
+          covered,
+          followed,
+          all: plans.map(({ plan }) => plan),
+        })),
+      );
     }
     return { ...found, unmapped: [...new Map(found.unmapped.map((each) => [each.table, each])).values()] };
   }
@@ -73,12 +82,14 @@ interface Referred {
   covered: readonly (number | undefined)[];
   /** The tables in the cascade of some policy that the erasure reaches. */
   followed: readonly Relation[];
+  /** The plan of each policy that it reaches. */
+  all: readonly TablePlan[];
 }
 
 /** The rows that refer to the account's rows of one table, and that nothing takes. Every partition counts, with or without the key. */
 async function findReferring(
   tx: Sql,
-  { plan, policyId, erasure, covered, followed }: Referred,
+  { plan, policyId, erasure, covered, followed, all: plans }: Referred,
 ): Promise<Search["unmapped"]> {
   const found: Search["unmapped"] = [];
   const all = await foreignKeysTo(tx, plan.table);
@@ -92,12 +103,19 @@ async function findReferring(
       findColumn(table, referringColumns[0] ?? ""),
       findColumn(plan.table, referredColumns[0] ?? ""),
     ];
-    if (!column || !referred || referringColumns.length > 1 || covered.some((oid) => areKin(table, oid))) continue;
+    if (!column || !referred || referringColumns.length > 1) continue;
+    const isCovered = covered.some((oid) => areKin(table, oid));
+    // A policy that knows a person by this key finds nothing for a request that names them otherwise, as by their address.
+    const lookups = plans.flatMap((each) => (areKin(table, each.table.oid) ? each.accounts : []));
+    const isKnownByKey =
+      lookups.some((each) => !each.via && each.column.name === column.name) &&
+      !lookups.some(({ via }) => areKin(plan.table, via?.table.oid));
+    if (isCovered && !isKnownByKey) continue;
     const isAccount = plan.accounts.some(({ column, via }) => !via && column.name === referred.name);
     const named = [
       ...(isAccount ? erasure.accounts : []),
       ...(plan.table.primaryKey.join() === referred.name ? listed : []),
-    ];
+    ].filter((key) => !isCovered || !erasure.accounts.includes(key));
     const count = async (from: Relation, by: Column, test = "true"): Promise<number> => {
       const parameters = new Parameters();
       const values = (await canonicalValues(tx, by, named)).filter((value) => value !== null);
