@@ -58,7 +58,7 @@ function inWords({
     ...places.map((place) => `  ${place.table ?? `${place.source} under ${place.policy}`}: ${placeInWords(place)}.`),
     ...unmapped.map(
       ({ table, rows }) =>
-        `  ${table}: no policy takes its rows, and ${rows === null ? "it could not be searched" : `${count(rows)} refer to the account's`}.`,
+        `  ${table}: no policy takes its rows, and ${rows === null ? "it could not be searched" : `it has ${count(rows)} tied to the account`}.`,
     ),
     ...(notReached.length > 0
       ? [`It did not reach these policies, which had not opted in or were deleted: ${notReached.join(", ")}.`]

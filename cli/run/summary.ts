@@ -41,6 +41,8 @@ const ADVICE: Record<string, string> = {
   Releasing:
     "A store has not taken its release, or its backup in `.lapse` cannot be removed. The next run tries again.",
   Released: "A release is final: give a new one another name.",
+  Unmapped: "Rows refer to the account's, and no policy takes them. Its certificate names their tables.",
+  NearMatches: "Rows nearly match the account, and may be someone else's. Its certificate counts them.",
   Unfinished: "Some of its records are blocked, or still to go. `lapse report` says more.",
 };
 
@@ -79,12 +81,13 @@ export function summarise(
     return reason ? { kind: resource.kind, namespace: resource.metadata.namespace, reason } : [];
   });
   // What a hold or a minimum keeps is not this run's to finish.
-  for (const { namespace, places, unmapped } of openErasures)
-    if (
-      unmapped.length > 0 ||
-      places.some(({ remaining, awaitsPurge, nearMatches }) => remaining > 0 || awaitsPurge || nearMatches)
-    )
-      others.push({ kind: "ErasureRequest", namespace, reason: UNFINISHED.reason });
+  for (const { namespace, places, unmapped } of openErasures) {
+    const reason =
+      (places.some(({ remaining, awaitsPurge }) => remaining > 0 || awaitsPurge) && UNFINISHED.reason) ||
+      (unmapped.length > 0 && "Unmapped") ||
+      (places.some(({ nearMatches }) => nearMatches) && "NearMatches");
+    if (reason) others.push({ kind: "ErasureRequest", namespace, reason });
+  }
   const ok = stores.length + others.length === 0 && policies.every(({ message }) => message === undefined);
   return { ok, stores, policies, others };
 }

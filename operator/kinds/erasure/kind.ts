@@ -74,7 +74,7 @@ async function planErasure(engine: Engine, manifest: Manifest<ErasureSpec>, read
       `It would reach ${count(records)} records.`,
       ...listed("By policy", counted),
       ...listed("These policies have accounts, and have not opted in", notReached),
-      ...(guard ? [`${guard}.`] : []),
+      ...(guard ? [`Note that ${guard}.`] : []),
       ending,
     ],
   });
