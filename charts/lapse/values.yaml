@@ -47,6 +47,7 @@ telemetry: {}
 lagObjective: 10s
 syncHorizon: 7d
 auditRetention: 400d
+erasureLedgerRetention: 400d
 logLevel: info
 
 # The namespaces whose rules the operator reads, each through a Role of its own. They must exist. Default: all.

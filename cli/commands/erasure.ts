@@ -1,12 +1,29 @@
 import { readFileSync } from "node:fs";
 import type { Command } from "commander";
 import { type Certificate, issueCertificate, verifyCertificate } from "../../engine/erasures/certificate.ts";
+import { reapplyErasure } from "../../engine/erasures/reapply.ts";
 import type { PolicyOutcome } from "../../engine/erasures/report.ts";
+import { actorOption } from "../actor.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { count, namespaceOption, type OutputOptions, print, withOutputOption } from "../output.ts";
 
 export function addErasure(program: Command): void {
-  const erasure = program.command("erasure").description("Issue or check the certificate of an erasure request");
+  const erasure = program
+    .command("erasure")
+    .description("Write an erasure request, issue or check its certificate, or carry it out again");
+  withOutputOption(withInstallationOptions(erasure.command("reapply")))
+    .description("Erase a person again, after a backup of their tables has brought their rows back")
+    .argument("<name>", "the ErasureRequest's name")
+    .addOption(namespaceOption("the request's namespace, if its name is in several"))
+    .addOption(actorOption())
+    .action((name: string, options: InstallationOptions & OutputOptions & { namespace?: string; by: string }) =>
+      withEngine(options, async (engine) => {
+        const reappeared = await reapplyErasure(engine, name, options.namespace, options.by);
+        print(options, { reappeared }, () => [
+          `The request is open again. These rows were back: ${byTable(reappeared)}.`,
+        ]);
+      }),
+    );
   withInstallationOptions(erasure.command("certificate"))
     .description("Print a signed statement of what went, from where and when, and what is kept")
     .argument("<name>", "the ErasureRequest's name")
@@ -35,6 +52,12 @@ export function addErasure(program: Command): void {
     });
 }
 
+function byTable(rows: Record<string, number>): string {
+  return Object.entries(rows)
+    .map(([table, number]) => `${count(number)} in ${table}`)
+    .join(", ");
+}
+
 function inWords({
   reference,
   namespace,
@@ -46,15 +69,22 @@ function inWords({
   places,
   notReached,
   unmapped = [],
+  firstCompletedAt,
+  reappeared = {},
 }: Certificate): string[] {
   const ending = {
     open: "It was still open",
     complete: `It was complete at ${endedAt}`,
+    noMatch: `It matched nothing, and ended at ${endedAt}`,
+    reappeared: `It was complete at ${endedAt}, but erased rows are back: ${byTable(reappeared)}`,
     withdrawn: `It was withdrawn at ${endedAt}`,
   };
   return [
     `The certificate for ${reference} (${namespace}/${name}), issued at ${issuedAt}, is intact.`,
     `The request took effect at ${effectiveAt}. ${ending[state]}.`,
+    ...(firstCompletedAt
+      ? [`It was first complete at ${firstCompletedAt}, and was carried out again after a restore.`]
+      : []),
     ...places.map((place) => `  ${place.table ?? `${place.source} under ${place.policy}`}: ${placeInWords(place)}.`),
     ...unmapped.map(
       ({ table, rows }) =>

@@ -1,12 +1,13 @@
 import type { Command } from "commander";
-import { type HostProblem, hostProblems } from "../../engine/db/guest.ts";
+import { hostProblems } from "../../engine/db/guest.ts";
 import { keyringFor } from "../../engine/db/installation.ts";
 import { pausesIn } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
-import { contestedNamespaces } from "../../engine/erasures/erasures.sql.ts";
+import { troubledNamespaces } from "../../engine/erasures/erasures.sql.ts";
 import { reportErasuresSince } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { dueBefore } from "../../engine/expiry/forecast.ts";
+import type { Objection } from "../../engine/expiry/reporting.ts";
 import { holdTable, type StoredHold } from "../../engine/holds/holds.sql.ts";
 import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
 import { reportOn, type StoreReport } from "../../engine/reports/status.ts";
@@ -25,8 +26,8 @@ import { namespaceOption, type OutputOptions, print, table, withOutputOption } f
 
 interface Status {
   stores: { name: string; state: string; error?: string }[];
-  /** What Lapse's own tables break in the databases that they are in. */
-  problems: (HostProblem & { database: string })[];
+  /** What Lapse's own tables break in the databases that they are in, and erasures that need a person. */
+  problems: (Objection & { database: string })[];
   pauses: { store: string; namespace: string; since: string; by: string; reason: string | null }[];
   policies: {
     namespace: string;
@@ -102,7 +103,7 @@ async function readStatus(engine: Engine, wanted: (namespace: string) => boolean
   };
   return {
     stores,
-    problems: [...(await hostProblems(engine)), ...(await reusedNames(engine))],
+    problems: [...(await hostProblems(engine)), ...(await erasureProblems(engine))],
     pauses,
     policies: policyRows(reports),
     notInForce: (await readWithheld(reports.map(({ store }) => store))).filter(({ namespace }) => wanted(namespace)),
@@ -309,15 +310,24 @@ function asText({
 }
 
 /** A request is secret, so this names only its namespace. A store that is down is reported elsewhere. */
-async function reusedNames({ stores }: Engine): Promise<Status["problems"]> {
-  const found = await Promise.all(
-    stores.values().map(async ({ name, database }) =>
-      (await contestedNamespaces(database).catch(() => [])).map((namespace) => ({
-        database: `store ${name}`,
-        reason: "ErasureNameReused" as const,
-        message: `An erasure request in namespace ${namespace} has the name of an earlier one, and erases nothing. File it under a name of its own.`,
-      })),
-    ),
-  );
-  return found.flat();
+async function erasureProblems({ stores }: Engine): Promise<Status["problems"]> {
+  const problems: Status["problems"] = [];
+  for (const { name, database } of stores.values()) {
+    for (const { namespace, isContested, hasReappeared } of await troubledNamespaces(database).catch(() => [])) {
+      const add = (reason: string, trouble: string): number =>
+        problems.push({
+          database: `store ${name}`,
+          reason,
+          message: `An erasure request in namespace ${namespace} ${trouble}`,
+        });
+      if (isContested)
+        add(
+          "ErasureNameReused",
+          "has the name of an earlier one, and erases nothing. File it under a name of its own.",
+        );
+      if (hasReappeared)
+        add("Reappeared", "was complete, and its rows are back. Run `lapse erasure reapply` with its name.");
+    }
+  }
+  return problems;
 }

@@ -39,8 +39,8 @@ export async function finishStore(run: StoreRun): Promise<boolean> {
   await catchUp();
   if (!signal.aborted && (await look()).some(({ finished, obstacle, due }) => !finished && !obstacle && due === 0))
     await reap(run);
-  await run.openErasures();
   await sweepIfDue(engine, store, signal);
+  await run.openErasures();
   await look();
   await catchUp();
   return !signal.aborted || !(await hasSourceWork(engine, store.database));

@@ -112,7 +112,7 @@ async function openErasuresIn(engine: Engine, instance: Instance, store: Store):
   const reports = await (stores.every((each) => instance.mayWork(each))
     ? reportErasuresSince(engine, stores, { completing: true }).catch(alone)
     : alone());
-  return reports.filter(({ state }) => state === "open");
+  return reports.filter(({ state }) => state === "open" || state === "reappeared");
 }
 
 function progressInWords(policies: readonly PolicyProgress[]): string {

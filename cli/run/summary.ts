@@ -41,6 +41,7 @@ const ADVICE: Record<string, string> = {
   Releasing:
     "A store has not taken its release, or its backup in `.lapse` cannot be removed. The next run tries again.",
   Released: "A release is final: give a new one another name.",
+  Reappeared: "Rows that it erased are back. `lapse status` has its name: run `lapse erasure reapply` with that.",
   Unmapped: "Rows refer to the account's, and no policy takes them. Its certificate names their tables.",
   NearMatches: "Rows nearly match the account, and may be someone else's. Its certificate counts them.",
   Unfinished: "Some of its records are blocked, or still to go. `lapse report` says more.",
@@ -81,8 +82,9 @@ export function summarise(
     return reason ? { kind: resource.kind, namespace: resource.metadata.namespace, reason } : [];
   });
   // What a hold or a minimum keeps is not this run's to finish.
-  for (const { namespace, places, unmapped } of openErasures) {
+  for (const { namespace, places, unmapped, reappeared } of openErasures) {
     const reason =
+      (reappeared && "Reappeared") ||
       (places.some(({ remaining, awaitsPurge }) => remaining > 0 || awaitsPurge) && UNFINISHED.reason) ||
       (unmapped.length > 0 && "Unmapped") ||
       (places.some(({ nearMatches }) => nearMatches) && "NearMatches");

@@ -23,7 +23,7 @@ export interface Host {
 }
 
 export interface HostProblem {
-  reason: "Published" | "BackupFails" | "ErasureNameReused";
+  reason: "Published" | "BackupFails";
   message: string;
 }
 

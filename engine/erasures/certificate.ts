@@ -19,12 +19,12 @@ export interface Certificate
   publicKey: string;
 }
 
-/** A signed statement of what has gone and what is kept, as of now. Every store must answer, or it would be partial. */
-export async function issueCertificate(
+/** The one request of this name, and the stores that have it. Every store must answer. */
+export async function locateErasure(
   engine: Engine,
   name: string,
   wanted: string | undefined,
-): Promise<Signed<Certificate>> {
+): Promise<{ namespace: string; stores: Store[] }> {
   const stores = [...engine.stores.values()];
   const found = await Promise.all(stores.map(({ database }) => erasuresNamed(database, wanted ?? null, [name])));
   const [namespace, ...others] = new Set(found.flat().map((erasure) => erasure.namespace));
@@ -38,17 +38,24 @@ export async function issueCertificate(
       "invalid",
       `There is a request named ${name} in ${[namespace, ...others].join(" and ")}. Choose with -n.`,
     );
-
   if (found.flat().some(({ isContested }) => isContested))
     throw new Refusal(
       "invalid",
       `The request ${name} now names other accounts than those that were erased, and has erased nothing. File it under a name of its own.`,
     );
-  const [{ reached: _, ...report }] = (await reportErasures(engine, stores, namespace, [name], false, true)) as [
-    ErasureReport,
-  ];
-  const store = stores[found.findIndex(({ length }) => length > 0)] as Store;
-  const snapshot = await store.snapshot(namespace);
+  return { namespace, stores: stores.filter((_, index) => found[index]?.length) };
+}
+
+/** A signed statement of what has gone and what is kept, as of now. */
+export async function issueCertificate(
+  engine: Engine,
+  name: string,
+  wanted: string | undefined,
+): Promise<Signed<Certificate>> {
+  const { namespace, stores } = await locateErasure(engine, name, wanted);
+  const reports = await reportErasures(engine, [...engine.stores.values()], namespace, [name], false, true);
+  const { reached: _, ...report } = reports[0] as ErasureReport;
+  const snapshot = await (stores[0] as Store).snapshot(namespace);
   const keyring = keyringFor(engine, snapshot);
   return signStatement(keyring, {
     kind: KIND,

@@ -14,11 +14,18 @@ export interface StoredErasure extends ResourceName {
   notReached: string[] | null;
   /** A request of the same name asks for other accounts. */
   isContested: boolean;
+  hadRows: boolean;
+  firstCompletedAt: number | null;
+  /** Its accounts, as `sealAccounts` gives them. Null once the ledger has dropped it. */
+  sealed: string | null;
+  /** The erased rows that are back, counted by table. */
+  reappeared: Record<string, number> | null;
 }
 
 const SELECT = `SELECT id, namespace, name, reference, account_hashes AS "accountHashes", policy_ids AS "policyIds", reached,
   lapse.ms(effective_at) AS "effectiveAt", lapse.ms(completed_at) AS "completedAt", lapse.ms(withdrawn_at) AS "withdrawnAt",
-  not_reached AS "notReached", is_contested AS "isContested" FROM lapse.erasures WHERE effective_at IS NOT NULL`;
+  not_reached AS "notReached", is_contested AS "isContested", lapse.ms(first_completed_at) AS "firstCompletedAt", sealed, reappeared,
+  had_rows AS "hadRows"  FROM lapse.erasures WHERE effective_at IS NOT NULL`;
 
 const FORGET_LISTS = `WITH listed AS (DELETE FROM lapse.erasure_rows WHERE erasure_id = $1),
   keys AS (DELETE FROM lapse.erasure_keys WHERE erasure_id = $1)`;
@@ -28,36 +35,55 @@ export function erasuresNamed(sql: Sql, namespace: string | null, names: readonl
   return sql.query(text, [namespace, names]);
 }
 
-/** Those that are open, and those that ended after an instant. */
+/** Those that are open or have reappeared, and those that ended after an instant. */
 export function erasuresSince(sql: Sql, endedAfter = Infinity): Promise<StoredErasure[]> {
-  const text = `${SELECT} AND (accounts IS NOT NULL OR coalesce(completed_at, withdrawn_at) > lapse.at($1)) ORDER BY id`;
+  const text = `${SELECT} AND (accounts IS NOT NULL OR reappeared IS NOT NULL OR coalesce(completed_at, withdrawn_at) > lapse.at($1)) ORDER BY id`;
   return sql.query(text, [endedAfter]);
 }
 
-export interface NewErasure extends ResourceName, Pick<StoredErasure, "reference" | "accountHashes" | "reached"> {
+/** The complete erasures that the ledger still has. */
+export function rememberedErasures(sql: Sql): Promise<StoredErasure[]> {
+  return sql.query(`${SELECT} AND completed_at IS NOT NULL AND sealed IS NOT NULL ORDER BY id`);
+}
+
+export async function erasureNames(sql: Sql): Promise<ResourceName[]> {
+  return sql.query("SELECT namespace, name FROM lapse.erasures WHERE effective_at IS NOT NULL");
+}
+
+export interface NewErasure
+  extends ResourceName,
+    Pick<StoredErasure, "reference" | "accountHashes" | "reached" | "sealed"> {
   accounts: readonly string[];
+  completedAt?: number | undefined;
+  /** It opens a request that has reappeared. */
+  isReapplied?: boolean | undefined;
 }
 
 /** Returns its id, unless it has taken effect already. The list of an earlier attempt is thrown away. */
 export async function beginErasure(tx: Sql, erasure: NewErasure): Promise<number | undefined> {
-  const { namespace, name, reference, accounts, accountHashes, reached } = erasure;
+  const { namespace, name, reference, accounts, accountHashes, reached, sealed, completedAt, isReapplied } = erasure;
   const [begun] = await tx.query<{ id: number }>(
-    `INSERT INTO lapse.erasures AS old (namespace, name, reference, accounts, account_hashes, reached, policy_ids) VALUES ($1, $2, $3, $4, $5, $6, '{}')
-     ON CONFLICT (namespace, name) DO UPDATE SET (reference, accounts, account_hashes, reached) = ($3, $4, $5, $6) WHERE old.effective_at IS NULL
+    `INSERT INTO lapse.erasures AS old (namespace, name, reference, accounts, account_hashes, reached, sealed, first_completed_at, policy_ids)
+     VALUES ($1, $2, $3, $4, $5, $6, $7, lapse.at($8), '{}')
+     ON CONFLICT (namespace, name) DO UPDATE
+       SET (reference, accounts, reached, sealed, effective_at, completed_at, reappeared) = ($3, $4, $6, $7, NULL, NULL, NULL),
+           account_hashes = CASE WHEN $9 THEN old.account_hashes ELSE $5 END,
+           first_completed_at = coalesce(old.first_completed_at, old.completed_at, excluded.first_completed_at)
+       WHERE old.effective_at IS NULL OR $9 AND old.reappeared IS NOT NULL
      RETURNING id`,
-    [namespace, name, reference, accounts, accountHashes, reached],
+    [namespace, name, reference, accounts, accountHashes, reached, sealed, completedAt ?? null, isReapplied === true],
   );
   if (begun) await tx.query(`${FORGET_LISTS} SELECT`, [begun.id]);
   return begun?.id;
 }
 
 export async function markInEffect(tx: Sql, id: number, policyIds: readonly number[], at: number): Promise<boolean> {
-  const text =
-    "UPDATE lapse.erasures SET policy_ids = $2, effective_at = lapse.at($3) WHERE id = $1 AND effective_at IS NULL RETURNING true";
+  const text = `UPDATE lapse.erasures SET policy_ids = $2, effective_at = lapse.at($3), had_rows = EXISTS (SELECT FROM lapse.erasure_rows WHERE erasure_id = $1)
+    WHERE id = $1 AND effective_at IS NULL RETURNING true`;
   return (await tx.query(text, [id, policyIds, at])).length > 0;
 }
 
-/** From here on the store has the accounts only as hashes. False if it had ended already. */
+/** From here on the store has the accounts only sealed, and as hashes. False if it had ended already. */
 export async function markEnded(
   tx: Sql,
   id: number,
@@ -95,10 +121,27 @@ export async function markContested(sql: Sql, id: number, isContested: boolean):
   ]);
 }
 
-/** The namespaces in which a request has taken the name of an earlier one. */
-export async function contestedNamespaces(sql: Sql): Promise<string[]> {
-  const rows = await sql.query<{ namespace: string }>(
-    "SELECT DISTINCT namespace FROM lapse.erasures WHERE is_contested ORDER BY 1",
+export async function markReappeared(sql: Sql, id: number, rows: StoredErasure["reappeared"]): Promise<void> {
+  const text = `UPDATE lapse.erasures SET reappeared = $2 WHERE id = $1 AND completed_at IS NOT NULL AND sealed IS NOT NULL
+    AND reappeared IS DISTINCT FROM $2::jsonb`;
+  await sql.query(text, [id, rows && JSON.stringify(rows)]);
+}
+
+/** Forgets whom these ended erasures were for, and which rows they took. */
+export async function forgetErased(sql: Sql, ids: readonly number[]): Promise<void> {
+  await sql.query(
+    `WITH forgotten AS (UPDATE lapse.erasures SET sealed = NULL, reappeared = NULL WHERE id = ANY($1::int[]) AND accounts IS NULL AND sealed IS NOT NULL RETURNING id)
+     DELETE FROM lapse.erased_rows WHERE erasure_id IN (TABLE forgotten)`,
+    [ids],
   );
-  return rows.map(({ namespace }) => namespace);
+}
+
+/** The namespaces in which a request has taken the name of an earlier one, or has reappeared. */
+export function troubledNamespaces(
+  sql: Sql,
+): Promise<{ namespace: string; isContested: boolean; hasReappeared: boolean }[]> {
+  return sql.query(
+    `SELECT namespace, bool_or(is_contested) AS "isContested", bool_or(reappeared IS NOT NULL) AS "hasReappeared"
+       FROM lapse.erasures WHERE is_contested OR reappeared IS NOT NULL GROUP BY 1 ORDER BY 1`,
+  );
 }

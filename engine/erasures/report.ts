@@ -3,11 +3,13 @@ import type { Engine } from "../expiry/engine.ts";
 import { type Left, OBLIGATION, type Search, WAITING } from "../expiry/reporting.ts";
 import { placesOf } from "../expiry/sources.ts";
 import { summariseCleanups } from "../expiry/tombstones.sql.ts";
+import { mergeCounts } from "../rules/count.ts";
 import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
 import type { SourceName } from "../rules/policy.ts";
 import { isOptedIn } from "../rules/reach.ts";
 import { currentVersion, type Policy } from "../rules/rules.ts";
 import { erasedBy, erasuresNamed, erasuresSince, type StoredErasure } from "./erasures.sql.ts";
+import { noteReappeared, recall } from "./ledger.ts";
 import { isClear, isSearchDue, readSearches, saveSearch, searchStore } from "./searches.ts";
 import { endErasure } from "./write.ts";
 
@@ -43,9 +45,14 @@ export interface PolicyOutcome {
 
 export interface ErasureReport
   extends Pick<StoredErasure, "namespace" | "name" | "reference" | "accountHashes" | "reached"> {
-  state: "open" | "complete" | "withdrawn";
+  /** "noMatch" is complete, with nothing found. "reappeared" was complete, and erased rows are back. */
+  state: "open" | "complete" | "noMatch" | "reappeared" | "withdrawn";
   effectiveAt: string;
   endedAt: string | null;
+  /** Set if it has been carried out again, after a restore. */
+  firstCompletedAt?: string | undefined;
+  /** The erased rows that are back, counted by table. */
+  reappeared?: Record<string, number> | undefined;
   places: PolicyOutcome[];
   notReached: string[];
   /** Tables with rows that refer to the account's, and that no policy takes. They keep the request open. */
@@ -66,7 +73,19 @@ function isOpen({ completedAt, withdrawnAt }: StoredErasure): boolean {
   return completedAt === null && withdrawnAt === null;
 }
 
-/** How far each of a namespace's erasures has got, in these stores. With `completing`, one that has left nothing ends. With `searching`, the open ones are searched for afresh. */
+function stateOf(parts: readonly Part[], lacksStore: boolean): ErasureReport["state"] {
+  const stored = parts.map((part) => part.stored);
+  if (stored.some(({ withdrawnAt }) => withdrawnAt !== null)) return "withdrawn";
+  if (lacksStore || stored.some(isOpen)) return "open";
+  if (stored.some(({ reappeared }) => reappeared)) return "reappeared";
+  const hasFound = ({ erased, copies, spared, later }: PolicyOutcome): unknown => erased || copies || spared || later;
+  const hasMatched = parts.some(
+    ({ places, stored }) => stored.hadRows || stored.firstCompletedAt !== null || places.some(hasFound),
+  );
+  return hasMatched ? "complete" : "noMatch";
+}
+
+/** How far each of a namespace's erasures has got, in these stores. With `completing`, one that has left nothing ends. With `searching`, all are searched for afresh. */
 export async function reportErasures(
   engine: Engine,
   stores: readonly Store[],
@@ -93,8 +112,8 @@ export async function reportErasures(
       reports.push(...(await reportErasures(engine, stores, namespace, [name])));
       continue;
     }
-    const isWithdrawn = parts.some(({ stored }) => stored.withdrawnAt !== null);
-    const state = isWithdrawn ? "withdrawn" : open.length > 0 || lacksStore ? "open" : "complete";
+    const state = stateOf(parts, lacksStore);
+    const firstCompletedAt = Math.min(...parts.map(({ stored }) => stored.firstCompletedAt ?? Infinity));
     const endedAt = Math.max(...parts.map(({ stored }) => stored.completedAt ?? stored.withdrawnAt ?? Infinity));
     reports.push({
       namespace,
@@ -105,6 +124,8 @@ export async function reportErasures(
       state,
       effectiveAt: formatInstant(Math.min(...parts.map(({ stored }) => stored.effectiveAt))),
       endedAt: state === "open" ? null : formatInstantOrNull(endedAt),
+      firstCompletedAt: formatInstantOrNull(firstCompletedAt) ?? undefined,
+      reappeared: state === "reappeared" ? mergeCounts(parts.map(({ stored }) => stored.reappeared ?? {})) : undefined,
       places: parts.flatMap(({ places }) => places.toSorted((a, b) => a.policy.localeCompare(b.policy, "en"))),
       unmapped: parts.flatMap(
         ({ store, search }) => search?.unmapped.map((each) => ({ store: store.name, ...each })) ?? [],
@@ -139,8 +160,15 @@ async function surveyStore(
   hastening: boolean,
   searching: boolean,
 ): Promise<{ store: Store; parts: Part[]; withAccounts: string[] }> {
-  const found = await erasuresNamed(store.database, namespace, names);
   const snapshot = await store.snapshot(namespace);
+  const read = (): Promise<StoredErasure[]> => erasuresNamed(store.database, namespace, names);
+  if (searching)
+    await noteReappeared(
+      engine,
+      snapshot,
+      (await read()).filter(({ completedAt }) => completedAt !== null),
+    );
+  const found = await read();
   const left: (Left & { isCopy: boolean })[] = [];
   for (const { place, hasCopies } of found.some(isOpen) ? placesOf(engine) : [])
     for (const each of await place.surveyErasures(snapshot, hastening)) left.push({ ...each, isCopy: hasCopies });
@@ -194,7 +222,9 @@ async function surveyStore(
     const concerned = [...withAccounts, ...[...snapshot.rules.policies.values()].filter(leftRows)];
     const notReached = concerned.filter((policy) => !isReached(policy)).map(({ name }) => name);
 
-    const open = snapshot.rules.erasures.erasures.find(({ id }) => id === stored.id);
+    const open =
+      snapshot.rules.erasures.erasures.find(({ id }) => id === stored.id) ??
+      (searching ? recall(engine, stored) : undefined);
     const isIdle = places.every(({ remaining, awaitsPurge }) => remaining === 0 && !awaitsPurge);
     const isKept = places.some(({ kept }) => kept > 0);
     let search = searches.find(({ erasureId }) => erasureId === stored.id);

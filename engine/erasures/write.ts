@@ -8,14 +8,21 @@ import { brokenLimit } from "../rules/guard.ts";
 import { isOptedIn } from "../rules/reach.ts";
 import { Refusal } from "../rules/refusal.ts";
 import { currentVersion, type Policy } from "../rules/rules.ts";
-import { beginErasure, markEnded, markInEffect, type StoredErasure } from "./erasures.sql.ts";
+import {
+  beginErasure,
+  forgetErased,
+  markEnded,
+  markInEffect,
+  type NewErasure,
+  type StoredErasure,
+} from "./erasures.sql.ts";
+import { type Erasing, sealAccounts } from "./ledger.ts";
 
-export interface ErasureOrder {
+export interface ErasureOrder extends Erasing, Pick<NewErasure, "completedAt" | "isReapplied"> {
   namespace: string;
   name: string;
   reference: string;
   requestedBy?: string | undefined;
-  accounts: readonly string[];
   /** As store/policy. */
   reached: string[];
   /** Set if it has taken effect before: in another store, or in this one before a restore. */
@@ -101,7 +108,8 @@ export async function placeErasure(engine: Engine, store: Store, order: ErasureO
     optedIn(rules).filter((policy) => order.reached.includes(placeOf(store, policy)));
   const policies = reachedIn(snapshot);
   const list = async (tx: Sql): Promise<number | undefined> => {
-    const id = await beginErasure(tx, { ...order, accountHashes: accountHashes(engine, namespace, accounts) });
+    const sealed = sealAccounts(engine, order, order);
+    const id = await beginErasure(tx, { ...order, sealed, accountHashes: accountHashes(engine, namespace, accounts) });
     if (id === undefined) return undefined;
     for (const policy of policies)
       await engine.sources[policy.source].guest?.listForErasure(tx, snapshot, policy, { id, accounts });
@@ -115,7 +123,8 @@ export async function placeErasure(engine: Engine, store: Store, order: ErasureO
     const effectiveAt = Math.min(at, order.effectiveAt ?? at);
     const policyIds = policies.map((policy) => policy.id);
     if (!(await markInEffect(tx, id, policyIds, effectiveAt))) return;
-    const detail = { erasure: name, event: "effective", reference, requestedBy, accounts: accounts.length };
+    const event = order.isReapplied ? "reapplied" : "effective";
+    const detail = { erasure: name, event, reference, requestedBy, accounts: accounts.length };
     await appendEntry(tx, { at, namespace, kind: "erasure", detail });
     await reconsider(engine, tx, namespace, { kind: "erasure", effectiveAt });
   });
@@ -130,5 +139,6 @@ export function endErasure(
   return store.changingRules(namespace, async (tx, at) => {
     if (await markEnded(tx, id, event, notReached, at))
       await appendEntry(tx, { at, namespace, kind: "erasure", detail: { erasure: name, event, reference, reason } });
+    if (event === "withdrawn") await forgetErased(tx, [id]);
   });
 }

@@ -24,6 +24,7 @@ import type {
   Person,
   Proposal,
   Protection,
+  Reappearance,
   Search,
 } from "./reporting.ts";
 import type { Cleanup, Condemned, Tombstone } from "./tombstones.sql.ts";
@@ -129,6 +130,8 @@ export interface GuestSource {
   peopleNamed(snapshot: Snapshot, policy: Policy, accounts: readonly string[]): Promise<Person[]>;
   /** Looks afresh for an erasure's rows, relying on no list of Lapse's own. */
   search(snapshot: Snapshot, erasure: Erasure): Promise<Search>;
+  /** The rows that these complete erasures took, and that are in their tables again. */
+  findErased(engine: Engine, snapshot: Snapshot, erasures: readonly Erasure[]): Promise<Reappearance[]>;
   /** A row does not say when it was made, so this notes those that an erasure is about to reach. */
   listForErasure(tx: Sql, snapshot: Snapshot, policy: Policy, erasure: Pick<Erasure, "id" | "accounts">): Promise<void>;
   /** What a table's spec does to a row, in words. */

@@ -119,3 +119,9 @@ export interface Search {
   /** Tables with rows that refer to the account's, and that no policy takes. Null where Lapse may not read the table. */
   unmapped: { table: string; rows: number | null }[];
 }
+
+export interface Reappearance {
+  erasureId: number;
+  table: string;
+  rows: number;
+}

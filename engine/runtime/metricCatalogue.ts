@@ -58,6 +58,7 @@ export const METRICS = {
     ["tenant", "erasure", "waits_on"],
     "The age of an erasure request that is not complete, by its uid. It waits on an obligation, or on work.",
   ),
+  lapse_erasures_reappeared: gauge(["tenant"], "Complete erasure requests whose rows are back in their tables."),
   lapse_hold_orphaned: gauge(["tenant", "hold"], "1 for a hold in force whose resource is gone or being deleted."),
   lapse_store_up: gauge(["store"], "1 if the store answers."),
   lapse_rules_confirmed: gauge(

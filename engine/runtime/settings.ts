@@ -233,6 +233,12 @@ export const settingsSchema = z.strictObject({
   })
     .refine((kept) => kept >= DAY, "must be at least 1d.")
     .default(400 * DAY),
+  erasureLedgerRetention: duration(
+    "How long a complete erasure is remembered, so that it outlives a restore. At least 1d, and longer than you keep backups.",
+    { shortest: "1d", longest: "1000y" },
+  )
+    .refine((kept) => kept >= DAY, "must be at least 1d.")
+    .default(400 * DAY),
   telemetry: z
     .strictObject({ otlpEndpoint: httpUrl.describe("An OTLP/HTTP collector for traces and metrics.").optional() })
     .prefault({}),

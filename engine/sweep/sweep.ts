@@ -1,5 +1,6 @@
 import { readBookmark, writeBookmark } from "../db/bookmarks.sql.ts";
 import type { Store } from "../db/store.ts";
+import { checkLedger } from "../erasures/ledger.ts";
 import type { Reaped } from "../expiry/batch.ts";
 import { attemptCleanup, type Targets } from "../expiry/cleanup.ts";
 import type { Engine } from "../expiry/engine.ts";
@@ -77,6 +78,7 @@ export class StoreSweep {
         const hasTime = (): boolean => this.#within(0.85 + (0.1 * (index + 1)) / searches.length);
         findings[finding as keyof Findings] += (await this.#step(() => search(engine, store, hasTime))) ?? 0;
       }
+      await this.#step(() => checkLedger(engine, store, () => this.#within(0.98)));
       for (const step of ["trim", "catchUp"] as const)
         while (this.#within(1) && (await this.#step(() => keepUp(engine, store, step))));
       if (this.#errors.size === 0) await this.#step(() => writeBookmark(store.database, FINDINGS_BOOKMARK, findings));

@@ -36,6 +36,8 @@ export interface Context extends StoreContext {
   of<Status extends CommonStatus>(kind: KindApi<unknown, Status>): Tracked<Status>;
   /** Gives a store any of a namespace's holds and minimums that it lacks. False if it did not take them all. */
   giveKeepingRules(store: Store, namespace: string): Promise<boolean>;
+  /** Whether the store has the namespace's policies, and all that keeps records from them. A request can then be placed. */
+  hasStandingRules(store: Store, namespace: string): boolean;
   /** Whether a round of confirmation has ended for the store in this term, and since it was last away. */
   hasConfirmed(store: Store): boolean;
 }

@@ -20,6 +20,8 @@ export const PERIODS = {
   withheld: 500,
   survey: 5000,
   erasures: 2000,
+  /** Drops the erasures that the ledger has had for long enough. */
+  ledger: 3_600_000,
   protect: 2000,
   keyring: 5000,
   checkpoint: 30_000,

@@ -18,7 +18,7 @@ function fingerprint({ metadata }: Resource): string {
   return [uid, generation, deletionTimestamp, annotations?.[APPROVE_ANNOTATION]].join();
 }
 
-type Shared = Omit<Context, "keepingKinds" | "of" | "giveKeepingRules" | "hasConfirmed">;
+type Shared = Omit<Context, "keepingKinds" | "of" | "giveKeepingRules" | "hasStandingRules" | "hasConfirmed">;
 
 /** Starts every kind's controller, and queues the resources that need reconciling: on a change, and after a list. */
 export class Resources {
@@ -40,6 +40,7 @@ export class Resources {
         await Promise.all(context.keepingKinds.map((kind) => this.#list(kind, namespace)));
         return this.confirmerOf(store).giveKeepingRules(namespace);
       },
+      hasStandingRules: (store, namespace) => this.confirmerOf(store).hasStandingRules(namespace),
       hasConfirmed: (store) => this.confirmerOf(store).unfinished !== undefined,
     };
     this.context = context;

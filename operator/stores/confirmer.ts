@@ -36,6 +36,8 @@ export class Confirmer {
   readonly #store: Store;
   readonly #controllers: ReadonlyMap<KindApi, Controller>;
   readonly #list: (kind: KindApi) => Promise<Resource[]>;
+  /** The namespaces in which the round has come as far as the requests. */
+  readonly #takingRequests = new Set<string>();
   #compared: Promise<Comparison> | undefined;
 
   constructor(
@@ -61,6 +63,13 @@ export class Confirmer {
     return true;
   }
 
+  hasStandingRules(namespace: string): boolean {
+    const state = this.#context.health.stateOf(this.#store);
+    return (
+      this.#takingRequests.has(namespace) || (state?.confirmed === true && !state.waitingNamespaces.includes(namespace))
+    );
+  }
+
   /** One round, against a fresh list and the rule backups. `putPausesBack` runs if the store may have lost or missed writes. */
   async confirm(putPausesBack: (isConfirmed: boolean) => Promise<void>): Promise<void> {
     const { engine, health, leading, unplaced } = this.#context;
@@ -79,7 +88,13 @@ export class Confirmer {
     const give = async (namespace: string): Promise<void> => {
       // At the start of a term every hold counts as unplaced. Skipping the settled ones saves a reconcile for each.
       if (!(await this.giveKeepingRules(namespace, settled).catch(() => false))) return;
-      for (const [kind, keys] of required) if (!(await this.#reconcile(kind, keys.get(namespace)))) return;
+      for (const [kind, keys] of required) {
+        if (kind.isRequest) this.#takingRequests.add(namespace);
+        const isTaken = await this.#reconcile(kind, keys.get(namespace));
+        this.#takingRequests.delete(namespace);
+        // A request that cannot be placed is tried again by itself, and must not stop the namespace's expiry.
+        if (!isTaken && !kind.isRequest) return;
+      }
       pending.delete(namespace);
     };
     let running = pending.size;

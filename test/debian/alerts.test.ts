@@ -76,6 +76,7 @@ const FAULTS: [alert: string, minutesToFire: number, fault: Levels][] = [
   ["LapseHoldOrphaned", 2, { [`lapse_hold_orphaned${HOLD}`]: 1 }],
   ["LapseMinimumNotActive", 2, { [`lapse_minimum_active${MINIMUM}`]: 0 }],
   ["LapseErasureOverdue", 15, { [erasureAge("work")]: 26 * 86_400 }],
+  ["LapseErasureReappeared", 2, { 'lapse_erasures_reappeared{tenant="chat"}': 1 }],
   ["LapseNoLeader", 3, { lapse_leader: 0 }],
   ["LapseNoLeader", 3, { lapse_leader: "_" }],
   ["LapseWatchStale", 2, { lapse_last_list_age_seconds: 200 }],

@@ -205,13 +205,20 @@ spec:
                   description: Tables with rows that refer to the account's, and that no policy takes. They keep it open.
                   items:
                     type: string
+                reappeared:
+                  type: object
+                  additionalProperties:
+                    type: integer
+                    minimum: -9007199254740991
+                    maximum: 9007199254740991
+                  description: Rows that it erased and that are back, by table.
                 blockedBy:
                   type: object
                   additionalProperties:
                     type: integer
                     minimum: -9007199254740991
                     maximum: 9007199254740991
-                  description: Those of them that something blocks, by cause.
+                  description: The remaining records that something blocks, by cause.
                 reached:
                   type: array
                   description: The policies that had opted in when it took effect, as store/policy.

@@ -108,6 +108,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The erasure request with uid {{ $labels.erasure }} in {{ $labels.tenant }} is 25 days old, and has records left that no obligation keeps."
+      - alert: LapseErasureReappeared
+        expr: max by (tenant) (lapse_erasures_reappeared) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Rows that were erased on request are back in {{ $labels.tenant }}."
 
   - name: lapse-installation
     rules:

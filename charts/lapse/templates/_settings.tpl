@@ -6,7 +6,7 @@ in the settings and an entry in `env`. Variables are written <<{NAME} here, so t
 {{- $values := deepCopy .Values }}
 {{- $out := dict "env" list "authorities" list "passwords" list }}
 {{- $settings := dict }}
-{{- range $key, $value := pick $values "stores" "keys" "auth" "blobs" "purgeTargets" "push" "telemetry" "lagObjective" "syncHorizon" "auditRetention" "logLevel" }}
+{{- range $key, $value := pick $values "stores" "keys" "auth" "blobs" "purgeTargets" "push" "telemetry" "lagObjective" "syncHorizon" "auditRetention" "erasureLedgerRetention" "logLevel" }}
   {{- if $value }}{{ $_ := set $settings $key $value }}{{ end }}
 {{- end }}
 

@@ -39,6 +39,7 @@
   {{- end }}
 {{- end }}
 {{- include "lapse.checkDuration" (list "auditRetention" .Values.auditRetention 1) }}
+{{- include "lapse.checkDuration" (list "erasureLedgerRetention" .Values.erasureLedgerRetention 1) }}
 {{- include "lapse.checkDuration" (list "lagObjective" .Values.lagObjective 0) }}
 {{- include "lapse.checkDuration" (list "syncHorizon" .Values.syncHorizon 0) }}
 {{- include "lapse.checkDuration" (list "workers.podStartup" .Values.workers.podStartup 0) }}

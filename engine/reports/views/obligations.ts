@@ -74,6 +74,7 @@ export function erasureView(report: ErasureReport, showSecrets: boolean): Obliga
   const remaining = count(sumOf(places, (place) => place.remaining));
   const causes = [...new Set(places.flatMap(({ blockedBy }) => Object.keys(blockedBy)))];
   const gaps = [
+    state === "reappeared" && "Rows that it erased are back. Run `lapse erasure reapply` with its name.",
     causes.length > 0 && `Some records are blocked: ${causes.join(", ")}.`,
     report.unmapped.length > 0 &&
       `No policy takes the rows of: ${report.unmapped.map(({ table }) => table).join(", ")}.`,
@@ -86,8 +87,11 @@ export function erasureView(report: ErasureReport, showSecrets: boolean): Obliga
     namespace,
     requestedBy: null,
     ...(showSecrets ? { name, reason: reference } : { name: null, reason: null }),
-    state: state === "open" ? "active" : state,
-    reach: `${erased} erased${state === "open" ? `, and ${remaining} still to go` : ""}.`,
+    state: state === "open" || state === "reappeared" ? "active" : state === "noMatch" ? "complete" : state,
+    reach:
+      state === "noMatch"
+        ? "It matched nothing."
+        : `${erased} erased${state === "open" ? `, and ${remaining} still to go` : ""}.`,
     gap: gaps.join(" ") || null,
     kept: sumOf(places, ({ kept }) => kept),
     openedAt: effectiveAt,

@@ -4,6 +4,7 @@ import { SECOND } from "../../rules/duration.ts";
 import { deleteKeys } from "../keys/keys.sql.ts";
 import { sweepKeys } from "../keys/orphans.ts";
 import { actionsInWords } from "./actions/actions.ts";
+import { findErased } from "./people/erasedRows.ts";
 import { pinPeople } from "./people/pins.ts";
 import { peopleNamed, searchForErasure } from "./people/search.ts";
 import { renewProtection } from "./places/held/protect.ts";
@@ -45,6 +46,7 @@ export const tableSource: Source<Row> = {
     listForErasure,
     peopleNamed,
     search: searchForErasure,
+    findErased,
     describe: actionsInWords,
   },
 };

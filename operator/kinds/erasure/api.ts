@@ -24,7 +24,8 @@ const status = statusSchema(
     unmapped: z
       .array(z.string())
       .describe("Tables with rows that refer to the account's, and that no policy takes. They keep it open."),
-    blockedBy: z.record(z.string(), z.int()).describe("Those of them that something blocks, by cause."),
+    reappeared: z.record(z.string(), z.int()).describe("Rows that it erased and that are back, by table."),
+    blockedBy: z.record(z.string(), z.int()).describe("The remaining records that something blocks, by cause."),
     reached: z.array(z.string()).describe("The policies that had opted in when it took effect, as store/policy."),
     notReached: z.array(z.string()).describe("Policies whose records have accounts, and that it does not reach."),
   },

@@ -15,10 +15,10 @@ import type { Manifest } from "../../runtime/api.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { Controller, KindDefinition } from "../../runtime/kind.ts";
 import { awaitingApproval, listed, type Plan, type ReadPlanned } from "../../runtime/plan.ts";
-import { resourceKeys } from "../../stores/ruleBackups.ts";
 import { type ErasureStatus, erasureApi } from "./api.ts";
+import { lostBy, trimLedger } from "./ledger.ts";
 import { reconcileErasure } from "./reconcile.ts";
-import { surveyErasures } from "./survey.ts";
+import { ENDED, surveyErasures } from "./survey.ts";
 
 export const erasureRequest: KindDefinition<ErasureSpec, ErasureStatus> = {
   ...erasureApi,
@@ -34,27 +34,33 @@ function start(context: Context): Controller<ErasureSpec, ErasureStatus, StoredE
   const { cluster, periods, measuringDuty: duty } = context;
   const { board, queue } = context.of(erasureApi);
   const wakeup = new Wakeup();
+  const reappeared = new Map<string, number>();
   return {
     read: async (sql, { namespace, name }) => (await erasuresNamed(sql, namespace, [name]))[0],
     reconcile: (request) => reconcileErasure(context, request),
     onReconciled(_key, _before, after): void {
       if (isInEffect(conditionIn(after, "Ready"))) wakeup.notify();
     },
-    // A restore may have brought erased records back, so every request is applied again.
+    keysToConfirm: (store) => lostBy(context, store),
+    // A request that is older than the ledger has only its resource to bring it back.
     async onConfirmed(): Promise<void> {
-      const backedUp = resourceKeys(erasureApi, (await cluster.ruleBackups.list()).keys());
-      const listed = (await cluster.list(erasureApi.name)).map(({ metadata }) => keyOf(metadata));
-      for (const key of [...backedUp, ...listed]) queue.add(key);
+      for (const { metadata } of await cluster.list(erasureApi.name)) queue.add(keyOf(metadata));
     },
-    loops: [{ name: "erasures", every: periods.erasures, duty, wakeup, runOnce: () => surveyErasures(context) }],
-    gauges: () => board.all().flatMap(gaugesOf),
+    loops: [
+      { name: "erasures", every: periods.erasures, duty, wakeup, runOnce: () => surveyErasures(context, reappeared) },
+      { name: "ledger", every: periods.ledger, runOnce: () => trimLedger(context) },
+    ],
+    gauges: () => [
+      ...board.all().flatMap(gaugesOf),
+      ...[...reappeared].map(([tenant, requests]) => reading("lapse_erasures_reappeared", { tenant }, requests)),
+    ],
   };
 }
 
 function gaugesOf({ metadata, status }: Resource<ErasureStatus>): Reading[] {
   const { namespace: tenant, uid: erasure, creationTimestamp } = metadata;
   const reasons = status?.conditions?.map(({ reason }) => reason) ?? [];
-  if (reasons.some((reason) => [DRY_RUN, "Withdrawn", "Complete"].includes(reason))) return [];
+  if (reasons.some((reason) => [DRY_RUN, "Reappeared", ...ENDED].includes(reason))) return [];
   const since = Math.min(Date.parse(creationTimestamp), Date.parse(status?.effectiveAt ?? creationTimestamp));
   const labels = { tenant, erasure, waits_on: reasons.includes("LegalObligation") ? "obligation" : "work" };
   return [reading("lapse_erasure_open_seconds", labels, (Date.now() - since) / SECOND)];

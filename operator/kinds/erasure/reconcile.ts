@@ -1,4 +1,3 @@
-import { z } from "zod";
 import { approvalDigest } from "../../../engine/crypto/hashes.ts";
 import type { Store } from "../../../engine/db/store.ts";
 import { erasuresNamed, markContested, type StoredErasure } from "../../../engine/erasures/erasures.sql.ts";
@@ -21,18 +20,9 @@ import { COUNTING, type Finding, met, unmet, WAITING_FOR_RULES } from "../../run
 import type { Context } from "../../runtime/context.ts";
 import type { ReconcileRequest, Result } from "../../runtime/kind.ts";
 import { type Attempts, describeFailures } from "../../stores/health.ts";
-import { backupKey, parseBackup } from "../../stores/ruleBackups.ts";
 import { policyApi } from "../policy/api.ts";
 import { type ErasureStatus, erasureApi } from "./api.ts";
-
-/** A request's backup. It exists from when the request passes the guard until it is complete or withdrawn. */
-const erasureBackup = z.object({
-  reference: z.string(),
-  requestedBy: z.string().optional(),
-  accounts: z.array(z.string()),
-  reached: z.array(z.string()),
-  effectiveAt: z.number().optional(),
-});
+import { dateEntry, readEntry, removeEntry, writeEntry } from "./ledger.ts";
 
 type Seen = Attempts<StoredErasure | undefined>;
 
@@ -65,15 +55,15 @@ export async function reconcileErasure(context: Context, request: Request): Prom
 }
 
 async function withdraw(context: Context, request: Request, reason: string): Promise<Progress> {
-  const { health, cluster, periods } = context;
+  const { health, periods } = context;
   const { seen } = request;
   const end = async (store: Store): Promise<void> => {
     const stored = seen.results.get(store);
-    if (stored && stored.completedAt === null && stored.withdrawnAt === null)
-      await endErasure(store, stored, { event: "withdrawn", reason });
+    const isOpen = stored?.completedAt === null && stored.withdrawnAt === null;
+    if (stored && (isOpen || stored.sealed !== null)) await endErasure(store, stored, { event: "withdrawn", reason });
   };
   try {
-    await cluster.ruleBackups.update(backupKey(erasureApi, request), () => undefined);
+    await removeEntry(context, request);
   } finally {
     // The erasing stops even if its backup cannot be removed.
     await health.inEach(seen.results.keys(), end, seen.failures);
@@ -85,12 +75,11 @@ async function withdraw(context: Context, request: Request, reason: string): Pro
 }
 
 async function carryOut(context: Context, { namespace, name, resource, spec, seen }: Request): Promise<Progress> {
-  const { engine, cluster, health, periods } = context;
-  const key = backupKey(erasureApi, { namespace, name });
+  const { engine, health, periods } = context;
   const stored = [...seen.results.values()].filter((each) => each !== undefined);
   if (stored.some(({ withdrawnAt }) => withdrawnAt !== null))
     return notReady("Withdrawn", "This request was withdrawn, which is final. Create another.");
-  const backup = parseBackup(erasureBackup, await cluster.ruleBackups.update(key, (current) => current));
+  const backup = await readEntry(context, { namespace, name });
   const asked = spec && { ...spec, accounts: spec.subjects.accounts };
   const request = backup ?? asked;
   const hashesOf = (accounts: readonly string[]): string => accountHashes(engine, namespace, accounts).join();
@@ -115,13 +104,22 @@ async function carryOut(context: Context, { namespace, name, resource, spec, see
   if (!Array.isArray(reached)) return reached;
 
   const { reference, requestedBy, accounts } = request;
-  const order = { namespace, name, reference, requestedBy, accounts, reached, effectiveAt: before?.effectiveAt };
+  const order = {
+    ...backup,
+    namespace,
+    name,
+    reference,
+    requestedBy,
+    accounts,
+    reached,
+    effectiveAt: before?.effectiveAt,
+  };
   const isConcerned = (store: string): boolean => reached.some((place) => place.startsWith(`${store}/`));
   const lacking = [...seen.results].flatMap(([store, has]) => (has || !isConcerned(store.name) ? [] : store));
   // After a restore, its policies may not be back yet, and the request would reach none of them.
-  if (lacking.some((store) => !isConfirmed(context, store, namespace)))
+  if (lacking.some((store) => !context.hasStandingRules(store, namespace)))
     return notReady(WAITING_FOR_RULES, "A store's rules are being confirmed.", 500);
-  if (lacking.length > 0) await cluster.ruleBackups.update(key, () => JSON.stringify(order));
+  if (lacking.length > 0) await writeEntry(context, order);
   const place = async (store: Store): Promise<StoredErasure[]> => {
     await placeErasure(engine, store, order);
     return erasuresNamed(store.database, namespace, [name]);
@@ -135,18 +133,12 @@ async function carryOut(context: Context, { namespace, name, resource, spec, see
   const effectiveAt = Math.min(order.effectiveAt ?? Infinity, ...placed.map((each) => each.effectiveAt));
   if (effectiveAt === Infinity)
     return notReady("NoPolicy", "The stores that it was to reach are no longer in the settings.");
-  if (lacking.length > 0)
-    await cluster.ruleBackups.update(key, (current) => current && JSON.stringify({ ...order, effectiveAt }));
+  if (lacking.length > 0) await dateEntry(context, order, { effectiveAt });
   const since = formatInstant(effectiveAt);
   return {
     ready: met("Ready", "InEffect", `It reaches what existed at ${since}.`),
     status: { effectiveAt: since, reached },
   };
-}
-
-function isConfirmed({ health }: Context, store: Store, namespace: string): boolean {
-  const state = health.stateOf(store);
-  return state?.confirmed === true && !state.waitingNamespaces.includes(namespace);
 }
 
 /** The policies that a new request is to reach, or why it has to wait. */

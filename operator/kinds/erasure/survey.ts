@@ -1,24 +1,34 @@
 import { erasuresSince } from "../../../engine/erasures/erasures.sql.ts";
 import { type ErasureReport, PAUSED, reportErasures } from "../../../engine/erasures/report.ts";
 import { mergeCounts, sumOf } from "../../../engine/rules/count.ts";
-import { keyOf } from "../../../engine/rules/resource.ts";
+import { keyOf, splitKey } from "../../../engine/rules/resource.ts";
 import { isInEffect } from "../../../engine/rules/status.ts";
 import { tryEach } from "../../../engine/runtime/loop.ts";
 import { type Finding, met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
-import { backupKey } from "../../stores/ruleBackups.ts";
 import { type ErasureStatus, erasureApi } from "./api.ts";
+import { dateEntry, removeEntry } from "./ledger.ts";
 
-/** Follows every open erasure, whether or not its resource is still there, and completes those that have left nothing. */
-export async function surveyErasures(context: Context): Promise<void> {
-  const { engine, cluster, health, leading } = context;
+/** The reasons of the Complete condition that leave nothing to do. */
+export const ENDED = ["Complete", "NoMatch", "Withdrawn"];
+
+/**
+ * Follows every open erasure, whether or not its resource is still there, and completes those that have left nothing.
+ * It counts those that have reappeared into `reappeared`, by namespace.
+ */
+export async function surveyErasures(context: Context, reappeared: Map<string, number>): Promise<void> {
+  const { engine, health, leading } = context;
   const { board } = context.of(erasureApi);
   const { results } = await health.inEach(engine.stores.values(), ({ database }) => erasuresSince(database));
+  const back = new Set([...results.values()].flat().flatMap((each) => (each.reappeared ? keyOf(each) : [])));
+  reappeared.clear();
+  for (const [namespace, keys] of Map.groupBy(back, (key) => splitKey(key).namespace))
+    reappeared.set(namespace, keys.length);
   const resources = new Map(board.all().map((resource) => [keyOf(resource.metadata), resource]));
   const unreported = [...resources.values()].filter(
     (each) =>
       isInEffect(board.conditionOf(each, "Ready")) &&
-      !["Complete", "Withdrawn"].includes(board.conditionOf(each, "Complete")?.reason ?? ""),
+      !ENDED.includes(board.conditionOf(each, "Complete")?.reason ?? ""),
   );
   const wanted = [...[...results.values()].flat(), ...unreported.map(({ metadata }) => metadata)];
   const byNamespace = Map.groupBy(wanted, (each) => each.namespace);
@@ -28,7 +38,8 @@ export async function surveyErasures(context: Context): Promise<void> {
     if (stores.some((store) => health.isDown(store))) return;
     const names = group.map(({ name }) => name);
     for (const report of await reportErasures(engine, stores, namespace, names, true)) {
-      if (report.state !== "open") await cluster.ruleBackups.update(backupKey(erasureApi, report), () => undefined);
+      if (report.state === "withdrawn") await removeEntry(context, report);
+      else if (report.endedAt) await dateEntry(context, report, { completedAt: Date.parse(report.endedAt) });
       const resource = resources.get(keyOf(report));
       // A request that reuses the name has erased nothing.
       if (resource && board.conditionOf(resource, "Ready")?.reason !== "Changed")
@@ -48,7 +59,8 @@ function statusOf(report: ErasureReport): ErasureStatus {
     unmapped: report.unmapped.length > 0 ? report.unmapped.map(({ table }) => table) : undefined,
     blockedBy: Object.keys(blockedBy).length > 0 ? blockedBy : undefined,
     notReached: report.notReached.length > 0 ? report.notReached : undefined,
-    completedAt: (report.state === "complete" && report.endedAt) || undefined,
+    completedAt: (report.state !== "withdrawn" && report.endedAt) || undefined,
+    reappeared: report.reappeared,
   };
 }
 
@@ -56,12 +68,23 @@ function completeness(report: ErasureReport): Finding {
   const { kept = 0, remaining = 0, blockedBy, nearMatches, unmapped, left } = statusOf(report);
   const not = (reason: string, message: string): Finding => unmet("Complete", reason, message);
   if (report.state === "withdrawn") return not("Withdrawn", "The request was withdrawn before it was complete.");
-  if (report.state === "complete") {
+  if (report.state === "reappeared")
+    return not(
+      "Reappeared",
+      `Rows that it erased are back, as after a restore of their tables. Run: lapse erasure reapply ${report.name} -n ${report.namespace}`,
+    );
+  if (report.state !== "open") {
     const others = left
       ? ` The account has ${left} rows that are spared by their policy, or newer than the request.`
       : "";
     const unreached =
       report.notReached.length > 0 ? ` It did not reach these policies: ${report.notReached.join(", ")}.` : "";
+    if (report.state === "noMatch")
+      return met(
+        "Complete",
+        "NoMatch",
+        `It matched no record, and erased nothing. Check its subjects for typos.${unreached}`,
+      );
     return met("Complete", "Complete", `Nothing that it reaches is left.${others}${unreached}`);
   }
   if (blockedBy?.[PAUSED]) return not("Paused", "Records are still to go, and wait for `lapse resume`.");

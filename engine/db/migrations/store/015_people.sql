@@ -31,3 +31,21 @@ CREATE TABLE lapse.erasure_searches (
 
 -- Set while a request of the same name asks for other accounts.
 ALTER TABLE lapse.erasures ADD is_contested boolean NOT NULL DEFAULT false;
+
+ALTER TABLE lapse.erasures
+  -- Its accounts, encrypted, for as long as the ledger has it. With them the sweep can tell that erased rows are back.
+  ADD sealed text,
+  -- Set if it was complete before a restore, or before it was reapplied.
+  ADD first_completed_at timestamptz,
+  -- It listed some row, whatever became of that.
+  ADD had_rows boolean NOT NULL DEFAULT false,
+  -- The erased rows that are back, counted by table.
+  ADD reappeared jsonb;
+
+-- A keyed hash of the key of each row that an erasure has taken, for as long as the ledger has that erasure.
+CREATE TABLE lapse.erased_rows (
+  erasure_id integer NOT NULL,
+  policy_id integer NOT NULL,
+  key_hash bytea NOT NULL,
+  PRIMARY KEY (erasure_id, policy_id, key_hash)
+);

@@ -10,8 +10,7 @@ import { areKin, describeRelation, primaryKeyOf, resolveTables } from "../catalo
 import { findColumn } from "../catalog/requirements.ts";
 import { specOf, type TablePlan } from "../plan/plan.ts";
 import { prepare } from "../plan/prepare.ts";
-import { canonicalValues, NO_SUBJECTS, SubjectMatcher } from "../plan/subjects.ts";
-import { accountValues } from "../scan/erasureList.ts";
+import { accountValues, canonicalValues, NO_SUBJECTS, SubjectMatcher } from "../plan/subjects.ts";
 import { type SubjectValues, subjectColumns } from "../scan/rows.sql.ts";
 import { despiteFailures } from "../sql/failures.sql.ts";
 import { hasSubject, hasValue, isUncleared, passes, rowIdentity } from "../sql/fragments.sql.ts";

@@ -6,9 +6,9 @@ import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
 import { type Column, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { findColumn, requireColumn, requireSchemas, Unusable } from "../catalog/requirements.ts";
 import type { SubjectValues } from "../scan/rows.sql.ts";
-import { fitsInteger, INTEGER_TYPES } from "../sql/fragments.sql.ts";
+import { fitsInteger, INTEGER_TYPES, type ValueLists } from "../sql/fragments.sql.ts";
 import { keyIndexesFor } from "./indexes.ts";
-import type { SubjectColumn } from "./plan.ts";
+import type { SubjectColumn, TablePlan } from "./plan.ts";
 import type { Inspecting } from "./selection.ts";
 
 export const NO_SUBJECTS: Subjects = { accounts: [], conversations: [], records: [] };
@@ -194,4 +194,9 @@ export class SubjectMatcher {
       for (const value of [row[field] ?? []].flat()) if (written.has(value?.trim())) into[index]?.add(value);
     }
   }
+}
+
+/** For each of a policy's account columns, the values that an erasure's accounts stand for. */
+export async function accountValues(sql: Sql, plan: TablePlan, accounts: readonly string[]): Promise<ValueLists> {
+  return (await SubjectMatcher.of(sql, plan.accounts, { ...NO_SUBJECTS, accounts })).values();
 }

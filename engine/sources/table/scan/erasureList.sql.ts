@@ -35,6 +35,15 @@ function linksOf({ via }: SubjectColumn): string | undefined {
   return `(SELECT coalesce(jsonb_agg(concat_ws(' ', ${pg.escapeLiteral(via.columns.join())}, ${parts.join(", ")})), '[]') ${linkedRows(via, "t")})`;
 }
 
+/** What a list knows the row `t` by. */
+export function listKeyOf(plan: TablePlan): string {
+  const list = keyColumns(plan)
+    .map(({ sql }) => `t.${sql}::text`)
+    .join(", ");
+  const key = list ? `CASE WHEN num_nulls(${list}) = 0 THEN to_jsonb(ARRAY[${list}]) END` : "NULL";
+  return `coalesce(${key}, to_jsonb(${ROW_HASH}))`;
+}
+
 /** `among` narrows the rows further. */
 export async function listRows(
   tx: Sql,
@@ -45,14 +54,11 @@ export async function listRows(
   among = "true",
 ): Promise<void> {
   const parameters = new Parameters();
-  const parts = keyColumns(plan).map(({ sql }) => `t.${sql}::text`);
-  const list = parts.join(", ");
-  const key = parts.length > 0 ? `CASE WHEN num_nulls(${list}) = 0 THEN to_jsonb(ARRAY[${list}]) END` : "NULL";
   const links = ["'[]'::jsonb", ...plan.accounts.flatMap((subject) => linksOf(subject) ?? [])].join(" || ");
   const isReferredTo = plan.table.primaryKey.length === 1 && (await foreignKeysTo(tx, plan.table)).length > 0;
   await tx.query(
     `WITH listed AS (INSERT INTO lapse.erasure_rows (erasure_id, policy_id, key, links)
-       SELECT DISTINCT ${erasureId}, ${policyId}, coalesce(${key}, to_jsonb(${ROW_HASH})), nullif(${links}, '[]') FROM ${plan.table.sql} t
+       SELECT DISTINCT ${erasureId}, ${policyId}, ${listKeyOf(plan)}, nullif(${links}, '[]') FROM ${plan.table.sql} t
         WHERE ${hasAccount(plan, values, parameters)} AND ${isUncleared(plan.clear)} AND ${among} RETURNING erasure_id, policy_id, key)
      INSERT INTO lapse.erasure_keys SELECT erasure_id, policy_id, key->>0 FROM listed WHERE ${isReferredTo} ON CONFLICT DO NOTHING`,
     parameters.values,

@@ -10,11 +10,11 @@ import { type Policy, policiesOf } from "../../../rules/rules.ts";
 import { isUnderObligation } from "../../../rules/verdict.ts";
 import { traceRows } from "../cascade/trace.ts";
 import { asUnusable, Unusable } from "../catalog/requirements.ts";
-import { type TablePlan, tablesIn } from "../plan/plan.ts";
+import { rememberErased } from "../people/erasedRows.ts";
+import { tablesIn } from "../plan/plan.ts";
 import { prepare } from "../plan/prepare.ts";
 import type { Prepared } from "../plan/prepared.ts";
-import { NO_SUBJECTS, SubjectMatcher } from "../plan/subjects.ts";
-import type { ValueLists } from "../sql/fragments.sql.ts";
+import { accountValues } from "../plan/subjects.ts";
 import { type RowKey, rowKey } from "../sql/locations.sql.ts";
 import {
   type Attempt,
@@ -75,10 +75,16 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
       const left = own.find(({ cause }) => cause !== null && cause !== NOT_MATCHING) ?? own.find(({ cause }) => cause);
       return { id, cause: null, freeAt: null, ...left };
     });
+    const done = attempts.flatMap(({ id, cause }) => (cause === null ? id : []));
+    if (gone.length > 0)
+      await rememberErased(
+        batch,
+        done.filter((id) => rowsOfEntry.has(id)),
+      );
     await settleEntries(tx, attempts);
     if (erasure && gone.length > 0 && tablesIn(plan).some(({ hasUserTriggers }) => hasUserTriggers))
       await listOwnWrites(batch, erasure);
-    if (attempts.some(({ cause }) => cause === null)) await retryBlocked(tx, erasure?.id ?? 0);
+    if (done.length > 0) await retryBlocked(tx, erasure?.id ?? 0);
     await progress.save(now, destroyed);
   }
   return { records, next: "more of the list", finish };
@@ -98,8 +104,4 @@ async function listOwnWrites({ tx, rules }: Batch, { id, accounts, policyIds }: 
     if ((await tx.query(inserted, [plan.table.family])).length > 0)
       await listRows(tx, plan, id, policy.id, await accountValues(tx, plan, accounts), IS_OWN_WRITE);
   }
-}
-
-export async function accountValues(sql: Sql, plan: TablePlan, accounts: readonly string[]): Promise<ValueLists> {
-  return (await SubjectMatcher.of(sql, plan.accounts, { ...NO_SUBJECTS, accounts })).values();
 }
