@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { DAY, duration, durationInWords, HOUR, SECOND, secondsInCel } from "./duration.ts";
-import { servesErasureAlone, tableSpec } from "./tablePolicy.ts";
+import { isSoftDelete, servesErasureAlone, tableSpec } from "./tablePolicy.ts";
 
 export const SOURCES = ["messages", "external", "table"] as const;
 export type SourceName = (typeof SOURCES)[number];
@@ -122,6 +122,10 @@ export const policySpec = z
   .refine((spec) => !spec.erasure || spec.table?.subjects.accounts.length !== 0, {
     path: ["table", "subjects", "accounts"],
     error: "is empty: erasure finds an account's rows by these columns.",
+  })
+  .refine((spec) => !spec.erasure || !spec.table || !isSoftDelete(spec.table), {
+    path: ["erasure"],
+    error: "needs clear: a stamp alone erases nothing.",
   })
   .meta({
     description: "What to expire, and when.",

@@ -70,12 +70,25 @@ export const rowSelection = z.strictObject({
 
 export type RowSelection = Omit<z.output<typeof rowSelection>, "clock"> & { clock?: z.output<typeof clock> };
 
+/** What a column is set to: a constant, or SQL over the row's primary key. */
+export type ClearedValue = string | null | { expression: string };
+
 const clearedValue = z
-  .union([z.string().max(4096), z.number(), z.boolean(), z.null(), z.strictObject({})], {
-    error: "must be text, a number, true, false or null.",
+  .union(
+    [z.string().max(4096), z.number(), z.boolean(), z.null(), z.strictObject({ expression: sqlText.optional() })],
+    {
+      error: "must be text, a number, true, false, null or { expression: SQL }.",
+    },
+  )
+  .transform((value): ClearedValue => {
+    if (typeof value !== "object") return String(value);
+    return value?.expression === undefined ? null : { expression: value.expression };
   })
-  .transform((value) => (typeof value === "object" ? null : String(value)))
   .meta({ "x-kubernetes-preserve-unknown-fields": true, nullable: true });
+
+export const clearedColumns = z
+  .record(columnName, clearedValue, { error: "must name columns and their values, such as { ip: null }." })
+  .refine((values) => Object.keys(values).length > 0, "is empty. If kubectl dropped a null, write {} for it.");
 
 const columnPairs = z
   .record(columnName, columnName)
@@ -96,12 +109,16 @@ const tableFields = rowSelection.extend({
   clock: clock.optional(),
   maxAge: duration("A row goes this long after its clock. Write 0s for an expires_at column.").optional(),
   scanEvery: duration("Where no index serves the clock: how often to read the whole table.", NOT_ZERO).optional(),
-  clear: z
-    .record(columnName, clearedValue, { error: "must name columns and their values, such as { ip: null }." })
-    .refine((values) => Object.keys(values).length > 0, "is empty. If kubectl dropped a null, write {} for it.")
-    .meta({ description: "Sets these columns to these values, and keeps the row. {} stands for null.", nullable: true })
+  clear: clearedColumns
+    .meta({
+      description:
+        "Sets these columns, and keeps the row. Each gets a constant, {} for null, or { expression } over the row's primary key.",
+      nullable: true,
+    })
     .optional(),
-  stamp: columns.describe("With clear: columns to set to the time of clearing."),
+  stamp: columns.describe(
+    "Columns to set to the time of clearing. Alone, with a condition that it makes false, it is a soft delete.",
+  ),
   dropPartitions: z.boolean().describe("Drops a range partition on the clock whole, once all of it is due.").optional(),
   purgeId: columnName.describe("The column whose value the purge targets get as {id}.").optional(),
   during: hoursSpec.describe("The hours outside which nothing is destroyed.").optional(),
@@ -133,12 +150,12 @@ type Field = keyof TableFields;
 const NEEDS: [Field, Field][] = [
   ["clock", "maxAge"],
   ["maxAge", "clock"],
-  ["stamp", "clear"],
   ["dropPartitions", "clock"],
 ];
 
 const CONFLICTS: [Field, Field[], why: string][] = [
   ["clear", ["cascade", "children", "setNull", "dropPartitions"], "a cleared row stays"],
+  ["stamp", ["cascade", "children", "setNull", "dropPartitions"], "a stamped row stays"],
   ["dropPartitions", ["where", "condition"], "a partition goes only if every row that it could have is due"],
   ["dropPartitions", ["cascade", "children", "setNull", "purgeId", "undoFor"], "a dropped partition is never read"],
 ];
@@ -154,6 +171,14 @@ function problemsOf(spec: TableFields): [Field, string][] {
   for (const [field, others, why] of CONFLICTS)
     for (const other of has(field) ? others.filter(has) : [])
       problems.push([other, `cannot go with ${field}: ${why}.`]);
+  if (has("stamp") && !has("clear") && !has("condition"))
+    problems.push(["stamp", "needs clear, or a condition that it makes false, such as deleted_at IS NULL."]);
+  const isComputed = spec.clear ? Object.values(spec.clear).some((value) => value instanceof Object) : has("stamp");
+  if (isComputed && has("purgeId"))
+    problems.push([
+      "purgeId",
+      "needs clear to have only constants: by those Lapse tells that a row no longer uses its file.",
+    ]);
   if (spec.dropPartitions && spec.clock?.expression)
     problems.push(["dropPartitions", "cannot go with clock.expression: it needs the partition key as the clock."]);
   for (const field of ["scanEvery", "undoFor"] as const)
@@ -161,18 +186,29 @@ function problemsOf(spec: TableFields): [Field, string][] {
   return problems;
 }
 
+const NO_COLUMNS: Record<string, ClearedValue> = {};
+
 export const tableSpec = tableFields
   .check(({ value, issues }) => {
     for (const [field, message] of problemsOf(value))
       issues.push({ code: "custom", input: value, path: [field], message });
   })
-  .transform((spec) => ({ ...spec, maxAge: spec.maxAge ?? 0 }));
+  .transform((spec) => ({
+    ...spec,
+    maxAge: spec.maxAge ?? 0,
+    ...(!spec.clear && spec.stamp.length > 0 && { clear: NO_COLUMNS }),
+  }));
 
 export type TableSpec = z.output<typeof tableSpec>;
 
 /** With no clock and no condition, nothing is ever due but what an ErasureRequest names. */
 export function servesErasureAlone({ clock, condition }: RowSelection): boolean {
   return !clock && !condition;
+}
+
+/** It sets its `stamp`, and clears nothing. */
+export function isSoftDelete({ clear }: Pick<TableSpec, "clear">): boolean {
+  return clear !== undefined && Object.keys(clear).length === 0;
 }
 
 /** The tables whose rows go with the policy's own. */

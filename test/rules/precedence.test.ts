@@ -131,7 +131,7 @@ test.for([
 test.for([
   [{ clear: { ip: null }, cascade: ["line"] }, "cascade cannot go with clear"],
   [{ dropPartitions: true, undoFor: "1d" }, "undoFor cannot go with dropPartitions"],
-  [{ stamp: ["at"] }, "clear is required with stamp"],
+  [{ stamp: ["at"] }, "stamp needs clear, or a condition"],
   [{ clear: null }, "clear must name columns"],
   [{ clear: {} }, "clear is empty"],
   [{ maxAge: undefined }, "maxAge is required with clock"],

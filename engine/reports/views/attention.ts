@@ -13,6 +13,7 @@ const CAUSES: Record<string, string> = {
   Locked: "The application has a row locked. Lapse tries again by itself.",
   TooSlow: "The delete takes too long. Check that the foreign keys to this table have indexes.",
   TooManyDependents: "Too many rows depend on them. Give the dependent table a policy of its own.",
+  StillDue: "The stamp does not make the policy's condition false. Mend the condition.",
   UnseenChange: "The delete changed more rows than Lapse had checked, and was undone. Look for a trigger.",
   ExpressionFailed: "The policy's condition or clock fails on them. Mend the rows, or the expression.",
   TooLargeToCopy:

@@ -190,3 +190,35 @@ test.concurrent("a policy stops at its hourly limit, and each resume lets as muc
   );
   expect(await tenant.ids()).toHaveLength(5);
 });
+
+test.concurrent("clear computes a value from the row's key, once, and a restore puts back only rows that still have it", async () => {
+  const tenant = await tableTenant(
+    lapse,
+    `CREATE TABLE item (id int PRIMARY KEY, email text UNIQUE NOT NULL, at timestamptz DEFAULT ${OLD}); INSERT INTO item VALUES (1, 'a'), (2, 'b'), (3, 'c')`,
+  );
+  const clear = (expression: string) => ({ clear: { email: { expression } }, undoFor: "1h" });
+  for (const unsteady of ["md5(email)", "now()::text", "(SELECT max(id) FROM item)::text"])
+    expect((await tenant.expire(clear(unsteady), { reason: "InvalidExpression" })).message).toMatch(/^clear: It may/);
+  await tenant.expire(clear("'erased-' || id"));
+  await tenant.expectLeft([1, 2, 3], "item WHERE email = 'erased-' || id");
+  await tenant.expire({ ...clear("'erased-' || id"), maxAge: "1y" });
+  await tenant.sql("UPDATE item SET email = 'new' WHERE id = 3");
+  await tenant.cli("restore", "items");
+  expect((await tenant.sql("SELECT email FROM item ORDER BY id")).map(({ email }) => email)).toEqual(["a", "b", "new"]);
+});
+
+test.concurrent("a stamp alone is a soft delete, which a hold stops, and which must make its condition false", async () => {
+  const tenant = await tableTenant(
+    lapse,
+    `CREATE TABLE item (id int PRIMARY KEY, deleted_at timestamptz, at timestamptz DEFAULT ${OLD}); INSERT INTO item VALUES (1), (2), (3)`,
+  );
+  await tenant.hold([2]);
+  await tenant.expire({
+    stamp: ["deleted_at"],
+    condition: "deleted_at IS NULL OR id = 3",
+    subjects: { accounts: ["id"] },
+  });
+  await tenant.expectStatus({ held: 1, blockedBy: { StillDue: 1 } });
+  expect(await tenant.ids("item WHERE deleted_at IS NULL")).toEqual([2, 3]);
+  expect(await tenant.ids()).toEqual([1, 2, 3]);
+});

@@ -13,6 +13,8 @@ const STATEMENT_TIMEOUT = "57014";
 /** A trigger skipped a row's delete, or has moved the row since it was locked. */
 export class RowsMissed extends Error {}
 
+/** A soft delete has stamped a row, and the policy's condition is still true. */
+export class StillDue extends Error {}
 /** Postgres deleted or changed a row that the verdict was not told of. */
 export class UnseenChange extends Error {}
 
@@ -58,6 +60,7 @@ export async function applyByHalves(
 /** Names what refused a delete, without the error's text, which can quote the row. Rethrows other errors. */
 function causeOfBlock(error: unknown, rows: number): string {
   if (error instanceof RowsMissed) return "Trigger";
+  if (error instanceof StillDue) return "StillDue";
   if (error instanceof UnseenChange) return "UnseenChange";
   const code = sqlState(error) ?? "";
   if (code === STATEMENT_TIMEOUT && rows === 1) return "TooSlow";

@@ -2,8 +2,9 @@ import { currentVersion, policiesOf, type Rules } from "../../../rules/rules.ts"
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { areKin, type Column, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, requireColumn, Unusable } from "../catalog/requirements.ts";
+import { clearingOf } from "./clearing.ts";
 import type { Cleared, FileColumn } from "./plan.ts";
-import { clearingOf, type Inspecting, whereOf } from "./selection.ts";
+import { type Inspecting, whereOf } from "./selection.ts";
 
 export interface FilePolicy {
   name: string;

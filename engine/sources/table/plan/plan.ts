@@ -81,10 +81,14 @@ export interface Clock {
   unit: number;
 }
 
-/** A column, and the constant that a policy sets it to. */
+/** A column, and what a policy sets it to. */
 export interface Cleared {
   column: Column;
   value: string | null;
+  /** In place of `value`: SQL for the row `t`, of the column's type. */
+  expression?: string;
+  /** It is a soft delete's stamp, so only the policy's condition says that a row is done. */
+  isStamp?: boolean;
 }
 
 export type Where = { column: Column; operator: TableSpec["where"][number]["operator"]; values: string[] }[];

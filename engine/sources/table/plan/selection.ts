@@ -1,8 +1,7 @@
-import { one, type Sql, sqlState } from "../../../db/database.ts";
+import { type Sql, sqlState } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
 import { isZoneName } from "../../../rules/hours.ts";
-import type { RowSelection, TableSpec } from "../../../rules/tablePolicy.ts";
-import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
+import type { RowSelection } from "../../../rules/tablePolicy.ts";
 import { type Column, currentRole, type Relation } from "../catalog/relations.sql.ts";
 import {
   requireColumn,
@@ -14,7 +13,7 @@ import {
 import { type Compiling, compile } from "../sql/compile.ts";
 import { INTEGER_TYPES } from "../sql/fragments.sql.ts";
 import { type Claim, readClaims, requireOwnNamespace } from "./claims.ts";
-import type { Cleared, Clock, Selection, Where } from "./plan.ts";
+import type { Clock, Selection, Where } from "./plan.ts";
 
 const UNITS = { s: 1000, ms: 1, us: 0.001 };
 
@@ -105,47 +104,4 @@ async function requireValues(tx: Sql, column: Column, operator: string, values: 
     "InvalidValue",
     `${operator} cannot test ${column.sql}, whose type has no plain equality. Use IsNull or IsNotNull, or another column.`,
   );
-}
-
-/** The columns that a policy sets in place of a delete. Each value is as its column would print it. */
-export async function clearingOf(
-  tx: Sql,
-  table: Relation,
-  spec: Pick<TableSpec, "clear" | "stamp">,
-): Promise<{ clear: Cleared[]; stamp: Column[] }> {
-  const clear: Cleared[] = [];
-  for (const [name, written] of Object.entries(spec.clear ?? {})) {
-    const column = requireColumn(table, name, "clear");
-    clear.push({ column, value: await valueFor(tx, column, written) });
-  }
-  const stamp = spec.stamp.map((name) => requireColumn(table, name, "stamp"));
-  const referred = clear.length > 0 ? (await foreignKeysTo(tx, table)).flatMap((key) => key.referredColumns) : [];
-  const written = [...clear.map(({ column }) => column), ...stamp];
-  for (const [index, column] of written.entries()) {
-    const isTime = !column.isArray && /^(timestamp|date$)/.test(column.type);
-    const problem = [
-      written.indexOf(column) < index && "it is named twice",
-      column.isGenerated && "it is generated",
-      table.primaryKey.includes(column.name) && "it is in the primary key",
-      referred.includes(column.name) && "a foreign key refers to it",
-      stamp.includes(column) && !isTime && "a stamp needs a timestamp or a date",
-    ].find(Boolean);
-    if (problem) throw new Unusable("UnusableColumn", `Lapse cannot set ${column.sql}: ${problem}.`);
-  }
-  return { clear, stamp };
-}
-
-async function valueFor(tx: Sql, column: Column, written: string | null): Promise<string | null> {
-  const refuse = (): never => {
-    const type = `${column.declaredSql}${column.isNotNull ? " NOT NULL" : ""}`;
-    const message = `clear sets ${column.sql} to ${JSON.stringify(written)}, and its type is ${type}.`;
-    throw new Unusable("InvalidValue", message);
-  };
-  const cast = `SELECT $1::text::${column.declaredSql}::text AS value`;
-  const { value } = await withSavepoint(tx, () => one<{ value: string | null }>(tx, cast, [written])).catch((error) =>
-    /^(22|23)/.test(sqlState(error) ?? "") ? refuse() : Promise.reject(error),
-  );
-  // A cast cuts a text that is too long, and does not complain.
-  const isCut = /char$/.test(column.type) && !column.isArray && value?.trimEnd() !== written?.trimEnd();
-  return isCut || (value === null && column.isNotNull) ? refuse() : value;
 }

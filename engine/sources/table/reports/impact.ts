@@ -5,7 +5,7 @@ import { subjectsNamedBy } from "../../../rules/coverage.ts";
 import { DAY } from "../../../rules/duration.ts";
 import { countChange, type Impact, NO_IMPACT } from "../../../rules/guard.ts";
 import type { Policy } from "../../../rules/rules.ts";
-import { servesErasureAlone, type TableSpec } from "../../../rules/tablePolicy.ts";
+import { isSoftDelete, servesErasureAlone, type TableSpec } from "../../../rules/tablePolicy.ts";
 import { verdict } from "../../../rules/verdict.ts";
 import { countRows } from "../catalog/relations.sql.ts";
 import { asUnusable, Unusable } from "../catalog/requirements.ts";
@@ -29,7 +29,9 @@ export async function tableImpact(proposal: Proposal): Promise<Impact> {
   const { store, rules, now, current, proposed } = proposal;
   const { database } = store;
   const [before, after] = [current.deleted ? undefined : specOf(current), specOf(proposed) as TableSpec];
-  const actsAlike = before && agreeOn(before, after, ["cascade", "children", "clear"]);
+  const actsAlike =
+    before &&
+    agreeOn(before, after, ["cascade", "children", "clear", ...(isSoftDelete(after) ? (["stamp"] as const) : [])]);
   const isLonger =
     actsAlike && agreeOn(before, after, ["name", "clock", "where", "condition"]) && after.maxAge >= before.maxAge;
   if (isLonger || servesErasureAlone(after)) return { ...NO_IMPACT };

@@ -5,9 +5,11 @@ import type { Relation } from "../catalog/relations.sql.ts";
 import { Printer } from "./printer.ts";
 import type { Setting } from "./scope.ts";
 import { SelfReading } from "./selfReading.ts";
-import { type Node, parseExpression, SqlProblem } from "./tree.ts";
+import { findAll, type Node, parseExpression, partsOf, SqlProblem } from "./tree.ts";
 
-export type SqlField = "condition" | "clock.expression";
+const READS_CLOCK = /^(now|transaction_timestamp|age)$/;
+
+export type SqlField = "condition" | "clock.expression" | "clear";
 
 /** What a rule does to its own table. A minimum does nothing. */
 export type Writes = "rows" | readonly string[];
@@ -21,7 +23,8 @@ export function printField(field: SqlField, tree: Node, setting: Setting, writes
   const printer = new Printer(setting);
   const sql = printer.print(tree);
   const own = new SelfReading(printer, table?.primaryKey);
-  if (writes !== "rows") {
+  if (field === "clear") requireOverKey(printer, tree, table);
+  else if (writes !== "rows") {
     for (const [written, { ranges, column }] of printer.references) {
       if (ranges.some(({ role }) => role === "own") && writes.includes(column))
         throw new SqlProblem(`This reads ${column} of other rows, which the policy itself changes.`, written);
@@ -30,6 +33,17 @@ export function printField(field: SqlField, tree: Node, setting: Setting, writes
   else if (own.reads(tree))
     throw new SqlProblem("A clock cannot read the policy's own table: each delete could move it.", tree);
   return `(${sql})`;
+}
+
+function requireOverKey({ references }: Printer, tree: Node, table: Relation | undefined): void {
+  const [subquery] = findAll(tree, "SubLink");
+  if (subquery) throw new SqlProblem("It may read only the row's primary key, and no table.", subquery);
+  const calls = findAll(tree, "FuncCall").filter(({ funcname }) => READS_CLOCK.test(partsOf(funcname).at(-1) ?? ""));
+  const [clock] = [...calls, ...findAll(tree, "SQLValueFunction")];
+  if (clock) throw new SqlProblem("It may not read the time. Name the column in stamp.", clock);
+  for (const [written, { column }] of references)
+    if (table && !table.primaryKey.includes(column))
+      throw new SqlProblem(`It may read only the row's primary key, and ${column} is not in that.`, written);
 }
 
 /** All that can be said of a rule's SQL without a database. */

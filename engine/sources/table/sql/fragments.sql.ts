@@ -65,11 +65,13 @@ export function passesWhere({ where, clear }: Pick<Selection, "where" | "clear">
 
 /** Compares texts, since not every type has an equality. */
 export function isUncleared(clear: readonly Cleared[]): string {
-  const tests = clear.map(({ column, value }) =>
-    value === null
+  const tests = clear.map(({ column, value, expression, isStamp }) => {
+    if (isStamp) return "true";
+    const text = expression ? `${expression}::text` : value === null ? null : pg.escapeLiteral(value);
+    return text === null
       ? `t.${column.sql} IS DISTINCT FROM NULL`
-      : `t.${column.sql}::text COLLATE "C" IS DISTINCT FROM ${pg.escapeLiteral(value)}`,
-  );
+      : `t.${column.sql}::text COLLATE "C" IS DISTINCT FROM ${text}`;
+  });
   return `(${tests.join(" OR ") || "true"})`;
 }
 

@@ -7,7 +7,7 @@ import type { Edges } from "../../cascade/removal.ts";
 import { specOf, type TablePlan } from "../../plan/plan.ts";
 import type { Row } from "../../scan/row.ts";
 import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
-import { subjectTypeOf } from "../copySubjects.ts";
+import { subjectTypeOf, type Texts } from "../copySubjects.ts";
 import type { File, FileOrigin } from "../files.ts";
 import { sealCopy } from "./copy.ts";
 import type { Content, CopiedRecord, CopiedRow, CopiedTable } from "./format.ts";
@@ -49,7 +49,7 @@ export async function beginCopy(batch: Batch, plan: TablePlan, all: Doomed<Row>)
     const deleted = new Set([...(shares?.values() ?? [])].flat());
     const records: CopiedRecord[] = copied.map((row) => ({
       id: row.id,
-      rows: rowsOf(row, shareOf(row), plan, read, deleted),
+      rows: rowsOf(row, shareOf(row), read, deleted),
       files: files.size > 0 ? filesAt(shareOf(row), files) : undefined,
     }));
     if (records.length > 0) {
@@ -100,20 +100,31 @@ async function readTouched(
   for (const [index, { table, subjects }] of [plan, ...plan.cascade].entries()) {
     const own = rowsIn(unread, table.family);
     if (own.length === 0) continue;
-    const texts = await readTexts(tx, { table, columns: table.columns, subjects }, own, room);
+    const expressions = plan.clear.flatMap(({ expression }) => expression ?? []);
+    const texts = await readTexts(tx, { table, columns: table.columns, subjects, expressions }, own, room);
     if (texts.rows.length < own.length) return undefined;
-    for (const [key, values, named] of texts.rows) found.set(key, [index, values, named]);
+    for (const [key, values, named] of texts.rows) {
+      const left = plan.clear.length > 0 && leftBy(plan, values.splice(table.columns.length));
+      found.set(key, left ? [index, values, named, left] : [index, values, named]);
+    }
     room -= texts.bytes;
     unread = unread.filter((key) => !found.has(key));
   }
   return found;
 }
 
+/** What clearing leaves in a row, given the values of its expressions. */
+function leftBy({ clear }: TablePlan, computed: Texts): Record<string, string | null> {
+  const values = clear.filter(({ isStamp }) => !isStamp);
+  return Object.fromEntries(
+    values.map(({ column, value, expression }) => [column.name, expression ? (computed.shift() ?? null) : value]),
+  );
+}
+
 /** One record's rows: the row itself, its `share` of the deleted dependents, and then the rows that were changed. */
 function rowsOf(
   { cascade }: Row,
   share: readonly RowKey[],
-  { clear }: TablePlan,
   texts: ReadonlyMap<RowKey, CopiedRow>,
   deleted: ReadonlySet<RowKey>,
 ): CopiedRow[] {
@@ -121,8 +132,6 @@ function rowsOf(
     const [table, values, subjects] = texts.get(at) ?? [];
     return table === undefined || !values || !subjects ? [] : [[table, values, subjects, left]];
   };
-  const cleared = Object.fromEntries(clear.map(({ column, value }) => [column.name, value]));
-  if (clear.length > 0) return share.flatMap((key) => changed(key, cleared));
   const changes = share.flatMap((each) => cascade?.changesBy(each) ?? []).filter((change) => !deleted.has(change.row));
   return [
     ...share.map((each) => texts.get(each) as CopiedRow),

@@ -15,15 +15,23 @@ export function readSession(tx: Sql): Promise<NonNullable<Content["session"]>> {
   return one(tx, `SELECT ${OID_EPOCH} AS "oidEpoch", current_setting('lc_monetary') AS monetary`);
 }
 
+interface Reading {
+  table: Relation;
+  columns: readonly Column[];
+  subjects: readonly SubjectColumn[];
+  /** Their values follow the columns'. */
+  expressions?: readonly string[];
+}
+
 /** Reads these columns of the rows as text. Rows past the limit of `bytes` are left out. */
 export async function readTexts(
   tx: Sql,
-  { table, columns, subjects }: { table: Relation; columns: readonly Column[]; subjects: readonly SubjectColumn[] },
+  { table, columns, subjects, expressions = [] }: Reading,
   rows: readonly RowKey[],
   bytes = Infinity,
 ): Promise<{ rows: RowTexts[]; bytes: number }> {
   const parameters = new Parameters();
-  const values = `ARRAY[${columns.map(({ sql }) => `t.${sql}::text COLLATE "C"`).join(", ")}]`;
+  const values = `ARRAY[${[...columns.map(({ sql }) => `t.${sql}`), ...expressions].map((value) => `${value}::text COLLATE "C"`).join(", ")}]`;
   const line = `json_build_array(${rowKeyOf("t")}, ${values}, json_build_array(${subjects.map((each) => subjectValue(each, "t", parameters)).join(", ")}))::text`;
   const text = `SELECT coalesce(string_agg(line, ','), '') AS lines FROM (
       SELECT line, sum(octet_length(line)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
@@ -109,9 +117,9 @@ export async function insertRows(tx: Sql, insertions: readonly Insertion[]): Pro
 }
 
 export interface Reversal extends Insertion {
-  /** The columns to put back, and what Lapse left in those of them that must not have changed since. */
+  /** The columns to put back, and for each row what Lapse left in those of them that must not have changed since. */
   written: readonly CopiedColumn[];
-  left: Record<string, string | null>;
+  left: readonly Record<string, string | null>[];
 }
 
 /**
@@ -124,14 +132,15 @@ export function reverseChanges(tx: Sql, reversal: Reversal): Promise<{ index: nu
   const copied = (column: CopiedColumn): string => parsed(column, `(lapse_copied->>${columns.indexOf(column)})`);
   const isSameKey = (column: CopiedColumn): string => `t.${column.sql} ${column.equals} ${copied(column)}`;
   const isAsLeft = (column: CopiedColumn): string =>
-    `t.${column.sql}::text COLLATE "C" IS NOT DISTINCT FROM ${parsed(column, `${parameters.add(left[column.copiedName])}::text`)}::text`;
+    `t.${column.sql}::text COLLATE "C" IS NOT DISTINCT FROM ${parsed(column, `lapse_left->>${parameters.add(column.copiedName)}::text`)}::text`;
   const tests = [
     ...columns.filter(({ name }) => table.primaryKey.includes(name)).map(isSameKey),
-    ...written.filter(({ copiedName }) => copiedName in left).map(isAsLeft),
+    ...written.filter(({ copiedName }) => copiedName in (left[0] ?? {})).map(isAsLeft),
   ];
   return tx.query(
     `UPDATE ${table.sql} t SET ${written.map((column) => `${column.sql} = ${copied(column)}`).join(", ")}
-       FROM jsonb_array_elements(${parameters.add(JSON.stringify(rows))}::jsonb) WITH ORDINALITY lapse_copy (lapse_copied, lapse_ordinal)
+       FROM ROWS FROM (jsonb_array_elements(${parameters.add(JSON.stringify(rows))}::jsonb), jsonb_array_elements(${parameters.add(JSON.stringify(left))}::jsonb))
+            WITH ORDINALITY lapse_copy (lapse_copied, lapse_left, lapse_ordinal)
       WHERE ${tests.join(" AND ")} RETURNING lapse_ordinal::int - 1 AS index, ${rowKeyOf("t")} AS key`,
     parameters.values,
   );

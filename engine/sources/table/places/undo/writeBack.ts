@@ -58,7 +58,8 @@ export async function reverse({ tx, targets, allowed }: WritingBack, rows: reado
   const results: Results = new Map(rows.map((row) => [row, { cause }]));
   if (key.length === 0 || key.length < table.primaryKey.length) return results;
   await withoutSideEffects(tx, { tables: [table], write: "update", allowed }, async () => {
-    const found = await reverseChanges(tx, { ...target, rows: rows.map(([, values]) => values), written, left });
+    const [values, lefts] = [rows.map((row) => row[1]), rows.map((row) => row[3] ?? {})];
+    const found = await reverseChanges(tx, { ...target, rows: values, written, left: lefts });
     const keys = found.map((each) => each.key);
     const reversed = found.map((each) => rows[each.index] as CopiedRow);
     // A stamp is often the column that a trigger sets on every update, so it is not checked.
