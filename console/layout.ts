@@ -5,6 +5,7 @@ import { type Content, type Html, html } from "./html.ts";
 import { auditPage } from "./pages/audit.ts";
 import { obligationsPage } from "./pages/obligations.ts";
 import { overviewPage } from "./pages/overview.ts";
+import { peoplePage } from "./pages/people.ts";
 import { schedulePage } from "./pages/schedule.ts";
 import type { Links } from "./parts.ts";
 
@@ -18,6 +19,7 @@ export interface Page {
 export const PAGES: Page[] = [
   { id: "overview", title: "Overview", render: overviewPage },
   { id: "schedule", title: "Schedule", render: schedulePage },
+  { id: "people", title: "People", render: peoplePage },
   { id: "holds", title: "Legal", render: obligationsPage },
   { id: "audit", title: "Audit", render: auditPage },
 ];

@@ -76,21 +76,35 @@ spec:
                   description: Who filed the request.
                 subjects:
                   type: object
-                  required:
-                    - accounts
-                  description: Whose records to erase.
+                  description: Whose records to erase. They cannot be changed later.
+                  x-kubernetes-validations:
+                    - rule: (has(self.accounts) && size(self.accounts) > 0) || (has(self.people) && size(self.people) > 0)
+                      message: needs a person or an account
                   properties:
                     accounts:
-                      minItems: 1
                       maxItems: 1000
                       type: array
-                      description: The accounts to erase. They cannot be changed later.
+                      description: The accounts to erase.
                       items:
                         x-kubernetes-int-or-string: true
                         maxLength: 256
                         pattern: "[^\\s\\v\\p{Z}\\x{FEFF}]"
                         minimum: -9007199254740991
                         maximum: 9007199254740991
+                    people:
+                      description: 'People of the DataMap, each as { customer: "2" } or { email: anna@example.com }.'
+                      maxItems: 1000
+                      type: array
+                      items:
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                          maxLength: 256
+                          pattern: "[^\\s\\v\\p{Z}\\x{FEFF}]"
+                          minimum: -9007199254740991
+                          maximum: 9007199254740991
+                        minProperties: 1
+                        maxProperties: 1
                 dryRun:
                   type: boolean
                   description: Counts in status what would go, and erases nothing.
@@ -193,8 +207,8 @@ spec:
                   type: integer
                   minimum: -9007199254740991
                   maximum: 9007199254740991
-                  description: "The account's rows that stay: a policy's where or condition spares them, or they are newer than the
-                    request."
+                  description: "The account's rows that stay: the map or a policy spares them, someone else shares them, or they are newer
+                    than the request."
                 nearMatches:
                   type: integer
                   minimum: -9007199254740991
@@ -202,7 +216,7 @@ spec:
                   description: Rows that have the account in another letter case, or inside a JSON object. They keep it open.
                 unmapped:
                   type: array
-                  description: Tables with rows that refer to the account's, and that no policy takes. They keep it open.
+                  description: Tables that have the person's rows, or may, and that nothing takes. They keep it open.
                   items:
                     type: string
                 reappeared:

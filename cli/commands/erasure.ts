@@ -6,11 +6,13 @@ import type { PolicyOutcome } from "../../engine/erasures/report.ts";
 import { actorOption } from "../actor.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { count, namespaceOption, type OutputOptions, print, withOutputOption } from "../output.ts";
+import { addErasureCreate } from "./erasureCreate.ts";
 
 export function addErasure(program: Command): void {
   const erasure = program
     .command("erasure")
     .description("Write an erasure request, issue or check its certificate, or carry it out again");
+  addErasureCreate(erasure);
   withOutputOption(withInstallationOptions(erasure.command("reapply")))
     .description("Erase a person again, after a backup of their tables has brought their rows back")
     .argument("<name>", "the ErasureRequest's name")
@@ -19,9 +21,7 @@ export function addErasure(program: Command): void {
     .action((name: string, options: InstallationOptions & OutputOptions & { namespace?: string; by: string }) =>
       withEngine(options, async (engine) => {
         const reappeared = await reapplyErasure(engine, name, options.namespace, options.by);
-        print(options, { reappeared }, () => [
-          `The request is open again. These rows were back: ${byTable(reappeared)}.`,
-        ]);
+        print(options, { reappeared }, () => [`The request is open again. It found: ${byTable(reappeared)}.`]);
       }),
     );
   withInstallationOptions(erasure.command("certificate"))
@@ -88,7 +88,7 @@ function inWords({
     ...places.map((place) => `  ${place.table ?? `${place.source} under ${place.policy}`}: ${placeInWords(place)}.`),
     ...unmapped.map(
       ({ table, rows }) =>
-        `  ${table}: no policy takes its rows, and ${rows === null ? "it could not be searched" : `it has ${count(rows)} tied to the account`}.`,
+        `  ${table}: nothing takes its rows, and ${rows === null ? "it was not searched" : `it has ${count(rows)} tied to the account`}.`,
     ),
     ...(notReached.length > 0
       ? [`It did not reach these policies, which had not opted in or were deleted: ${notReached.join(", ")}.`]
@@ -107,7 +107,12 @@ function placeInWords(place: PolicyOutcome): string {
     copies > 0 && `${count(copies)} removed from copies`,
     kept > 0 && `${count(kept)} kept under a legal obligation`,
     remaining > 0 && `${count(remaining)} still to go${causes.length > 0 ? ` (${causes.join(", ")})` : ""}`,
-    place.spared && `${count(place.spared)} spared by the policy`,
+    ...(place.minimums ?? []).map(
+      ({ rows, reason, until }) =>
+        `${count(rows)} must be kept ${until ? `until ${until}` : "with no end date"} (${reason})`,
+    ),
+    place.spared && `${count(place.spared)} ${place.keep ? `kept (${place.keep})` : "spared by the policy"}`,
+    place.shared && `${count(place.shared)} left, as someone else has them too`,
     place.later && `${count(place.later)} left, as made or changed after the request`,
     place.nearMatches && `${count(place.nearMatches)} left, as they may be someone else's`,
     awaitsPurge && "a purge is not acknowledged yet",

@@ -1,23 +1,15 @@
-import { createWriteStream, existsSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
-import { dirname, join } from "node:path";
-import { pipeline } from "node:stream/promises";
+import { readFileSync } from "node:fs";
 import type { Command } from "commander";
 import type { Engine } from "../../engine/expiry/engine.ts";
-import { type ExportCounts, exportHold, type Sink } from "../../engine/holds/export.ts";
+import { exportHold } from "../../engine/holds/export.ts";
 import { holdNamesInForce } from "../../engine/holds/holds.sql.ts";
 import { verifyExport } from "../../engine/holds/verifyExport.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { actorOption } from "../actor.ts";
+import { type ExportOptions, exportInWords, notCoveredInWords, outOption, runExport } from "../exporting.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
-import { count, namespaceOption, type OutputOptions, print, withOutputOption } from "../output.ts";
+import { namespaceOption, type OutputOptions, print, withOutputOption } from "../output.ts";
 import { addHoldCreate } from "./holdCreate.ts";
-
-interface ExportOptions extends InstallationOptions, OutputOptions {
-  namespace?: string;
-  out: string;
-  csv?: boolean;
-  by: string;
-}
 
 export function addHold(program: Command): void {
   const hold = program.command("hold").description("Write a hold, export what it preserves, or verify an export");
@@ -25,16 +17,21 @@ export function addHold(program: Command): void {
   withOutputOption(withInstallationOptions(hold.command("export")))
     .description("Write out everything that a hold preserves, with its history and a signed manifest")
     .argument("<name>", "the LegalHold's name")
-    .requiredOption("--out <folder>", "a new or empty folder, or - for a tar on standard output")
+    .addOption(outOption())
     .option("--csv", "also write each table's rows as CSV, for spreadsheets")
     .addOption(namespaceOption("the hold's namespace, if its name is in several"))
     .addOption(actorOption())
-    .action((name: string, options: ExportOptions) =>
-      withEngine(options, (engine) => runExport(engine, name, options)),
+    .action((name: string, options: ExportOptions & InstallationOptions & { namespace?: string; csv?: boolean }) =>
+      withEngine(options, async (engine) => {
+        const namespace = options.namespace ?? (await namespaceOf(engine, name));
+        return runExport(name, options, (request) =>
+          exportHold(engine, { ...request, namespace, name, csv: options.csv }),
+        );
+      }),
     );
 
   withOutputOption(hold.command("verify"))
-    .description("Check an export's signature and hashes, offline")
+    .description("Check the signature and hashes of a hold's or a person's export, offline")
     .argument("<folder>", "the export")
     .option(
       "--public-key <file>",
@@ -46,7 +43,8 @@ export function addHold(program: Command): void {
         !manifest || problems.length > 0
           ? problems
           : [
-              `The export of hold ${manifest.namespace}/${manifest.hold} of ${manifest.exportedAt} is intact: ${inWords(manifest)}.`,
+              `The export of ${manifest.subjects?.join(", ") ?? `hold ${manifest.namespace}/${manifest.hold}`} of ${manifest.exportedAt} is intact: ${exportInWords(manifest)}.`,
+              ...notCoveredInWords(manifest.notCovered ?? []),
               ...(options.publicKey
                 ? []
                 : ["It was checked against the key that it carries. Pass --public-key to check who signed it."]),
@@ -54,10 +52,6 @@ export function addHold(program: Command): void {
       );
       if (result.problems.length > 0) process.exitCode = 1;
     });
-}
-
-function inWords({ records, media, missing }: ExportCounts): string {
-  return `${count(records)} records and ${count(media)} media files${missing > 0 ? `; the content of ${count(missing)} could not be recovered` : ""}`;
 }
 
 async function namespaceOf(engine: Engine, name: string): Promise<string> {
@@ -76,47 +70,4 @@ async function namespaceOf(engine: Engine, name: string): Promise<string> {
       `A hold named ${name} is in force in ${[namespace, ...others].join(" and ")}. Choose with -n.`,
     );
   return namespace;
-}
-
-function folderSink(folder: string): { sink: Sink; close(): Promise<void> } {
-  if (existsSync(folder) && readdirSync(folder).length > 0)
-    throw new Refusal("invalid", `${folder} is not empty. Choose a new folder.`);
-  const sink: Sink = (path, _size, body) => {
-    mkdirSync(dirname(join(folder, path)), { recursive: true, mode: 0o700 });
-    return pipeline(body, createWriteStream(join(folder, path), { mode: 0o600, flags: "wx" }));
-  };
-  return { sink, close: async () => undefined };
-}
-
-async function tarSink(folder: string): Promise<{ sink: Sink; close(): Promise<void> }> {
-  if (process.stdout.isTTY)
-    throw new Refusal(
-      "invalid",
-      "A terminal would corrupt the tar. Redirect it to a file, and run kubectl exec without -t.",
-    );
-  const archive = (await import("tar-stream")).pack();
-  const written = pipeline(archive, process.stdout);
-  const sink: Sink = (path, size, body) =>
-    Promise.race([pipeline(body, archive.entry({ name: `${folder}/${path}`, size, mode: 0o600 })), written]);
-  const close = (): Promise<void> => {
-    archive.finalize();
-    return written;
-  };
-  return { sink, close };
-}
-
-async function runExport(engine: Engine, name: string, options: ExportOptions): Promise<void> {
-  const namespace = options.namespace ?? (await namespaceOf(engine, name));
-  const { sink, close } = options.out === "-" ? await tarSink(name) : folderSink(options.out);
-  let shownAt = performance.now();
-  const onProgress = (counts: ExportCounts): void => {
-    if (performance.now() - shownAt < 1000) return;
-    shownAt = performance.now();
-    console.error(`So far: ${inWords(counts)}`);
-  };
-  const result = await exportHold(engine, { namespace, name, by: options.by, csv: options.csv, sink, onProgress });
-  await close();
-  const summary = `Exported ${inWords(result)}. The manifest's SHA-256 is ${result.manifestSha256}.`;
-  if (options.out === "-") console.error(summary);
-  else print(options, result, () => [summary]);
 }

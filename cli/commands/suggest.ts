@@ -1,6 +1,7 @@
 import { createReadStream, existsSync } from "node:fs";
-import { type Command, InvalidArgumentError } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import pg from "pg";
+import { PATIENT_LIMITS } from "../../engine/db/database.ts";
 import { API_VERSION } from "../../engine/rules/resource.ts";
 import { readPiped } from "../../engine/runtime/yamlFile.ts";
 import type { Comparison, Counts } from "../../engine/sources/table/authoring/fromSql/compare.ts";
@@ -8,17 +9,20 @@ import { LONGEST_SCRIPT, translateSql } from "../../engine/sources/table/authori
 import type { Refused } from "../../engine/sources/table/authoring/fromSql/refusals.ts";
 import type { Translation } from "../../engine/sources/table/authoring/fromSql/translate.ts";
 import { type Suggestion, suggest } from "../../engine/sources/table/authoring/suggest.ts";
+import { suggestMap } from "../../engine/sources/table/authoring/suggestMap.ts";
 import { currentRole } from "../../engine/sources/table/catalog/relations.sql.ts";
 import { warnOfHosts } from "../hostWarnings.ts";
 import { chooseStores, type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { asManifestText } from "../manifests.ts";
 import { count, namespaceOption, type OutputOptions, print, printable, withOutputOption } from "../output.ts";
+import { showMap } from "./suggestMap.ts";
 
 interface SuggestOptions extends InstallationOptions, OutputOptions {
   namespace: string;
   store: string;
   role?: string;
   fromSql?: string;
+  map?: boolean;
   limit: number;
 }
 
@@ -36,6 +40,12 @@ export function addSuggest(program: Command): void {
       "--from-sql <sql>",
       "instead, the policy that means what a DELETE or UPDATE does: the statement, a file, or - for standard input",
     )
+    .addOption(
+      new Option(
+        "--map",
+        "instead, a DataMap of every table, from keys, names and a sample of values. It prints no value",
+      ).conflicts("fromSql"),
+    )
     .addOption(namespaceOption("for the policies").default("default"))
     .option("--store <name>", "the store to look in", "default")
     .option("--role <name>", "the role that Lapse will connect as. Default: the one in the URL")
@@ -47,6 +57,13 @@ export function addSuggest(program: Command): void {
       return withEngine(options, async (engine) => {
         for (const { database, name } of chooseStores(engine, options.store)) {
           const role = options.role ? pg.escapeIdentifier(options.role) : await currentRole(database);
+          if (options.map) {
+            showMap(
+              { ...options, store: name },
+              await database.transaction((tx) => suggestMap(tx, role), PATIENT_LIMITS),
+            );
+            continue;
+          }
           const found = await (script === undefined
             ? suggest(database, role, options.limit)
             : translateSql(script, { database, role }));

@@ -14,6 +14,7 @@ export type AuditKind =
   | "breaker"
   | "restore"
   | "minimum"
+  | "map"
   | "erasure"
   | "handover";
 

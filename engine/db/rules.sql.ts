@@ -1,6 +1,8 @@
-import { type Hold, HoldIndex, pinOf } from "../rules/coverage.ts";
+import { type Hold, HoldIndex } from "../rules/coverage.ts";
+import { dataMapSpec } from "../rules/dataMap.ts";
 import { type Erasure, ErasureIndex } from "../rules/erasure.ts";
 import { type Scope, storedScope } from "../rules/hold.ts";
+import { isFromMap, mapPolicySpec } from "../rules/mapPolicies.ts";
 import { type Minimum, minimumSpec } from "../rules/minimum.ts";
 import { policySpec, type SourceName, sourceOf } from "../rules/policy.ts";
 import { check, inOneLine } from "../rules/problems.ts";
@@ -8,7 +10,9 @@ import { governingVersions, type Policy, type PolicyVersion, type Rules } from "
 import { one, type Sql } from "./database.ts";
 
 export interface StoredRules {
-  rules: Pick<Rules, "policies" | "holds" | "released" | "minimums" | "erasures">;
+  rules: Pick<Rules, "policies" | "holds" | "released" | "minimums" | "erasures" | "map">;
+  /** All the rules but the erasures, as they were read. */
+  standing: string;
   revision: string | null;
   hasUnreadableHold: boolean;
   /** By the version of each one's row. Null if it cannot be read. */
@@ -22,15 +26,8 @@ interface PolicyRow extends Omit<Policy, "versions" | "fault"> {
 interface RulesRow {
   revision: string | null;
   policies: PolicyRow[] | null;
-  holds:
-    | {
-        name: string;
-        version: string;
-        scope: unknown;
-        releasedAt: number | null;
-        pins: [string, string, string][] | null;
-      }[]
-    | null;
+  holds: { name: string; version: string; scope: unknown; releasedAt: number | null }[] | null;
+  map: { name: string; deleted: boolean; spec: unknown } | null;
   minimums: { name: string; spec: unknown }[] | null;
   erasures: Erasure[] | null;
 }
@@ -70,42 +67,47 @@ export async function takeBatchSlot(tx: Sql, slots: number): Promise<boolean> {
   return (await one<{ taken: boolean }>(tx, "SELECT lapse.take_slot($1) AS taken", [slots])).taken;
 }
 
-/** Reads a namespace's rules in one statement, so that they belong to one revision. A hold's subjects are read only if they are not `known`. */
-export async function loadRules(
-  sql: Sql,
-  namespace: string,
-  known: StoredRules["scopes"] = new Map(),
-): Promise<StoredRules> {
+/** Reads a namespace's rules in one statement, so that they belong to one revision. It reuses what has not changed since `earlier`. */
+export async function loadRules(sql: Sql, namespace: string, earlier?: StoredRules): Promise<StoredRules> {
+  const known = earlier?.scopes ?? new Map<string, Scope | null>();
   const row = await one<RulesRow>(
     sql,
     `SELECT (SELECT revision FROM lapse.namespaces WHERE name = $1) AS revision,
-       (SELECT json_agg(p) FROM (
+       (SELECT json_agg(p ORDER BY id) FROM (
           SELECT id, namespace, name, source, suspended, retired_at IS NOT NULL AS deleted, tripped_at IS NOT NULL AS tripped,
                  coalesce(lapse.ms(resumed_at), 0) AS "resumedAt",
                  (SELECT json_agg(json_build_object('version', version, 'inForceAt', lapse.ms(in_force_at), 'spec', spec) ORDER BY version)
                     FROM lapse.policy_versions WHERE policy_id = policies.id) AS versions
             FROM lapse.policies WHERE namespace = $1) p) AS policies,
        (SELECT json_agg(json_build_object('name', name, 'version', version, 'releasedAt', lapse.ms(released_at),
-                                          'pins', (SELECT json_agg(ARRAY[c.oid::text, format('%I.%I', nspname, relname), key]) FROM lapse.hold_pins
-                                                     JOIN pg_class c ON c.oid = relation JOIN pg_namespace n ON n.oid = relnamespace WHERE hold_id = h.id),
-                                          'scope', CASE WHEN version NOT IN (SELECT unnest($2::text[])) THEN scope END))
+                                          'scope', CASE WHEN version NOT IN (SELECT unnest($2::text[])) THEN scope END) ORDER BY id)
           FROM lapse.holds h, concat(stamp, h.xmin) version
          WHERE namespace = $1 AND (released_at IS NULL OR released_at > now() - interval '7 days')) AS holds,
        (SELECT json_agg(json_build_object('name', name, 'spec', spec) ORDER BY name)
           FROM lapse.minimums WHERE namespace = $1 AND released_at IS NULL) AS minimums,
+       (SELECT json_build_object('name', name, 'deleted', retired_at IS NOT NULL, 'spec', spec) FROM lapse.data_maps WHERE namespace = $1) AS map,
        (SELECT json_agg(json_build_object('id', id, 'accounts', accounts, 'effectiveAt', lapse.ms(effective_at), 'policyIds', policy_ids))
           FROM lapse.erasures WHERE namespace = $1 AND effective_at IS NOT NULL AND accounts IS NOT NULL) AS erasures`,
     [namespace, [...known.keys()]],
   );
+  const erasures = new ErasureIndex(row.erasures ?? []);
+  const standing = JSON.stringify([
+    row.policies,
+    row.minimums,
+    row.map,
+    row.holds?.map(({ scope: _, ...hold }) => hold),
+  ]);
+  // Plans are cached by their policy's object, and erasures come and go far more often than they would be worth making again.
+  if (earlier?.standing === standing)
+    return { ...earlier, revision: row.revision, rules: { ...earlier.rules, erasures } };
+
   const scopes = new Map<string, Scope | null>();
   const holds: Hold[] = [];
   let hasUnreadableHold = false;
-  for (const { name, version, scope: stored, releasedAt, pins: pinned } of row.holds ?? []) {
+  for (const { name, version, scope: stored, releasedAt } of row.holds ?? []) {
     const scope = known.get(version) ?? storedScope.safeParse(stored).data ?? null;
     scopes.set(version, scope);
-    // A copy of a row may know its table by a name or an oid that it no longer has, though seldom both.
-    const pins = pinned?.flatMap(([oid, table, key]) => [pinOf(oid, key), pinOf(table, key)]);
-    if (scope) holds.push({ name, scope, releasedAt, pins });
+    if (scope) holds.push({ name, scope, releasedAt });
     else if (releasedAt === null) hasUnreadableHold = true;
   }
   const minimums: Minimum[] = [];
@@ -114,14 +116,18 @@ export async function loadRules(
     if (parsed.success) minimums.push({ ...parsed.data, name });
     else hasUnreadableHold = true;
   }
+  const mapSpec = row.map && dataMapSpec.safeParse(row.map.spec).data;
+  // A hold may reach rows through it.
+  if (row.map && !mapSpec) hasUnreadableHold = true;
   const rules = {
     minimums,
-    erasures: new ErasureIndex(row.erasures ?? []),
+    erasures,
+    map: row.map && mapSpec ? { ...row.map, spec: mapSpec } : undefined,
     policies: new Map((row.policies ?? []).map((policy) => [policy.id, readPolicy(policy)])),
     holds: new HoldIndex(holds.filter((hold) => hold.releasedAt === null)),
     released: new HoldIndex(holds.filter((hold) => hold.releasedAt !== null)),
   };
-  return { rules, revision: row.revision, scopes, hasUnreadableHold };
+  return { rules, standing, revision: row.revision, scopes, hasUnreadableHold };
 }
 
 function readPolicy(row: PolicyRow): Policy {
@@ -129,7 +135,7 @@ function readPolicy(row: PolicyRow): Policy {
   const versions: PolicyVersion[] = [];
   let fault = governing ? null : "The policy has no version in this store.";
   for (const { version, inForceAt, spec } of governing ?? []) {
-    const checked = check(policySpec, spec, ["spec"]);
+    const checked = check(isFromMap(row) ? mapPolicySpec : policySpec, spec, ["spec"]);
     const cause = checked.problems
       ? inOneLine(checked.problems)
       : mismatch(sourceOf(checked.value), row.source, inForceAt);

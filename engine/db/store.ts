@@ -100,7 +100,7 @@ export class Store {
   async #withRules(sql: Sql, namespace: string, row: SnapshotRow): Promise<Snapshot> {
     let stored = this.#rules.get(namespace);
     if (stored?.revision !== row.revision) {
-      stored = await loadRules(sql, namespace, stored?.scopes);
+      stored = await loadRules(sql, namespace, stored);
       if (stored.revision !== null) this.#rules.set(namespace, stored);
     }
     const unreadable = row.unreadable_hold || stored.hasUnreadableHold;

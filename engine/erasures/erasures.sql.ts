@@ -55,7 +55,7 @@ export interface NewErasure
     Pick<StoredErasure, "reference" | "accountHashes" | "reached" | "sealed"> {
   accounts: readonly string[];
   completedAt?: number | undefined;
-  /** It opens a request that has reappeared. */
+  /** It lists the rows afresh for a request that has taken effect before. */
   isReapplied?: boolean | undefined;
 }
 
@@ -69,7 +69,7 @@ export async function beginErasure(tx: Sql, erasure: NewErasure): Promise<number
        SET (reference, accounts, reached, sealed, effective_at, completed_at, reappeared) = ($3, $4, $6, $7, NULL, NULL, NULL),
            account_hashes = CASE WHEN $9 THEN old.account_hashes ELSE $5 END,
            first_completed_at = coalesce(old.first_completed_at, old.completed_at, excluded.first_completed_at)
-       WHERE old.effective_at IS NULL OR $9 AND old.reappeared IS NOT NULL
+       WHERE old.effective_at IS NULL OR $9 AND old.sealed IS NOT NULL
      RETURNING id`,
     [namespace, name, reference, accounts, accountHashes, reached, sealed, completedAt ?? null, isReapplied === true],
   );
@@ -78,9 +78,24 @@ export async function beginErasure(tx: Sql, erasure: NewErasure): Promise<number
 }
 
 export async function markInEffect(tx: Sql, id: number, policyIds: readonly number[], at: number): Promise<boolean> {
-  const text = `UPDATE lapse.erasures SET policy_ids = $2, effective_at = lapse.at($3), had_rows = EXISTS (SELECT FROM lapse.erasure_rows WHERE erasure_id = $1)
+  const text = `WITH woken AS (UPDATE lapse.erasure_rows SET retry_at = '-infinity' WHERE erasure_id = $1 AND rank = (SELECT min(rank) FROM lapse.erasure_rows WHERE erasure_id = $1))
+    UPDATE lapse.erasures SET policy_ids = $2, effective_at = lapse.at($3), had_rows = EXISTS (SELECT FROM lapse.erasure_rows WHERE erasure_id = $1)
     WHERE id = $1 AND effective_at IS NULL RETURNING true`;
   return (await tx.query(text, [id, policyIds, at])).length > 0;
+}
+
+export async function addPolicies(
+  tx: Sql,
+  id: number,
+  policyIds: readonly number[],
+  accounts: readonly string[],
+  sealed: string,
+): Promise<void> {
+  await tx.query(
+    `WITH woken AS (UPDATE lapse.erasure_rows SET retry_at = '-infinity' WHERE erasure_id = $1 AND policy_id = ANY($2::int[]))
+     UPDATE lapse.erasures SET policy_ids = policy_ids || $2::int[], accounts = $3, sealed = $4 WHERE id = $1 AND accounts IS NOT NULL`,
+    [id, policyIds, accounts, sealed],
+  );
 }
 
 /** From here on the store has the accounts only sealed, and as hashes. False if it had ended already. */

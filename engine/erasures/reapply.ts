@@ -3,10 +3,14 @@ import { mergeCounts } from "../rules/count.ts";
 import { Refusal } from "../rules/refusal.ts";
 import { locateErasure } from "./certificate.ts";
 import { erasuresNamed } from "./erasures.sql.ts";
-import { noteReappeared, openAccounts } from "./ledger.ts";
+import { openAccounts } from "./ledger.ts";
+import { reportErasures } from "./report.ts";
 import { placeErasure } from "./write.ts";
 
-/** Carries a complete request out again, in each store where its rows are back. Returns those rows, counted by table. */
+/**
+ * Lists a request's rows afresh: in each store where erased rows are back, or where the map has gained a table with the
+ * person's rows. Returns the rows that called for it, counted by table.
+ */
 export async function reapplyErasure(
   engine: Engine,
   name: string,
@@ -14,13 +18,15 @@ export async function reapplyErasure(
   by: string,
 ): Promise<Record<string, number>> {
   const { namespace, stores } = await locateErasure(engine, name, wanted);
-  const back: Record<string, number>[] = [];
+  const missed: Record<string, number>[] = [];
   for (const store of stores) {
-    const snapshot = await store.snapshot(namespace);
-    await noteReappeared(engine, snapshot, await erasuresNamed(store.database, namespace, [name]));
+    const [report] = await reportErasures(engine, [store], namespace, [name], false, true);
     const [stored] = await erasuresNamed(store.database, namespace, [name]);
     const erasing = stored && openAccounts(engine, stored, stored.sealed);
-    if (!stored?.reappeared || !erasing) continue;
+    const unlisted =
+      report?.unmapped.flatMap(({ table, rows, policyId }) => (policyId ? [{ [table]: rows ?? 0 }] : [])) ?? [];
+    const rows = [stored?.reappeared ?? [], unlisted].flat();
+    if (!stored || !erasing || rows.length === 0) continue;
     const { reference, reached, effectiveAt } = stored;
     await placeErasure(engine, store, {
       namespace,
@@ -32,12 +38,12 @@ export async function reapplyErasure(
       requestedBy: by,
       isReapplied: true,
     });
-    back.push(stored.reappeared);
+    missed.push(...rows);
   }
-  if (back.length === 0)
+  if (missed.length === 0)
     throw new Refusal(
       "invalid",
       `No row that ${name} erased is back, so there is nothing to reapply. For newer rows, file another request.`,
     );
-  return mergeCounts(back);
+  return mergeCounts(missed);
 }

@@ -1,17 +1,18 @@
 import type { Snapshot, Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
-import { type Left, OBLIGATION, type Search, WAITING } from "../expiry/reporting.ts";
+import { type KeptByMinimum, type Left, OBLIGATION, type Search, WAITING } from "../expiry/reporting.ts";
 import { placesOf } from "../expiry/sources.ts";
 import { summariseCleanups } from "../expiry/tombstones.sql.ts";
 import { mergeCounts } from "../rules/count.ts";
 import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
+import { isFromMap, isMapped, liveMap, MAP_PREFIX } from "../rules/mapPolicies.ts";
 import type { SourceName } from "../rules/policy.ts";
 import { isOptedIn } from "../rules/reach.ts";
 import { currentVersion, type Policy } from "../rules/rules.ts";
 import { erasedBy, erasuresNamed, erasuresSince, type StoredErasure } from "./erasures.sql.ts";
 import { noteReappeared, recall } from "./ledger.ts";
 import { isClear, isSearchDue, readSearches, saveSearch, searchStore } from "./searches.ts";
-import { endErasure } from "./write.ts";
+import { endErasure, extendErasure } from "./write.ts";
 
 /** In `blockedBy`: `lapse pause` is all that keeps them. */
 export const PAUSED = "Paused";
@@ -39,6 +40,11 @@ export interface PolicyOutcome {
   later?: number | undefined;
   /** Rows that may be the account's, or someone else's. They keep the request open. */
   nearMatches?: number | undefined;
+  /** Rows that someone who stays has too. */
+  shared?: number | undefined;
+  /** Where the map says `keep`: its reason. The rows count as `spared`. */
+  keep?: string | undefined;
+  minimums?: KeptByMinimum[] | undefined;
   /** A key is still to be shredded, or a purge is still owed. */
   awaitsPurge: boolean;
 }
@@ -55,7 +61,7 @@ export interface ErasureReport
   reappeared?: Record<string, number> | undefined;
   places: PolicyOutcome[];
   notReached: string[];
-  /** Tables with rows that refer to the account's, and that no policy takes. They keep the request open. */
+  /** Tables that have the person's rows, or may, and that nothing takes. They keep the request open. */
   unmapped: (Search["unmapped"][number] & { store: string })[];
 }
 
@@ -78,7 +84,8 @@ function stateOf(parts: readonly Part[], lacksStore: boolean): ErasureReport["st
   if (stored.some(({ withdrawnAt }) => withdrawnAt !== null)) return "withdrawn";
   if (lacksStore || stored.some(isOpen)) return "open";
   if (stored.some(({ reappeared }) => reappeared)) return "reappeared";
-  const hasFound = ({ erased, copies, spared, later }: PolicyOutcome): unknown => erased || copies || spared || later;
+  const hasFound = ({ erased, copies, spared, later, shared }: PolicyOutcome): unknown =>
+    erased || copies || spared || later || shared;
   const hasMatched = parts.some(
     ({ places, stored }) => stored.hadRows || stored.firstCompletedAt !== null || places.some(hasFound),
   );
@@ -182,6 +189,7 @@ async function surveyStore(
     // A policy that cannot be read may still have the account's records.
     const isReached = (policy: Policy): boolean =>
       stored.policyIds.includes(policy.id) && (isOptedIn(policy) || policy.fault !== null);
+    const reachesMap = stored.reached.some((place) => place.startsWith(`${store.name}/${MAP_PREFIX}`));
     const places = [...snapshot.rules.policies.values()].flatMap((policy): PolicyOutcome | [] => {
       const gone = erased.find(({ erasureId, policyId }) => erasureId === stored.id && policyId === policy.id);
       // A policy that the erasure does not reach keeps its own rows. Its copies may still have another policy's.
@@ -189,7 +197,7 @@ async function surveyStore(
         (each) => each.erasureId === stored.id && each.policyId === policy.id && (isReached(policy) || each.isCopy),
       );
       const isListed = isOpen(stored) ? isReached(policy) || own.length > 0 : stored.policyIds.includes(policy.id);
-      if (!gone && !isListed) return [];
+      if (!gone && !isListed && !(reachesMap && isFromMap(policy) && !policy.deleted)) return [];
       const counts: Record<string, number> = policy.fault !== null && isOpen(stored) ? { UnreadablePolicy: 1 } : {};
       const stop = snapshot.rules.stoppedBy === "paused" ? PAUSED : policy.suspended ? "Suspended" : WAITING;
       for (const { cause: found, records } of own) {
@@ -205,6 +213,7 @@ async function surveyStore(
         source: policy.source,
         table: table?.name,
         columns: table?.clear && Object.keys(table.clear),
+        keep: table?.keep,
         erased: gone?.records ?? 0,
         dependents: gone?.dependents ?? 0,
         copies: gone?.copies ?? 0,
@@ -219,7 +228,10 @@ async function surveyStore(
     });
     const leftRows = ({ id, deleted }: Policy): boolean =>
       deleted && left.some(({ erasureId, policyId, isCopy }) => erasureId === stored.id && policyId === id && !isCopy);
-    const concerned = [...withAccounts, ...[...snapshot.rules.policies.values()].filter(leftRows)];
+    const concerned = [
+      ...withAccounts.filter((policy) => !(reachesMap && isCoveredByMap(snapshot, policy))),
+      ...[...snapshot.rules.policies.values()].filter(leftRows),
+    ];
     const notReached = concerned.filter((policy) => !isReached(policy)).map(({ name }) => name);
 
     const open =
@@ -232,12 +244,17 @@ async function surveyStore(
       open !== undefined && (searching || (hastening && isIdle && isSearchDue(search, snapshot.now, isKept)));
     if (isFresh) {
       const listed = left.filter((each) => each.erasureId === stored.id && !each.isCopy);
+      const awaited = new Set(search?.found.unmapped.flatMap(({ table, policyId }) => (policyId ? [] : table)));
       search = await searchStore(engine, snapshot, open, listed);
-      if (hastening) await saveSearch(store.database, search);
+      const mapped = search.found.unmapped.flatMap(({ table, policyId }) =>
+        policyId && awaited.has(table) ? policyId : [],
+      );
+      if (hastening && mapped.length > 0 && (await extendErasure(engine, snapshot, stored, mapped))) search = undefined;
+      if (hastening) await saveSearch(store.database, stored.id, search);
     }
-    for (const { policyId, rows, spared, nearMatches } of search?.found.policies ?? []) {
+    for (const { policyId, rows, spared, ...counts } of search?.found.policies ?? []) {
       const place = places.find(({ policy }) => policy === snapshot.rules.policies.get(policyId)?.name);
-      if (place) Object.assign(place, { spared, later: rows, nearMatches });
+      if (place) Object.assign(place, counts, place.keep ? { spared: rows } : { spared, later: rows });
     }
     const isDone = isFresh && isIdle && !isKept && search !== undefined && isClear(search.found);
     return { store, stored, places, notReached, search: search?.found, isDone };
@@ -246,6 +263,13 @@ async function surveyStore(
 }
 
 export function policiesWithAccounts({ rules }: Snapshot): Policy[] {
-  const hasAccounts = (policy: Policy): boolean => currentVersion(policy)?.spec.table?.subjects.accounts.length !== 0;
+  const hasAccounts = (policy: Policy): boolean =>
+    isFromMap(policy) ? isOptedIn(policy) : currentVersion(policy)?.spec.table?.subjects.accounts.length !== 0;
   return [...rules.policies.values()].filter((policy) => !policy.deleted && hasAccounts(policy));
+}
+
+/** Whether the map, and not the policy, says what an erasure does to its table. */
+export function isCoveredByMap({ rules }: Snapshot, policy: Policy): boolean {
+  const { table } = currentVersion(policy)?.spec ?? {};
+  return table !== undefined && liveMap(rules) !== undefined && isMapped(rules, table);
 }

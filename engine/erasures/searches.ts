@@ -59,7 +59,9 @@ export async function searchStore(
   };
 }
 
-export async function saveSearch(sql: Sql, { erasureId, found, nextAt }: StoredSearch): Promise<void> {
+export async function saveSearch(sql: Sql, erasureId: number, search: StoredSearch | undefined): Promise<void> {
+  if (!search) return void (await sql.query("DELETE FROM lapse.erasure_searches WHERE erasure_id = $1", [erasureId]));
+  const { found, nextAt } = search;
   await sql.query(
     `INSERT INTO lapse.erasure_searches SELECT id, $2, lapse.at($3) FROM lapse.erasures WHERE id = $1 AND accounts IS NOT NULL
      ON CONFLICT (erasure_id) DO UPDATE SET found = $2, next_at = lapse.at($3)`,

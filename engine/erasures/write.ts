@@ -3,12 +3,16 @@ import { keyedHash } from "../crypto/hashes.ts";
 import { PATIENT_LIMITS, type Sql } from "../db/database.ts";
 import type { Snapshot, Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
-import { reconsider } from "../expiry/sources.ts";
+import type { Identities } from "../expiry/reporting.ts";
+import { identifyAll, reconsider } from "../expiry/sources.ts";
 import { brokenLimit } from "../rules/guard.ts";
+import { isFromMap, MAP_PREFIX } from "../rules/mapPolicies.ts";
+import { personIn } from "../rules/people.ts";
 import { isOptedIn } from "../rules/reach.ts";
 import { Refusal } from "../rules/refusal.ts";
 import { currentVersion, type Policy } from "../rules/rules.ts";
 import {
+  addPolicies,
   beginErasure,
   forgetErased,
   markEnded,
@@ -16,7 +20,7 @@ import {
   type NewErasure,
   type StoredErasure,
 } from "./erasures.sql.ts";
-import { type Erasing, sealAccounts } from "./ledger.ts";
+import { type Erasing, openAccounts, sealAccounts } from "./ledger.ts";
 
 export interface ErasureOrder extends Erasing, Pick<NewErasure, "completedAt" | "isReapplied"> {
   namespace: string;
@@ -46,53 +50,68 @@ export function placeOf(store: Store, policy: Policy): string {
 export interface ErasureAssessment {
   byPolicy: { store: string; policy: string; records: number }[];
   records: number;
-  /** Why it needs approval: it breaks a limit of a policy's guard, or an account stands for several people. */
+  /** Why it needs approval: it breaks a limit of a policy's guard, or a subject stands for several people. */
   broken: string | undefined;
 }
 
-/** What erasing these accounts would reach, whatever keeps it. `plan`, `dryRun` and the guard all count this. */
-export async function assessErasure(
+/** The people whom an erasure names, with all their identifiers. */
+export async function resolveErasure(
   engine: Engine,
   snapshots: readonly Snapshot[],
   accounts: readonly string[],
+): Promise<Required<Erasing> & Pick<Identities, "doubt">> {
+  const { pins, doubt } = await identifyAll(engine, snapshots, accounts, "erasure");
+  return { accounts, pins: [...new Set([...pins.values()].flat()).difference(new Set(accounts))], doubt };
+}
+
+/** All the accounts by which an erasure finds its records in one store. */
+async function accountsIn(
+  engine: Engine,
+  tx: Sql,
+  snapshot: Snapshot,
+  { accounts, pins = [] }: Erasing,
+): Promise<string[]> {
+  const all = [...accounts, ...pins];
+  const more = await Array.fromAsync(
+    Object.values(engine.sources),
+    ({ guest }) => guest?.pinRows(tx, snapshot, all) ?? [],
+  );
+  return [...all, ...more.flat()];
+}
+
+/** What erasing these people would reach, whatever keeps it. `plan`, `dryRun` and the guard all count this. */
+export async function assessErasure(
+  engine: Engine,
+  snapshots: readonly Snapshot[],
+  erasing: Erasing & Pick<Identities, "doubt">,
 ): Promise<ErasureAssessment> {
   const assessment: ErasureAssessment = { byPolicy: [], records: 0, broken: undefined };
-  const parts = snapshots.flatMap((snapshot) => optedIn(snapshot).map((policy) => ({ snapshot, policy })));
-  for (const [name, stores] of Map.groupBy(parts, ({ policy }) => policy.name)) {
+  const parts: { snapshot: Snapshot; policy: Policy; accounts: string[] }[] = [];
+  for (const snapshot of snapshots) {
+    const accounts = await snapshot.store.database.transaction(
+      (tx) => accountsIn(engine, tx, snapshot, erasing),
+      PATIENT_LIMITS,
+    );
+    parts.push(...optedIn(snapshot).map((policy) => ({ snapshot, policy, accounts })));
+  }
+  // The maps of two stores may each have a table of one name.
+  const countedTogether = ({ snapshot, policy }: (typeof parts)[number]): string =>
+    isFromMap(policy) ? placeOf(snapshot.store, policy) : policy.name;
+  for (const stores of Map.groupBy(parts, countedTogether).values()) {
     const sum = { withinHour: 0, total: 0 };
-    for (const { snapshot, policy } of stores) {
+    for (const { snapshot, policy, accounts } of stores) {
       const { withinHour, total } = await engine.sources[policy.source].erasureImpact(snapshot, policy, accounts);
-      assessment.byPolicy.push({ store: snapshot.store.name, policy: name, records: withinHour });
+      assessment.byPolicy.push({ store: snapshot.store.name, policy: policy.name, records: withinHour });
       sum.withinHour += withinHour;
       sum.total += total;
     }
     const guards = stores.flatMap(({ policy }) => currentVersion(policy)?.spec.guard ?? []);
     const broken = brokenLimit(sum, guards);
     assessment.records += sum.withinHour;
-    assessment.broken ??= broken && `${sum.withinHour} records of policy ${name} are ${broken}`;
+    assessment.broken ??= broken && `${sum.withinHour} records of policy ${stores[0]?.policy.name} are ${broken}`;
   }
-  assessment.broken ??= await ambiguityOf(engine, parts, accounts);
+  assessment.broken ??= erasing.doubt;
   return assessment;
-}
-
-/** Set if one account stands for several people, such as a customer and an employee who have the same number. */
-async function ambiguityOf(
-  engine: Engine,
-  parts: readonly { snapshot: Snapshot; policy: Policy }[],
-  accounts: readonly string[],
-): Promise<string | undefined> {
-  for (const own of Map.groupBy(parts, ({ snapshot }) => snapshot).values()) {
-    const people = await Array.fromAsync(
-      own,
-      ({ snapshot, policy }) => engine.sources[policy.source].guest?.peopleNamed(snapshot, policy, accounts) ?? [],
-    );
-    for (const same of Map.groupBy(people.flat(), ({ account }) => account).values()) {
-      const { size } = new Set(same.map(({ table, key }) => `${table} ${key}`));
-      const tables = [...new Set(same.map(({ table }) => table))].sort();
-      if (size > 1) return `one account stands for ${size} people, in ${tables.join(" and ")}`;
-    }
-  }
-  return undefined;
 }
 
 function versions(policies: readonly Policy[]): string {
@@ -104,15 +123,30 @@ function versions(policies: readonly Policy[]): string {
 export async function placeErasure(engine: Engine, store: Store, order: ErasureOrder): Promise<void> {
   const { namespace, name, reference, requestedBy, accounts } = order;
   const snapshot = await store.snapshot(namespace);
+  const reachesMap = order.reached.some((place) => place.startsWith(`${store.name}/${MAP_PREFIX}`));
   const reachedIn = (rules: Snapshot): Policy[] =>
-    optedIn(rules).filter((policy) => order.reached.includes(placeOf(store, policy)));
+    optedIn(rules).filter((policy) =>
+      isFromMap(policy) ? reachesMap : order.reached.includes(placeOf(store, policy)),
+    );
   const policies = reachedIn(snapshot);
+  // After a restore, the people's rows may have earlier identifiers. They are looked up only by what was pinned, since
+  // the address that the request names may then have been someone else's.
+  const people =
+    order.effectiveAt === undefined ? [] : (order.pins ?? []).filter((pin) => personIn(pin)?.isFound === false);
+  const { pins: earlier, doubt } = await resolveErasure(engine, [snapshot], people);
+  const pins = [...new Set([...(order.pins ?? []), ...(doubt ? [] : (earlier ?? []))])];
   const list = async (tx: Sql): Promise<number | undefined> => {
-    const sealed = sealAccounts(engine, order, order);
-    const id = await beginErasure(tx, { ...order, sealed, accountHashes: accountHashes(engine, namespace, accounts) });
+    const all = await accountsIn(engine, tx, snapshot, { accounts, pins });
+    const sealed = sealAccounts(engine, order, { accounts, pins: all.slice(accounts.length) });
+    const id = await beginErasure(tx, {
+      ...order,
+      accounts: all,
+      sealed,
+      accountHashes: accountHashes(engine, namespace, accounts),
+    });
     if (id === undefined) return undefined;
     for (const policy of policies)
-      await engine.sources[policy.source].guest?.listForErasure(tx, snapshot, policy, { id, accounts });
+      await engine.sources[policy.source].guest?.listForErasure(tx, snapshot, policy, { id, accounts: all });
     return id;
   };
   const id = await store.database.transaction(list, PATIENT_LIMITS);
@@ -128,6 +162,37 @@ export async function placeErasure(engine: Engine, store: Store, order: ErasureO
     await appendEntry(tx, { at, namespace, kind: "erasure", detail });
     await reconsider(engine, tx, namespace, { kind: "erasure", effectiveAt });
   });
+}
+
+/** Has an open erasure reach tables that it was waiting for, and that the map now has. False if that is more than their guard allows. */
+export async function extendErasure(
+  engine: Engine,
+  snapshot: Snapshot,
+  stored: StoredErasure,
+  policyIds: readonly number[],
+): Promise<boolean> {
+  const { store, rules } = snapshot;
+  const { id, namespace, name, reference, effectiveAt } = stored;
+  const erasing = openAccounts(engine, stored, stored.sealed);
+  const policies = policyIds.flatMap((policyId) => rules.policies.get(policyId) ?? []);
+  if (!erasing) return false;
+  const accounts = await store.database.transaction((tx) => accountsIn(engine, tx, snapshot, erasing), PATIENT_LIMITS);
+  for (const policy of policies) {
+    const { guard } = currentVersion(policy)?.spec ?? {};
+    if (!guard || brokenLimit(await engine.sources[policy.source].erasureImpact(snapshot, policy, accounts), [guard]))
+      return false;
+  }
+  const sealed = sealAccounts(engine, stored, { ...erasing, pins: accounts.slice(erasing.accounts.length) });
+  await store.database.transaction(async (tx) => {
+    for (const policy of policies)
+      await engine.sources[policy.source].guest?.listForErasure(tx, snapshot, policy, { id, accounts });
+  }, PATIENT_LIMITS);
+  await store.changingRules(namespace, async (tx, at) => {
+    await addPolicies(tx, id, policyIds, accounts, sealed);
+    await appendEntry(tx, { at, namespace, kind: "erasure", detail: { erasure: name, event: "extended", reference } });
+    await reconsider(engine, tx, namespace, { kind: "erasure", effectiveAt });
+  });
+  return true;
 }
 
 export function endErasure(

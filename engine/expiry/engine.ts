@@ -3,7 +3,6 @@
 import type { Sql } from "../db/database.ts";
 import type { Installation } from "../db/installation.ts";
 import type { Fenced, Snapshot, Store } from "../db/store.ts";
-import type { Hold } from "../rules/coverage.ts";
 import type { Erasure } from "../rules/erasure.ts";
 import type { Facts, OrphanFacts } from "../rules/facts.ts";
 import type { GuardedCounts, Impact } from "../rules/guard.ts";
@@ -18,14 +17,19 @@ import type {
   ActionInWords,
   Admission,
   ExportedRecord,
+  Identities,
   Left,
+  MapAdmission,
+  MapNode,
   Measure,
   Objection,
-  Person,
+  PersonRows,
   Proposal,
   Protection,
+  Purpose,
   Reappearance,
   Search,
+  Uncovered,
 } from "./reporting.ts";
 import type { Cleanup, Condemned, Tombstone } from "./tombstones.sql.ts";
 import type { Candidates, Destruction, FoundWork, RuleChange, Scan } from "./work.ts";
@@ -124,10 +128,18 @@ export interface GuestSource {
   claimMinimum(tx: Sql, namespace: string, minimum: Minimum): Promise<void>;
   /** Brings the copying of held rows up to date, and lists where the application itself can change them. */
   protect(store: Store, namespace: string): Promise<Protection[]>;
-  /** Notes the people whom these holds name by an identifier that can change. */
-  pinPeople(snapshot: Snapshot, holds: readonly Hold[]): Promise<void>;
-  /** The people whom these accounts stand for under a policy. */
-  peopleNamed(snapshot: Snapshot, policy: Policy, accounts: readonly string[]): Promise<Person[]>;
+  /** Looks up the people whom these subjects name. */
+  identify(snapshot: Snapshot, subjects: readonly string[], purpose: Purpose): Promise<Identities>;
+  /** The further accounts by which an erasure of these finds all their rows, also once some have gone. */
+  pinRows(tx: Sql, snapshot: Snapshot, accounts: readonly string[]): Promise<string[]>;
+  /** Checks the map of `proposed` against the catalog, and against the one in force. */
+  admitMap(snapshot: Snapshot, proposed: Rules): Promise<MapAdmission>;
+  /** The tables that look personal, and that neither the map nor a policy's accounts cover. */
+  findUncovered(snapshot: Snapshot): Promise<Uncovered[]>;
+  /** The map as a tree under each kind of person, and under each table that has an identifier of its own. */
+  drawMap(snapshot: Snapshot): Promise<MapNode[]>;
+  /** Pages of the rows that are these accounts' own, as they are now. */
+  rowsOf(snapshot: Snapshot, accounts: readonly string[]): AsyncIterable<PersonRows>;
   /** Looks afresh for an erasure's rows, relying on no list of Lapse's own. */
   search(snapshot: Snapshot, erasure: Erasure): Promise<Search>;
   /** The rows that these complete erasures took, and that are in their tables again. */

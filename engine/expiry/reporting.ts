@@ -15,7 +15,8 @@ export interface Protection {
   table: string;
   /** The kinds of subject through which a hold reaches it. */
   kinds: SubjectKind[];
-  hasTriggers: boolean;
+  /** The table, or those of its partitions, that lack a trigger. */
+  bare: string[];
 }
 
 /** Records that an erasure reaches, and that are still there for one cause. */
@@ -98,11 +99,11 @@ export interface ExportedRecord {
   missing?: string;
 }
 
-/** A row that stands for a person, and the account by which it was found. */
-export interface Person {
-  account: string;
-  table: string;
-  key: string;
+export interface KeptByMinimum {
+  reason: string;
+  rows: number;
+  /** When the last of them may go. Null if one has no clock. */
+  until: string | null;
 }
 
 /** What a search for an erasure's rows found. This is a stored format. */
@@ -115,13 +116,62 @@ export interface Search {
     spared: number;
     /** Rows that a hold on the account would keep, and that may be someone else's. */
     nearMatches: number;
+    /** Rows that someone who stays has too. */
+    shared?: number;
+    /** Those of its rows that a minimum keeps. */
+    minimums?: KeptByMinimum[];
   }[];
-  /** Tables with rows that refer to the account's, and that no policy takes. Null where Lapse may not read the table. */
-  unmapped: { table: string; rows: number | null }[];
+  /** Tables that have the person's rows, or may, and that nothing takes. Null where those rows could not be counted. */
+  unmapped: {
+    table: string;
+    rows: number | null;
+    /** Set if the map has the table by now, under this policy. */
+    policyId?: number;
+  }[];
 }
 
 export interface Reappearance {
   erasureId: number;
   table: string;
   rows: number;
+}
+
+/** In doubt a hold reaches more, and an erasure takes less. */
+export type Purpose = "hold" | "erasure";
+
+/** Whom some subjects stand for. */
+export interface Identities {
+  /** For each subject, the further accounts by which that person's records are known. */
+  pins: Map<string, string[]>;
+  /** Why an erasure of them would also take what may be someone else's. */
+  doubt?: string | undefined;
+}
+
+/** A table that looks personal, and that nothing covers. */
+export interface Uncovered {
+  table: string;
+  /** It follows the table's name, as "has the column email" does. */
+  why: string;
+}
+
+/** Whether a map can be put in force, and what its author should know. */
+export interface MapAdmission extends Admission {
+  /** Set if it reaches less than the map in force, which a hold forbids. */
+  narrowing?: Objection | undefined;
+  uncovered?: Uncovered[];
+}
+
+/** Some of a person's rows in one table. Each column is text. A table that has none is named once too. */
+export interface PersonRows {
+  table: string;
+  rows: Record<string, string | null>[];
+}
+
+/** A table of a map, with those that belong to it. One that belongs to several is under each. */
+export interface MapNode {
+  table: string;
+  /** How its rows come to be someone's. Names from the database are in backticks. */
+  link: string;
+  erase: string;
+  children: MapNode[];
 }

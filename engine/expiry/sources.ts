@@ -1,9 +1,11 @@
 import type { Sql } from "../db/database.ts";
 import type { Installation } from "../db/installation.ts";
-import type { Store } from "../db/store.ts";
+import type { Snapshot, Store } from "../db/store.ts";
 import { type PolicySpec, SOURCES, type SourceName, sourceOf } from "../rules/policy.ts";
+import { policiesOf } from "../rules/rules.ts";
 import { isOpenTo } from "../runtime/settings.ts";
 import type { Engine, Place } from "./engine.ts";
+import type { Identities, Purpose, Uncovered } from "./reporting.ts";
 import type { RuleChange } from "./work.ts";
 
 /** Who is calling, as their token says. */
@@ -35,4 +37,37 @@ export function placesOf({ sources }: Engine): { source: SourceName; place: Plac
 /** After a change of rules, in its transaction. */
 export async function reconsider(engine: Engine, tx: Sql, namespace: string, change: RuleChange): Promise<void> {
   for (const { place } of placesOf(engine)) await place.reconsider(tx, namespace, change);
+}
+
+/** Whom these subjects stand for, in all of these stores. */
+export async function identifyAll(
+  engine: Engine,
+  snapshots: readonly Snapshot[],
+  subjects: readonly string[],
+  purpose: Purpose,
+): Promise<Identities> {
+  const all: Identities = { pins: new Map() };
+  for (const snapshot of snapshots) {
+    for (const { guest } of Object.values(engine.sources)) {
+      const { pins = [], doubt } = (await guest?.identify(snapshot, subjects, purpose)) ?? {};
+      for (const [subject, own] of pins) all.pins.set(subject, [...(all.pins.get(subject) ?? []), ...own]);
+      all.doubt ??= doubt;
+    }
+  }
+  return all;
+}
+
+/** The namespace's rules in every store that is open to it, or has any of its policies. */
+export async function snapshotsOf({ stores }: Installation, namespace: string): Promise<Snapshot[]> {
+  const all = await Promise.all([...stores.values()].map((store) => store.snapshot(namespace)));
+  return all.filter(({ store, rules }) => isOpenTo(store.settings, namespace) || rules.policies.size > 0);
+}
+
+/** The tables that look personal and that nothing covers, in the stores where the namespace has any table. */
+export async function uncoveredIn(engine: Engine, snapshots: readonly Snapshot[]): Promise<Uncovered[]> {
+  const found: Uncovered[] = [];
+  for (const snapshot of snapshots)
+    for (const source of SOURCES.filter((each) => policiesOf(snapshot.rules, each).length > 0))
+      found.push(...((await engine.sources[source].guest?.findUncovered(snapshot)) ?? []));
+  return found;
 }

@@ -4,6 +4,7 @@ import { placesOf } from "../expiry/sources.ts";
 import { type Hold, HoldIndex, subjectsNamedBy } from "../rules/coverage.ts";
 import type { Facts } from "../rules/facts.ts";
 import { type Scope, SUBJECT_KINDS, type SubjectKind } from "../rules/hold.ts";
+import { accountInWords, personIn } from "../rules/people.ts";
 import type { Policy } from "../rules/rules.ts";
 
 const UNMATCHED_SHOWN = 50;
@@ -53,7 +54,9 @@ export class Matches {
   unmatchedIn(scope: Scope): string[] {
     return this.#missing
       .flatMap(({ kind, subjects }) =>
-        scope[kind].filter((subject) => subjects.has(subject)).map((subject) => `${kind}: ${subject}`),
+        scope[kind]
+          .filter((subject) => subjects.has(subject))
+          .map((subject) => `${personIn(subject) ? "people" : kind}: ${accountInWords(subject)}`),
       )
       .slice(0, UNMATCHED_SHOWN);
   }

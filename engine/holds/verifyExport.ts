@@ -5,7 +5,7 @@ import { pipeline } from "node:stream/promises";
 import type { Checkpoint } from "../audit/seal.ts";
 import { bytesAreSigned, statementIsSigned } from "../crypto/signatures.ts";
 import { Refusal } from "../rules/refusal.ts";
-import { type ExportManifest, MANIFEST, PUBLIC_KEY, SIGNATURE } from "./export.ts";
+import { type ExportManifest, MANIFEST, PUBLIC_KEY, SIGNATURE } from "./exportWriter.ts";
 
 export interface ExportVerification {
   /** Undefined if its signature fails, since nothing in it can then be believed. */

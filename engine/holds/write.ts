@@ -1,10 +1,11 @@
 import { appendEntry } from "../audit/entries.sql.ts";
 import { canonicalJson, sha256 } from "../crypto/hashes.ts";
 import type { Sql } from "../db/database.ts";
-import type { Snapshot, Store } from "../db/store.ts";
+import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { reconsider } from "../expiry/sources.ts";
-import { SUBJECT_KINDS, storedScope, widen } from "../rules/hold.ts";
+import { dropRetiredMap } from "../maps/maps.sql.ts";
+import { type Scope, SUBJECT_KINDS, storedScope, widen } from "../rules/hold.ts";
 import { type HoldOrder, holdTable, markEffective, type StoredHold, writeHold } from "./holds.sql.ts";
 import { type Release, unreleased, wasReleased } from "./ruleTable.ts";
 
@@ -37,7 +38,9 @@ function toWrite(holds: readonly StoredHold[], order: HoldOrder): HoldOrder | un
 
 function eventOf(before: StoredHold | undefined, after: StoredHold): string {
   if (!before) return "placed";
-  if (canonicalJson(before.scope) !== canonicalJson(after.scope)) return "widened";
+  const named = ({ scope }: StoredHold): string => canonicalJson({ ...(scope as Scope), pins: undefined });
+  if (canonicalJson(before.scope) !== canonicalJson(after.scope))
+    return named(before) === named(after) ? "pinned" : "widened";
   return before.uid === after.uid ? "amended" : "adopted";
 }
 
@@ -72,16 +75,7 @@ export function releaseHold(
 ): Promise<number | null> {
   return holdTable.release(store, seen, uid, async (tx, hold, now) => {
     await audit(tx, hold, now, { event: "released", reason, requestedBy: requestedBy ?? null });
+    await dropRetiredMap(tx, hold.namespace);
     await reconsider(engine, tx, hold.namespace, { kind: "release" });
   });
-}
-
-/** Has a namespace's holds, or the one of this name, pin the people whom they name. A hold binds without this, and it is tried again. */
-export async function pinHolds(engine: Engine, snapshot: Snapshot, name?: string): Promise<void> {
-  const holds = snapshot.rules.holds.holds.filter((hold) => hold.name === (name ?? hold.name));
-  const about = { store: snapshot.store.name, tenant: snapshot.rules.namespace };
-  for (const { guest } of Object.values(engine.sources))
-    await guest
-      ?.pinPeople(snapshot, holds)
-      .catch((err) => engine.log.warn({ ...about, err }, "the people whom a hold names could not be looked up"));
 }

@@ -36,7 +36,7 @@ export interface NewVersion extends Pick<PolicyHead, "namespace" | "name" | "sou
 }
 
 /** Adds a version, reviving the policy if it was deleted, and returns the policy's id. */
-async function addVersion(tx: Sql, added: NewVersion, now: number): Promise<number> {
+export async function addVersion(tx: Sql, added: NewVersion, now: number): Promise<number> {
   const { namespace, name, source, version, digest, written } = added;
   const { id } = await one<{ id: number }>(
     tx,
@@ -50,6 +50,13 @@ async function addVersion(tx: Sql, added: NewVersion, now: number): Promise<numb
     [id, version, digest, JSON.stringify(written), now],
   );
   return id;
+}
+
+export async function retirePolicy(tx: Sql, policyId: number, now: number): Promise<void> {
+  await tx.query("UPDATE lapse.policies SET retired_at = lapse.at($2), stamp = gen_random_uuid() WHERE id = $1", [
+    policyId,
+    now,
+  ]);
 }
 
 async function setSuspended(tx: Sql, policyId: number, suspended: boolean, now: number): Promise<void> {
@@ -96,8 +103,7 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
       return appendEntry(tx, { at: now, namespace, kind: "policy", detail });
     };
     for (const head of deleting) {
-      const text = "UPDATE lapse.policies SET retired_at = lapse.at($2), stamp = gen_random_uuid() WHERE id = $1";
-      await tx.query(text, [head.id, now]);
+      await retirePolicy(tx, head.id, now);
       await audit("retired", head);
     }
     for (const head of live) {

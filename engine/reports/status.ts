@@ -6,6 +6,7 @@ import { type Bucket, readWorkSamples, type StoreLoad } from "../expiry/forecast
 import { emptyMeasure, type Measure, type Objection } from "../expiry/reporting.ts";
 import { type CleanupSummary, cleanupName, summariseCleanups } from "../expiry/tombstones.sql.ts";
 import { MINUTE, SECOND } from "../rules/duration.ts";
+import { isFromMap } from "../rules/mapPolicies.ts";
 import type { Policy, Rules, StopReason } from "../rules/rules.ts";
 import { FINDINGS_BOOKMARK, type Findings } from "../sweep/sweep.ts";
 
@@ -35,8 +36,11 @@ export async function reportOn(engine: Engine, store: Store): Promise<StoreRepor
   for (const source of Object.values(engine.sources)) {
     for (const measure of await source.measure(store, snapshots, near)) measures.set(measure.policyId, measure);
   }
+  // A map's policies have no age, and its erasures report on them.
+  const isShown = (policy: Policy): boolean =>
+    !isFromMap(policy) || policy.tripped === true || cleanups.some(({ policyId }) => policyId === policy.id);
   const policies = snapshots.flatMap(({ rules }) =>
-    [...rules.policies.values()].map((policy): PolicyReport => {
+    [...rules.policies.values()].filter(isShown).map((policy): PolicyReport => {
       const measure = measures.get(policy.id) ?? emptyMeasure(policy.id);
       // What was stopped on purpose is not late, and lag counts from when it was let go.
       const stopped = policy.suspended || policy.tripped || rules.stoppedBy === "paused";

@@ -4,20 +4,10 @@ export interface Hold {
   name: string;
   scope: Scope;
   releasedAt: number | null;
-  /** The people whom it has found in tables, each as an account that `pinOf` spells. */
-  pins?: readonly string[];
 }
 
-/** No account that someone could type begins with this. */
-export const PIN = "\u0001";
-
-/** A person, by their table's oid or name and their row's key. */
-export function pinOf(table: string, key = ""): string {
-  return `${PIN}${table}${PIN}${key}`;
-}
-
-function subjectsOf({ scope, pins }: Pick<Hold, "scope" | "pins">, kind: SubjectKind): readonly string[] {
-  return kind === "accounts" && pins ? [...scope.accounts, ...pins] : scope[kind];
+function subjectsOf({ scope }: Pick<Hold, "scope">, kind: SubjectKind): readonly string[] {
+  return kind === "accounts" && scope.pins ? [...scope.accounts, ...scope.pins] : scope[kind];
 }
 
 /** What a hold matches a record on. */
@@ -75,7 +65,7 @@ function withinWindow({ from, until }: Scope, { acceptedAt, firstAcceptedAt }: H
 }
 
 /** Every subject that any of the holds names, once. */
-export function subjectsNamedBy(holds: readonly Pick<Hold, "scope" | "pins">[]): Subjects {
+export function subjectsNamedBy(holds: readonly Pick<Hold, "scope">[]): Subjects {
   const named = (kind: SubjectKind): string[] => [...new Set(holds.flatMap((hold) => subjectsOf(hold, kind)))];
   return { accounts: named("accounts"), conversations: named("conversations"), records: named("records") };
 }

@@ -1,5 +1,7 @@
 import { z } from "zod";
-import { person, reason, subjectList } from "./hold.ts";
+import { peopleList, person, reason, subjectList } from "./hold.ts";
+
+const NEEDS_SUBJECT = "needs a person or an account";
 
 export const erasureSpec = z
   .strictObject({
@@ -7,13 +9,19 @@ export const erasureSpec = z
     requestedBy: person.describe("Who filed the request.").optional(),
     subjects: z
       .strictObject({
-        accounts: subjectList
-          .unwrap()
-          .min(1)
-          .max(1000)
-          .describe("The accounts to erase. They cannot be changed later."),
+        accounts: subjectList.unwrap().max(1000).describe("The accounts to erase.").default([]),
+        people: peopleList.describe('People of the DataMap, each as { customer: "2" } or { email: anna@example.com }.'),
       })
-      .describe("Whose records to erase."),
+      .refine(({ accounts, people }) => accounts.length + people.length > 0, `${NEEDS_SUBJECT}.`)
+      .meta({
+        description: "Whose records to erase. They cannot be changed later.",
+        "x-kubernetes-validations": [
+          {
+            rule: "(has(self.accounts) && size(self.accounts) > 0) || (has(self.people) && size(self.people) > 0)",
+            message: NEEDS_SUBJECT,
+          },
+        ],
+      }),
     dryRun: z.boolean().describe("Counts in status what would go, and erases nothing.").default(false),
     withdraw: z
       .strictObject({ reason: reason.describe("Why the request is withdrawn.") })
@@ -35,6 +43,7 @@ export type ErasureSpec = z.output<typeof erasureSpec>;
 /** A request that has taken effect in a store, and is not complete. */
 export interface Erasure {
   id: number;
+  /** With their pins. */
   accounts: readonly string[];
   effectiveAt: number;
   /** The policies that had opted in by then. */

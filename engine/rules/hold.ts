@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { boundInCel, SPEC_TRANSITIONS, subjectTransitions, WHOLE_DAY } from "./holdTransitions.ts";
 import { instant } from "./instant.ts";
+import { accountsOf, personName } from "./people.ts";
 
 export const SUBJECT_KINDS = ["accounts", "conversations", "records"] as const;
 export type SubjectKind = (typeof SUBJECT_KINDS)[number];
@@ -11,21 +12,30 @@ const NOT_BLANK = "[^\\s\\v\\p{Z}\\x{FEFF}]";
 
 export const LONGEST_SUBJECT_LIST = 10_000;
 
-export const subjectList = z
+const subject = z
+  .union([z.string().max(256), z.int()], { error: "must be text of at most 256 characters. Put it in quotes." })
+  .transform((written) => String(written).trim())
+  .refine((text) => text !== "", "is blank.")
+  .meta({
+    "x-kubernetes-int-or-string": true,
+    maxLength: 256,
+    pattern: NOT_BLANK,
+    minimum: Number.MIN_SAFE_INTEGER,
+    maximum: Number.MAX_SAFE_INTEGER,
+  });
+
+export const subjectList = z.array(subject).max(LONGEST_SUBJECT_LIST).default([]);
+
+export const peopleList = z
   .array(
     z
-      .union([z.string().max(256), z.int()], { error: "must be text of at most 256 characters. Put it in quotes." })
-      .transform((subject) => String(subject).trim())
-      .refine((subject) => subject !== "", "is blank.")
-      .meta({
-        "x-kubernetes-int-or-string": true,
-        maxLength: 256,
-        pattern: NOT_BLANK,
-        minimum: Number.MIN_SAFE_INTEGER,
-        maximum: Number.MAX_SAFE_INTEGER,
-      }),
+      .record(personName, subject, {
+        error: 'must be a kind of person or an identifier with its value, such as { customer: "2" }.',
+      })
+      .refine((person) => Object.keys(person).length === 1, "needs exactly one name and value. Give each its own item.")
+      .meta({ minProperties: 1, maxProperties: 1 }),
   )
-  .max(LONGEST_SUBJECT_LIST)
+  .max(1000)
   .default([]);
 
 const DATE_OR_INSTANT =
@@ -48,7 +58,8 @@ function bound(end: keyof typeof WHOLE_DAY, description: string): z.ZodType<numb
     });
 }
 
-const NEEDS_SUBJECT = "needs an account, a conversation, a record, or all: true";
+const LISTS = [...SUBJECT_KINDS, "people"] as const;
+const NEEDS_SUBJECT = "needs a person, an account, a conversation, a record, or all: true";
 const WINDOW_ORDER = "from must not be after until";
 export const person = z.string().min(1).max(320);
 export const reason = z.string().trim().min(1).max(2048).meta({ pattern: NOT_BLANK });
@@ -61,18 +72,18 @@ export const holdSpec = z
       .strictObject({
         all: z.boolean().describe("Holds every record in the namespace.").default(false),
         accounts: subjectList.describe("Holds what these accounts sent or received."),
+        people: peopleList.describe(
+          'Holds these people of the DataMap, each as { customer: "2" } or { email: anna@example.com }.',
+        ),
         conversations: subjectList.describe("Holds everything in these conversations."),
         records: subjectList.describe("Message ids, external ids, or values of a table's subjects.records."),
       })
-      .refine(
-        (subjects) => subjects.all || SUBJECT_KINDS.some((kind) => subjects[kind].length > 0),
-        `${NEEDS_SUBJECT}.`,
-      )
+      .refine((subjects) => subjects.all || LISTS.some((kind) => subjects[kind].length > 0), `${NEEDS_SUBJECT}.`)
       .meta({
         description: "Any match holds a record. Subjects can be added and never removed.",
         "x-kubernetes-validations": [
           {
-            rule: `(has(self.all) && self.all) || ${SUBJECT_KINDS.map((kind) => `(has(self.${kind}) && size(self.${kind}) > 0)`).join(" || ")}`,
+            rule: `(has(self.all) && self.all) || ${LISTS.map((kind) => `(has(self.${kind}) && size(self.${kind}) > 0)`).join(" || ")}`,
             message: NEEDS_SUBJECT,
           },
           ...subjectTransitions(SUBJECT_KINDS),
@@ -120,16 +131,24 @@ export interface Scope extends Subjects {
   all: boolean;
   from: number | null;
   until: number | null;
+  /** Further accounts: the people whom it has found, and their identifiers. Absent if there are none. */
+  pins?: readonly string[] | undefined;
 }
 
 export function scopeOf(spec: HoldSpec): Scope {
-  const scope = { ...spec.subjects, from: spec.window?.from ?? null, until: spec.window?.until ?? null };
+  const scope = {
+    ...spec.subjects,
+    accounts: accountsOf(spec.subjects),
+    from: spec.window?.from ?? null,
+    until: spec.window?.until ?? null,
+  };
   return widen(scope, scope);
 }
 
 /** The smallest scope that covers both, with each subject once and in order. */
 export function widen(first: Scope, second: Scope): Scope {
-  const union = (kind: SubjectKind): string[] => [...new Set([...first[kind], ...second[kind]])].sort();
+  const union = (kind: SubjectKind | "pins"): string[] =>
+    [...new Set([...(first[kind] ?? []), ...(second[kind] ?? [])])].sort();
   return {
     all: first.all || second.all,
     accounts: union("accounts"),
@@ -137,6 +156,7 @@ export function widen(first: Scope, second: Scope): Scope {
     records: union("records"),
     from: first.from === null || second.from === null ? null : Math.min(first.from, second.from),
     until: first.until === null || second.until === null ? null : Math.max(first.until, second.until),
+    ...((first.pins?.length || second.pins?.length) && { pins: union("pins") }),
   };
 }
 
@@ -148,4 +168,5 @@ export const storedScope: z.ZodType<Scope> = z.strictObject({
   records: z.array(z.string()),
   from: z.number().nullable(),
   until: z.number().nullable(),
+  pins: z.array(z.string()).optional(),
 });

@@ -29,7 +29,12 @@ export function subjectTransitions(kinds: readonly string[]): CelRule[] {
     rule: "!has(oldSelf.all) || !oldSelf.all || (has(self.all) && self.all)",
     message: "a hold is never narrowed: keep all: true, or create another hold and release this one",
   };
-  return [keepsAll, ...kinds.map(keepsSubjects)];
+  // Comparing each person would cost more than a rule may.
+  const keepsPeople = {
+    rule: "(has(self.all) && self.all) || !has(oldSelf.people) || (has(self.people) ? size(self.people) : 0) >= size(oldSelf.people)",
+    message: "a hold is never narrowed: keep each of its people, or create another hold and release this one",
+  };
+  return [keepsAll, ...kinds.map(keepsSubjects), keepsPeople];
 }
 
 /** What a date stands for at each end of a window: its day begins first at +14:00, and ends last at -12:00. */

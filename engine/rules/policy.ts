@@ -62,7 +62,7 @@ const externalSpec = z.strictObject({
   maxAge: duration("A registered id is purged this long after it was registered, at the latest."),
 });
 
-const guardSpec = z.strictObject({
+export const guardSpec = z.strictObject({
   maxRecords: z.int().min(0).describe("The most records a change may make due. Default: 10000.").default(10_000),
   maxPercent: z
     .number()
@@ -121,7 +121,8 @@ export const policySpec = z
   })
   .refine((spec) => !spec.erasure || spec.table?.subjects.accounts.length !== 0, {
     path: ["table", "subjects", "accounts"],
-    error: "is empty: erasure finds an account's rows by these columns.",
+    error:
+      "is empty: erasure finds an account's rows by these columns. For a table in the DataMap, its erase does that.",
   })
   .refine((spec) => !spec.erasure || !spec.table || !isSoftDelete(spec.table), {
     path: ["erasure"],
@@ -192,10 +193,17 @@ export function longestMessageAge(specs: readonly PolicySpec[]): number {
   return ages.reduce((most, age) => Math.max(most, age), 0);
 }
 
-/** Columns that the author set to null in `clear`, and that `kubectl apply` then took for "remove this key". */
-export function clearedColumnsLost({ table }: PolicySpec, annotations: Record<string, string> = {}): string[] {
+/** The spec that a client-side `kubectl apply` was last given, if that clears anything. */
+export function appliedWithClear(annotations: Record<string, string> = {}): unknown {
   const applied = annotations["kubectl.kubernetes.io/last-applied-configuration"];
-  if (!table?.clear || !applied?.includes('"clear"')) return [];
-  const written = Object.entries(JSON.parse(applied).spec?.table?.clear ?? {});
-  return written.flatMap(([column, value]) => (value === null && table.clear?.[column] === undefined ? column : []));
+  return applied?.includes('"clear"') ? JSON.parse(applied).spec : undefined;
+}
+
+/** Says which columns the author set to null in `clear`, if `kubectl apply` then took any for "remove this key". */
+export function droppedNulls(applied: object | undefined, stored: object | undefined): string | undefined {
+  const lost = Object.entries(applied ?? {}).flatMap(([column, value]) =>
+    value === null && stored && !(column in stored) ? column : [],
+  );
+  if (lost.length === 0) return undefined;
+  return `kubectl dropped the null of ${lost.join(", ")} from clear. Write {} in its place, or apply with --server-side.`;
 }

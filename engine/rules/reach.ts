@@ -1,4 +1,5 @@
 import { type Scope, SUBJECT_KINDS } from "./hold.ts";
+import { isMapped } from "./mapPolicies.ts";
 import { currentVersion, type Policy, type Rules } from "./rules.ts";
 
 export interface TableReach {
@@ -11,19 +12,18 @@ export interface TableReach {
 export function tableReach(snapshots: readonly { rules: Rules }[], scope: Scope): TableReach {
   const kinds = SUBJECT_KINDS.filter((kind) => scope[kind].length > 0);
   const reach: TableReach = { tablesOutOfReach: [], tablesPartlyReached: [] };
-  for (const policy of scope.all ? [] : snapshots.flatMap(({ rules }) => [...rules.policies.values()])) {
-    const table = currentVersion(policy)?.spec.table;
-    if (!table || policy.deleted) continue;
-    const lacking = kinds.filter((kind) => table.subjects[kind].length === 0);
-    if (lacking.length === kinds.length) reach.tablesOutOfReach.push(policy.name);
-    else if (lacking.length > 0) reach.tablesPartlyReached.push(`${policy.name} (${lacking.join(", ")})`);
+  for (const { rules } of scope.all ? [] : snapshots) {
+    for (const policy of rules.policies.values()) {
+      const table = currentVersion(policy)?.spec.table;
+      if (!table || policy.deleted || table.isFromMap) continue;
+      const lacking = kinds.filter(
+        (kind) => table.subjects[kind].length === 0 && !(kind === "accounts" && isMapped(rules, table)),
+      );
+      if (lacking.length === kinds.length) reach.tablesOutOfReach.push(policy.name);
+      else if (lacking.length > 0) reach.tablesPartlyReached.push(`${policy.name} (${lacking.join(", ")})`);
+    }
   }
   return reach;
-}
-
-/** Whether a hold can miss the policy's records, for lack of a subject column. */
-export function mayMissHolds({ source, deleted }: Pick<Policy, "source" | "deleted">): boolean {
-  return source === "table" && !deleted;
 }
 
 /** Whether erasures reach a policy. A deleted policy's messages and external ids are still Lapse's to destroy. Its table is not. */

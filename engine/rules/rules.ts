@@ -1,4 +1,5 @@
 import { HoldIndex } from "./coverage.ts";
+import type { DataMap } from "./dataMap.ts";
 import { ErasureIndex } from "./erasure.ts";
 import type { Minimum } from "./minimum.ts";
 import type { PolicySpec, SourceName } from "./policy.ts";
@@ -41,6 +42,7 @@ export interface Rules {
   released: HoldIndex;
   minimums: readonly Minimum[];
   erasures: ErasureIndex;
+  map?: DataMap | undefined;
   stoppedBy: StopReason | null;
   /** When a pause last ended. */
   resumedAt: number;

@@ -2,8 +2,8 @@ import { z } from "zod";
 import { duration } from "./duration.ts";
 import { hoursSpec } from "./hours.ts";
 
-const columnName = z.string().min(1).max(128);
-const tableName = z.string().min(1).max(260);
+export const columnName = z.string().min(1).max(128);
+export const tableName = z.string().min(1).max(260);
 const columns = z.array(columnName).max(16).default([]);
 
 const VALUES_MATCH_OPERATOR = "In and NotIn need values, and IsNull and IsNotNull take none";
@@ -129,7 +129,10 @@ const tableFields = rowSelection.extend({
       conversations: columns.describe("Columns matched against a hold's conversations."),
       records: columns.describe("Columns matched against a hold's records."),
     })
-    .describe("The columns through which holds reach this table. Write {} if there are none."),
+    .describe(
+      "The columns through which holds reach this table. Write {} if there are none. Leave it out if the DataMap has the table.",
+    )
+    .optional(),
   cascade: z
     .array(tableName)
     .max(32)
@@ -186,20 +189,31 @@ function problemsOf(spec: TableFields): [Field, string][] {
   return problems;
 }
 
-const NO_COLUMNS: Record<string, ClearedValue> = {};
-
 export const tableSpec = tableFields
   .check(({ value, issues }) => {
     for (const [field, message] of problemsOf(value))
       issues.push({ code: "custom", input: value, path: [field], message });
   })
-  .transform((spec) => ({
-    ...spec,
-    maxAge: spec.maxAge ?? 0,
-    ...(!spec.clear && spec.stamp.length > 0 && { clear: NO_COLUMNS }),
-  }));
+  .transform(
+    ({ maxAge = 0, subjects, ...spec }): TableSpec => ({
+      ...spec,
+      maxAge,
+      subjects: subjects ?? { accounts: [], conversations: [], records: [] },
+      ...(!subjects && { needsMap: true }),
+      ...(!spec.clear && spec.stamp.length > 0 && { clear: {} }),
+    }),
+  );
 
-export type TableSpec = z.output<typeof tableSpec>;
+export interface TableSpec extends TableFields {
+  maxAge: number;
+  subjects: NonNullable<TableFields["subjects"]>;
+  /** It has no `subjects` of its own. */
+  needsMap?: boolean;
+  /** The DataMap stands for it, and nobody wrote it. */
+  isFromMap?: boolean;
+  /** Why the map has an erasure leave these rows. */
+  keep?: string | undefined;
+}
 
 /** With no clock and no condition, nothing is ever due but what an ErasureRequest names. */
 export function servesErasureAlone({ clock, condition }: RowSelection): boolean {

@@ -139,8 +139,13 @@ function erasuresOf(record: Facts, policy: Policy, { erasures, policies }: Rules
     if (!listedBy || policy.deleted) return NO_ERASURES;
     return erasures.erasures.filter(({ id, policyIds }) => listedBy.includes(id) && policyIds.includes(policy.id));
   }
-  const accounts = record.source === "messages" ? record.accounts.slice(0, 1) : (record.subjects ?? record).accounts;
-  return erasures.naming(policy.id, accounts).filter(({ effectiveAt }) => record.acceptedAt <= effectiveAt);
+  return erasures.naming(policy.id, ownersOf(record)).filter(({ effectiveAt }) => record.acceptedAt <= effectiveAt);
+}
+
+/** Whose a record is: a message is its sender's, and an external id belongs to the accounts that it was registered with. */
+export function ownersOf(record: Facts): readonly string[] {
+  if (record.source === "messages") return record.accounts.slice(0, 1);
+  return ((record.source === "external" && record.subjects) || record).accounts;
 }
 
 function deadlineOf(record: Facts, policy: Policy): Deadline {

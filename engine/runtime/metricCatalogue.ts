@@ -54,6 +54,11 @@ export const METRICS = {
     "0 while the application can change rows that the hold covers without their being copied.",
   ),
   lapse_minimum_active: gauge(["tenant", "minimum"], "1 if an unreleased minimum is Active, else 0."),
+  lapse_map_ready: gauge(["tenant", "map"], "1 if the DataMap is in force and fits its tables, else 0."),
+  lapse_map_unmapped_tables: gauge(
+    ["tenant", "map"],
+    "Tables that look personal, and that the DataMap leaves out. At most 50.",
+  ),
   lapse_erasure_open_seconds: gauge(
     ["tenant", "erasure", "waits_on"],
     "The age of an erasure request that is not complete, by its uid. It waits on an obligation, or on work.",

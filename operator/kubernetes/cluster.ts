@@ -51,7 +51,9 @@ export function kubernetesCluster(config: KubeConfig, settings: Settings, log: L
   return {
     async list(kind: Kind, namespace?: string): Promise<Resource[]> {
       const wanted = namespace === undefined ? scopes : [namespace].filter(isWatched);
-      const listings = await Promise.all(wanted.map((scope) => unlessGone(scope, list(kind, scope))));
+      const read = (scope?: string): Promise<Listing<Resource> | undefined> =>
+        kindNamed(kind).isOptional ? unlessMissing(list(kind, scope)) : list(kind, scope);
+      const listings = await Promise.all(wanted.map((scope) => unlessGone(scope, read(scope))));
       return listings.flatMap((listing) => listing?.items ?? []);
     },
     get,

@@ -33,6 +33,8 @@ export interface KindApi<Spec = unknown, Status extends CommonStatus = CommonSta
   keeping?: Keeping<Spec>;
   /** Whether it asks for something once, and is no standing rule. No worker waits for one that is stuck. */
   isRequest?: boolean;
+  /** Whether a cluster that lacks its CRD counts as having none, so that the other kinds go on. */
+  isOptional?: boolean;
 }
 
 /** Holds and minimums. */

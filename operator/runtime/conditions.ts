@@ -30,6 +30,8 @@ const PASSING = [
   COUNTING,
   "CheckFailed",
   "CopyFailed",
+  "LookupFailed",
+  "MapNotReady",
   "NoPolicy",
   "PolicyNotReady",
   "PurgesInFlight",

@@ -1,4 +1,5 @@
 import type { Snapshot, Store } from "../../engine/db/store.ts";
+import type { Objection } from "../../engine/expiry/reporting.ts";
 import { count } from "../../engine/rules/count.ts";
 import type { Impact } from "../../engine/rules/guard.ts";
 import { APPROVE_ANNOTATION } from "../../engine/rules/resource.ts";
@@ -31,4 +32,11 @@ export function listed(lead: string, items: readonly string[]): string[] {
 
 export function awaitingApproval(digest: string): string {
   return `It would wait for approval. To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}`;
+}
+
+export function refused(objection: Objection): Plan {
+  return {
+    result: { outcome: "refused", objection },
+    lines: [`It would be refused (${objection.reason}): ${objection.message}`],
+  };
 }

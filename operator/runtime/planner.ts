@@ -1,12 +1,15 @@
 import type { Store } from "../../engine/db/store.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import type { Manifest } from "./api.ts";
-import { kindNamed } from "./kinds.ts";
+import { KINDS, kindNamed } from "./kinds.ts";
 import type { Plan, PlannedSnapshot, ReadPlanned } from "./plan.ts";
 
 /** What applying these manifests together would do, by the same counts that the guard and `dryRun` use. It changes nothing. */
-export function plan(engine: Engine, manifests: readonly Manifest[]): Promise<(Plan & { manifest: Manifest })[]> {
-  const read = plannedRules(engine, manifests);
+export function plan(
+  engine: Engine,
+  manifests: readonly Manifest[],
+  read = plannedRules(engine, manifests),
+): Promise<(Plan & { manifest: Manifest })[]> {
   return Array.fromAsync(manifests, async (manifest) => ({
     manifest,
     ...(await kindNamed(manifest.kind).plan(engine, manifest, read)),
@@ -14,12 +17,15 @@ export function plan(engine: Engine, manifests: readonly Manifest[]): Promise<(P
 }
 
 /** Reads each store at most once for a namespace, and only when asked: one that is down fails no plan that it has no part in. */
-function plannedRules(engine: Engine, manifests: readonly Manifest[]): ReadPlanned {
+export function plannedRules(engine: Engine, manifests: readonly Manifest[]): ReadPlanned {
   const known = new Map<string, PlannedSnapshot>();
   async function planIn(namespace: string, store: Store): Promise<PlannedSnapshot> {
     const snapshot = await store.snapshotIfAny(namespace);
     const planned = { ...snapshot, inForce: snapshot.rules };
-    for (const manifest of manifests.filter((each) => each.namespace === namespace))
+    const own = KINDS.flatMap(({ name }) =>
+      manifests.filter((each) => each.kind === name && each.namespace === namespace),
+    );
+    for (const manifest of own)
       planned.rules = { ...planned.rules, ...(await kindNamed(manifest.kind).planRules?.(engine, manifest, planned)) };
     known.set(`${store.name}/${namespace}`, planned);
     return planned;

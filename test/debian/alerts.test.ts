@@ -75,6 +75,8 @@ const FAULTS: [alert: string, minutesToFire: number, fault: Levels][] = [
   ["LapseHoldIncomplete", 2, { [`lapse_hold_complete${HOLD}`]: 0 }],
   ["LapseHoldOrphaned", 2, { [`lapse_hold_orphaned${HOLD}`]: 1 }],
   ["LapseMinimumNotActive", 2, { [`lapse_minimum_active${MINIMUM}`]: 0 }],
+  ["LapseMapIncomplete", 15, { 'lapse_map_ready{tenant="chat",map="shop"}': 0 }],
+  ["LapseMapIncomplete", 15, { 'lapse_map_unmapped_tables{tenant="chat",map="shop"}': 1 }],
   ["LapseErasureOverdue", 15, { [erasureAge("work")]: 26 * 86_400 }],
   ["LapseErasureReappeared", 2, { 'lapse_erasures_reappeared{tenant="chat"}': 1 }],
   ["LapseNoLeader", 3, { lapse_leader: 0 }],

@@ -169,13 +169,17 @@ export async function startLapse(options: LapseOptions = {}) {
       });
       return lapse.condition("RetentionMinimum", name, "Active", reason, namespace);
     },
+    map(spec: object, { reason = "InForce", namespace = NAMESPACE, name = "shop" } = {}) {
+      cluster.apply({ kind: "DataMap", namespace, name, annotations: {}, written: spec });
+      return lapse.condition("DataMap", name, "Ready", reason, namespace);
+    },
     /** Applies an erasure request, and waits for its Ready condition to have this reason. */
     erase(
       name: string,
       accounts: unknown[],
       { reason = "InEffect", namespace = NAMESPACE, annotations = {}, ...rest } = {},
     ) {
-      const written = { reference: name.toUpperCase(), subjects: { accounts }, ...rest };
+      const written = { reference: name.toUpperCase(), subjects: subjectsOf(accounts), ...rest };
       cluster.apply({ kind: "ErasureRequest", namespace, name, annotations, written });
       return lapse.condition("ErasureRequest", name, "Ready", reason, namespace);
     },
@@ -232,7 +236,7 @@ export async function startLapse(options: LapseOptions = {}) {
       for (const { kind, metadata, spec } of cluster.all().filter(({ metadata }) => metadata.namespace === namespace)) {
         const { name } = metadata;
         const ending = { [kind === "ErasureRequest" ? "withdraw" : "release"]: { reason: "The test is over" } };
-        if (kind === "RetentionPolicy") cluster.remove(kind, namespace, name);
+        if (kind === "RetentionPolicy" || kind === "DataMap") cluster.remove(kind, namespace, name);
         else cluster.apply({ kind, namespace, name, annotations: {}, written: { ...ending, ...(spec as object) } });
       }
     },
@@ -260,6 +264,11 @@ export async function lapseForTest(options: LapseOptions = {}) {
   const lapse = await startLapse(options);
   (await import("vitest")).onTestFinished(lapse.stop);
   return lapse;
+}
+
+/** An object stands for a person of the map, and anything else for an account. */
+export function subjectsOf(subjects: unknown[]) {
+  return { ...Object.groupBy(subjects, (each) => (typeof each === "object" ? "people" : "accounts")) };
 }
 
 function expectStatus(wanted: number, { status, body }) {

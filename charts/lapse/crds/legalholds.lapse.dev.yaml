@@ -94,8 +94,9 @@ spec:
                   description: Any match holds a record. Subjects can be added and never removed.
                   x-kubernetes-validations:
                     - rule: (has(self.all) && self.all) || (has(self.accounts) && size(self.accounts) > 0) || (has(self.conversations) &&
-                        size(self.conversations) > 0) || (has(self.records) && size(self.records) > 0)
-                      message: "needs an account, a conversation, a record, or all: true"
+                        size(self.conversations) > 0) || (has(self.records) && size(self.records) > 0) ||
+                        (has(self.people) && size(self.people) > 0)
+                      message: "needs a person, an account, a conversation, a record, or all: true"
                     - rule: "!has(oldSelf.all) || !oldSelf.all || (has(self.all) && self.all)"
                       message: "a hold is never narrowed: keep all: true, or create another hold and release this one"
                     - rule: "(has(self.all) && self.all) || !has(oldSelf.accounts) || size(oldSelf.accounts) == 0 || (has(self.accounts) &&
@@ -126,6 +127,9 @@ spec:
                         size(self.records) >= size(oldSelf.records))))"
                       message: "a hold is never narrowed: keep each of its records as it was written, or create another hold and release this
                         one"
+                    - rule: "(has(self.all) && self.all) || !has(oldSelf.people) || (has(self.people) ? size(self.people) : 0) >=
+                        size(oldSelf.people)"
+                      message: "a hold is never narrowed: keep each of its people, or create another hold and release this one"
                   properties:
                     all:
                       type: boolean
@@ -140,6 +144,20 @@ spec:
                         pattern: "[^\\s\\v\\p{Z}\\x{FEFF}]"
                         minimum: -9007199254740991
                         maximum: 9007199254740991
+                    people:
+                      description: 'Holds these people of the DataMap, each as { customer: "2" } or { email: anna@example.com }.'
+                      maxItems: 1000
+                      type: array
+                      items:
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                          maxLength: 256
+                          pattern: "[^\\s\\v\\p{Z}\\x{FEFF}]"
+                          minimum: -9007199254740991
+                          maximum: 9007199254740991
+                        minProperties: 1
+                        maxProperties: 1
                     conversations:
                       description: Holds everything in these conversations.
                       maxItems: 10000

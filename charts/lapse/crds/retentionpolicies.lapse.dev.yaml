@@ -218,7 +218,6 @@ spec:
                   type: object
                   required:
                     - name
-                    - subjects
                   properties:
                     store:
                       type: string
@@ -344,10 +343,11 @@ spec:
                       additionalProperties:
                         x-kubernetes-preserve-unknown-fields: true
                         nullable: true
-                      description: Sets these columns to these values, and keeps the row. {} stands for null.
+                      description: Sets these columns, and keeps the row. Each gets a constant, {} for null, or { expression } over the row's
+                        primary key.
                       nullable: true
                     stamp:
-                      description: "With clear: columns to set to the time of clearing."
+                      description: Columns to set to the time of clearing. Alone, with a condition that it makes false, it is a soft delete.
                       maxItems: 16
                       type: array
                       items:
@@ -406,7 +406,8 @@ spec:
                           message: must be from 1s to 1000y
                     subjects:
                       type: object
-                      description: The columns through which holds reach this table. Write {} if there are none.
+                      description: The columns through which holds reach this table. Write {} if there are none. Leave it out if the DataMap
+                        has the table.
                       properties:
                         accounts:
                           description: Columns matched against a hold's or an erasure's accounts.

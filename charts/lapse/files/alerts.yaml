@@ -102,6 +102,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The minimum {{ $labels.tenant }}/{{ $labels.minimum }} is not in force as it is written."
+      - alert: LapseMapIncomplete
+        expr: min by (tenant, map) (lapse_map_ready) == 0 or max by (tenant, map) (lapse_map_unmapped_tables) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The DataMap {{ $labels.tenant }}/{{ $labels.map }} is not in force, or leaves out a table that looks personal."
       - alert: LapseErasureOverdue
         expr: max by (tenant, erasure) (lapse_erasure_open_seconds{waits_on="work"}) > 25 * 86400
         for: 15m

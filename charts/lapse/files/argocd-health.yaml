@@ -1,7 +1,7 @@
 # Generated from operator/kinds/ by `make generate`.
 # A patch for the ConfigMap argocd-cm. With it, Argo CD waits until a rule is in force, and shows one that is refused.
 data:
-  resource.customizations.health.lapse.dev_RetentionPolicy: &health |
+  resource.customizations.health.lapse.dev_DataMap: &health |
     local status = obj.status or {}
     local health = { status = "Progressing", message = "Lapse has not seen this spec yet." }
     if status.observedGeneration ~= obj.metadata.generation then
@@ -19,6 +19,7 @@ data:
       end
     end
     return health
+  resource.customizations.health.lapse.dev_RetentionPolicy: *health
   resource.customizations.health.lapse.dev_LegalHold: *health
   resource.customizations.health.lapse.dev_RetentionMinimum: *health
   resource.customizations.health.lapse.dev_ErasureRequest: *health

@@ -49,6 +49,12 @@ export function needsAttention(views: Omit<Views, "attention">): Attention[] {
         return problem(`${which} cannot be read`, "Its namespace destroys nothing. Run the release that wrote it.");
       return gap && state !== "withdrawn" ? problem(`${which} does not reach everything`, gap) : [];
     }),
+    ...views.maps.flatMap(({ namespace, name, uncovered }) => {
+      const advice = `No erasure is complete until these are in it: ${uncovered.map(({ table }) => table).join(", ")}.`;
+      return name !== null && uncovered.length > 0
+        ? problem(`The map ${namespace}/${name} leaves out tables that look personal`, advice)
+        : [];
+    }),
     ...views.policies.flatMap((policy) => aboutPolicy(policy, views.lagObjectiveSeconds)),
   ];
   return found.sort((first, second) => Number(second.isProblem) - Number(first.isProblem));

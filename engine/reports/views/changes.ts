@@ -18,6 +18,7 @@ const EVENTS: Record<string, string> = {
   effective: "took effect",
   adopted: "was taken up by another manifest",
   began: "began",
+  pinned: "found more of its people",
   tripped: "tripped",
   completed: "was completed",
 };
@@ -34,6 +35,7 @@ export function changeInWords(
   const hold = showSecrets ? `legal hold ${detail.hold}` : "a legal hold";
   const sentences: Record<string, string> = {
     policy: `Policy ${detail.policy}, version ${detail.version}, ${happened}${detail.ages ? `: ${detail.ages}` : ""}.`,
+    map: `The map ${detail.map} ${happened}${detail.maps ? `: ${detail.maps}` : ""}.`,
     minimum: `Minimum ${detail.minimum} ${happened}${detail.keeps ? `: it keeps ${detail.keeps}` : ""}.`,
     breaker: `The breaker of policy ${detail.policy} ${happened}.`,
     restore: `Rows of policy ${detail.policy} were restored: ${detail.restored}.`,
@@ -45,7 +47,7 @@ export function changeInWords(
   const secretSentences: Record<string, string> = {
     hold: `${hold.charAt(0).toUpperCase()}${hold.slice(1)} ${happened}.`,
     erasure: `${showSecrets ? `Erasure request ${detail.erasure}` : "An erasure request"} ${happened}.`,
-    export: `An export of ${hold} ${happened}.`,
+    export: `An export of ${detail.hold === undefined ? "a person's records" : hold} ${happened}.`,
   };
   const mayQuote = kind in sentences || (showSecrets && kind in secretSentences);
   return {

@@ -1,4 +1,5 @@
 import type { ChangeView } from "./changes.ts";
+import type { MapView } from "./maps.ts";
 import type { Obligation } from "./obligations.ts";
 import type { PolicyView } from "./policies.ts";
 import type { ChainView } from "./survey.ts";
@@ -15,6 +16,7 @@ export interface Views {
   attention: Attention[];
   policies: PolicyView[];
   tablesWithoutPolicy: (TableSize & { store: string })[];
+  maps: MapView[];
   obligations: Obligation[];
   changes: ChangeView[];
   /** Null until they have been checked. */

@@ -9,6 +9,7 @@ import { reportOn } from "../status.ts";
 import { readWithheld } from "../withheld.ts";
 import { needsAttention } from "./attention.ts";
 import { type ChangeView, changeInWords } from "./changes.ts";
+import { type MapView, mapViews } from "./maps.ts";
 import { erasureView, holdViews, minimumViews } from "./obligations.ts";
 import { policyViews, type StoreFigures } from "./policies.ts";
 import type { Views } from "./shape.ts";
@@ -35,6 +36,7 @@ export interface ViewOptions {
 
 interface StoreReading extends StoreFigures {
   snapshots: Snapshot[];
+  maps: MapView[];
   holds: HoldSpan[];
   minimums: MinimumSpan[];
   changes: ChangeView[];
@@ -77,6 +79,7 @@ export async function readViews(engine: Engine, options: ViewOptions, survey: Su
     stores: outcomes.map(({ name, error }) => ({ name, error })),
     policies: policyViews(engine, readings, withheld),
     tablesWithoutPolicy: all(({ tables }) => tables).sort((first, second) => second.bytes - first.bytes),
+    maps: all(({ maps }) => maps),
     obligations: [
       ...holdViews(holds, survey?.held, snapshots, options.showHolds),
       ...minimumViews(minimums, survey?.retained),
@@ -92,9 +95,11 @@ export async function readViews(engine: Engine, options: ViewOptions, survey: Su
 
 async function readStore(engine: Engine, store: Store, firstDay: string, options: ViewOptions): Promise<StoreReading> {
   const { database, name } = store;
+  const snapshots = await store.snapshots();
   return {
     report: await reportOn(engine, store),
-    snapshots: await store.snapshots(),
+    snapshots,
+    maps: await mapViews(engine, snapshots),
     versions: await latestVersions(database, VERSIONS_SHOWN),
     totals: await totalsSince(database, firstDay),
     minimums: await minimumsSince(database, Date.parse(firstDay)),

@@ -4,9 +4,13 @@ import { SECOND } from "../../rules/duration.ts";
 import { deleteKeys } from "../keys/keys.sql.ts";
 import { sweepKeys } from "../keys/orphans.ts";
 import { actionsInWords } from "./actions/actions.ts";
+import { admitMap } from "./map/admit.ts";
+import { drawMap } from "./map/draw.ts";
 import { findErased } from "./people/erasedRows.ts";
-import { pinPeople } from "./people/pins.ts";
-import { peopleNamed, searchForErasure } from "./people/search.ts";
+import { identify, pinRowsInMap } from "./people/pins.ts";
+import { rowsOfPeople } from "./people/rows.ts";
+import { searchForErasure } from "./people/search.ts";
+import { findUncovered } from "./people/uncovered.ts";
 import { renewProtection } from "./places/held/protect.ts";
 import { findRows } from "./places/live/place.ts";
 import { beginFilePurge, PLACES } from "./places/places.ts";
@@ -42,9 +46,13 @@ export const tableSource: Source<Row> = {
     admitMinimum,
     claimMinimum,
     protect: renewProtection,
-    pinPeople,
+    identify,
+    pinRows: pinRowsInMap,
+    admitMap,
+    findUncovered,
+    drawMap,
+    rowsOf: rowsOfPeople,
     listForErasure,
-    peopleNamed,
     search: searchForErasure,
     findErased,
     describe: actionsInWords,

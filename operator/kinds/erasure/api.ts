@@ -16,14 +16,14 @@ const status = statusSchema(
     left: z
       .int()
       .describe(
-        "The account's rows that stay: a policy's where or condition spares them, or they are newer than the request.",
+        "The account's rows that stay: the map or a policy spares them, someone else shares them, or they are newer than the request.",
       ),
     nearMatches: z
       .int()
       .describe("Rows that have the account in another letter case, or inside a JSON object. They keep it open."),
     unmapped: z
       .array(z.string())
-      .describe("Tables with rows that refer to the account's, and that no policy takes. They keep it open."),
+      .describe("Tables that have the person's rows, or may, and that nothing takes. They keep it open."),
     reappeared: z.record(z.string(), z.int()).describe("Rows that it erased and that are back, by table."),
     blockedBy: z.record(z.string(), z.int()).describe("The remaining records that something blocks, by cause."),
     reached: z.array(z.string()).describe("The policies that had opted in when it took effect, as store/policy."),

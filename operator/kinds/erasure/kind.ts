@@ -1,11 +1,14 @@
 import { approvalDigest } from "../../../engine/crypto/hashes.ts";
 import { erasuresNamed, type StoredErasure } from "../../../engine/erasures/erasures.sql.ts";
-import { policiesWithAccounts } from "../../../engine/erasures/report.ts";
-import { assessErasure } from "../../../engine/erasures/write.ts";
+import { isCoveredByMap, policiesWithAccounts } from "../../../engine/erasures/report.ts";
+import { assessErasure, resolveErasure } from "../../../engine/erasures/write.ts";
 import type { Engine } from "../../../engine/expiry/engine.ts";
 import { count } from "../../../engine/rules/count.ts";
+import { unknownPeople } from "../../../engine/rules/dataMap.ts";
 import { SECOND } from "../../../engine/rules/duration.ts";
 import type { ErasureSpec } from "../../../engine/rules/erasure.ts";
+import { isFromMap, liveMap } from "../../../engine/rules/mapPolicies.ts";
+import { accountsOf } from "../../../engine/rules/people.ts";
 import { isOptedIn } from "../../../engine/rules/reach.ts";
 import { isApproved, keyOf, type Resource } from "../../../engine/rules/resource.ts";
 import { conditionIn, DRY_RUN, isInEffect } from "../../../engine/rules/status.ts";
@@ -14,7 +17,7 @@ import { type Reading, reading } from "../../../engine/runtime/metrics.ts";
 import type { Manifest } from "../../runtime/api.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { Controller, KindDefinition } from "../../runtime/kind.ts";
-import { awaitingApproval, listed, type Plan, type ReadPlanned } from "../../runtime/plan.ts";
+import { awaitingApproval, listed, type Plan, type ReadPlanned, refused } from "../../runtime/plan.ts";
 import { type ErasureStatus, erasureApi } from "./api.ts";
 import { lostBy, trimLedger } from "./ledger.ts";
 import { reconcileErasure } from "./reconcile.ts";
@@ -23,7 +26,7 @@ import { ENDED, surveyErasures } from "./survey.ts";
 export const erasureRequest: KindDefinition<ErasureSpec, ErasureStatus> = {
   ...erasureApi,
   summarise: ({ namespace, name, written, spec }) => ({
-    summary: `${spec.withdraw ? "withdraws" : "erases"} accounts: ${spec.subjects.accounts.length}`,
+    summary: `${spec.withdraw ? "withdraws" : "erases"} accounts: ${accountsOf(spec.subjects).length}`,
     digest: approvalDigest(namespace, name, written),
   }),
   plan: planErasure,
@@ -69,11 +72,25 @@ function gaugesOf({ metadata, status }: Resource<ErasureStatus>): Reading[] {
 async function planErasure(engine: Engine, manifest: Manifest<ErasureSpec>, read: ReadPlanned): Promise<Plan> {
   const { namespace, name, spec, written, annotations } = manifest;
   const snapshots = await read(namespace, engine.stores.values());
-  const { broken: guard, records, byPolicy } = await assessErasure(engine, snapshots, spec.subjects.accounts);
+  const accounts = accountsOf(spec.subjects);
+  const unknown = unknownPeople(
+    snapshots.flatMap(({ rules }) => liveMap(rules) ?? []),
+    accounts,
+  );
+  if (unknown && !spec.withdraw) return refused({ reason: "UnknownPeople", message: unknown });
+  const {
+    broken: guard,
+    records,
+    byPolicy,
+  } = await assessErasure(engine, snapshots, await resolveErasure(engine, snapshots, accounts));
   const digest = approvalDigest(namespace, name, written);
-  const optedOut = snapshots.flatMap(policiesWithAccounts).filter((policy) => !isOptedIn(policy));
+  const optedOut = snapshots.flatMap((each) =>
+    policiesWithAccounts(each).filter((policy) => !isOptedIn(policy) && !isCoveredByMap(each, policy)),
+  );
   const notReached = [...new Set(optedOut.map((policy) => policy.name))];
-  const counted = byPolicy.map((each) => `${count(each.records)} under ${each.policy}`);
+  const counted = byPolicy
+    .filter((each) => each.records > 0 || !isFromMap({ name: each.policy }))
+    .map((each) => `${count(each.records)} under ${each.policy}`);
   const planned = (outcome: string, ending: string): Plan => ({
     result: { outcome, digest, guard, notReached, byPolicy, records },
     lines: [
@@ -85,7 +102,8 @@ async function planErasure(engine: Engine, manifest: Manifest<ErasureSpec>, read
     ],
   });
   if (spec.withdraw) return planned("withdraw", "It would be withdrawn.");
-  if (byPolicy.length === 0) return planned("refused", "It would wait: no policy in force has erasure: true.");
+  if (byPolicy.length === 0)
+    return planned("refused", "It would wait: there is no DataMap that erases, and no policy with erasure: true.");
   if (spec.dryRun) return planned("dryRun", "It is a dry run, and would erase nothing.");
   if (guard && !isApproved(annotations, digest)) return planned("awaitingApproval", awaitingApproval(digest));
   return planned("erase", "It would take effect. What a legal obligation keeps would go when that ends.");

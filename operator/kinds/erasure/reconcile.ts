@@ -1,16 +1,23 @@
 import { approvalDigest } from "../../../engine/crypto/hashes.ts";
 import type { Store } from "../../../engine/db/store.ts";
 import { erasuresNamed, markContested, type StoredErasure } from "../../../engine/erasures/erasures.sql.ts";
+import { type Erasing, openAccounts } from "../../../engine/erasures/ledger.ts";
 import {
   accountHashes,
   assessErasure,
+  type ErasureAssessment,
+  type ErasureOrder,
   endErasure,
   optedIn,
   placeErasure,
   placeOf,
+  resolveErasure,
 } from "../../../engine/erasures/write.ts";
+import { unknownPeople } from "../../../engine/rules/dataMap.ts";
 import type { ErasureSpec } from "../../../engine/rules/erasure.ts";
 import { formatInstant } from "../../../engine/rules/instant.ts";
+import { liveMap } from "../../../engine/rules/mapPolicies.ts";
+import { accountsOf } from "../../../engine/rules/people.ts";
 import { policySpec } from "../../../engine/rules/policy.ts";
 import { APPROVE_ANNOTATION, isApproved, type Resource } from "../../../engine/rules/resource.ts";
 import { type Condition, DRY_RUN } from "../../../engine/rules/status.ts";
@@ -20,6 +27,7 @@ import { COUNTING, type Finding, met, unmet, WAITING_FOR_RULES } from "../../run
 import type { Context } from "../../runtime/context.ts";
 import type { ReconcileRequest, Result } from "../../runtime/kind.ts";
 import { type Attempts, describeFailures } from "../../stores/health.ts";
+import { mapApi } from "../map/api.ts";
 import { policyApi } from "../policy/api.ts";
 import { type ErasureStatus, erasureApi } from "./api.ts";
 import { dateEntry, readEntry, removeEntry, writeEntry } from "./ledger.ts";
@@ -80,7 +88,7 @@ async function carryOut(context: Context, { namespace, name, resource, spec, see
   if (stored.some(({ withdrawnAt }) => withdrawnAt !== null))
     return notReady("Withdrawn", "This request was withdrawn, which is final. Create another.");
   const backup = await readEntry(context, { namespace, name });
-  const asked = spec && { ...spec, accounts: spec.subjects.accounts };
+  const asked = spec && { ...spec, accounts: accountsOf(spec.subjects) };
   const request = backup ?? asked;
   const hashesOf = (accounts: readonly string[]): string => accountHashes(engine, namespace, accounts).join();
   const first = stored[0]?.accountHashes.join() ?? hashesOf(request?.accounts ?? []);
@@ -100,8 +108,11 @@ async function carryOut(context: Context, { namespace, name, resource, spec, see
     stored[0] ??
     backup ??
     (status?.effectiveAt ? { reached: status.reached ?? [], effectiveAt: Date.parse(status.effectiveAt) } : undefined);
-  const reached = before?.reached ?? (resource && spec ? await letThrough(context, resource, spec, seen) : []);
-  if (!Array.isArray(reached)) return reached;
+  const admitted = before ?? (resource && spec ? await letThrough(context, resource, spec, seen) : { reached: [] });
+  if ("ready" in admitted) return admitted;
+  const { reached } = admitted;
+  const { pins } =
+    backup ?? (stored[0] && openAccounts(engine, stored[0], stored[0].sealed)) ?? (admitted as Partial<Erasing>);
 
   const { reference, requestedBy, accounts } = request;
   const order = {
@@ -111,6 +122,7 @@ async function carryOut(context: Context, { namespace, name, resource, spec, see
     reference,
     requestedBy,
     accounts,
+    pins,
     reached,
     effectiveAt: before?.effectiveAt,
   };
@@ -141,13 +153,13 @@ async function carryOut(context: Context, { namespace, name, resource, spec, see
   };
 }
 
-/** The policies that a new request is to reach, or why it has to wait. */
+/** The policies and the people that a new request is to reach, or why it has to wait. */
 async function letThrough(
   context: Context,
   resource: Resource,
   spec: ErasureSpec,
   seen: Seen,
-): Promise<string[] | Progress> {
+): Promise<Pick<ErasureOrder, "reached" | "pins"> | Progress> {
   const { namespace, name, annotations } = resource.metadata;
   const { recheck } = context.periods;
   const away = describeFailures(seen.failures);
@@ -156,20 +168,34 @@ async function letThrough(
   if (unsettled) return unsettled;
   const snapshots = await Promise.all([...seen.results.keys()].map((store) => store.snapshot(namespace)));
   const reached = snapshots.flatMap((snapshot) => optedIn(snapshot).map((policy) => placeOf(snapshot.store, policy)));
+  const accounts = accountsOf(spec.subjects);
+  const unknown = unknownPeople(
+    snapshots.flatMap(({ rules }) => liveMap(rules) ?? []),
+    accounts,
+  );
+  if (unknown) return notReady("UnknownPeople", unknown, recheck / 3);
   if (reached.length === 0)
-    return notReady("NoPolicy", `No policy in namespace ${namespace} has erasure: true.`, recheck / 3);
+    return notReady(
+      "NoPolicy",
+      `Namespace ${namespace} has no DataMap that erases, and no policy with erasure: true.`,
+      recheck / 3,
+    );
 
   const digest = approvalDigest(namespace, name, resource.spec);
-  if (!spec.dryRun && isApproved(annotations, digest)) return reached;
   const startedAt = performance.now();
-  const counted = await assessErasure(context.engine, snapshots, spec.subjects.accounts).catch(causeOf);
+  const count = async (): Promise<Erasing & Partial<ErasureAssessment>> => {
+    const erasing = await resolveErasure(context.engine, snapshots, accounts);
+    const isLetBy = !spec.dryRun && isApproved(annotations, digest);
+    return isLetBy ? erasing : { ...erasing, ...(await assessErasure(context.engine, snapshots, erasing)) };
+  };
+  const counted = await count().catch(causeOf);
   const again = Math.max(recheck, 50 * (performance.now() - startedAt));
   if (typeof counted === "string")
     return notReady("CheckFailed", `The records could not be counted, and will be again: ${counted}`, again);
-  const { records, broken } = counted;
+  const { records, broken, pins } = counted;
   const effect = `It would reach ${records} records${broken ? `, and ${broken}` : ""}.`;
   if (spec.dryRun) return notReady(DRY_RUN, effect, again, { wouldErase: records });
-  if (!broken) return reached;
+  if (!broken) return { reached, pins };
   const advice = `To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}.`;
   return notReady("AwaitingApproval", `${effect} ${advice}`, again, { wouldErase: records });
 }
@@ -177,22 +203,25 @@ async function letThrough(
 /** Why the request must wait, if it must. It takes effect only once, so rules applied with it have to come first. */
 async function unsettledRules(context: Context, namespace: string): Promise<Progress | undefined> {
   const own = async (kind: KindApi): Promise<Resource[]> =>
-    (await context.cluster.list(kind.name)).filter(
-      ({ metadata }) => metadata.namespace === namespace && !metadata.deletionTimestamp,
-    );
+    (await context.cluster.list(kind.name, namespace)).filter(({ metadata }) => !metadata.deletionTimestamp);
   const keepers: (Condition | undefined)[] = [];
   for (const kind of context.keepingKinds)
     for (const each of await own(kind)) keepers.push(context.of(kind).board.conditionOf(each, "Active"));
-  const opting = (await own(policyApi)).flatMap((each) => {
+  const maps = (await own(mapApi)).map((each) => ({
+    name: `DataMap ${each.metadata.name}`,
+    ready: context.of(mapApi).board.conditionOf(each, "Ready"),
+  }));
+  const policies = (await own(policyApi)).flatMap((each) => {
     const spec = policySpec.safeParse(each.spec).data;
     const optsIn = spec ? spec.erasure && !spec.dryRun : (each.spec as { erasure?: unknown }).erasure === true;
     return optsIn ? { name: each.metadata.name, ready: context.of(policyApi).board.conditionOf(each, "Ready") } : [];
   });
+  const opting = [...maps, ...policies];
   const isPending = [...keepers, ...opting.map(({ ready }) => ready)].some(
     (found) => !found || [COUNTING, "StoreUnavailable"].includes(found.reason),
   );
   if (isPending) return notReady(WAITING_FOR_RULES, "The namespace's other rules are being put in force.", 250);
   const refused = opting.filter(({ ready }) => ready?.status !== "True").map(({ name }) => name);
   if (refused.length === 0) return undefined;
-  return notReady("PolicyNotReady", `These policies opt in, and are not in force: ${refused.join(", ")}.`, 2000);
+  return notReady("PolicyNotReady", `These opt in to erasure, and are not in force: ${refused.join(", ")}.`, 2000);
 }

@@ -55,7 +55,7 @@ function statusOf(report: ErasureReport): ErasureStatus {
     kept: sumOf(report.places, ({ kept }) => kept),
     remaining: sumOf(report.places, ({ remaining }) => remaining),
     nearMatches: sumOf(report.places, ({ nearMatches = 0 }) => nearMatches) || undefined,
-    left: sumOf(report.places, ({ spared = 0, later = 0 }) => spared + later) || undefined,
+    left: sumOf(report.places, ({ spared = 0, later = 0, shared = 0 }) => spared + later + shared) || undefined,
     unmapped: report.unmapped.length > 0 ? report.unmapped.map(({ table }) => table) : undefined,
     blockedBy: Object.keys(blockedBy).length > 0 ? blockedBy : undefined,
     notReached: report.notReached.length > 0 ? report.notReached : undefined,
@@ -75,7 +75,7 @@ function completeness(report: ErasureReport): Finding {
     );
   if (report.state !== "open") {
     const others = left
-      ? ` The account has ${left} rows that are spared by their policy, or newer than the request.`
+      ? ` The account has ${left} rows that are spared by their policy or the map, shared with someone else, or newer than the request.`
       : "";
     const unreached =
       report.notReached.length > 0 ? ` It did not reach these policies: ${report.notReached.join(", ")}.` : "";
@@ -93,11 +93,15 @@ function completeness(report: ErasureReport): Finding {
     return not("InProgress", "Records are still to go. If this lasts, see the OnTime condition of their policies.");
   if (report.places.some(({ awaitsPurge }) => awaitsPurge))
     return not("AwaitingPurges", "A purge target has not acknowledged yet.");
-  if (unmapped)
+  if (unmapped) {
+    const advice = report.unmapped.some(({ policyId }) => policyId)
+      ? `The map has gained some since the request. To erase there too, run: lapse erasure reapply ${report.name} -n ${report.namespace}`
+      : "Add each to the DataMap, or remove the rows. Without a map, file another request for the account that they have, under a policy that names its column.";
     return not(
       "Unmapped",
-      `Rows of these tables refer to the account's, or may, and no policy takes them: ${unmapped.join(", ")}. Remove them, or file another request for the account that they have, under a policy that names its column.`,
+      `These tables have rows of the person, or may, and nothing takes them: ${unmapped.join(", ")}. ${advice}`,
     );
+  }
   if (nearMatches)
     return not(
       "NearMatches",

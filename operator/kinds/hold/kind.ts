@@ -1,12 +1,14 @@
 import type { Snapshot } from "../../../engine/db/store.ts";
 import type { Engine } from "../../../engine/expiry/engine.ts";
 import { holdTable, type StoredHold } from "../../../engine/holds/holds.sql.ts";
+import { missingPins } from "../../../engine/holds/pins.ts";
 import { coveredBy, Matches } from "../../../engine/holds/survey.ts";
 import { releaseHold } from "../../../engine/holds/write.ts";
 import { count } from "../../../engine/rules/count.ts";
 import { HoldIndex } from "../../../engine/rules/coverage.ts";
+import { unknownPeople } from "../../../engine/rules/dataMap.ts";
 import { DAY, HOUR } from "../../../engine/rules/duration.ts";
-import { type HoldSpec, SUBJECT_KINDS, scopeOf } from "../../../engine/rules/hold.ts";
+import { type HoldSpec, type Scope, SUBJECT_KINDS, scopeOf } from "../../../engine/rules/hold.ts";
 import { tableReach } from "../../../engine/rules/reach.ts";
 import type { Resource } from "../../../engine/rules/resource.ts";
 import type { Rules } from "../../../engine/rules/rules.ts";
@@ -18,7 +20,7 @@ import type { Manifest } from "../../runtime/api.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { Controller, KindDefinition } from "../../runtime/kind.ts";
 import { placeOrRelease } from "../../runtime/placing/steps.ts";
-import { howSoon, listed, type Plan, type ReadPlanned } from "../../runtime/plan.ts";
+import { howSoon, listed, type Plan, type ReadPlanned, refused } from "../../runtime/plan.ts";
 import { type HoldStatus, holdApi } from "./api.ts";
 import { type Marks, renewProtection } from "./protection.ts";
 import { enforceHold } from "./reconcile.ts";
@@ -81,13 +83,22 @@ function gaugesOf({ metadata, status }: Resource, protection: Condition | undefi
 }
 
 async function rulesWithHold(
-  _engine: Engine,
+  engine: Engine,
   { name, spec }: Manifest<HoldSpec>,
-  { rules }: Snapshot,
+  snapshot: Snapshot,
 ): Promise<Partial<Rules>> {
-  const { holds } = rules.holds;
+  const { holds } = snapshot.rules.holds;
   if (spec.release) return { holds: new HoldIndex(holds.filter((hold) => hold.name !== name)) };
-  return { holds: new HoldIndex([...holds, { name, scope: scopeOf(spec), releasedAt: null }]) };
+  return {
+    holds: new HoldIndex([
+      ...holds,
+      { name, scope: await pinned(engine, [snapshot], scopeOf(spec)), releasedAt: null },
+    ]),
+  };
+}
+
+async function pinned(engine: Engine, snapshots: readonly Snapshot[], scope: Scope): Promise<Scope> {
+  return { ...scope, pins: (await missingPins(engine, snapshots, [scope]))[0] };
 }
 
 async function planHold(engine: Engine, manifest: Manifest<HoldSpec>, read: ReadPlanned): Promise<Plan> {
@@ -95,7 +106,12 @@ async function planHold(engine: Engine, manifest: Manifest<HoldSpec>, read: Read
   const snapshots = await read(namespace, engine.stores.values());
   // `held` counts the records that another hold covers too. Those are left out of the counts by deadline.
   const counts = { covered: 0, atOnce: 0, withinHour: 0, withinDay: 0, held: 0 };
-  const scope = scopeOf(spec);
+  const scope = await pinned(engine, snapshots, scopeOf(spec));
+  const unknown = unknownPeople(
+    snapshots.flatMap(({ rules }) => rules.map ?? []),
+    scope.accounts,
+  );
+  if (unknown && !spec.release) return refused({ reason: "UnknownPeople", message: unknown });
   const matches = new Matches([{ scope }]);
   for (const snapshot of snapshots) {
     const { rules, now } = snapshot;

@@ -1,12 +1,12 @@
 import type { Store } from "../../../engine/db/store.ts";
 import type { Protection } from "../../../engine/expiry/reporting.ts";
 import { hasTransactionsBefore, markTransactions } from "../../../engine/holds/holds.sql.ts";
-import { pinHolds } from "../../../engine/holds/write.ts";
 import type { Scope } from "../../../engine/rules/hold.ts";
 import { tryEach } from "../../../engine/runtime/loop.ts";
 import { type Finding, met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import { holdApi } from "./api.ts";
+import { renewPins } from "./pins.ts";
 import type { OrphanedHold } from "./survey.ts";
 
 /** By a hold's uid and generation: for each store, a transaction id. The hold is Protected once all older ones have ended. */
@@ -28,11 +28,11 @@ async function protect(context: Context, namespace: string, allMarks: Marks, wai
   const { engine, health, leading } = context;
   const { board } = context.of(holdApi);
   leading.throwIfAborted();
+  // A person may have been added since, or have a new identifier.
+  await renewPins(context, namespace);
   // Read first: a hold that becomes Active later may be missing from the triggers' filters that are written next.
   const active = board.allThatAre("Active").filter(({ metadata }) => metadata.namespace === namespace);
   const { results, failures } = await health.inEach(health.storesOf(namespace), async (store) => {
-    // A person may have been added since, or a policy that says where to look for them.
-    await pinHolds(engine, await store.snapshot(namespace));
     const tables: Protection[] = [];
     for (const { guest } of Object.values(engine.sources))
       tables.push(...((await guest?.protect(store, namespace)) ?? []));
@@ -79,9 +79,9 @@ function reachedBy(scope: Scope | undefined, tables: readonly Protection[]): Pro
 
 async function findingOf(tables: readonly Protection[], olderHaveEnded: () => Promise<boolean>): Promise<Finding> {
   if (tables.length === 0) return met("Protected", "NoTables", "The hold reaches no table.");
-  const bare = tables.filter(({ hasTriggers }) => !hasTriggers).map(({ table }) => table);
+  const bare = tables.flatMap((table) => table.bare);
   if (bare.length > 0) {
-    const message = `The application itself can still change or delete held rows of: ${bare.join(", ")}. Run \`lapse protect TABLE\` for each.`;
+    const message = `The application itself can still change or delete held rows of: ${bare.join(", ")}. Run \`lapse protect\`, and then what it prints.`;
     return unmet("Protected", "NoTriggers", message);
   }
   return (await olderHaveEnded())

@@ -1,11 +1,14 @@
 import type { Snapshot, Store } from "../../../engine/db/store.ts";
 import type { StoredHold } from "../../../engine/holds/holds.sql.ts";
+import { missingPins } from "../../../engine/holds/pins.ts";
 import { wasReleased } from "../../../engine/holds/ruleTable.ts";
-import { pinHolds, placeHold, UnreadableHold } from "../../../engine/holds/write.ts";
+import { placeHold, UnreadableHold } from "../../../engine/holds/write.ts";
 import { policyHeads } from "../../../engine/policies/write.ts";
-import { type HoldSpec, scopeOf } from "../../../engine/rules/hold.ts";
+import { unknownPeople } from "../../../engine/rules/dataMap.ts";
+import { type HoldSpec, scopeOf, widen } from "../../../engine/rules/hold.ts";
 import { formatInstant } from "../../../engine/rules/instant.ts";
-import { mayMissHolds, tableReach } from "../../../engine/rules/reach.ts";
+import { tableReach } from "../../../engine/rules/reach.ts";
+import { causeOf } from "../../../engine/runtime/log.ts";
 import { met } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { ReconcileRequest } from "../../runtime/kind.ts";
@@ -16,6 +19,7 @@ import {
   inactive,
   type Placement,
   PURGES_IN_FLIGHT,
+  stopped,
 } from "../../runtime/placing/result.ts";
 import { describeFailures } from "../../stores/health.ts";
 import { backupKey, parseBackup } from "../../stores/ruleBackups.ts";
@@ -29,6 +33,7 @@ type HoldRequest = ReconcileRequest<HoldSpec, HoldStatus, StoredHold[]>;
 async function updateBackup(
   { cluster }: Context,
   request: HoldRequest,
+  pins: readonly string[] | undefined,
 ): Promise<{ hold: HoldBackup | undefined; trouble?: Placement }> {
   const { resource, spec, seen } = request;
   const asked = resource && spec && backupOf(resource.metadata.uid, spec);
@@ -36,12 +41,14 @@ async function updateBackup(
   // A store's hold may have been widened while the backup could not be written.
   const unreleasedInStores = stored.filter(({ uid }) => uid === (asked?.uid ?? uid) && !wasReleased(stored, uid));
   const known = union([...unreleasedInStores.map((each) => holdBackup.safeParse(each).data), asked]);
-  let hold = known;
+  const withPins = (each: HoldBackup | undefined): HoldBackup | undefined =>
+    each && { ...each, scope: widen(each.scope, { ...each.scope, pins }) };
+  let hold = withPins(known);
   try {
     const text = await cluster.ruleBackups.update(backupKey(holdApi, request), (current) => {
       const earlier = parseBackup(holdBackup, current);
       if (current !== undefined && !earlier) return current;
-      hold = asked ? union([earlier, known]) : (earlier ?? known);
+      hold = withPins(asked ? union([earlier, known]) : (earlier ?? known));
       return hold && JSON.stringify(hold);
     });
     const isReadable = text === undefined || parseBackup(holdBackup, text) !== undefined;
@@ -51,10 +58,14 @@ async function updateBackup(
   }
 }
 
-/** Backs a hold up, and then puts it in force in every store. */
-export async function enforceHold(context: Context, request: HoldRequest): Promise<Placement<HoldStatus>> {
+/** Backs a hold up, and puts it in force in every store. It then looks its people up, and does both again with their `pins`. */
+export async function enforceHold(
+  context: Context,
+  request: HoldRequest,
+  pins?: readonly string[],
+): Promise<Placement<HoldStatus>> {
   const { namespace, name, resource, spec, seen } = request;
-  const { hold, trouble } = await updateBackup(context, request);
+  const { hold, trouble } = await updateBackup(context, request, pins);
   if (!hold) return trouble ?? GONE;
   const order = { namespace, name, ...hold };
   context.leading.throwIfAborted();
@@ -75,6 +86,22 @@ export async function enforceHold(context: Context, request: HoldRequest): Promi
     );
   if (results.size === 0)
     return inactive("NoStore", `No store is open to namespace ${namespace}. Check the namespace.`);
+  const { hasPolicy, snapshots } = await surroundingsOf(context, results.keys(), namespace);
+  const unknown = unknownPeople(
+    snapshots.flatMap(({ rules }) => rules.map ?? []),
+    order.scope.accounts,
+  );
+  if (unknown) return { ...stopped("UnknownPeople", unknown), again: context.periods.recheck };
+  const [missing = []] = pins
+    ? []
+    : await missingPins(context.engine, snapshots, [order.scope]).catch((error) => [causeOf(error)]);
+  if (typeof missing === "string")
+    return {
+      ...stopped("LookupFailed", `Its people could not be looked up: ${missing.replace(/\.?$/, ".")}`),
+      isFailed: true,
+    };
+  if (missing.length > 0) return enforceHold(context, request, missing);
+
   const latest = Math.max(...[...results.values()].map((hold) => hold?.effectiveAt ?? Infinity));
   if (latest === Infinity) return PURGES_IN_FLIGHT;
 
@@ -82,11 +109,9 @@ export async function enforceHold(context: Context, request: HoldRequest): Promi
   const before = resource && context.of(holdApi).board.statusOf(resource);
   const effectiveAt =
     (before?.observedGeneration === resource?.metadata.generation && before?.effectiveAt) || formatInstant(latest);
-  const { hasPolicy, snapshots } = await surroundingsOf(results.keys(), namespace);
-  for (const snapshot of snapshots) await pinHolds(context.engine, snapshot, name);
   const idle = hasPolicy ? "" : ` Namespace ${namespace} has no policy yet. Check that it is the right one.`;
   const wider =
-    spec && JSON.stringify(order.scope) !== JSON.stringify(scopeOf(spec))
+    spec && JSON.stringify({ ...order.scope, pins: undefined }) !== JSON.stringify(scopeOf(spec))
       ? " It still covers what it named before: a hold is never narrowed."
       : "";
   return {
@@ -98,6 +123,7 @@ export async function enforceHold(context: Context, request: HoldRequest): Promi
 
 /** Whether the namespace has a policy, and snapshots of the stores with table policies. Others are skipped, for cost. */
 async function surroundingsOf(
+  { engine }: Context,
   stores: Iterable<Store>,
   namespace: string,
 ): Promise<{ hasPolicy: boolean; snapshots: Snapshot[] }> {
@@ -105,7 +131,7 @@ async function surroundingsOf(
   for (const store of stores) {
     const heads = (await policyHeads(store.database)).filter((head) => head.namespace === namespace);
     found.hasPolicy ||= heads.length > 0;
-    if (heads.some(mayMissHolds)) found.snapshots.push(await store.snapshot(namespace));
+    if (heads.some(({ source }) => engine.sources[source].guest)) found.snapshots.push(await store.snapshot(namespace));
   }
   return found;
 }

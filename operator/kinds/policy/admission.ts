@@ -3,7 +3,7 @@ import type { Objection } from "../../../engine/expiry/reporting.ts";
 import { storesConcerned } from "../../../engine/expiry/sources.ts";
 import { type Assessment, admit, assess, propose } from "../../../engine/policies/admission.ts";
 import type { PolicyHead } from "../../../engine/policies/write.ts";
-import { agesInWords, clearedColumnsLost, type PolicySpec } from "../../../engine/rules/policy.ts";
+import { agesInWords, appliedWithClear, droppedNulls, type PolicySpec } from "../../../engine/rules/policy.ts";
 import {
   APPROVE_ANNOTATION,
   isApproved,
@@ -16,6 +16,7 @@ import { causeOf } from "../../../engine/runtime/log.ts";
 import { COUNTING } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { Attempts } from "../../stores/health.ts";
+import { mapApi } from "../map/api.ts";
 import type { PolicyStatus } from "./api.ts";
 import type { ImpactCounts } from "./impactCounts.ts";
 
@@ -41,24 +42,31 @@ export function liveHead({ heads }: PolicyState, store: Store): PolicyHead | und
 
 /** Whether a spec may be put in force: the stores must be able to take it, and the guard must let it by. */
 export async function decide(
-  { engine, missingCrdFields }: Context,
+  context: Context,
   counts: ImpactCounts<Assessment>,
   policy: PolicyState,
   spec: PolicySpec,
 ): Promise<Decision> {
+  const { engine, missingCrdFields } = context;
   const reachable = storesConcerned(engine, policy.namespace, spec).filter((store) => policy.heads.results.has(store));
   const lacking = reachable.filter((store) => liveHead(policy, store)?.digest !== policy.digest);
   if (lacking.length > 0 && missingCrdFields.length > 0) {
     const message = `The installed CRDs drop ${missingCrdFields.join(", ")}. Upgrade them, and apply this policy again.`;
     return { withheld: { reason: "CRDsOutdated", message } };
   }
-  const lost = clearedColumnsLost(spec, policy.resource.metadata.annotations);
-  if (lost.length > 0) {
-    const message = `kubectl dropped the null of ${lost.join(", ")} from clear. Write {} in its place, or apply with --server-side.`;
-    return { withheld: { reason: "Invalid", message } };
-  }
+  const applied = appliedWithClear(policy.resource.metadata.annotations) as Partial<PolicySpec> | undefined;
+  const dropped = droppedNulls(applied?.table?.clear, spec.table?.clear);
+  if (dropped) return { withheld: { reason: "Invalid", message: dropped } };
   let countMilliseconds = 0;
   try {
+    const [map] = spec.table && lacking.length > 0 ? await mapsNeverInForce(context, policy.namespace) : [];
+    if (map)
+      return {
+        withheld: {
+          reason: "MapNotReady",
+          message: `It waits for the DataMap ${map}, through which holds may reach its rows.`,
+        },
+      };
     const proposals = await Promise.all(reachable.map((store) => propose(store, policy, spec)));
     const { objection, warnings = [] } = await admit(engine, policy, spec, proposals);
     if (objection) return { withheld: objection };
@@ -95,4 +103,12 @@ function reasonToWait(policy: PolicyState, spec: PolicySpec, { impact, broken }:
   const stale = resource.metadata.annotations?.[APPROVE_ANNOTATION] ? " The annotation approves another spec." : "";
   const message = `${effect}, which is ${broken}.${stale} To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}.`;
   return { reason: "AwaitingApproval", message };
+}
+
+/** Waits for the namespace's maps, which may have been applied together with the policy. */
+async function mapsNeverInForce(context: Context, namespace: string): Promise<string[]> {
+  const { board, queue } = context.of(mapApi);
+  const maps = await context.cluster.list(mapApi.name, namespace);
+  for (const map of maps) if (!board.conditionOf(map, "Ready")) await queue.addFirst(keyOf(map.metadata));
+  return maps.filter((map) => board.statusOf(map).maps === undefined).map(({ metadata }) => metadata.name);
 }

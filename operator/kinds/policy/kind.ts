@@ -5,6 +5,7 @@ import { storesConcerned } from "../../../engine/expiry/sources.ts";
 import { admit, assess, proposalIn } from "../../../engine/policies/admission.ts";
 import { type PolicyHead, policyHeads } from "../../../engine/policies/write.ts";
 import { count } from "../../../engine/rules/count.ts";
+import { isFromMap } from "../../../engine/rules/mapPolicies.ts";
 import { agesInWords, type PolicySpec, sourceOf } from "../../../engine/rules/policy.ts";
 import { isApproved, keyOf, type Resource } from "../../../engine/rules/resource.ts";
 import type { Rules } from "../../../engine/rules/rules.ts";
@@ -43,7 +44,7 @@ function start(context: Context): Controller<PolicySpec, PolicyStatus, PolicyHea
     // A restored store may also have policies that have been deleted since.
     keysToConfirm: async ({ database }) => [
       ...(await cluster.list(policyApi.name)).map(({ metadata }) => keyOf(metadata)),
-      ...(await policyHeads(database)).filter(({ deleted }) => !deleted).map(keyOf),
+      ...(await policyHeads(database)).filter((head) => !head.deleted && !isFromMap(head)).map(keyOf),
     ],
     loops: [
       { name: "status", every: periods.status, duty: 0.2, runOnce: () => publishMeasures(context, memory) },

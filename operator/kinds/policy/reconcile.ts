@@ -2,7 +2,6 @@ import { approvalDigest } from "../../../engine/crypto/hashes.ts";
 import type { Store } from "../../../engine/db/store.ts";
 import type { Objection } from "../../../engine/expiry/reporting.ts";
 import { storesConcerned } from "../../../engine/expiry/sources.ts";
-import { pinHolds } from "../../../engine/holds/write.ts";
 import type { Assessment } from "../../../engine/policies/admission.ts";
 import { type PolicyHead, renewClaims, writePolicy } from "../../../engine/policies/write.ts";
 import { agesInWords, type PolicySpec, sourceOf } from "../../../engine/rules/policy.ts";
@@ -12,6 +11,7 @@ import { COUNTING, type Finding, met, unmet } from "../../runtime/conditions.ts"
 import type { Context } from "../../runtime/context.ts";
 import type { ReconcileRequest, Result } from "../../runtime/kind.ts";
 import { describeFailures } from "../../stores/health.ts";
+import { renewPins } from "../hold/pins.ts";
 import { type Decision, decide, liveHead, type PolicyState } from "./admission.ts";
 import { type PolicyStatus, policyApi } from "./api.ts";
 import type { ImpactCounts } from "./impactCounts.ts";
@@ -107,7 +107,7 @@ async function putInForce(context: Context, policy: PolicyState, spec: PolicySpe
     const seen = heads.results.get(store) ?? [];
     const objection = await writePolicy(engine, store, { namespace, name, seen, change, suspended: spec.suspend });
     // It may be the first to say where the people are whom a hold names.
-    if (change === added && spec.table) await pinHolds(engine, await store.snapshot(namespace));
+    if (change === added && spec.table) await renewPins(context, namespace);
     return objection;
   };
   const { results } = await health.inEach(heads.results.keys(), write, heads.failures);

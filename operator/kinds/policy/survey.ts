@@ -6,12 +6,14 @@ import { type PolicyReport, type StoreReport, TRIPPED } from "../../../engine/re
 import { noteWithheld, type Withheld } from "../../../engine/reports/withheld.ts";
 import { mergeCounts, sumOf } from "../../../engine/rules/count.ts";
 import { DAY, durationInWords, HOUR } from "../../../engine/rules/duration.ts";
+import { MAP_PREFIX } from "../../../engine/rules/mapPolicies.ts";
 import { policySpec } from "../../../engine/rules/policy.ts";
 import { keyOf, type Resource } from "../../../engine/rules/resource.ts";
 import { conditionIn, isInEffect } from "../../../engine/rules/status.ts";
 import type { Loop } from "../../../engine/runtime/loop.ts";
 import { type Finding, met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
+import { mapApi } from "../map/api.ts";
 import { type PolicyStatus, policyApi } from "./api.ts";
 import type { PolicyMemory } from "./reconcile.ts";
 
@@ -37,7 +39,11 @@ export async function publishMeasures(context: Context, memory: PolicyMemory): P
 export function withheldLoop(context: Context, store: Store): Loop {
   let told: string | undefined;
   async function runOnce(): Promise<void> {
-    const specs = context.of(policyApi).board.all().flatMap(withheldSpec);
+    const maps = context
+      .of(mapApi)
+      .board.all()
+      .map(({ metadata, ...map }) => ({ ...map, metadata: { ...metadata, name: MAP_PREFIX + metadata.name } }));
+    const specs = [...context.of(policyApi).board.all(), ...maps].flatMap(withheldSpec);
     const text = JSON.stringify([context.health.stateOf(store)?.incarnation, specs]);
     if (!context.hasConfirmed(store) || told === text) return;
     await noteWithheld(store, specs);

@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { expect } from "vitest";
 import type { Kind } from "../../../engine/rules/resource.ts";
 import { afterTest } from "../../support/afterTest.ts";
-import { type Lapse, type LapseOptions, lapseForTest } from "../../support/lapse.ts";
+import { type Lapse, type LapseOptions, lapseForTest, subjectsOf } from "../../support/lapse.ts";
 import { query } from "../../support/postgres.ts";
 import { eventually } from "../../support/processes.ts";
 
@@ -56,7 +56,9 @@ export async function tableTenant(lapse: Lapse, schema: string) {
         reason,
         namespace,
       }),
-    hold: (accounts: unknown[], name = "secret-case") => lapse.hold(name, { subjects: { accounts } }, { namespace }),
+    hold: (accounts: unknown[], name = "secret-case") =>
+      lapse.hold(name, { subjects: subjectsOf(accounts) }, { namespace }),
+    map: (spec: object, options = {}) => lapse.map(own(spec), { ...options, namespace }),
     release: (name = "secret-case") => lapse.release(name, namespace),
     minimum: (spec: object, options = {}) => lapse.minimum("tax", own(spec), { ...options, namespace }),
     erase: (accounts: unknown[], { name = "dsr", ...options } = {}) =>

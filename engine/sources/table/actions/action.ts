@@ -15,7 +15,7 @@ import type { Row } from "../scan/row.ts";
 export interface Action {
   isAskedBy(spec: TableSpec): boolean;
   /** The SQL command that it runs on a row, which is what triggers, rules and publications react to. */
-  write: "delete" | "update";
+  write: TablePlan["write"];
   /** Returns its fields of the plan. Throws `Unusable` if the table does not allow the action. */
   check(checking: Checking, spec: TableSpec): Promise<ActionPlan>;
   /** What Lapse's role must be allowed on one of the plan's tables. */

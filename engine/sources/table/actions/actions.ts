@@ -4,8 +4,9 @@ import type { Action, Actions } from "./action.ts";
 import { clearAction } from "./clear/action.ts";
 import { deleteAction } from "./delete/action.ts";
 import { dropPartitionAction } from "./dropPartition/action.ts";
+import { keepAction } from "./keep/action.ts";
 
-const ACTIONS: readonly Action[] = [deleteAction, clearAction, dropPartitionAction];
+const ACTIONS: readonly Action[] = [deleteAction, clearAction, keepAction, dropPartitionAction];
 
 /** The spec's schema ensures one row-by-row action, and at most one bulk action. */
 export function actionsOf(spec: TableSpec): Actions {

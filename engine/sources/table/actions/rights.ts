@@ -13,6 +13,7 @@ const BAD_PUBLICATION = "42P10";
 
 /** Throws unless the role may do all that the policy says. The message has every grant that is missing. */
 export function requireRights(plan: Acting, spec: TableSpec, role: string): void {
+  if (plan.write === "none") return;
   const useOf = (table: Relation): Use => actionsOf(spec)[0].grants(plan, spec, table);
   const refusals = tablesIn(plan).flatMap((table) => {
     try {
@@ -35,7 +36,7 @@ export function requireRights(plan: Acting, spec: TableSpec, role: string): void
 
 /** Throws if a publication forbids one of the writes that the policy makes, itself or through a key. */
 export async function requireWritable(tx: Sql, plan: Acting): Promise<void> {
-  await requireReplicable(tx, plan.table, plan.write);
+  if (plan.write !== "none") await requireReplicable(tx, plan.table, plan.write);
   for (const { from, effect } of plan.keys)
     if (effect !== "block") await requireReplicable(tx, from, effect === "change" ? "update" : "delete");
 }

@@ -83,3 +83,19 @@ export async function isFollowedOnUpdate(sql: Sql, table: Relation, columns: rea
   const acting = (await foreignKeysTo(sql, table)).filter(({ actsOnUpdate }) => actsOnUpdate);
   return acting.some(({ referredColumns }) => referredColumns.some((name) => columns.includes(name)));
 }
+
+/** A foreign key in brief, between the tops of two partition trees. */
+export interface KeyOutline {
+  child: number;
+  parent: number;
+  columns: string[];
+  referred: string[];
+}
+
+/** Every foreign key of the database. */
+export function outlineKeys(sql: Sql): Promise<KeyOutline[]> {
+  const root = (relation: string): string => `coalesce(pg_partition_root(${relation}), ${relation})::oid`;
+  const text = `SELECT DISTINCT ${root("conrelid")} AS child, ${root("confrelid")} AS parent, ${NAMES_OF("conrelid", "conkey")} AS columns,
+    ${NAMES_OF("confrelid", "confkey")} AS referred FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 ORDER BY 1, 2, 3`;
+  return readCatalog(sql, text, []);
+}

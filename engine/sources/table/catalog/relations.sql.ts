@@ -30,6 +30,12 @@ export interface Column {
   isCollated: boolean;
   /** For JSON: only the value itself counts, or an array's own elements. */
   isFlat?: boolean;
+  /** For JSON: the keys that lead to the value that counts. */
+  path?: readonly string[] | undefined;
+  /** For text in a key: it is compared as it is, so that the key's index serves. */
+  isExact?: boolean;
+  /** Set if it stands for a key of several columns, whose values it joins with commas. */
+  parts?: readonly Column[];
 }
 
 /** A table that holds rows itself: a plain table, a partition, or a child by inheritance. */
@@ -42,6 +48,8 @@ export interface Leaf {
   indexed: string[];
   /** The same for hash indexes, which serve a key and not a clock. */
   hashed: string[];
+  /** What its indexes on expressions are on. */
+  expressions: string[];
 }
 
 export interface Relation {
@@ -132,7 +140,8 @@ const FIRST_COLUMNS = (method: string): string =>
 
 const LEAVES = `
   SELECT m.oid::int8, format('%I.%I', mn.nspname, m.relname) AS sql, m.relkind AS kind, pg_relation_size(m.oid) AS bytes,
-         ${FIRST_COLUMNS("btree")} AS indexed, ${FIRST_COLUMNS("hash")} AS hashed
+         ${FIRST_COLUMNS("btree")} AS indexed, ${FIRST_COLUMNS("hash")} AS hashed,
+         ARRAY(SELECT pg_get_expr(indexprs, indrelid) FROM pg_index WHERE indrelid = m.oid AND indisvalid AND indexprs IS NOT NULL) AS expressions
     FROM family f JOIN pg_class m ON m.oid = f.oid JOIN pg_namespace mn ON mn.oid = m.relnamespace
    WHERE m.relkind <> 'p' ORDER BY 2`;
 
@@ -194,6 +203,13 @@ export function shapeStampOf(oids: readonly number[]): string {
        (SELECT count(*) || '/' || sum(xmin::text::int8) FROM pg_inherits WHERE inhparent = ANY(${list})))`;
 }
 
+/** These tables, with their partitions and children. */
+export async function familiesOf(sql: Sql, oids: readonly number[]): Promise<number[]> {
+  const text = `WITH RECURSIVE family AS (SELECT unnest($1::oid[]) AS oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
+    SELECT oid FROM family`;
+  return (await sql.query<{ oid: number }>(text, [oids])).map(({ oid }) => oid);
+}
+
 export async function currentRole(sql: Sql): Promise<string> {
   return (await one<{ role: string }>(sql, "SELECT quote_ident(current_user) AS role")).role;
 }
@@ -204,11 +220,11 @@ export function bytesOf({ leaves }: Relation): number {
 
 const EXACT_COUNT = 1_000_000;
 
-/** Exact up to a million rows, and the planner's estimate beyond. */
-export async function countRows(tx: Sql, table: Relation): Promise<number> {
-  const text = `SELECT count(*)::int AS rows FROM (SELECT FROM ${table.sql} LIMIT ${EXACT_COUNT}) counted`;
+/** Exact up to `most` rows, and the planner's estimate beyond. */
+export async function countRows(tx: Sql, table: Relation, most = EXACT_COUNT): Promise<number> {
+  const text = `SELECT count(*)::int AS rows FROM (SELECT FROM ${table.sql} LIMIT ${most}) counted`;
   const { rows } = await one<{ rows: number }>(tx, text);
-  return rows < EXACT_COUNT ? rows : Math.max(rows, table.estimatedRows);
+  return rows < most ? rows : Math.max(rows, table.estimatedRows);
 }
 
 export interface Trigger {

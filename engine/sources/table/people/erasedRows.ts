@@ -7,10 +7,10 @@ import type { Batch, Engine } from "../../../expiry/engine.ts";
 import type { Reappearance } from "../../../expiry/reporting.ts";
 import type { Erasure } from "../../../rules/erasure.ts";
 import { Unusable } from "../catalog/requirements.ts";
+import { owningOf } from "../map/owning.ts";
 import { prepareToRead } from "../plan/prepare.ts";
-import { accountValues } from "../plan/subjects.ts";
 import { listKeyOf } from "../scan/erasureList.sql.ts";
-import { hasSubject, isUncleared } from "../sql/fragments.sql.ts";
+import { isUncleared } from "../sql/fragments.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 
 /** A key can be an e-mail address, so it is hashed under a secret. */
@@ -49,11 +49,11 @@ export async function findErased(
     const { plan } = prepared;
     const accounts = erasures.flatMap((each) => (erasureIds.includes(each.id) ? each.accounts : []));
     const count = async (tx: Sql): Promise<Omit<Reappearance, "table">[]> => {
-      const [parameters, values] = [new Parameters(), await accountValues(tx, plan, accounts)];
+      const [parameters, { isTaken }] = [new Parameters(), await owningOf(tx, plan, accounts)];
       return tx.query(
         `SELECT erasure_id AS "erasureId", count(*)::int AS rows FROM lapse.erased_rows JOIN (
            SELECT ${hashOf(engine, listKeyOf(plan), parameters)} AS key_hash FROM ${plan.table.sql} t
-            WHERE ${hasSubject({ subjects: plan.accounts }, values, parameters)} AND ${isUncleared(plan.clear)}) present USING (key_hash)
+            WHERE ${isTaken(parameters)} AND ${isUncleared(plan.clear)}) present USING (key_hash)
           WHERE erasure_id = ANY(${parameters.add(erasureIds)}::int[]) AND policy_id = ${policyId} GROUP BY 1`,
         parameters.values,
       );

@@ -1,40 +1,56 @@
 import { PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
 import type { Snapshot } from "../../../db/store.ts";
-import { type Hold, HoldIndex, pinOf } from "../../../rules/coverage.ts";
+import type { Identities, Purpose } from "../../../expiry/reporting.ts";
+import { liveMap } from "../../../rules/mapPolicies.ts";
+import { pinOf } from "../../../rules/people.ts";
 import { policiesOf, type Rules } from "../../../rules/rules.ts";
 import type { Column, Relation } from "../catalog/relations.sql.ts";
 import { describeRelation, primaryKeyOf, readingCatalogOnce, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, Unusable } from "../catalog/requirements.ts";
+import { identifyInMap } from "../map/identities.ts";
+import { pinRows } from "../map/owning.ts";
+import { readMap, readWholeMap } from "../map/read.ts";
 import { specOf } from "../plan/plan.ts";
 import { beginInspecting } from "../plan/selection.ts";
 import { asHoldsCompare, isText, NO_SUBJECTS, SubjectMatcher, subjectOf } from "../plan/subjects.ts";
 import { type SubjectValues, subjectColumns } from "../scan/rows.sql.ts";
 import { hasSubject } from "../sql/fragments.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
+import { ambiguityOf } from "./ambiguity.ts";
 
 /** An identifier that more rows than this have in one table is a column of someone's rows, and not of the person's own. */
 const MOST_PEOPLE = 100;
 
-interface Pin {
-  hold: string;
-  relation: number;
-  key: string;
+/** Looks people up in the map, and where policies' `subjects` say that they are. */
+export async function identify(
+  { store, rules }: Snapshot,
+  subjects: readonly string[],
+  purpose: Purpose,
+): Promise<Identities> {
+  if (subjects.length === 0 || policiesOf(rules, "table").length === 0) return { pins: new Map() };
+  async function find(tx: Sql): Promise<Identities> {
+    const map = purpose === "hold" ? await readMap(tx, rules) : liveMap(rules) && (await readWholeMap(tx, rules));
+    const broken = map?.broken.find(({ hasPeople }) => hasPeople);
+    if (broken) throw broken.cause;
+    const { pins, doubt } = map
+      ? await identifyInMap(tx, map, subjects, purpose)
+      : { pins: new Map<string, string[]>(), doubt: undefined };
+    if (purpose === "erasure")
+      return { pins, doubt: doubt ?? (await ambiguityOf(tx, rules, [...subjects, ...[...pins.values()].flat()])) };
+    for (const column of await identifierColumns(readingCatalogOnce(tx), rules))
+      for (const { subject, keys } of await findPeople(tx, column, subjects)) {
+        // A copy of a row may know its table by a name or an oid that it no longer has, though seldom both.
+        const own = keys.flatMap((key) => [pinOf(String(column.table.oid), key), pinOf(column.table.sql, key)]);
+        pins.set(subject, [...(pins.get(subject) ?? []), ...own]);
+      }
+    return { pins };
+  }
+  return store.database.transaction(find, PATIENT_LIMITS);
 }
 
-/** Notes the people whom these holds name by an identifier that can change, so that changing it frees nothing. */
-export async function pinPeople({ store, rules }: Snapshot, holds: readonly Hold[]): Promise<void> {
-  if (holds.every(({ scope }) => scope.accounts.length === 0)) return;
-  const find = async (tx: Sql): Promise<Pin[]> => {
-    const columns = await identifierColumns(readingCatalogOnce(tx), rules);
-    return (await Array.fromAsync(columns, (column) => findPeople(tx, column, holds))).flat();
-  };
-  const known = new Map(holds.map(({ name, pins }) => [name, new Set(pins)]));
-  const found = await store.database.transaction(find, PATIENT_LIMITS);
-  const fresh = found.filter(({ hold, relation, key }) => !known.get(hold)?.has(pinOf(String(relation), key)));
-  if (fresh.length === 0) return;
-  const text = `INSERT INTO lapse.hold_pins SELECT h.id, namespace, relation, key FROM jsonb_to_recordset($2) pin (hold text, relation oid, key text)
-    JOIN lapse.holds h ON namespace = $1 AND name = hold AND released_at IS NULL ON CONFLICT DO NOTHING`;
-  await store.changingRules(rules.namespace, (tx) => tx.query(text, [rules.namespace, JSON.stringify(fresh)]));
+export async function pinRowsInMap(tx: Sql, { rules }: Snapshot, accounts: readonly string[]): Promise<string[]> {
+  const map = liveMap(rules) && (await readWholeMap(tx, rules));
+  return map ? pinRows(tx, map, accounts) : [];
 }
 
 /** A text column that has accounts, in a table whose rows have another key. */
@@ -91,11 +107,9 @@ async function isUnique(sql: Sql, { oid }: Relation, { number }: Column): Promis
 async function findPeople(
   tx: Sql,
   { table, column, key, namesPeople }: IdentifierColumn,
-  holds: readonly Hold[],
-): Promise<Pin[]> {
-  const accounts = holds
-    .flatMap(({ scope }) => scope.accounts)
-    .filter((account) => namesPeople || account.includes("@"));
+  named: readonly string[],
+): Promise<{ subject: string; keys: string[] }[]> {
+  const accounts = named.filter((account) => namesPeople || account.includes("@"));
   if (accounts.length === 0) return [];
   const matcher = await SubjectMatcher.of(tx, [asHoldsCompare({ kind: "accounts", column })], {
     ...NO_SUBJECTS,
@@ -107,11 +121,7 @@ async function findPeople(
        FROM ${table.sql} t WHERE ${hasSubject({ subjects }, matcher.values(), parameters)}) found GROUP BY 1 HAVING count(*) <= ${MOST_PEOPLE}`,
     parameters.values,
   );
-  const index = new HoldIndex(holds);
   return groups.flatMap((group) =>
-    index
-      .covering({ ...matcher.subjectsOn(group), acceptedAt: null })
-      .filter(({ scope }) => !scope.all)
-      .flatMap(({ name }) => group.keys.map((key) => ({ hold: name, relation: table.oid, key }))),
+    matcher.subjectsOn(group).accounts.map((subject) => ({ subject, keys: group.keys })),
   );
 }

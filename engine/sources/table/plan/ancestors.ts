@@ -51,6 +51,7 @@ export async function keysAlong(
   { tx, role }: Inspecting,
   edges: readonly Edge[],
   ours: readonly Relation[],
+  undeclared: readonly ForeignKey[] = [],
 ): Promise<ForeignKey[]> {
   const tableAt = async (oid: number): Promise<Relation> => {
     const table = ours.find((each) => areKin(each, oid)) ?? (await describeRelation(tx, oid));
@@ -60,6 +61,8 @@ export async function keysAlong(
   const keys: ForeignKey[] = [];
   for (const { child, parent } of edges) {
     const [from, to] = [await tableAt(child), await tableAt(parent)];
+    for (const key of undeclared.filter((each) => each.from.oid === child && each.to.oid === parent))
+      keys.push({ ...key, from, to, fromOids: from.family, toOids: to.family });
     for (const key of await foreignKeysTo(tx, to)) {
       if (key.referringRoot !== child || key.hasPeriod) continue;
       // A key on one partition stands for its whole table.

@@ -2,7 +2,7 @@ import type { Sql } from "../../../db/database.ts";
 import { LOCKS } from "../../../db/locks.ts";
 import type { Policy, Rules } from "../../../rules/rules.ts";
 import { type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
-import { areKin, type Relation, resolveTables } from "../catalog/relations.sql.ts";
+import { areKin, type Relation, readCatalog, resolveTables } from "../catalog/relations.sql.ts";
 import { OID_EPOCH } from "../catalog/renamed.ts";
 import { Unusable } from "../catalog/requirements.ts";
 import { specOf } from "./plan.ts";
@@ -41,10 +41,20 @@ export async function readClaims(sql: Sql): Promise<Claim[]> {
   );
 }
 
+/** The tables that other namespaces' policies govern, or did. */
+export async function tablesOfOthers(sql: Sql, namespace: string): Promise<number[]> {
+  if (!(await isInstalled(sql))) return [];
+  const rows = await sql.query<{ relation: number }>(`SELECT relation FROM (${CLAIMS}) claims WHERE namespace <> $1`, [
+    namespace,
+  ]);
+  return rows.map(({ relation }) => relation);
+}
+
 /** The tables that other namespaces' policies and minimums name, which may not have been claimed yet. */
 async function namedByOthers(sql: Sql, namespace: string): Promise<{ namespace: string; name: string }[]> {
   if (!(await isInstalled(sql))) return [];
-  return sql.query(
+  return readCatalog(
+    sql,
     `SELECT DISTINCT p.namespace, jsonb_array_elements_text(jsonb_path_query_array(v.spec, '$.table.cascade[*]')
               || jsonb_path_query_array(v.spec, '$.table.setNull[*]') || jsonb_path_query_array(v.spec, '$.table.children[*].table') || (v.spec #> '{table,name}')) AS name
        FROM lapse.policies p, LATERAL (SELECT spec FROM lapse.policy_versions WHERE policy_id = p.id ORDER BY version DESC LIMIT 1) v
@@ -112,7 +122,7 @@ export async function requireOwnNamespace(
   const { own = [], others = [] } = Object.groupBy(claims, ownedBy(namespace));
   const named = await namedByOthers(sql, namespace);
   const names = named.map(({ name }) => name);
-  const oids = await resolveTables(sql, names);
+  const oids = names.length > 0 ? await resolveTables(sql, names) : [];
   for (const table of tables) {
     // A table that is renamed to a name in another namespace's policy does not change hands.
     const isClaimed = own.some(({ relation }) => relation === table.oid);

@@ -1,10 +1,13 @@
 import type { Sql } from "../../../db/database.ts";
-import { PIN } from "../../../rules/coverage.ts";
 import { SUBJECT_KINDS } from "../../../rules/hold.ts";
+import { isFromMap } from "../../../rules/mapPolicies.ts";
+import { PIN } from "../../../rules/people.ts";
 import { type Policy, policiesOf, type Rules } from "../../../rules/rules.ts";
 import { dependentTables, type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
 import { areKin, describeRelation, primaryKeyOf, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, findColumn, Unusable } from "../catalog/requirements.ts";
+import { holdSubjects, isOwnedDirectly } from "../map/holding.ts";
+import { type MapPlan, mappedAs, readMap } from "../map/read.ts";
 import { type Named, type OtherName, otherNames } from "../people/otherNames.ts";
 import { keysAlong, readEdges, waysUp } from "./ancestors.ts";
 import { isTree, type Owner, type SubjectColumn, specOf, type TablePlan, tablesIn } from "./plan.ts";
@@ -28,6 +31,15 @@ interface Neighbour {
   canMend: boolean;
 }
 
+interface Found {
+  neighbours: readonly Neighbour[];
+  otherNames: readonly OtherName[];
+  /** By a table's oid: what the holds' pins call it. */
+  pinnedTables: ReadonlyMap<number, string[]>;
+  map: MapPlan | undefined;
+  withIdentifiers: boolean;
+}
+
 type Tree = Owner & Pick<TablePlan, "cascade">;
 
 /** How holds reach one policy's rows through the namespace's other policies. A row held under one is held under all. */
@@ -38,21 +50,30 @@ export class HoldReach {
   readonly #rules: Rules;
   readonly #neighbours: readonly Neighbour[];
   readonly #otherNames: readonly OtherName[];
-  readonly #pinnedTables: ReadonlySet<string | undefined>;
+  readonly #pinnedTables: Found["pinnedTables"];
+  readonly #withIdentifiers: boolean;
+  readonly map: MapPlan | undefined;
 
-  private constructor(sql: Sql, rules: Rules, neighbours: readonly Neighbour[], others: readonly OtherName[]) {
+  private constructor(sql: Sql, rules: Rules, found: Found) {
     this.#sql = sql;
-    this.#otherNames = others;
     this.#rules = rules;
-    this.#neighbours = neighbours;
-    this.#pinnedTables = new Set(rules.holds.holds.flatMap(({ pins = [] }) => pins.map((pin) => pin.split(PIN)[1])));
+    this.#neighbours = found.neighbours;
+    this.#otherNames = found.otherNames;
+    this.#pinnedTables = found.pinnedTables;
+    this.#withIdentifiers = found.withIdentifiers;
+    this.map = found.map;
   }
 
   /** Deleted policies and renamed tables count too, so that neither deleting nor renaming frees anything. */
-  static async around(inspecting: Inspecting, rules: Rules, policyName: string, own: Named): Promise<HoldReach> {
+  static async around(
+    inspecting: Inspecting,
+    rules: Rules,
+    policyName: string,
+    own: Named & Pick<TableSpec, "undoFor">,
+  ): Promise<HoldReach> {
     const { tx: sql, claims } = inspecting;
     const neighbours: Neighbour[] = [];
-    const policies = policiesOf(rules, "table");
+    const policies = policiesOf(rules, "table").filter((policy) => !isFromMap(policy));
     const written = policies.flatMap((policy) => specOf(policy) ?? []).flatMap(tablesNamedBy);
     const oids = new Map((await resolveTables(sql, written)).map((oid, index) => [written[index], oid]));
     for (const policy of policies) {
@@ -80,10 +101,17 @@ export class HoldReach {
     }
     const named = neighbours.flatMap(({ oid, subjects }) => (oid === undefined ? [] : { oid, subjects }));
     const isAnyoneHeld = rules.holds.holds.some(({ scope }) => scope.accounts.length > 0);
-    return new HoldReach(sql, rules, neighbours, isAnyoneHeld ? await otherNames(inspecting, [own, ...named]) : []);
+    return new HoldReach(sql, rules, {
+      neighbours,
+      otherNames: isAnyoneHeld ? await otherNames(inspecting, [own, ...named]) : [],
+      pinnedTables: await pinnedTables(sql, rules),
+      map: await readMap(sql, rules),
+      // An undo copy has to serve a rule that comes when the person's own row has gone.
+      withIdentifiers: isAnyoneHeld || own.undoFor !== undefined,
+    });
   }
 
-  /** `own`, and then the subject columns of the other policies on the table. */
+  /** `own`, and then the subject columns of the other policies on the table, and those of the map. */
   subjectsOf(table: Relation, own: readonly SubjectColumn[]): SubjectColumn[] {
     const found = [...own];
     for (const neighbour of this.#neighbours) {
@@ -107,20 +135,35 @@ export class HoldReach {
     const pinned = [undefined, ...found.flatMap(({ via }) => via ?? [])].flatMap((via) =>
       this.#pinsOn(via?.table ?? table, via),
     );
-    return distinctSubjects([...found.map(asHoldsCompare), ...pinned]);
+    const mapped = this.#inMap(table);
+    // Where the map says whose a row is, customer 3 is not employee 3.
+    const plain = mapped.length > 0 ? found.map((subject) => ({ ...subject, takesLess: true })) : found;
+    return distinctSubjects([...plain.map(asHoldsCompare), ...pinned, ...mapped.map(asHoldsCompare)]);
+  }
+
+  #inMap(table: Relation): SubjectColumn[] {
+    const mapped = mappedAs(this.map, table);
+    if (mapped === undefined || mapped === "impersonal") return [];
+    if (!(mapped instanceof Unusable)) return holdSubjects(mapped, this.#withIdentifiers);
+    if (this.#rules.holds.holds.some(({ scope }) => scope.accounts.length > 0))
+      this.lost ??= new Unusable(
+        "HoldReliesOnMap",
+        `A hold may reach these rows through the DataMap, so nothing is deleted until that is mended. ${mapped.message}`,
+      );
+    return [];
   }
 
   /** The table's key, if a hold has pinned someone there. */
   #pinsOn(table: Relation, via: SubjectColumn["via"]): SubjectColumn[] {
     const [column, ...more] = primaryKeyOf(table);
-    const oid = [table.oid, ...table.ancestors].find((each) => this.#pinnedTables.has(String(each)));
-    return column && more.length === 0 && oid
-      ? [{ kind: "accounts", column, via, pinsOf: [String(oid), table.sql] }]
-      : [];
+    const pinsOf = [table.oid, ...table.ancestors].flatMap((oid) => this.#pinnedTables.get(oid) ?? []);
+    return column && more.length === 0 && pinsOf.length > 0 ? [{ kind: "accounts", column, via, pinsOf }] : [];
   }
 
-  /** Whether a policy gives this table a subject, in a column of its own or, with `anywhere`, of another table. */
+  /** Whether a policy or the map gives this table a subject, in a column of its own or, with `anywhere`, of another table. */
   hasSubjects(oid: number, anywhere: boolean): boolean {
+    if (this.map?.tables.some((mapped) => areKin(mapped.table, oid) && (anywhere || isOwnedDirectly(mapped))))
+      return true;
     return this.#neighbours.some(({ oid: named, subjects, linked }) => {
       const own = SUBJECT_KINDS.flatMap((kind) =>
         subjects[kind].filter((name) => anywhere || !linked.get(`${kind} ${name}`)?.via),
@@ -138,7 +181,9 @@ export class HoldReach {
 
   /** For those of a tree's tables that have no subject: the tables above them that have. None matters without a hold. */
   async ancestorsOf(inspecting: Inspecting, tree: Tree): Promise<Owner[]> {
-    const bare = [tree, ...tree.cascade].flatMap(({ table, subjects }) => (subjects.length === 0 ? table : []));
+    const bare = [tree, ...tree.cascade].flatMap(({ table, subjects }) =>
+      subjects.length === 0 && mappedAs(this.map, table) !== "impersonal" ? table : [],
+    );
     if (this.#rules.holds.holds.length === 0 || bare.length === 0) return [];
     const ours = tablesIn(tree);
     const isOurs = (oid: number): boolean => ours.some((table) => areKin(table, oid));
@@ -156,10 +201,10 @@ export class HoldReach {
 
   /** A dependent is also held through any column that has the name of one of its parent's subject columns. */
   subjectsOfDependent(child: Relation, parent: Relation, ofParent: readonly SubjectColumn[]): SubjectColumn[] {
-    const namesakes = ofParent.flatMap(({ kind, pinsOf, column: { name } }) => {
+    const namesakes = ofParent.flatMap(({ kind, pinsOf, identifier, column: { name } }) => {
       // The parent's record column is often just `id`, which in another table names something else.
       const column = kind === "records" && !areKin(parent, child.oid) ? undefined : findColumn(child, name);
-      return column && !pinsOf ? { kind, column } : [];
+      return column && !pinsOf && !identifier ? { kind, column } : [];
     });
     return this.subjectsOf(child, namesakes);
   }
@@ -216,4 +261,12 @@ async function linkedSubjects(
     }
   }
   return linked;
+}
+
+/** A pin names its table twice, by oid and by name, since a rename changes one and a restore from a dump the other. */
+async function pinnedTables(sql: Sql, { holds }: Rules): Promise<Map<number, string[]>> {
+  const pins = holds.holds.flatMap(({ scope }) => scope.pins?.filter((pin) => pin[0] === PIN) ?? []);
+  const names = [...new Set(pins.map((pin) => pin.split(PIN)[1] ?? ""))];
+  const oids = names.length > 0 ? await resolveTables(sql, names) : [];
+  return Map.groupBy(names, (name, index) => oids[index] ?? Number(name));
 }

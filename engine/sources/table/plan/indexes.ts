@@ -1,9 +1,9 @@
 import { one, type Sql } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
-import { bytesOf, type Leaf, type Relation } from "../catalog/relations.sql.ts";
+import { bytesOf, type Column, type Leaf, type Relation } from "../catalog/relations.sql.ts";
 import { requireColumn } from "../catalog/requirements.ts";
-import { clockBetween, passesWhere, positionAt } from "../sql/fragments.sql.ts";
+import { clockBetween, foldedText, passesWhere, positionAt } from "../sql/fragments.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 import type { ClockIndex, TablePlan } from "./plan.ts";
 
@@ -31,6 +31,14 @@ export function keyIndexesFor(table: Relation, columns: readonly string[]): stri
   );
   const keys = columns.map((name) => requireColumn(table, name, "An index").sql);
   return indexesFor(table, keys, lacking);
+}
+
+/** The same for text, which is looked up trimmed and in lower case. */
+export function textIndexesFor(table: Relation, column: Column): string[] {
+  const lacking = table.leaves.filter(
+    ({ expressions }) => !expressions.some((each) => each.includes("btrim(lower(") && each.includes(column.name)),
+  );
+  return indexesFor(table, [`(${foldedText(column)})`], lacking);
 }
 
 /** What a table needs for a policy on this clock, whatever its `where`. */

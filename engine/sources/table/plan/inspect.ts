@@ -4,8 +4,11 @@ import { dependentTables, servesErasureAlone, type TableSpec, tablesNamedBy } fr
 import type { ActionPlan } from "../actions/action.ts";
 import { actionsOf } from "../actions/actions.ts";
 import { requireRights, requireWritable } from "../actions/rights.ts";
+import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
 import { describeRelation, type Relation, readingCatalogOnce, resolveTables } from "../catalog/relations.sql.ts";
 import { requireColumn, requireOrdinary, Unusable } from "../catalog/requirements.ts";
+import { ownColumns } from "../map/owning.ts";
+import { type MapPlan, mappedAs } from "../map/read.ts";
 import { writesOf } from "../sql/expression.ts";
 import { requireOwnNamespace } from "./claims.ts";
 import { fileColumnsOf } from "./fileColumns.ts";
@@ -13,7 +16,7 @@ import { HoldReach } from "./holdReach.ts";
 import { findClockIndex, isSmall, keyIndexesFor, PLAIN_INDEX } from "./indexes.ts";
 import { checkLargeObjects } from "./largeObjects.ts";
 import { minimumsOn } from "./minimums.ts";
-import type { TablePlan } from "./plan.ts";
+import type { MappedTable, TablePlan } from "./plan.ts";
 import { ReferenceGraph } from "./references.ts";
 import { beginInspecting, selectionOf } from "./selection.ts";
 import { asErasuresCompare, asHoldsCompare, subjectsOf } from "./subjects.ts";
@@ -39,10 +42,11 @@ export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rul
   const tables = [...new Set([table, ...listed, ...setNull])];
   await requireOwnNamespace(tx, rules.namespace, inspecting.claims, tables);
 
-  const reach = await HoldReach.around(inspecting, rules, policyName, { oid: table.oid, subjects: spec.subjects });
+  const reach = await HoldReach.around(inspecting, rules, policyName, { ...spec, oid: table.oid });
+  const mapped = mapEntryFor(reach.map, table, spec);
   const own = await subjectsOf(inspecting, table, spec.subjects);
   const subjects = reach.subjectsOf(table, own);
-  const graph = await ReferenceGraph.read(tx, table, { cascade: listed, children: spec.children, setNull });
+  const graph = await ReferenceGraph.read(tx, table, { cascade: listed, children: spec.children, setNull, mapped });
   const actions = actionsOf(spec);
   const { write } = actions[0];
   let acting: ActionPlan = {};
@@ -64,8 +68,8 @@ export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rul
   const current = policiesOf(rules, "table").find(({ name }) => name === policyName);
   const filing = { name: policyName, spec, purge: (current && currentVersion(current)?.spec.purge) ?? [] };
   const { files, lost: lostFiles } = await fileColumnsOf(inspecting, rules, filing, emptied, clear);
-  const { hasLargeObjects, obstacle } = await checkLargeObjects(tx, spec, emptied, clear);
-  const accounts = own.filter(({ kind }) => kind === "accounts");
+  const { hasLargeObjects, obstacle } = await checkLargeObjects(tx, spec, write === "none" ? [] : emptied, clear);
+  const accounts = mapped ? ownColumns(mapped) : own.filter(({ kind }) => kind === "accounts");
   const record = own.find(({ kind, column, via }) => kind === "records" && !column.isArray && !via)?.column;
   const plan: TablePlan = {
     ...tree,
@@ -80,7 +84,8 @@ export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rul
     hasLargeObjects,
     index: PLAIN_INDEX,
     accounts: accounts.flatMap(asErasuresCompare),
-    nearAccounts: accounts.map(asHoldsCompare),
+    nearAccounts: accounts.map((subject) => asHoldsCompare({ ...subject, takesLess: true })),
+    mapped,
     identity: record ? [record] : table.primaryKey.map((name) => requireColumn(table, name, "The primary key")),
     owners: [...(await reach.ownersOf(tree)), ...(await reach.ancestorsOf(inspecting, tree))],
   };
@@ -99,6 +104,25 @@ export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rul
   };
 }
 
+/** The table of the map that a policy stands for, if it does. Throws if a policy with no `subjects` is on a table that the map lacks. */
+function mapEntryFor(
+  map: MapPlan | undefined,
+  table: Relation,
+  { needsMap, isFromMap }: TableSpec,
+): MappedTable | undefined {
+  const mapped = needsMap ? mappedAs(map, table) : "impersonal";
+  if (mapped === undefined)
+    throw new Unusable(
+      "NoSubjects",
+      `subjects is required, since no DataMap has ${table.sql}. Name the columns through which holds reach it, or write {} if there are none.`,
+    );
+  if (!isFromMap) return undefined;
+  if (mapped instanceof Unusable) throw mapped;
+  if (mapped === "impersonal")
+    throw new Unusable("NoSubjects", `The DataMap gives the rows of ${table.sql} to nobody.`);
+  return mapped;
+}
+
 /** Describes the tables that a spec names. One that is named twice gives the same object. */
 async function describeTables(
   tx: Sql,
@@ -114,6 +138,14 @@ async function describeTables(
         `Store ${spec.store} has no table ${names[index]}. Write it as SQL does: schema.table, with mixed case in double quotes.`,
       );
     if (!described.has(oid)) described.set(oid, await describeRelation(tx, oid));
+  }
+  // A map lists no table for this: where Postgres would set a key to NULL, it may.
+  if (spec.isFromMap && actionsOf(spec)[0].write === "delete") {
+    const keys = await foreignKeysTo(tx, described.get(oids[0]) as Relation);
+    for (const { referringRoot: oid } of keys.filter(({ onDelete }) => onDelete === "change")) {
+      if (!described.has(oid)) described.set(oid, await describeRelation(tx, oid));
+      oids.push(oid);
+    }
   }
   for (const table of described.values()) await requireOrdinary(tx, table);
   const [table, ...rest] = oids.map((oid) => described.get(oid)) as [Relation, ...Relation[]];

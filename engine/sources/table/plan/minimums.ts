@@ -5,6 +5,7 @@ import type { Rules } from "../../../rules/rules.ts";
 import { tableReadings } from "../../../rules/sqlName.ts";
 import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, requireSelectable, Unusable } from "../catalog/requirements.ts";
+import { keysIn } from "../map/holding.ts";
 import { type Edge, keysAlong, readEdges, waysUp } from "./ancestors.ts";
 import { claimForMinimum, lockClaims } from "./claims.ts";
 import type { HoldReach } from "./holdReach.ts";
@@ -54,7 +55,11 @@ async function minimumElsewhere(
   ours: Destroying,
 ): Promise<MinimumOn[]> {
   const { tables, reach, own, clear } = ours;
-  const edges = await readEdges(inspecting.tx);
+  const links = keysIn(reach.map);
+  const edges = [
+    ...(await readEdges(inspecting.tx)),
+    ...links.map(({ from, to }) => ({ child: from.oid, parent: to.oid })),
+  ];
   const isKept = (oid: number): boolean => areKin(kept, oid);
   const hasOwnSubjects = (table: Relation): boolean =>
     reach.hasSubjects(table.oid, false) || (table === tables[0] && own.some(({ via }) => !via));
@@ -82,7 +87,7 @@ async function minimumElsewhere(
   };
   const found: MinimumOn[] = [];
   for (const direction of ["up", "down"] as const) {
-    const keys = await keysAlong(inspecting, ways[direction], [...tables, kept]);
+    const keys = await keysAlong(inspecting, ways[direction], [...tables, kept], links);
     if (keys.length > 0) found.push({ ...selection, through: { keys, direction } });
   }
   return found;

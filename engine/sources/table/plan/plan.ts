@@ -1,3 +1,4 @@
+import type { Erase } from "../../../rules/dataMap.ts";
 import type { SubjectKind } from "../../../rules/hold.ts";
 import { currentVersion, type Policy } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
@@ -5,19 +6,37 @@ import type { Comparison, Direction } from "../catalog/foreignKeys.sql.ts";
 import type { Column, Relation } from "../catalog/relations.sql.ts";
 import type { Expression } from "../sql/compile.ts";
 
-export interface SubjectColumn {
+/** Which subjects a column takes. With none of these, it takes every account, and the value by which any person is named. */
+export interface Matching {
+  /** It takes the pins that have one of these names for their table. */
+  pinsOf?: string[] | undefined;
+  /** It has this identifier of the map, or the key of this kind of person. */
+  identifier?: string | undefined;
+  /** It takes plain accounts too. Any identifier takes those that are e-mail addresses or UUIDs. */
+  isAccount?: boolean | undefined;
+  /** It is in the person's own row, so a value that was only found in someone's row would make them another person too. */
+  isNamedOnly?: boolean | undefined;
+  /** It takes a person only by an e-mail address or a UUID. */
+  takesLess?: boolean | undefined;
+  /** If set: whether it takes only e-mail addresses and UUIDs, or only other values. */
+  identifiersOnly?: boolean | undefined;
+}
+
+/** One step from a row to those of another table. */
+export interface Hop {
+  table: Relation;
+  comparisons: Comparison[];
+}
+
+export interface SubjectColumn extends Matching {
   kind: SubjectKind;
   column: Column;
-  /** For a person's key, which only the pins of holds match: the oid and the name of its table. */
-  pinsOf?: string[];
-  /** It matches only the subjects that are e-mail addresses or UUIDs. */
-  identifiersOnly?: boolean;
   /** For a collated column: the values to report wherever Postgres finds them equal to the row's. */
   named?: readonly string[];
   /** For a column of another table: the foreign key between the two, and our columns in it. */
-  via?: {
-    table: Relation;
-    comparisons: Comparison[];
+  via?: Hop & {
+    /** The tables on the way to it, nearest first. */
+    between?: Hop[];
     refersToUs: boolean;
     columns: string[];
     missingIndexes: string[];
@@ -136,7 +155,7 @@ export interface FileColumn extends Pick<Selection, "table" | "where" | "clear">
 /** A table policy resolved against the catalog: all that its statements are built from. */
 export interface TablePlan extends Owner, Selection {
   /** What its action does to a row. */
-  write: "delete" | "update";
+  write: "delete" | "update" | "none";
   /** The policy's own account columns, as an erasure compares them. */
   accounts: SubjectColumn[];
   /** The same as a hold does, which matches more. */
@@ -159,6 +178,43 @@ export interface TablePlan extends Owner, Selection {
   /** The keys to the tables that it deletes from. One that blocks is left to Postgres if Lapse cannot read its table. */
   keys: ForeignKey[];
   owners: Owner[];
+  /** Set if the policy stands for a table of the map. */
+  mapped?: MappedTable | undefined;
+}
+
+/** A table of the map whose rows are people's. */
+export interface MappedTable {
+  /** As the map spells it. */
+  name: string;
+  table: Relation;
+  /** The table that had its name before a rename counts as it too. */
+  formerOids: number[];
+  erase: Erase;
+  clear: Cleared[];
+  /** Set if each row is a person. */
+  person?: { key: SubjectColumn; identifiers: SubjectColumn[] } | undefined;
+  links: Belonging[];
+  /** Where a link is `referencedBy`: all that can refer to a row, and so share it. */
+  sharers: (Hop & { mapped: MappedTable | undefined })[];
+  /** An erasure takes the rows of lower ranks first. Those are the tables that refer to this one. */
+  rank: number;
+}
+
+/** One `belongsTo`. */
+export interface Belonging {
+  column: Column;
+  /** The identifier that the column has, if it refers to no table. */
+  identifier?: string | undefined;
+  parent?: {
+    mapped: MappedTable;
+    column: Column;
+    /** Undefined for an array, and for JSON with no path. */
+    comparisons: Comparison[] | undefined;
+    /** The two columns are compared as they are, through any index. */
+    isPlain: boolean;
+  };
+  /** It is the parent that refers to this row. */
+  isReversed: boolean;
 }
 
 // Whoever can read a policy can read these messages, so they name no hold.
@@ -198,6 +254,16 @@ export function expressionsOf({ clock, condition }: Selection): Expression[] {
   return [clock.expression ?? [], condition ?? []].flat();
 }
 
+function tablesAround({ links, sharers }: MappedTable): Relation[] {
+  const parents = links.flatMap(({ parent }) => parent?.mapped ?? []);
+  return [...[...parents, ...sharers].map(({ table }) => table), ...parents.flatMap(tablesAround)];
+}
+
+/** The real columns behind one that may stand for several. */
+export function partsOfKey(column: Column): readonly Column[] {
+  return column.parts ?? [column];
+}
+
 /** The other tables that its statements read. */
 export function tablesReadBy(plan: TablePlan): Relation[] {
   const subjects = [plan, ...plan.cascade, ...plan.owners].flatMap((each) => each.subjects);
@@ -205,7 +271,8 @@ export function tablesReadBy(plan: TablePlan): Relation[] {
     ...plan.files.map(({ table }) => table),
     ...plan.minimums.flatMap(({ through }) => through?.keys.flatMap(({ from, to }) => [from, to]) ?? []),
     ...[plan, ...plan.minimums].flatMap(expressionsOf).flatMap(({ reads }) => reads),
-    ...subjects.flatMap(({ via }) => via?.table ?? []),
+    ...subjects.flatMap(({ via }) => (via ? [via, ...(via.between ?? [])] : [])).map(({ table }) => table),
+    ...(plan.mapped ? tablesAround(plan.mapped) : []),
   ];
 }
 

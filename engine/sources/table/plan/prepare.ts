@@ -35,6 +35,7 @@ function shapeOf(plan: TablePlan, obstacle: Unusable | undefined): string {
     obstacle?.message,
     reached.map(({ table, subjects }) => [table.oid, subjects.map(subjectName)]),
     plan.minimums.map(({ name, table }) => [name, table.oid]),
+    plan.mapped?.rank,
   ]);
 }
 

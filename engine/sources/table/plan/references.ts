@@ -2,10 +2,10 @@ import type { Sql } from "../../../db/database.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { foreignKeysTo, isFollowedOnUpdate, type KeyConstraint } from "../catalog/foreignKeys.sql.ts";
 import { areKin, describeRelation, type Relation } from "../catalog/relations.sql.ts";
-import { requireColumn, requireSchemas, Unusable } from "../catalog/requirements.ts";
+import { requireColumn, requireSchemas, requireSelectable, Unusable } from "../catalog/requirements.ts";
 import { declaredKeys } from "./children.ts";
 import { keyIndexesFor } from "./indexes.ts";
-import { type ForeignKey, mergeKeys } from "./plan.ts";
+import { type ForeignKey, type MappedTable, mergeKeys } from "./plan.ts";
 
 /** The other tables that a policy names. */
 export interface ListedTables {
@@ -13,6 +13,8 @@ export interface ListedTables {
   cascade: readonly Relation[];
   children: TableSpec["children"];
   setNull?: readonly Relation[];
+  /** In a map only `belongsTo` makes a row go, so a key that would cascade blocks instead. */
+  mapped?: MappedTable | undefined;
 }
 
 /** The foreign keys that refer to a table and to those in its `cascade`, and what each means for the policy. */
@@ -21,14 +23,16 @@ export class ReferenceGraph {
   readonly #table: Relation;
   readonly #cascade: readonly Relation[];
   readonly #setNull: readonly Relation[];
+  readonly #blocksCascades: boolean;
   /** The table, and each listed one that some chain of keys leads to from it. */
   readonly #keysTo = new Map<Relation, KeyConstraint[]>();
 
-  private constructor(sql: Sql, table: Relation, { cascade, setNull = [] }: ListedTables) {
+  private constructor(sql: Sql, table: Relation, { cascade, setNull = [], mapped }: ListedTables) {
     this.#sql = sql;
     this.#table = table;
     this.#cascade = cascade;
     this.#setNull = setNull;
+    this.#blocksCascades = mapped !== undefined;
   }
 
   static async read(sql: Sql, table: Relation, listed: ListedTables): Promise<ReferenceGraph> {
@@ -70,11 +74,13 @@ export class ReferenceGraph {
       for (const foreignKey of this.#keysTo.get(parent) ?? []) {
         const referring = await describeRelation(this.#sql, foreignKey.referring);
         const known = this.#listed(foreignKey) ?? this.#own(foreignKey) ?? this.#changeable(foreignKey);
-        if (!known && foreignKey.onDelete !== "block") throw unlisted(foreignKey, parent, referring);
-        if (known) requireSchemas(foreignKey.closedSchemas, foreignKey.name, role);
+        const isHeldBack = !known && foreignKey.onDelete !== "block";
+        if (isHeldBack && !this.#blocksCascades) throw unlisted(foreignKey, parent, referring);
+        if (known || isHeldBack) requireSchemas(foreignKey.closedSchemas, foreignKey.name, role);
         // Grants are usually on the top of a partitioned table, and give nothing on a partition read directly.
         const from =
           known ?? (referring.canSelect ? referring : await describeRelation(this.#sql, foreignKey.referringRoot));
+        if (isHeldBack) requireSelectable(from, role);
         missingIndexes.push(...keyIndexesFor(known ?? referring, foreignKey.referringColumns));
         const key = asKey(foreignKey, from, parent, await this.#effectOf(foreignKey, from));
         if (key.effect === "delete") deletedFrom.add(from);

@@ -1,22 +1,20 @@
 import { one, type Sql } from "../../../db/database.ts";
-import { PIN, pinOf } from "../../../rules/coverage.ts";
 import { SUBJECT_KINDS, type SubjectKind, type Subjects } from "../../../rules/hold.ts";
+import { isAddressOrUuid, PIN, personIn, pinOf } from "../../../rules/people.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
 import { type Column, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { findColumn, requireColumn, requireSchemas, Unusable } from "../catalog/requirements.ts";
 import type { SubjectValues } from "../scan/rows.sql.ts";
-import { fitsInteger, INTEGER_TYPES, type ValueLists } from "../sql/fragments.sql.ts";
+import { comparesDirectly, fitsInteger, INTEGER_TYPES } from "../sql/fragments.sql.ts";
 import { keyIndexesFor } from "./indexes.ts";
-import type { SubjectColumn, TablePlan } from "./plan.ts";
+import type { Matching, SubjectColumn } from "./plan.ts";
 import type { Inspecting } from "./selection.ts";
 
 export const NO_SUBJECTS: Subjects = { accounts: [], conversations: [], records: [] };
 const TEXT_TYPES = ["text", "varchar", "bpchar", "citext", "name", "json", "jsonb"];
 
-export type ColumnType = Pick<Column, "type" | "typeOid" | "ignoresCase">;
-
-const IDENTIFIER = /^([^@\s]+@[^@\s]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$/i;
+export type ColumnType = Pick<Column, "type" | "typeOid" | "ignoresCase" | "parts">;
 
 export function isText({ type, isArray }: Column): boolean {
   return TEXT_TYPES.includes(type) && !type.startsWith("json") && !isArray;
@@ -31,28 +29,43 @@ export function asHoldsCompare(subject: SubjectColumn): SubjectColumn {
 
 /** An erasure takes less. Only an e-mail address or a UUID matches in any case, and a value inside a JSON object is no one's account. */
 export function asErasuresCompare(subject: SubjectColumn): SubjectColumn[] {
-  const exact = { ...subject, column: { ...subject.column, isFlat: true } };
+  const exact = { ...subject, takesLess: true, column: { ...subject.column, isFlat: true } };
   const inAnyCase = asHoldsCompare(exact);
-  return inAnyCase.column.ignoresCase === exact.column.ignoresCase
+  return inAnyCase.column.ignoresCase === exact.column.ignoresCase || exact.column.isExact
     ? [exact]
-    : [exact, { ...inAnyCase, identifiersOnly: true }];
+    : [
+        { ...exact, identifiersOnly: false },
+        { ...inAnyCase, identifiersOnly: true },
+      ];
+}
+
+/** The text that a column looks for, for one subject. Undefined if it does not take the subject. */
+function textFor(
+  { pinsOf, identifier, isAccount, isNamedOnly, takesLess }: Matching,
+  subject: string,
+): string | undefined {
+  if (subject[0] === PIN) {
+    const prefix = pinsOf?.map((table) => pinOf(table)).find((each) => subject.startsWith(each));
+    return prefix && subject.slice(prefix.length);
+  }
+  const person = personIn(subject);
+  if (identifier === undefined) {
+    if (pinsOf) return undefined;
+    if (!person) return subject;
+    return isAddressOrUuid(person.value) || !(takesLess || person.isFound) ? person.value : undefined;
+  }
+  if (!person) return isAccount || isAddressOrUuid(subject) ? subject : undefined;
+  return person.identifier === identifier && !(person.isFound && isNamedOnly) ? person.value : undefined;
 }
 
 /** The subjects that a column can match, each with the text to look for. */
-export function textsFor(
-  { pinsOf, identifiersOnly }: Pick<SubjectColumn, "pinsOf" | "identifiersOnly">,
-  subjects: readonly string[],
-): { subject: string; text: string }[] {
-  const prefixes = pinsOf?.map((table) => pinOf(table));
+export function textsFor(matching: Matching, subjects: readonly string[]): { subject: string; text: string }[] {
+  const { identifiersOnly } = matching;
   return subjects.flatMap((subject) => {
-    const prefix = prefixes?.find((each) => subject.startsWith(each));
-    if (prefixes) return prefix ? { subject, text: subject.slice(prefix.length) } : [];
-    if (subject.startsWith(PIN) || (identifiersOnly && !IDENTIFIER.test(subject))) return [];
+    const found = textFor(matching, subject);
+    if (!found || (identifiersOnly !== undefined && identifiersOnly !== isAddressOrUuid(found))) return [];
     // An accent can be part of its letter, or follow it.
-    return [...new Set([subject, subject.normalize("NFC"), subject.normalize("NFD")])].map((text) => ({
-      subject,
-      text,
-    }));
+    return [...new Set([found, found.normalize("NFC"), found.normalize("NFD")])].map((text) => ({ subject, text }));
   });
 }
 
@@ -101,8 +114,12 @@ export function distinctSubjects(subjects: readonly SubjectColumn[]): SubjectCol
   return [...new Map(subjects.map((subject) => [subjectName(subject), subject])).values()];
 }
 
-export function subjectName({ kind, column, via, pinsOf }: SubjectColumn): string {
-  return `${pinsOf ? "pins" : kind} ${via ? `${via.columns} ${via.table.sql}.` : ""}${column.sql}`;
+export function subjectName({ kind, column, via, pinsOf, identifier }: SubjectColumn): string {
+  const hops = via ? [...(via.between ?? []), via] : [];
+  const way = hops
+    .map(({ table, comparisons }) => `${comparisons.map(({ referring }) => referring)} ${table.sql}.`)
+    .join("");
+  return `${identifier ?? (pinsOf ? "pins" : kind)} ${way}${column.sql}${column.path ? ` ${column.path}` : ""}`;
 }
 
 /** Each text as a value of the column's type prints, or null if it is none. The usual types need no round trip. */
@@ -111,6 +128,7 @@ export async function canonicalValues(
   column: ColumnType,
   texts: readonly string[],
 ): Promise<(string | null)[]> {
+  if (column.parts) return canonicalKeys(sql, column, texts);
   if (TEXT_TYPES.includes(column.type)) return column.ignoresCase ? inLowerCase(sql, texts) : [...texts];
   const fits = (text: string): boolean => /^[+-]?\d+$/.test(text) && fitsInteger(column, BigInt(text));
   if (INTEGER_TYPES.includes(column.type)) return texts.map((text) => (fits(text) ? String(BigInt(text)) : null));
@@ -125,6 +143,25 @@ export async function canonicalValues(
   return printed.map((text) => text?.replace(/(\.\d*?)0+$/, "$1").replace(/\.$/, "") ?? null);
 }
 
+/** The same for a key of several columns. Only its integers and UUIDs have other spellings. */
+async function canonicalKeys(sql: Sql, column: ColumnType, texts: readonly string[]): Promise<(string | null)[]> {
+  const { parts = [] } = column;
+  const split = texts.map((text) => text.split(",").map((part) => part.trim()));
+  const byPart = await Array.fromAsync(parts, (part, at) => {
+    const own = split.map((values) => values[at] ?? "");
+    return comparesDirectly(part) ? canonicalValues(sql, part, own) : own;
+  });
+  return texts.map((text, index) => {
+    const values = byPart.map((each) => each[index] ?? null);
+    const key = text.includes('"')
+      ? text
+      : split[index]?.length === parts.length && !values.includes(null)
+        ? values.join()
+        : null;
+    return column.ignoresCase ? (key?.toLowerCase() ?? null) : key;
+  });
+}
+
 /** Each text as the type prints it, or null where it is no value of that type. A copy's type may be gone, and then its texts stay. */
 async function asType(sql: Sql, texts: readonly string[], { type, typeOid }: ColumnType): Promise<(string | null)[]> {
   const text = "SELECT lapse.as_type($1, oid::regtype) AS printed FROM pg_type WHERE oid = $2 AND typname = $3";
@@ -133,6 +170,7 @@ async function asType(sql: Sql, texts: readonly string[], { type, typeOid }: Col
 
 /** Lower case as this database has it, which for letters beyond ASCII depends on its locale. */
 async function inLowerCase(sql: Sql, texts: readonly string[]): Promise<string[]> {
+  if (texts.length === 0) return [];
   const text =
     "SELECT ARRAY(SELECT lower(written) FROM unnest($1::text[]) WITH ORDINALITY AS w (written, ordinal) ORDER BY ordinal) AS lowered";
   return (await one<{ lowered: string[] }>(sql, text, [texts])).lowered;
@@ -194,9 +232,4 @@ export class SubjectMatcher {
       for (const value of [row[field] ?? []].flat()) if (written.has(value?.trim())) into[index]?.add(value);
     }
   }
-}
-
-/** For each of a policy's account columns, the values that an erasure's accounts stand for. */
-export async function accountValues(sql: Sql, plan: TablePlan, accounts: readonly string[]): Promise<ValueLists> {
-  return (await SubjectMatcher.of(sql, plan.accounts, { ...NO_SUBJECTS, accounts })).values();
 }

@@ -1,19 +1,22 @@
 import { type Database, PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
 import type { Snapshot } from "../../../db/store.ts";
 import type { Proposal } from "../../../expiry/reporting.ts";
+import { sumOf } from "../../../rules/count.ts";
 import { subjectsNamedBy } from "../../../rules/coverage.ts";
 import { DAY } from "../../../rules/duration.ts";
-import { countChange, type Impact, NO_IMPACT } from "../../../rules/guard.ts";
+import { countChange, type Impact, NO_IMPACT, totalNeeded } from "../../../rules/guard.ts";
 import type { Policy } from "../../../rules/rules.ts";
+import { currentVersion } from "../../../rules/rules.ts";
 import { isSoftDelete, servesErasureAlone, type TableSpec } from "../../../rules/tablePolicy.ts";
 import { verdict } from "../../../rules/verdict.ts";
 import { countRows } from "../catalog/relations.sql.ts";
 import { asUnusable, Unusable } from "../catalog/requirements.ts";
+import { owningOf } from "../map/owning.ts";
 import { agreeOn } from "../plan/admit.ts";
 import { inspect } from "../plan/inspect.ts";
 import { specOf, type TablePlan, tablesEmptiedBy } from "../plan/plan.ts";
 import { prepare } from "../plan/prepare.ts";
-import { accountValues, SubjectMatcher } from "../plan/subjects.ts";
+import { SubjectMatcher } from "../plan/subjects.ts";
 import { countRowsOf } from "../scan/erasureList.sql.ts";
 import { type ProposedRow, proposedRows } from "../scan/lookups.sql.ts";
 import { rowFacts } from "../scan/row.ts";
@@ -67,10 +70,16 @@ export async function erasureImpact(
   policy: Policy,
   accounts: readonly string[],
 ): Promise<Pick<Impact, "withinHour" | "total">> {
-  const { plan } = await database.transaction((tx) => prepare(tx, policy, rules, false));
-  const values = await accountValues(database, plan, accounts);
-  const count = (tx: Sql): Promise<number> => despiteFailures(tx, plan, (safe) => countRowsOf(tx, safe, values));
-  return { withinHour: await database.transaction(count, PATIENT_LIMITS), total: await countAllRows(database, plan) };
+  async function count(tx: Sql): Promise<Pick<Impact, "withinHour" | "total">> {
+    const { plan } = await prepare(tx, policy, rules, false);
+    const owning = await owningOf(tx, plan, accounts);
+    const withinHour = owning.isEmpty ? 0 : await despiteFailures(tx, plan, (safe) => countRowsOf(tx, safe, owning));
+    // The table is counted only as far as the guard needs, so that the cost follows the person's rows.
+    const most = totalNeeded(withinHour, currentVersion(policy)?.spec.guard);
+    const totals = await Array.fromAsync(most > 0 ? tablesEmptiedBy(plan) : [], (table) => countRows(tx, table, most));
+    return { withinHour, total: sumOf(totals, Number) };
+  }
+  return database.transaction(count, PATIENT_LIMITS);
 }
 
 async function countAllRows(database: Database, plan: TablePlan): Promise<number> {

@@ -4,6 +4,7 @@ import { emptyMeasure, type Measure, type Objection } from "../../../expiry/repo
 import { formatDuration, HOUR, MINUTE } from "../../../rules/duration.ts";
 import { hoursInWords, openingAt } from "../../../rules/hours.ts";
 import { formatInstant } from "../../../rules/instant.ts";
+import { isFromMap } from "../../../rules/mapPolicies.ts";
 import { currentVersion, type Policy, policiesOf } from "../../../rules/rules.ts";
 import { servesErasureAlone, type TableSpec } from "../../../rules/tablePolicy.ts";
 import { causeOf } from "../../../runtime/log.ts";
@@ -27,7 +28,7 @@ export async function measureTables(store: Store, snapshots: readonly Snapshot[]
   const marks = await readScanMarks(store.database);
   const measures: Measure[] = [];
   for (const snapshot of snapshots) {
-    for (const policy of policiesOf(snapshot.rules, "table").filter(({ deleted }) => !deleted)) {
+    for (const policy of policiesOf(snapshot.rules, "table").filter((each) => !each.deleted && !isFromMap(each))) {
       const mark = marks.get(policy.id);
       const known = whileIdle.get(policy);
       if (known && known.idleSince === mark?.idleSince && snapshot.now < known.goodUntil) {

@@ -1,13 +1,14 @@
 import pg from "pg";
-import { one, type Sql } from "../../../db/database.ts";
+import { LOCK_NOT_AVAILABLE, one, type Sql, sqlState } from "../../../db/database.ts";
 import { LOCKS } from "../../../db/locks.ts";
+import { withSavepoint } from "../../../db/transactions.sql.ts";
 import { type Left, OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
 import type { Erasure } from "../../../rules/erasure.ts";
 import { countedDependents } from "../cascade/related.sql.ts";
-import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
 import { type Column, primaryKeyOf, rowsOf } from "../catalog/relations.sql.ts";
+import type { Owning } from "../map/owning.ts";
 import type { SubjectColumn, TablePlan } from "../plan/plan.ts";
-import { hasSubject, isUncleared, linkedRows, passes, subjectValue, type ValueLists } from "../sql/fragments.sql.ts";
+import { isUncleared, linkedRows, passes, subjectValue } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey, rowKeyOf } from "../sql/locations.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 import { type RawRow, rowColumns } from "./rows.sql.ts";
@@ -15,11 +16,10 @@ import { type RawRow, rowColumns } from "./rows.sql.ts";
 /** The row fails the policy's `where` or `condition`. It may pass once another table's rows have gone. */
 export const NOT_MATCHING = "NotMatching";
 
-const REVIEW_PAGE = 5000;
+/** A row that an obligation keeps refers to it. */
+const KEPT_BY_DEPENDENT = "KeptByDependent";
 
-function hasAccount({ accounts }: TablePlan, values: ValueLists, parameters: Parameters): string {
-  return hasSubject({ subjects: accounts }, values, parameters);
-}
+const REVIEW_PAGE = 5000;
 
 /** In a table with no key, a row is identified by its hash, which any update changes. */
 const ROW_HASH = "md5(ROW(t.*)::text)";
@@ -50,28 +50,30 @@ export async function listRows(
   plan: TablePlan,
   erasureId: number,
   policyId: number,
-  values: ValueLists,
+  { isOwn, isEmpty }: Owning,
   among = "true",
 ): Promise<void> {
+  if (isEmpty) return;
   const parameters = new Parameters();
+  const rank = plan.mapped?.rank ?? null;
   const links = ["'[]'::jsonb", ...plan.accounts.flatMap((subject) => linksOf(subject) ?? [])].join(" || ");
-  const isReferredTo = plan.table.primaryKey.length === 1 && (await foreignKeysTo(tx, plan.table)).length > 0;
+  const isReferredTo = plan.table.primaryKey.length === 1 && !plan.mapped;
   await tx.query(
-    `WITH listed AS (INSERT INTO lapse.erasure_rows (erasure_id, policy_id, key, links)
-       SELECT DISTINCT ${erasureId}, ${policyId}, ${listKeyOf(plan)}, nullif(${links}, '[]') FROM ${plan.table.sql} t
-        WHERE ${hasAccount(plan, values, parameters)} AND ${isUncleared(plan.clear)} AND ${among} RETURNING erasure_id, policy_id, key)
+    `WITH listed AS (INSERT INTO lapse.erasure_rows (erasure_id, policy_id, key, links, rank, retry_at)
+       SELECT DISTINCT ${erasureId}, ${policyId}, ${listKeyOf(plan)}, nullif(${links}, '[]'), ${rank}::int, '${rank ? "" : "-"}infinity'::timestamptz FROM ${plan.table.sql} t
+        WHERE ${isOwn(parameters)} AND ${isUncleared(plan.clear)} AND ${among} RETURNING erasure_id, policy_id, key)
      INSERT INTO lapse.erasure_keys SELECT erasure_id, policy_id, key->>0 FROM listed WHERE ${isReferredTo} ON CONFLICT DO NOTHING`,
     parameters.values,
   );
 }
 
 /** The rows that an erasure would take, with their dependents. */
-export async function countRowsOf(tx: Sql, plan: TablePlan, values: ValueLists): Promise<number> {
+export async function countRowsOf(tx: Sql, plan: TablePlan, { isTaken }: Owning): Promise<number> {
   const parameters = new Parameters();
   const text = `SELECT coalesce(sum(1 + CASE json_typeof(below) WHEN 'array' THEN json_array_length(below)
         WHEN 'object' THEN (SELECT sum(value::int8) FROM json_each_text(below)) ELSE 0 END), 0)::float8 AS rows
     FROM (SELECT ${countedDependents(plan)} AS below FROM ${plan.table.sql} t
-           WHERE ${hasAccount(plan, values, parameters)} AND ${passes(plan, parameters)} OFFSET 0) found`;
+           WHERE ${isTaken(parameters)} AND ${passes(plan, parameters)} OFFSET 0) found`;
   return (await one<{ rows: number }>(tx, text, parameters.values)).rows;
 }
 
@@ -80,6 +82,10 @@ export interface Entry {
   erasureId: number;
 }
 
+/** The lowest rank of erasure $1 that is still being worked on. Rows that are kept or blocked hold up no other. */
+const LOWEST_RANK = `(SELECT min(rank) FROM lapse.erasure_rows JOIN lapse.policies p ON p.id = policy_id
+  WHERE erasure_id = $1 AND retired_at IS NULL AND (retry_at <= now() OR retry_at = 'infinity' OR cause IN ('${WAITING}', 'Locked')))`;
+
 /** The next entries of one erasure. Only one batch works on it at a time, since deletes can unblock other entries. */
 export async function takeEntries(
   tx: Sql,
@@ -87,14 +93,52 @@ export async function takeEntries(
   erasureIds: readonly number[],
   limit: number,
 ): Promise<Entry[]> {
-  const due = "FROM lapse.erasure_rows WHERE policy_id = $1 AND retry_at <= now()";
-  const [first] = await tx.query<{ id: number; isOurs: boolean }>(
-    `SELECT id, pg_try_advisory_xact_lock(${LOCKS.erasureList}, id) AS "isOurs"
-       FROM (SELECT erasure_id AS id ${due} AND erasure_id = ANY($2::int[]) ORDER BY retry_at LIMIT 1) first`,
-    [policyId, erasureIds],
+  const due = "policy_id = $2 AND retry_at <= now()";
+  const waiting = await tx.query<{ id: number }>(
+    `SELECT erasure_id AS id FROM (SELECT erasure_id, retry_at FROM lapse.erasure_rows WHERE erasure_id = ANY($1::int[]) AND ${due} ORDER BY retry_at LIMIT 100) first
+      GROUP BY 1 ORDER BY min(retry_at), 1`,
+    [erasureIds, policyId],
   );
-  const text = `SELECT id::float8, erasure_id AS "erasureId" ${due} AND erasure_id = $2 ORDER BY retry_at LIMIT ${limit}`;
-  return first?.isOurs ? tx.query(text, [policyId, first.id]) : [];
+  const [free] = await tx.query<{ id: number }>(
+    `SELECT id FROM unnest($1::int[]) id WHERE pg_try_advisory_xact_lock(${LOCKS.erasureList}, id) LIMIT 1`,
+    [waiting.map(({ id }) => id)],
+  );
+  // Batches are short, and a map has many tables that all want the same erasure. So waiting is cheaper than coming back.
+  const { id } = free ?? waiting[0] ?? {};
+  if (id === undefined || !(free || (await waitForErasure(tx, id)))) return [];
+  return tx.query(
+    `WITH early AS (UPDATE lapse.erasure_rows SET retry_at = 'infinity' WHERE erasure_id = $1 AND ${due} AND rank > ${LOWEST_RANK} RETURNING true)
+     SELECT id::float8, erasure_id AS "erasureId" FROM lapse.erasure_rows WHERE erasure_id = $1 AND ${due} AND NOT EXISTS (TABLE early) ORDER BY retry_at LIMIT ${limit}`,
+    [id, policyId],
+  );
+}
+
+function waitForErasure(tx: Sql, id: number): Promise<boolean> {
+  return withSavepoint(tx, () => tx.query(`SELECT pg_advisory_xact_lock(${LOCKS.erasureList}, $1)`, [id])).then(
+    () => true,
+    (error) => (sqlState(error) === LOCK_NOT_AVAILABLE ? false : Promise.reject(error)),
+  );
+}
+
+/** Makes the entries due that have waited for lower ranks, once those are done. */
+export async function advanceRank(tx: Sql, erasureId: number): Promise<void> {
+  const text = `UPDATE lapse.erasure_rows SET retry_at = '-infinity' WHERE id IN (
+    SELECT id FROM lapse.erasure_rows WHERE erasure_id = $1 AND retry_at = 'infinity' AND rank <= ${LOWEST_RANK} FOR UPDATE SKIP LOCKED)`;
+  await tx.query(text, [erasureId]);
+}
+
+/** Of the entries that these foreign keys block, marks those for which an obligation keeps rows of the referring table. */
+export async function noteKeptByDependents(
+  tx: Sql,
+  erasureId: number,
+  referring: readonly { cause: string; policyId: number }[],
+): Promise<void> {
+  await tx.query(
+    `UPDATE lapse.erasure_rows e SET cause = '${KEPT_BY_DEPENDENT}' FROM jsonb_to_recordset($2) key (cause text, "policyId" int)
+      WHERE erasure_id = $1 AND e.cause = key.cause AND (SELECT bool_and(cause IN ('${OBLIGATION}', '${KEPT_BY_DEPENDENT}') IS TRUE)
+        FROM lapse.erasure_rows WHERE erasure_id = $1 AND policy_id = "policyId")`,
+    [erasureId, JSON.stringify(referring)],
+  );
 }
 
 /** Finds the entries' rows. One that is now another account's is left out. One with no account still counts, and so does one that refers to the same person. */
@@ -102,10 +146,10 @@ export function findListed(
   tx: Sql,
   plan: TablePlan,
   entries: readonly Entry[],
-  values: ValueLists,
+  { isTaken }: Owning,
 ): Promise<{ entry: number; key: RowKey }[]> {
   const parameters = new Parameters();
-  const isOwn = hasAccount(plan, values, parameters);
+  const isOwn = isTaken(parameters);
   const isNoOthers = plan.accounts.map((each) => {
     const hasNone = `coalesce(to_jsonb(${subjectValue(each, "t", parameters)}), '[]') = '[]'`;
     return `(${hasNone} OR ${linksOf(each) ?? "NULL::jsonb"} <@ e.links)`;
@@ -164,7 +208,7 @@ export async function retryBlocked(tx: Sql, erasureId: number): Promise<void> {
 export async function retryEntries(tx: Sql, namespace: string, after: number): Promise<number | undefined> {
   const text = `WITH page AS (SELECT id FROM lapse.erasure_rows WHERE id > $2 AND policy_id IN (SELECT id FROM lapse.policies WHERE namespace = $1)
                                ORDER BY id LIMIT ${REVIEW_PAGE}),
-                     retried AS (UPDATE lapse.erasure_rows SET retry_at = '-infinity' WHERE id IN (TABLE page) AND retry_at > now())
+                     retried AS (UPDATE lapse.erasure_rows SET retry_at = '-infinity' WHERE id IN (TABLE page) AND retry_at > now() AND retry_at < 'infinity')
                 SELECT max(id)::float8 AS last FROM page`;
   return (await one<{ last: number | null }>(tx, text, [namespace, after])).last ?? undefined;
 }
@@ -180,8 +224,15 @@ export async function leaveErasures(tx: Sql, policyId: number): Promise<void> {
 
 export function countListed(sql: Sql, erasures: readonly Erasure[]): Promise<Left[]> {
   return sql.query(
-    `SELECT erasure_id AS "erasureId", policy_id AS "policyId", coalesce(cause, '${WAITING}') AS cause, count(*)::float8 AS records
+    `SELECT erasure_id AS "erasureId", policy_id AS "policyId", coalesce(replace(cause, '${KEPT_BY_DEPENDENT}', '${OBLIGATION}'), '${WAITING}') AS cause, count(*)::float8 AS records
        FROM lapse.erasure_rows WHERE erasure_id = ANY($1::int[]) AND cause IS DISTINCT FROM '${NOT_MATCHING}' GROUP BY 1, 2, 3`,
     [erasures.map(({ id }) => id)],
   );
+}
+
+/** Those of the erasures that have entries which wait for a lower rank, and none that is due. */
+export async function stalledErasures(sql: Sql, erasures: readonly Erasure[]): Promise<number[]> {
+  const text = `SELECT erasure_id AS id FROM lapse.erasure_rows JOIN lapse.policies p ON p.id = policy_id WHERE erasure_id = ANY($1::int[]) AND retired_at IS NULL
+    GROUP BY 1 HAVING min(retry_at) > now() AND max(retry_at) = 'infinity'`;
+  return (await sql.query<{ id: number }>(text, [erasures.map(({ id }) => id)])).map(({ id }) => id);
 }

@@ -4,24 +4,29 @@ import type { Batch } from "../../../expiry/engine.ts";
 import { recordsOf } from "../../../expiry/judge.ts";
 import { OBLIGATION, WAITING } from "../../../expiry/reporting.ts";
 import type { Candidates, Outcome } from "../../../expiry/work.ts";
+import { entryNamed } from "../../../rules/dataMap.ts";
 import type { Erasure } from "../../../rules/erasure.ts";
+import { MAP_PREFIX } from "../../../rules/mapPolicies.ts";
 import { isOptedIn } from "../../../rules/reach.ts";
 import { type Policy, policiesOf } from "../../../rules/rules.ts";
 import { isUnderObligation } from "../../../rules/verdict.ts";
 import { traceRows } from "../cascade/trace.ts";
+import { OID_EPOCH } from "../catalog/renamed.ts";
 import { asUnusable, Unusable } from "../catalog/requirements.ts";
+import { owningOf } from "../map/owning.ts";
 import { rememberErased } from "../people/erasedRows.ts";
-import { tablesIn } from "../plan/plan.ts";
+import { type TablePlan, tablesIn } from "../plan/plan.ts";
 import { prepare } from "../plan/prepare.ts";
 import type { Prepared } from "../plan/prepared.ts";
-import { accountValues } from "../plan/subjects.ts";
 import { type RowKey, rowKey } from "../sql/locations.sql.ts";
 import {
   type Attempt,
+  advanceRank,
   findListed,
   listRows,
   lockAt,
   NOT_MATCHING,
+  noteKeptByDependents,
   retryBlocked,
   settleEntries,
   takeEntries,
@@ -37,7 +42,7 @@ export async function listForErasure(
   { id, accounts }: Pick<Erasure, "id" | "accounts">,
 ): Promise<void> {
   const { plan } = await prepare(tx, policy, rules, false);
-  await listRows(tx, plan, id, policy.id, await accountValues(tx, plan, accounts));
+  await listRows(tx, plan, id, policy.id, await owningOf(tx, plan, accounts));
 }
 
 /** Locks the next rows on an erasure's list. They are then traced and judged like any other rows. */
@@ -49,7 +54,7 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
   const erasure = rules.erasures.erasures.find(({ id }) => id === entries[0]?.erasureId);
   if (!erasure) return { records: [], next: undefined };
 
-  const listed = await findListed(tx, plan, entries, await accountValues(tx, plan, erasure.accounts));
+  const listed = await findListed(tx, plan, entries, await owningOf(tx, plan, erasure.accounts));
   const keys = listed.map(({ key }) => key);
   const raws = keys.length > 0 ? await lockAt(tx, plan, keys) : [];
   const locked = raws.map((raw) => toRow(raw, prepared));
@@ -85,9 +90,20 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
     if (erasure && gone.length > 0 && tablesIn(plan).some(({ hasUserTriggers }) => hasUserTriggers))
       await listOwnWrites(batch, erasure);
     if (done.length > 0) await retryBlocked(tx, erasure?.id ?? 0);
+    if (plan.mapped && erasure) await goOnInMap(batch, plan, erasure, done.length < attempts.length);
     await progress.save(now, destroyed);
   }
   return { records, next: "more of the list", finish };
+}
+
+async function goOnInMap({ tx, rules }: Batch, { keys }: TablePlan, { id }: Erasure, hasLeft: boolean): Promise<void> {
+  const referring = keys.flatMap(({ name, from }) => {
+    const entry = hasLeft && rules.map && entryNamed(rules.map.spec, from.sql);
+    const policy = policiesOf(rules, "table").find((each) => each.name === MAP_PREFIX + entry);
+    return policy ? { cause: `ForeignKey ${name}`, policyId: policy.id } : [];
+  });
+  if (referring.length > 0) await noteKeptByDependents(tx, id, referring);
+  await advanceRank(tx, id);
 }
 
 /** This transaction wrote the row `t`: no other's uncommitted rows can be seen. A savepoint has a later id of its own. */
@@ -96,12 +112,17 @@ const IS_OWN_WRITE = `CASE WHEN age(t.xmin) <= 0
 
 /** A trigger may have copied what this batch erased, as into a history table. Those rows join the list. */
 async function listOwnWrites({ tx, rules }: Batch, { id, accounts, policyIds }: Erasure): Promise<void> {
-  for (const policy of policiesOf(rules, "table").filter((each) => policyIds.includes(each.id) && isOptedIn(each))) {
+  const written = await tx.query<{ id: number }>(
+    `SELECT DISTINCT policy_id AS id FROM lapse.governed_tables, LATERAL (SELECT relation AS part UNION SELECT relid FROM pg_partition_tree(relation)) parts
+      WHERE policy_id = ANY($1::int[]) AND (pg_stat_get_xact_tuples_inserted(part) > 0 OR oid_epoch <> ${OID_EPOCH} OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = relation))`,
+    [policyIds],
+  );
+  for (const policy of written.flatMap((each) => rules.policies.get(each.id) ?? []).filter(isOptedIn)) {
     const prepared = await prepare(tx, policy, rules, false).catch(asUnusable);
     if (prepared instanceof Unusable) continue;
     const { plan } = prepared;
     const inserted = "SELECT FROM unnest($1::oid[]) part WHERE pg_stat_get_xact_tuples_inserted(part) > 0";
     if ((await tx.query(inserted, [plan.table.family])).length > 0)
-      await listRows(tx, plan, id, policy.id, await accountValues(tx, plan, accounts), IS_OWN_WRITE);
+      await listRows(tx, plan, id, policy.id, await owningOf(tx, plan, accounts), IS_OWN_WRITE);
   }
 }

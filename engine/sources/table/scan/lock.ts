@@ -3,7 +3,7 @@ import type { Batch } from "../../../expiry/engine.ts";
 import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
 import { traceRows } from "../cascade/trace.ts";
 import { type Column, rowsOf } from "../catalog/relations.sql.ts";
-import { expressionsOf, type TablePlan } from "../plan/plan.ts";
+import { expressionsOf, partsOfKey, type TablePlan } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import { causeOfFailure, despiteFailures } from "../sql/failures.sql.ts";
 import {
@@ -122,7 +122,7 @@ async function lockRows(tx: Sql, plan: TablePlan, window: Window): Promise<Locke
   const parameters = new Parameters();
   const { table, clock, subjects, identity } = plan;
   const read = subjects.flatMap(({ column, via }) =>
-    via ? table.columns.filter(({ name }) => via.columns.includes(name)) : column,
+    via ? table.columns.filter(({ name }) => via.columns.includes(name)) : partsOfKey(column),
   );
   const needed = new Set([...identity, ...read].map(({ sql }) => `, t.${sql}`));
   const isLocal = clock.timeZone !== undefined;

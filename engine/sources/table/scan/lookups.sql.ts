@@ -14,7 +14,7 @@ import { type RawRow, rowColumns } from "./rows.sql.ts";
  * Pages of one statement, so that the application's updates can neither hide a row nor repeat one. It is a declared cursor,
  * and not the protocol's own: with that, the time limit would be on the whole read, and a reader that hangs would never count as idle.
  */
-async function* pagesOf<Row>(
+export async function* pagesOf<Row>(
   database: Database,
   text: string,
   values: unknown[],

@@ -2,6 +2,7 @@ import { one, plainArray, type Sql } from "../../../db/database.ts";
 import { NO_STANDBY } from "../../../db/state.sql.ts";
 import type { Store } from "../../../db/store.ts";
 import { SECOND } from "../../../rules/duration.ts";
+import { MAP_PREFIX } from "../../../rules/mapPolicies.ts";
 import type { TablePlan } from "../plan/plan.ts";
 import type { RowLocation } from "../sql/locations.sql.ts";
 
@@ -26,7 +27,7 @@ const IS_IDLE = "probe IS NOT NULL AND wake_at > now() - interval '1 hour'";
 /** Table policies whose time to look has come, or that have rows on an erasure's list. One that has never run has no row yet. */
 export const WAKING_TABLES = `SELECT p.id AS "policyId", p.namespace, work.*
        FROM lapse.policies p LEFT JOIN lapse.table_walks w ON w.policy_id = p.id, LATERAL (
-              SELECT 'due' AS scan, coalesce(w.slices, 1) AS slices WHERE coalesce(w.wake_at <= now() AND NOT (${IS_IDLE}), true)
+              SELECT 'due' AS scan, coalesce(w.slices, 1) AS slices WHERE coalesce(w.wake_at <= now() AND NOT (${IS_IDLE}), true) AND p.name NOT LIKE '${MAP_PREFIX}%'
               UNION ALL (SELECT 'erasure', 1 FROM lapse.erasure_rows WHERE policy_id = p.id AND retry_at <= now() ORDER BY retry_at LIMIT 1)) work
       WHERE p.source = 'table' AND p.retired_at IS NULL AND NOT p.suspended AND p.tripped_at IS NULL AND coalesce(w.paid_until <= now(), true)`;
 

@@ -1,7 +1,7 @@
 import pg from "pg";
 import { DAY } from "../../../rules/duration.ts";
 import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
-import type { Direction } from "../catalog/foreignKeys.sql.ts";
+import type { Comparison, Direction } from "../catalog/foreignKeys.sql.ts";
 import type { Column, Relation } from "../catalog/relations.sql.ts";
 import type { Cleared, ForeignKey, MinimumOn, Selection, SubjectColumn, TablePlan } from "../plan/plan.ts";
 import { type OidList, oidList } from "./locations.sql.ts";
@@ -114,13 +114,33 @@ export function comparesDirectly({ type }: Column): boolean {
   return type === "uuid" || INTEGER_TYPES.includes(type);
 }
 
+function isExactText({ isExact, ignoresCase }: Column): boolean {
+  return isExact === true && !ignoresCase;
+}
+
+function valueOfColumn({ sql, parts }: Column, alias: string): string {
+  return parts
+    ? `btrim(ROW(${parts.map((part) => `${alias}.${part.sql}`).join(", ")})::text, '()')`
+    : `${alias}.${sql}`;
+}
+
+export function textArray(texts: readonly string[]): string {
+  return `ARRAY[${texts.map((text) => pg.escapeLiteral(text)).join(", ")}]::text[]`;
+}
+
 /** A value as text, spelt the same for all values that are equal. */
 function canonical(column: Column, value: string): string {
   if (comparesDirectly(column)) return `${value}::text`;
+  if (isExactText(column)) return `${value}::text COLLATE "C"`;
   let text = `${value}::text`;
   if (column.type === "numeric") text = `trim_scale(${value})::text`;
   if (column.type.startsWith("json")) text = `${value} #>> '{}'`;
   return `btrim(${column.ignoresCase ? `lower((${text}) COLLATE "default")` : text}, E' \\t\\r\\n') COLLATE "C"`;
+}
+
+/** What an index has to be on, for a text column that is compared in any letter case. */
+export function foldedText(column: Column): string {
+  return canonical({ ...column, ignoresCase: true }, column.sql);
 }
 
 /** Matches the escapes that json accepts and jsonb rejects. Group 1 has those to keep: `\\` and surrogate pairs. */
@@ -134,7 +154,7 @@ function asJsonb({ type }: Column, value: string): string {
 /** The rows of an array's elements, or of every string and number in JSON. Undefined for a column with one value. */
 function elementsOf(column: Column, value: string): string | undefined {
   if (column.type.startsWith("json"))
-    return `jsonb_path_query(${asJsonb(column, value)}, '${column.isFlat ? "lax $[*]" : "strict $.**"} ? (@.type() == "string" || @.type() == "number")') element`;
+    return `jsonb_path_query(${asJsonb(column, value)}${column.path ? ` #> ${textArray(column.path)}` : ""}, '${column.isFlat ? "lax $[*]" : "strict $.**"} ? (@.type() == "string" || @.type() == "number")') element`;
   return column.isArray ? `unnest(${value}) element` : undefined;
 }
 
@@ -143,17 +163,24 @@ function trimmed(value: string): string {
   return `btrim(${value}::text, E' \\t\\r\\n')`;
 }
 
-/** The rows of another table that a foreign key joins to this one, as `linked`. */
-export function linkedRows(
-  { table, comparisons, refersToUs }: NonNullable<SubjectColumn["via"]>,
-  alias: string,
-): string {
-  const [parent, child] = refersToUs ? [alias, "linked"] : ["linked", alias];
-  const tests = comparisons.map(
-    ({ referred, operator, referring, collate }) =>
-      `${parent}.${referred}${collate[refersToUs ? "down" : "up"]} ${operator} ${child}.${referring}`,
-  );
-  return `FROM ${table.sql} linked WHERE ${tests.join(" AND ")}`;
+/** Whether the row `child` refers to the row `parent`. `direction` says which of the two is looked up. */
+export function joins(comparisons: readonly Comparison[], parent: string, child: string, direction: Direction): string {
+  return comparisons
+    .map(
+      ({ referred, operator, referring, collate }) =>
+        `${parent}.${referred}${collate[direction]} ${operator} ${child}.${referring}`,
+    )
+    .join(" AND ");
+}
+
+/** The rows of another table that keys join to this one, as `linked`. */
+export function linkedRows(via: NonNullable<SubjectColumn["via"]>, alias: string): string {
+  if (via.refersToUs) return `FROM ${via.table.sql} linked WHERE ${joins(via.comparisons, alias, "linked", "down")}`;
+  const hops = [...(via.between ?? []), via];
+  const aliasOf = (at: number): string => (at < 0 ? alias : at === hops.length - 1 ? "linked" : `hop${at}`);
+  const tables = hops.map(({ table }, at) => `${table.sql} ${aliasOf(at)}`);
+  const tests = hops.map(({ comparisons }, at) => joins(comparisons, aliasOf(at), aliasOf(at - 1), "up"));
+  return `FROM ${tables.join(", ")} WHERE ${tests.join(" AND ")}`;
 }
 
 /** A subject column's canonical text, or where it has many a JSON list of them. */
@@ -163,7 +190,7 @@ export function subjectValue(subject: SubjectColumn, alias: string, parameters: 
     const each = `to_jsonb(${subjectValue({ kind: "accounts", column, named }, "linked", parameters)})`;
     return `(SELECT jsonb_path_query_array(coalesce(jsonb_agg(${each}), '[]'), 'lax $[*][*] ? (@ != null)') ${linkedRows(via, alias)})`;
   }
-  const value = `${alias}.${column.sql}`;
+  const value = valueOfColumn(column, alias);
   const elements = elementsOf(column, value) ?? (column.isCollated && `(SELECT ${value}) single (element)`);
   if (!elements) return canonical(column, value);
   const equal = column.isCollated
@@ -183,9 +210,22 @@ export function hasValue(column: Column, values: readonly string[], parameters: 
   // Postgres hashes a list only if it has the column's own type. Otherwise each row is compared with every value.
   const list = `${parameters.add(values)}::${direct ? column.type : "text"}[]`;
   const test = (value: string): string =>
-    `(${direct ? value : canonical(column, value)} = ANY(${list})${column.isCollated ? ` OR ${trimmed(value)} = ANY(${list})` : ""})`;
+    `(${direct || isExactText(column) ? value : canonical(column, value)} = ANY(${list})${column.isCollated ? ` OR ${trimmed(value)} = ANY(${list})` : ""})`;
   const elements = elementsOf(column, `${alias}.${column.sql}`);
-  return elements ? `EXISTS (SELECT FROM ${elements} WHERE ${test("element")})` : test(`${alias}.${column.sql}`);
+  if (elements) return `EXISTS (SELECT FROM ${elements} WHERE ${test("element")})`;
+  // For a key of several columns, a test of each lets its index serve. A part in quotes may have a comma in it.
+  const parts = values.some((value) => value.includes('"')) ? [] : (column.parts ?? []);
+  const byPart = parts.flatMap((part, at) =>
+    comparesDirectly(part)
+      ? hasValue(
+          part,
+          values.map((value) => value.split(",")[at] ?? ""),
+          parameters,
+          alias,
+        )
+      : [],
+  );
+  return `(${[...byPart, test(valueOfColumn(column, alias))].join(" AND ")})`;
 }
 
 /** A list of canonical values for each subject column. */
@@ -216,9 +256,7 @@ export function rowIdentity({ identity, table }: Pick<TablePlan, "identity" | "t
 export function refersTo(key: ForeignKey, direction: Direction, list: OidList = oidList): string {
   const { from, fromOids, to, toOids, comparisons } = key;
   return [
-    ...comparisons.map(
-      ({ referred, operator, referring, collate }) => `p.${referred}${collate[direction]} ${operator} r.${referring}`,
-    ),
+    joins(comparisons, "p", "r", direction),
     ...(from.family.length > 1 ? [`r.tableoid = ANY(${list(fromOids)})`] : []),
     ...(to.family.length > 1 ? [`p.tableoid = ANY(${list(toOids)})`] : []),
   ].join(" AND ");

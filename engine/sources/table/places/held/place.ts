@@ -12,8 +12,9 @@ import { readingsOf } from "../../../../rules/sqlName.ts";
 import { areKin, resolveTables } from "../../catalog/relations.sql.ts";
 import { findAgain } from "../../catalog/renamed.ts";
 import { specOf } from "../../plan/plan.ts";
-import { anyValueOf, CopyMatcher, OwnerFinder, type Owners, type Texts } from "../copySubjects.ts";
+import { anyValueOf, CopyMatcher, type Texts } from "../copySubjects.ts";
 import { type AskingAboutFiles, filePurges, handOver } from "../files.ts";
+import { OwnerFinder, type Owners } from "../owners.ts";
 import type { RowPlace } from "../place.ts";
 import { continueReview, reviewOf, workIn } from "../reviews.ts";
 import {

@@ -8,8 +8,17 @@ import { Refusal } from "../../../../rules/refusal.ts";
 import { type Policy, policiesOf } from "../../../../rules/rules.ts";
 import type { TableSpec } from "../../../../rules/tablePolicy.ts";
 import { aboveRow, asTexts, wholeDependents } from "../../cascade/related.sql.ts";
-import { areKin, describeRelation, primaryKeyOf, type Relation, resolveTables } from "../../catalog/relations.sql.ts";
+import {
+  areKin,
+  type Column,
+  describeRelation,
+  primaryKeyOf,
+  type Relation,
+  resolveTables,
+} from "../../catalog/relations.sql.ts";
 import { Unusable } from "../../catalog/requirements.ts";
+import { foundThrough } from "../../map/holding.ts";
+import { readMap } from "../../map/read.ts";
 import { readClaims } from "../../plan/claims.ts";
 import { inspect } from "../../plan/inspect.ts";
 import { mergeKeys, type Owner, type SubjectColumn, specOf, type TablePlan, tablesEmptiedBy } from "../../plan/plan.ts";
@@ -33,13 +42,27 @@ export async function protectionFor(
   if (!claim)
     throw new Refusal(
       "invalid",
-      `No policy names ${table.sql}, so no hold can reach its rows. Apply one first, with its subjects.`,
+      `Neither a policy nor the DataMap names ${table.sql}, so no hold can reach its rows. Apply one first.`,
     );
   const ownerOf = "SELECT relowner::regrole::text AS owner FROM pg_class WHERE oid = $1";
   const { owner } = await one<{ owner: string }>(database, ownerOf, [oid]);
   // This lets the owner name the trigger's function. It opens none of Lapse's tables.
   await database.query(`GRANT USAGE ON SCHEMA lapse TO ${owner}`);
   return { owner, statements: triggerStatements(table, claim.namespace) };
+}
+
+/** Every table that a policy destroys rows of, or that a map gives to people. */
+export async function tablesToProtect(store: Store, namespace: string | undefined): Promise<string[]> {
+  const tables = new Set<string>();
+  for (const snapshot of namespace === undefined ? await store.snapshots() : [await store.snapshot(namespace)]) {
+    for (const policy of policiesOf(snapshot.rules, "table")) {
+      if (policy.deleted && snapshot.rules.holds.holds.length === 0) continue;
+      const prepared = await prepareToRead(snapshot, policy);
+      if (!(prepared instanceof Unusable)) for (const { sql } of tablesEmptiedBy(prepared.plan)) tables.add(sql);
+      else if (!policy.deleted) throw new Refusal("invalid", `Policy ${policy.name}: ${prepared.message}`);
+    }
+  }
+  return [...tables].sort();
 }
 
 /** A table's subjects, keys and owners, merged over all the policies that name it. */
@@ -70,17 +93,20 @@ export async function renewProtection(store: Store, namespace: string): Promise<
   for (const policy of policiesOf(snapshot.rules, "table")) {
     const prepared = await prepareToRead(snapshot, policy);
     if (!(prepared instanceof Unusable)) usable.set(policy, prepared.plan);
-    else if (!policy.deleted)
-      protections.push({ table: specOf(policy)?.name ?? policy.name, kinds: [...SUBJECT_KINDS], hasTriggers: false });
+    else if (!policy.deleted) {
+      const table = specOf(policy)?.name ?? policy.name;
+      protections.push({ table, kinds: [...SUBJECT_KINDS], bare: [table] });
+    }
   }
   const plans = [...usable.values()];
   const copied: Relation[] = [];
   for (const table of new Map(plans.flatMap(tablesEmptiedBy).map((each) => [each.oid, each])).values()) {
-    const found = await countTriggers(store.database, table, namespace);
+    const triggers = await countTriggers(store.database, table, namespace);
+    const bare = table.leaves.filter(({ oid }) => triggers.get(oid) !== 2).map(({ sql }) => sql);
     const { subjects, owners } = reachOf(plans, table);
     const kinds = [subjects, ...owners.map((owner) => owner.subjects)].flat().map(({ kind }) => kind);
-    protections.push({ table: table.sql, kinds, hasTriggers: found === 2 * table.leaves.length });
-    if (found > 0) copied.push(table);
+    protections.push({ table: table.sql, kinds, bare: bare.length > 0 && triggers.size === 0 ? [table.sql] : bare });
+    if (triggers.size > 0) copied.push(table);
   }
   if (copied.length > 0)
     await store.database.transaction((tx) => writeAll(tx, snapshot, [...usable.keys()], copied, holdsThrough));
@@ -89,17 +115,20 @@ export async function renewProtection(store: Store, namespace: string): Promise<
 
 async function writeAll(
   tx: Sql,
-  { rules }: Snapshot,
+  { rules: inForce }: Snapshot,
   policies: readonly Policy[],
   tables: readonly Relation[],
   holdsThrough: string,
 ): Promise<void> {
   // The catalog then prints every name with its schema, which the trigger's own search path needs.
   await tx.query("SET LOCAL search_path = pg_catalog");
+  // A map that has been read under another path is not found in the cache.
+  const rules = { ...inForce, map: inForce.map && { ...inForce.map } };
   const plans = await Array.fromAsync(
     policies,
     async (policy) => (await inspect(tx, policy.name, specOf(policy) as TableSpec, rules)).plan,
   );
+  const map = await readMap(tx, rules);
   const named = subjectsNamedBy(rules.holds.holds);
   const held = async <T extends Owner>(owner: T): Promise<Held<T>> => {
     const matcher = await SubjectMatcher.of(tx, owner.subjects, named);
@@ -108,7 +137,10 @@ async function writeAll(
   const holdsAll = rules.holds.holds.some(({ scope }) => scope.all);
   for (const table of tables) {
     const reach = reachOf(plans, table);
-    const reached = { ...(await held(reach)), owners: await Array.fromAsync(reach.owners, held) };
+    const mapped = map?.tables.find((each) => areKin(each.table, table.oid));
+    const { keys = [], columns: reliedOn = [] } = map && mapped ? foundThrough(map, mapped) : {};
+    const preserving = mergeKeys([...reach.preserving, ...keys]);
+    const reached = { ...(await held(reach)), preserving, reliedOn, owners: await Array.fromAsync(reach.owners, held) };
     await writeCopying(tx, rules.namespace, reached, holdsAll, holdsThrough);
   }
 }
@@ -119,6 +151,8 @@ export type Held<T> = T & { values: ValueLists };
 /** A table as holds reach it: through its own columns, and through its owners'. */
 export interface Reached extends Held<Owner>, Pick<TablePlan, "identity"> {
   owners: Held<Owner>[];
+  /** The columns through which the map finds other rows. */
+  reliedOn: Column[];
 }
 
 function storedSubjects(subjects: readonly SubjectColumn[]): string {
@@ -131,7 +165,7 @@ function storedSubjects(subjects: readonly SubjectColumn[]): string {
 
 /**
  * Stores the queries by which the trigger lapse.keep_held_row copies a table's rows.
- * Their parameters are the relation, the row's ctid or NULL for all rows, the operation, and `relations`.
+ * Their parameters are the relation, the row's ctid or NULL for all rows, the operation, `relations`, and the new row.
  */
 async function writeCopying(
   tx: Sql,
@@ -149,8 +183,10 @@ async function writeCopying(
       ` || (SELECT coalesce(jsonb_agg(subject), '[]') FROM (${aboveRow(owner, `${storedSubjects(owner.subjects)} AS subjects`, list)}) o, jsonb_array_elements(subjects) subject)`,
   );
   // Dependents are copied with their parent: by the time a cascade reaches them, the parent is gone.
+  // So are they when a change of the row would leave them to nobody, or to someone else.
+  const changes = new Set(reached.reliedOn.map(({ sql }) => ` OR t.${sql}::text IS DISTINCT FROM ($5).${sql}::text`));
   const selection = `SELECT ${pg.escapeLiteral(namespace)}, $3, ${pg.escapeLiteral(table.sql)}, ${rowIdentity(reached)}, ${storedSubjects(subjects)}${above.join("")},
-           ${asTexts("t")}, CASE WHEN $3 = 'delete' THEN ${wholeDependents(preserving, list)} ELSE '[]' END
+           ${asTexts("t")}, CASE WHEN $3 = 'delete'${[...changes].join("")} THEN ${wholeDependents(preserving, list)} ELSE '[]' END
       FROM ${table.sql} t WHERE t.tableoid = $1 AND ($2 IS NULL OR t.ctid = $2)`;
   const isHeld = (each: Held<Owner>): string => hasSubject(each, each.values, new Literals());
   const tests = [
@@ -185,11 +221,12 @@ function triggerStatements(table: Relation, namespace: string): string[] {
   ];
 }
 
-/** How many of Lapse's triggers are there and enabled. The table needs two for each of its leaves. */
-async function countTriggers(sql: Sql, { leaves }: Relation, namespace: string): Promise<number> {
+/** How many of Lapse's triggers are there and enabled, on each of the table's leaves that has any. Each needs two. */
+async function countTriggers(sql: Sql, { leaves }: Relation, namespace: string): Promise<Map<number, number>> {
   // The types are BEFORE UPDATE OR DELETE FOR EACH ROW, and BEFORE TRUNCATE.
-  const text = `SELECT count(DISTINCT (tgrelid, tgtype))::int AS found FROM pg_trigger
+  const text = `SELECT tgrelid AS oid, count(DISTINCT tgtype)::int AS found FROM pg_trigger
     WHERE tgrelid = ANY($1::oid[]) AND tgfoid = 'lapse.keep_held_row'::regproc AND tgtype IN (27, 34) AND tgenabled IN ('O', 'A')
-      AND tgqual IS NULL AND tgattr = '' AND tgargs = convert_to($2, 'UTF8') || '\\x00'::bytea`;
-  return (await one<{ found: number }>(sql, text, [leaves.map(({ oid }) => oid), namespace])).found;
+      AND tgqual IS NULL AND tgattr = '' AND tgargs = convert_to($2, 'UTF8') || '\\x00'::bytea GROUP BY 1`;
+  const rows = await sql.query<{ oid: number; found: number }>(text, [leaves.map(({ oid }) => oid), namespace]);
+  return new Map(rows.map(({ oid, found }) => [oid, found]));
 }

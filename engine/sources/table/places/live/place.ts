@@ -2,6 +2,7 @@ import { PATIENT_LIMITS } from "../../../../db/database.ts";
 import type { Snapshot } from "../../../../db/store.ts";
 import type { Batch, Engine, Listed } from "../../../../expiry/engine.ts";
 import { type Doomed, type Judged, recordsOf } from "../../../../expiry/judge.ts";
+import type { Left } from "../../../../expiry/reporting.ts";
 import type { Candidates, Destruction } from "../../../../expiry/work.ts";
 import { subjectsNamedBy } from "../../../../rules/coverage.ts";
 import { HOUR } from "../../../../rules/duration.ts";
@@ -15,7 +16,7 @@ import { prepareToRead } from "../../plan/prepare.ts";
 import type { Prepared } from "../../plan/prepared.ts";
 import { canonicalValues, SubjectMatcher, subjectName } from "../../plan/subjects.ts";
 import { lockCandidates } from "../../scan/candidates.ts";
-import { countListed, leaveErasures, retryEntries } from "../../scan/erasureList.sql.ts";
+import { advanceRank, countListed, leaveErasures, retryEntries, stalledErasures } from "../../scan/erasureList.sql.ts";
 import { rowsWithSubjects, rowsWithValue } from "../../scan/lookups.sql.ts";
 import { rescanNow, resetProgress, WAKING_TABLES } from "../../scan/progress.sql.ts";
 import { type Row, toRow } from "../../scan/row.ts";
@@ -41,7 +42,10 @@ export const livePlace: RowPlace<Row> = {
   async reconsider(tx, namespace, change): Promise<void> {
     if (change.kind === "erasure") return;
     if (change.kind === "version") await resetProgress(tx, change.policyId);
-    if (change.kind === "version" && change.before?.table?.name !== change.after.table?.name)
+    if (
+      change.kind === "version" &&
+      (change.before?.table?.name !== change.after.table?.name || change.after.table?.keep)
+    )
       await leaveErasures(tx, change.policyId);
     await rescanNow(tx, namespace);
     await askForReview(tx, namespace);
@@ -53,7 +57,13 @@ export const livePlace: RowPlace<Row> = {
     rows.map(({ id, raw: { row, dependents }, prepared }) => ({
       fields: { id, table: prepared.plan.table.sql, row, dependents },
     })),
-  surveyErasures: ({ store, rules }) => countListed(store.database, rules.erasures.erasures),
+  async surveyErasures({ store, rules }, hastening): Promise<Left[]> {
+    const { erasures } = rules.erasures;
+    // A table that has left the map no longer holds up the ranks above it.
+    for (const id of hastening && rules.map ? await stalledErasures(store.database, erasures) : [])
+      await advanceRank(store.database, id);
+    return countListed(store.database, erasures);
+  },
   async keepFiles({ tx, columns }, files): Promise<string[]> {
     return (await Array.fromAsync(columns, (column) => filesInTable(tx, column, files))).flat();
   },

@@ -6,8 +6,9 @@ import type { Rules } from "../../../../rules/rules.ts";
 import { append } from "../../cascade/removal.ts";
 import { foreignKeysTo } from "../../catalog/foreignKeys.sql.ts";
 import { type FoundTable, findAgain, readOidEpoch } from "../../catalog/renamed.ts";
-import { CopyMatcher, OwnerFinder, type Owners, type StoredSubject, type Texts } from "../copySubjects.ts";
+import { CopyMatcher, type StoredSubject, type Texts } from "../copySubjects.ts";
 import type { File } from "../files.ts";
+import { OwnerFinder, type Owners } from "../owners.ts";
 import type { CopyHead } from "./copy.ts";
 import type { Content, CopiedRecord, CopiedRow } from "./format.ts";
 
@@ -19,6 +20,10 @@ export interface UndoRecord extends CopyFacts, CopiedRecord {
 
 type Head = Pick<CopyHead, "policyId" | "neededUntil">;
 
+function subjectsIn(tables: Content["tables"], [table, , values]: CopiedRow): StoredSubject[] {
+  return (tables[table]?.subjects ?? []).map((type, index) => ({ ...type, value: values[index] ?? null }));
+}
+
 /** Each of a copy's records, with those of the matcher's subjects that it has. */
 export function factsOf(
   matcher: CopyMatcher,
@@ -26,8 +31,7 @@ export function factsOf(
   { tables, records }: Content,
   hasTable = false,
 ): Promise<UndoRecord[]> {
-  const stored = ([table, , values]: CopiedRow): StoredSubject[] =>
-    (tables[table]?.subjects ?? []).map((type, index) => ({ ...type, value: values[index] ?? null }));
+  const stored = (row: CopiedRow): StoredSubject[] => subjectsIn(tables, row);
   return Array.fromAsync(records, async (record): Promise<UndoRecord> => {
     const all = await matcher.subjectsOn(record.rows.flatMap(stored));
     // While its table is there to say how they compare, the row's own values decide whose it is.
@@ -60,6 +64,9 @@ export async function recordsIn(tx: Sql, rules: Rules, head: Head, content: Cont
       };
       for (const [at, found] of (await finder.ownersOf(table, rows.length, textsOf)).entries())
         for (const owner of found) append(owners, rows[at] as CopiedRow, owner);
+      for (const row of rows)
+        for (const owner of await finder.earlierOwnersOf(table, subjectsIn(content.tables, row)))
+          append(owners, row, owner);
     }
   }
   const keys = owners.size > 0 ? await keysAmong(tx, tables) : [];
