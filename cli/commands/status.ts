@@ -13,9 +13,11 @@ import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
 import { reportOn, type StoreReport } from "../../engine/reports/status.ts";
 import { readWithheld, type Withheld } from "../../engine/reports/withheld.ts";
 import { sumOf } from "../../engine/rules/count.ts";
+import { mapInWords } from "../../engine/rules/dataMap.ts";
 import { DAY, formatDuration, HOUR, MINUTE } from "../../engine/rules/duration.ts";
 import { SUBJECT_KINDS, storedScope } from "../../engine/rules/hold.ts";
 import { formatInstant, formatInstantOrNull } from "../../engine/rules/instant.ts";
+import { liveMap } from "../../engine/rules/mapPolicies.ts";
 import { minimumInWords, minimumSpec } from "../../engine/rules/minimum.ts";
 import { agesInWords } from "../../engine/rules/policy.ts";
 import { currentVersion } from "../../engine/rules/rules.ts";
@@ -43,6 +45,7 @@ interface Status {
   }[];
   /** Dry runs, and specs that wait or were refused, as the operator last saw them. */
   notInForce: Withheld[];
+  maps: { namespace: string; name: string; store: string; maps: string }[];
   holds: { namespace: string; name: string; subjects: string; effectiveAt: string | null }[];
   minimums: { namespace: string; name: string; keeps: string; effectiveAt: string | null }[];
   /** Those that are not complete. */
@@ -61,7 +64,7 @@ interface Status {
 
 export function addStatus(program: Command): void {
   withOutputOption(withInstallationOptions(program.command("status")))
-    .description("Show stores, policies, holds, minimums, open erasures, lag and the forecast")
+    .description("Show stores, policies, maps, holds, minimums, open erasures, lag and the forecast")
     .addOption(namespaceOption("one namespace. Default: all"))
     .action((options: InstallationOptions & OutputOptions & { namespace?: string }) =>
       withEngine(options, async (engine) => {
@@ -76,6 +79,7 @@ async function readStatus(engine: Engine, wanted: (namespace: string) => boolean
   const reports: StoreReport[] = [];
   const holds: StoredHold[] = [];
   const pauses: Status["pauses"] = [];
+  const maps: Status["maps"] = [];
   const stores = await Promise.all(
     [...engine.stores.values()].map(async (store) => {
       try {
@@ -84,6 +88,7 @@ async function readStatus(engine: Engine, wanted: (namespace: string) => boolean
         holds.push(...(await holdTable.inForce(store.database)).filter(({ namespace }) => wanted(namespace)));
         for (const { at, ...pause } of await pausesIn(store.database))
           pauses.push({ store: store.name, since: formatInstant(at), ...pause });
+        maps.push(...(await mapRows(store)).filter(({ namespace }) => wanted(namespace)));
         const { keyringId } = report.state;
         const error = keyringId === null ? undefined : keyringTrouble(engine, { store, keyringId });
         if (error) return { name: store.name, state: "no keyring", error };
@@ -107,6 +112,7 @@ async function readStatus(engine: Engine, wanted: (namespace: string) => boolean
     pauses,
     policies: policyRows(reports),
     notInForce: (await readWithheld(reports.map(({ store }) => store))).filter(({ namespace }) => wanted(namespace)),
+    maps,
     holds: holdRows(holds),
     ...(await complianceRows(
       engine,
@@ -172,6 +178,13 @@ function policyRows(reports: readonly StoreReport[]): Status["policies"] {
   });
 }
 
+async function mapRows(store: Store): Promise<Status["maps"]> {
+  return (await store.snapshots()).flatMap(({ rules }) => {
+    const map = liveMap(rules);
+    return map ? { namespace: rules.namespace, name: map.name, store: store.name, maps: mapInWords(map.spec) } : [];
+  });
+}
+
 function holdRows(holds: readonly StoredHold[]): Status["holds"] {
   return [...Map.groupBy(holds, ({ namespace, name }) => `${namespace}/${name}`).values()].flatMap((inStores) => {
     const [hold] = inStores;
@@ -230,6 +243,7 @@ function asText({
   pauses,
   policies,
   notInForce,
+  maps,
   holds,
   minimums,
   erasures,
@@ -273,6 +287,13 @@ function asText({
       ? section(
           ["NAMESPACE", "NOT IN FORCE", "REASON", "WOULD DESTROY", "MESSAGE"],
           notInForce.map((row) => [row.namespace, row.name, row.reason, row.wouldDestroy ?? "", row.message]),
+          "",
+        )
+      : []),
+    ...(maps.length > 0
+      ? section(
+          ["NAMESPACE", "DATA MAP", "STORE", "MAPS"],
+          maps.map((row) => [row.namespace, row.name, row.store, row.maps]),
           "",
         )
       : []),

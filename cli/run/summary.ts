@@ -98,7 +98,7 @@ export function summaryAsText({ stores, policies, others }: Summary): string[] {
   const header = ["NAMESPACE", "POLICY", "OUTCOME", ...COUNTS.map((field) => field.toUpperCase())];
   const rows = policies.map((row) => [row.namespace, row.name, row.outcome, ...COUNTS.map((field) => row[field])]);
   return [
-    ...table([header, ...rows]),
+    ...(rows.length > 0 ? table([header, ...rows]) : ["No policy had work."]),
     ...stores.map(({ name, outcome, message }) => `Store ${name}: ${outcome}. ${message}`),
     ...policies.flatMap((row) => (row.message ? `${keyOf(row)}: ${row.message}` : [])),
     ...others.map(

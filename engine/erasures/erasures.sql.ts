@@ -160,3 +160,8 @@ export function troubledNamespaces(
        FROM lapse.erasures WHERE is_contested OR reappeared IS NOT NULL GROUP BY 1 ORDER BY 1`,
   );
 }
+
+/** Copies that a hold kept leave no count when they go, and the request must not then say that it matched nothing. */
+export async function noteHadRows(sql: Sql, id: number): Promise<void> {
+  await sql.query("UPDATE lapse.erasures SET had_rows = true WHERE id = $1", [id]);
+}

@@ -9,7 +9,7 @@ import { isFromMap, isMapped, liveMap, MAP_PREFIX } from "../rules/mapPolicies.t
 import type { SourceName } from "../rules/policy.ts";
 import { isOptedIn } from "../rules/reach.ts";
 import { currentVersion, type Policy } from "../rules/rules.ts";
-import { erasedBy, erasuresNamed, erasuresSince, type StoredErasure } from "./erasures.sql.ts";
+import { erasedBy, erasuresNamed, erasuresSince, noteHadRows, type StoredErasure } from "./erasures.sql.ts";
 import { noteReappeared, recall } from "./ledger.ts";
 import { isClear, isSearchDue, readSearches, saveSearch, searchStore } from "./searches.ts";
 import { endErasure, extendErasure } from "./write.ts";
@@ -239,6 +239,8 @@ async function surveyStore(
       (searching ? recall(engine, stored) : undefined);
     const isIdle = places.every(({ remaining, awaitsPurge }) => remaining === 0 && !awaitsPurge);
     const isKept = places.some(({ kept }) => kept > 0);
+    if (hastening && !stored.hadRows && left.some(({ erasureId }) => erasureId === stored.id))
+      await noteHadRows(store.database, stored.id);
     let search = searches.find(({ erasureId }) => erasureId === stored.id);
     const isFresh =
       open !== undefined && (searching || (hastening && isIdle && isSearchDue(search, snapshot.now, isKept)));

@@ -4,7 +4,9 @@ import { clockOf } from "../db/transactions.sql.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { Reaper } from "../expiry/reaper.ts";
 import type { Objection } from "../expiry/reporting.ts";
+import { isFromMap } from "../rules/mapPolicies.ts";
 import type { ResourceName } from "../rules/resource.ts";
+import { keyOf } from "../rules/resource.ts";
 import { obstacleTo, reportOn } from "./status.ts";
 
 /** How far one policy has got with what was due when a run began. */
@@ -33,7 +35,25 @@ export async function followProgress(engine: Engine, store: Store): Promise<() =
     const { policies, cleanups } = await reportOn(engine, store);
     const receipts = await destroyedAfter(store.database, firstEntry);
     const now = await clockOf(store.database);
-    return policies.flatMap((report) => {
+    // A map's policies have no age and so no report, but their receipts count.
+    const erased = receipts
+      .map(({ namespace, policy: name, records: destroyed, dependents }) => ({
+        namespace,
+        name,
+        destroyed,
+        dependents,
+      }))
+      .filter((each) => isFromMap(each) && !policies.some(({ policy }) => keyOf(policy) === keyOf(each)))
+      .map((each) => ({
+        ...each,
+        due: 0,
+        held: 0,
+        blocked: 0,
+        isScanning: false,
+        finished: true,
+        obstacle: undefined,
+      }));
+    const reported = policies.flatMap((report) => {
       const { policy, due, held, retained = 0, blockedBy, oldestDueAt, rest } = report;
       const isScanning = report.isScanning === true && !rest;
       const { namespace, name } = policy;
@@ -56,5 +76,6 @@ export async function followProgress(engine: Engine, store: Store): Promise<() =
         obstacle,
       };
     });
+    return [...reported, ...erased];
   };
 }

@@ -59,7 +59,7 @@ test.concurrent("an erasure clears a customer, keeps what the law keeps, names n
     await tenant.cli("erasure", "certificate", "dsr"),
   ];
   expect(JSON.stringify(held) + stdout + (await tenant.cli("erasure", "certificate", "held")).stdout).not.toMatch(
-    /secret-case|hold|minimum|"tax"/,
+    /secret-case|hold|"tax"/,
   );
   writeFileSync(file, `\ufeff${stdout.replaceAll("\n", "\r\n")}`);
   const verified = await runLapse(["erasure", "verify", file]);

@@ -1,10 +1,13 @@
-import { expect, test } from "vitest";
+import { afterAll, expect, test } from "vitest";
 import { OLD } from "../sources/table/tables.ts";
 import { eventually } from "../support/processes.ts";
 import { lapseForFile } from "../support/sharedLapse.ts";
+import { startWebhookReceiver } from "../support/webhookReceiver.ts";
 import { ANNA, BO, by, MAP, mapWith, OWNED, openShop } from "./shop.ts";
 
-const lapse = lapseForFile();
+const files = await startWebhookReceiver();
+afterAll(() => files.stop());
+const lapse = lapseForFile({ settings: { purgeTargets: { files: { webhook: files.settings } } } });
 const CLEARED = { erase: { clear: { name: null, email: { expression: "'erased-' || id" } } } };
 
 test.concurrent("a customer who is named by address goes from every table, and employee 1 stays", async () => {
@@ -202,4 +205,15 @@ test.concurrent("with one kind of person, its key is the account that messages h
   expect(await shop.erasure("Complete")).toMatchObject({ erased: 9 });
   await shop.erase([2], { name: "bo" });
   expect(await shop.erasure("Complete", "bo")).toMatchObject({ erased: 9 });
+});
+
+test.concurrent("the file that another policy names has gone by the time that the request is complete", async () => {
+  const shop = await openShop(lapse, "ALTER TABLE invoice ADD pdf text; UPDATE invoice SET pdf = id || '.pdf'");
+  await shop.map(MAP);
+  const table = { name: "~.invoice", subjects: undefined, cascade: ["~.line"], purgeId: "pdf" };
+  await shop.expire(table, { purge: ["files"] });
+  files.answer(() => (files.calls.length > 1 ? 204 : 503));
+  await shop.erase([{ customer: 1 }]);
+  await shop.erasure("Complete");
+  expect(files.purgedIds()).toEqual(["1.pdf"]);
 });

@@ -163,12 +163,45 @@ test("each release lets the erasure go further, until it is complete and every r
   expect(await ids("login")).toHaveLength(6);
 });
 
+test("an author maps the people, and compliance, who cannot, holds one and erases another by address", async () => {
+  await query(
+    lapse.secrets.default,
+    `CREATE TABLE customer (id int PRIMARY KEY, email text, name text);
+     INSERT INTO customer VALUES (3, 'cy@example.com', 'Cy'), (4, 'di@example.com', 'Di'); INSERT INTO invoice VALUES (402, 4)`,
+  );
+  const belongsTo = [{ column: "customer", references: "public.customer.id" }];
+  const map = resource("DataMap", "shop", {
+    people: { customer: { table: "public.customer", identifiers: { email: "email" } } },
+    tables: {
+      "public.customer": { erase: { clear: { name: null, email: { expression: "'erased-' || id" } } } },
+      "public.invoice": { belongsTo, erase: "delete" },
+      "public.login": { belongsTo, erase: { keep: "They expire by themselves" } },
+    },
+  });
+  await expect(applyAs("compliance", map)).rejects.toThrow("forbidden");
+  await applyAs("policy-author", map);
+  await steps.untilTrue("Ready", "dmap/shop");
+  expect((await health("dmap/shop")).status).toBe("Healthy");
+  const people = [{ email: "CY@example.com" }, { email: "di@example.com" }];
+  const held = (more = {}) =>
+    resource("LegalHold", "case-2", { reason: "Order 2", subjects: { people: [{ customer: 4 }] }, ...more });
+  await applyAs("compliance", held());
+  await applyAs("compliance", resource("ErasureRequest", "dsr-2", { reference: "DSR-2", subjects: { people } }));
+  await untilStatus("erasure/dsr-2", { erased: 3, kept: 2, remaining: 0 });
+  expect(await query(lapse.secrets.default, "SELECT email, name FROM customer ORDER BY id")).toEqual([
+    { email: "erased-3", name: null },
+    { email: "di@example.com", name: "Di" },
+  ]);
+  await applyAs("compliance", held(release));
+  await untilLeft("invoice", []);
+});
+
 test("the operator has had all the rights that it asked for, and has none on rules elsewhere", async () => {
   expect(lapse.runner.proxy.forbidden).toEqual([]);
   await lapse.apply({ ...hold(), metadata: { name: "unseen", namespace: "unwatched" } });
   expect(argoHealth(await lapse.read("unwatched", "hold/unseen")).status).toBe("Progressing");
   const asOperator = ["get", `--as=system:serviceaccount:${SYSTEM}:lapse-operator`];
-  for (const kind of ["rp", "hold", "rmin", "erasure"])
+  for (const kind of ["rp", "hold", "rmin", "erasure", "dmap"])
     await expect(lapse.plane.kubectl([...asOperator, kind, "-n", "unwatched"])).rejects.toThrow("forbidden");
 });
 

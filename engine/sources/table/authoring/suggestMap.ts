@@ -13,6 +13,8 @@ import { comparesDirectly } from "../sql/fragments.sql.ts";
 
 const PERSON_NAME =
   /^(.*_)?(customers?|users?|accounts?|members?|employees?|staff|clients?|patients?|persons?|people|subscribers?|students?)$/i;
+/** An order that names a customer and an employee is the customer's. */
+const STAFF_NAME = /employee|staff|agent|admin|operator/i;
 /** A table that a person's row refers to is usually shared by many, unless it is called something like this. */
 const OWN_DETAIL = /address|profile|contact/i;
 /** These say who acted on a row, and not whose it is. */
@@ -46,7 +48,7 @@ class Drafter {
   readonly #keys: readonly KeyOutline[];
   readonly #sampled: ReadonlyMap<number, string[]>;
   readonly #role: string;
-  /** The name of each kind of person, the most numerous first. */
+  /** The name of each kind of person, staff last, and otherwise the most numerous first. */
   readonly #kinds = new Map<Relation, string>();
   /** Null while it is being worked out, and if it is nobody's. */
   readonly #owned = new Map<Relation, Owned | null>();
@@ -71,7 +73,9 @@ class Drafter {
         ? isOwnTable(table)
         : table.primaryKey.length > 0 && this.#addresses(table).length > 0 && isReferredTo(table),
     );
-    for (const table of people.sort((first, second) => bytesOf(second) - bytesOf(first))) {
+    const rank = ({ name }: Relation): number => Number(STAFF_NAME.test(name));
+    people.sort((first, second) => rank(first) - rank(second) || bytesOf(second) - bytesOf(first));
+    for (const table of people) {
       const name = referringName(table.name)
         .slice(0, -3)
         .toLowerCase()
