@@ -114,5 +114,8 @@ race: servers node_modules/.package-lock.json ## Place 1,000 holds at random ins
 oracle: servers node_modules/.package-lock.json ## Check table policies against a plain DELETE, on 2,000 generated schemas in runs of 200. SEED=n checks one
 	@$(if $(SEED),node test/sources/table/oracle/main.ts $(SEED) 1,for first in $$(seq 1 200 2000); do node test/sources/table/oracle/main.ts $$first; done)
 
+oracle-people: servers node_modules/.package-lock.json ## Check erasures and holds against marked rows, on 500 generated schemas in runs of 50. SEED=n checks one
+	@$(if $(SEED),node test/compliance/oracle/main.ts $(SEED) 1,for first in $$(seq 1 50 500); do node test/compliance/oracle/main.ts $$first 50; done)
+
 replay: servers node_modules/.package-lock.json ## Play TRACE=FILE (sender recipient unixtime) through the API, and check every message
 	@node test/replay/main.ts "$$TRACE" $(PLAY_SECONDS)
