@@ -49,6 +49,8 @@ export class Breach extends Error {
 export class Promises {
   now = 0;
   isConfirmed = true;
+  /** The map erases visits by itself, whatever their policy says, and even while that is suspended. */
+  isMapped = false;
   stored: Stored = { entries: [], erasures: [] };
   readonly policies = new Map<Kind, PolicyTerms & { isDeleted: boolean }>();
   readonly holds = new Map<string, string[]>();
@@ -76,9 +78,10 @@ export class Promises {
 
   /** A deleted policy's messages are still Lapse's to destroy. Its table is not. */
   optedIn() {
-    return [...this.policies]
-      .filter(([kind, { erasure, isDeleted }]) => erasure && (kind === "messages" || !isDeleted))
+    const byPolicy = [...this.policies]
+      .filter(([kind, { erasure, isDeleted }]) => kind !== "visits" && erasure && (kind === "messages" || !isDeleted))
       .map(([kind]) => kind);
+    return this.isMapped ? [...byPolicy, "visits" as const] : byPolicy;
   }
 
   erase({ name, account, kinds }: Erasure) {
@@ -112,7 +115,8 @@ export class Promises {
     const minimums = place === "live" ? [kind, ...(kind === "items" ? (["lines"] as const) : [])] : [];
     if (minimums.some((of) => this.now - clock <= (this.minimums.get(of) ?? -1))) return "minimum";
     if (!this.isConfirmed) return "unconfirmed store";
-    if (this.policies.get(kind)?.suspended) return "suspension";
+    const isMapsToErase = kind === "visits" && place === "live" && this.#isErased(entry);
+    if (this.policies.get(kind)?.suspended && !isMapsToErase) return "suspension";
     return this.#isErased(entry) || this.#isOld(entry) ? undefined : "policy";
   }
 
@@ -121,7 +125,7 @@ export class Promises {
     for (const entry of this.stored.entries) {
       const place = live.has(entry.id) ? "live" : copies.has(entry.id) ? "copy" : "gone";
       const keeper = entry.place !== "gone" && this.keeper(entry);
-      if (entry.place === "live" && !this.#matches(entry)) entry.wasPassedOver = true;
+      if (entry.place === "live" && entry.kind !== "visits" && !this.#matches(entry)) entry.wasPassedOver = true;
       if (place === entry.place) {
         if (keeper && this.#isErased(entry)) this.note(`kept from an erasure: ${keeper}`);
         else if (keeper && this.#isOld(entry)) this.note(`kept past its age: ${keeper}`);
@@ -151,7 +155,7 @@ export class Promises {
   }
 
   #checkCopy(entry: Entry, isCopied: boolean) {
-    const undoFor = entry.kind === "messages" ? null : this.policies.get(entry.kind).undoFor;
+    const undoFor = entry.kind === "messages" ? null : (this.policies.get(entry.kind)?.undoFor ?? null);
     const isNamed = this.stored.erasures.some((erasure) => this.#names(erasure, entry));
     if (isCopied && (undoFor === null || this.#isErased(entry))) throw new Breach("copied without leave", entry);
     if (!isCopied && undoFor !== null && !isNamed) throw new Breach("no undo copy", entry);
@@ -173,8 +177,8 @@ export class Promises {
   }
 
   #isErased(entry: Entry) {
-    if (!this.policies.get(entry.kind)?.erasure) return false;
+    if (entry.kind !== "visits" && !this.policies.get(entry.kind)?.erasure) return false;
     if (entry.place === "copy") return this.stored.erasures.some((erasure) => this.#names(erasure, entry));
-    return entry.listedBy.length > 0 && this.#matches(entry);
+    return entry.listedBy.length > 0 && (entry.kind === "visits" || this.#matches(entry));
   }
 }

@@ -4,6 +4,8 @@ import type { Database, Sql } from "../../engine/db/database.ts";
 import { startLapse } from "../support/lapse.ts";
 import { asSuperuser, createDatabase, query } from "../support/postgres.ts";
 
+import { ACCOUNTS } from "./steps.ts";
+
 const setAhead = (milliseconds: number) => `CREATE OR REPLACE FUNCTION stepped.ahead() RETURNS interval
   LANGUAGE sql STABLE PARALLEL SAFE RETURN interval '${milliseconds} milliseconds'`;
 
@@ -15,6 +17,9 @@ const STEPPED_CLOCK = `ALTER FUNCTION now() RENAME TO real_now; ALTER FUNCTION c
 const TABLES = `CREATE TABLE items (id text PRIMARY KEY, owner text, at timestamptz, done boolean, note text);
   CREATE TABLE lines (id text PRIMARY KEY REFERENCES items, at timestamptz);
   CREATE TABLE contacts (LIKE items INCLUDING ALL);
+  CREATE TABLE people (id text PRIMARY KEY); CREATE TABLE devices (id text PRIMARY KEY, person text REFERENCES people);
+  INSERT INTO people SELECT unnest('{${ACCOUNTS}}'::text[]); INSERT INTO devices SELECT id || ' phone', id FROM people;
+  CREATE TABLE visits (id text PRIMARY KEY, device text, at timestamptz, done boolean, note text); CREATE INDEX ON visits (at);
   CREATE INDEX ON items (at); CREATE INDEX ON items (note); CREATE INDEX ON contacts (at)`;
 
 /** A backup is every table's rows, kept in the database: a dump would take longer than a whole run. */

@@ -1,13 +1,16 @@
 // Writes rules through the engine's own functions, as the operator does.
 import { sha256 } from "../../engine/crypto/hashes.ts";
 import { beginConfirmation } from "../../engine/db/state.sql.ts";
-import { placeErasure } from "../../engine/erasures/write.ts";
+import { placeErasure, resolveErasure } from "../../engine/erasures/write.ts";
 import { holdTable } from "../../engine/holds/holds.sql.ts";
 import { placeHold, releaseHold } from "../../engine/holds/write.ts";
+import { storedMaps } from "../../engine/maps/maps.sql.ts";
+import { admitMap, writeMap } from "../../engine/maps/write.ts";
 import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
 import { placeMinimum, releaseMinimum } from "../../engine/minimums/write.ts";
 import { confirmRules } from "../../engine/policies/stops.ts";
 import { policyHeads, writePolicy } from "../../engine/policies/write.ts";
+import { dataMapSpec } from "../../engine/rules/dataMap.ts";
 import { holdSpec, scopeOf } from "../../engine/rules/hold.ts";
 import { policySpec } from "../../engine/rules/policy.ts";
 import type { Erasure } from "./promises.ts";
@@ -29,10 +32,21 @@ function specOf(kind: Kind, { age, erasure, onlyDone, undoFor }: PolicyTerms) {
     ...(onlyDone && { condition: "done" }),
     ...(undoFor !== null && { undoFor: duration(undoFor) }),
   };
+  if (kind === "visits") return { table: { ...table, subjects: undefined } };
   return kind === "items"
     ? { table: { ...table, cascade: ["public.lines"], purgeId: "note" }, purge: ["files"], erasure }
     : { table: { ...table, clear: { note: null } }, erasure };
 }
+
+const STAYS = { keep: "The model's people outlive their visits" };
+const MAP = {
+  people: { person: { table: "public.people" } },
+  tables: {
+    "public.people": { erase: STAYS },
+    "public.devices": { belongsTo: [{ column: "person" }], erase: STAYS },
+    "public.visits": { belongsTo: [{ column: "device", references: "public.devices.id" }], erase: "delete" },
+  },
+};
 
 export function ruleWriter({ engine, store }: Rig) {
   const { database } = store;
@@ -48,6 +62,13 @@ export function ruleWriter({ engine, store }: Rig) {
       const change = !terms ? "delete" : isSame ? undefined : { ...next, spec: policySpec.parse(written) };
       const write = { namespace, name, seen, change, suspended: terms?.suspended ?? false } as const;
       const objection = await writePolicy(engine, store, write);
+      if (objection) throw new Error(objection.message);
+    },
+    async map() {
+      const version = { namespace, name: "map", digest: sha256(MAP), written: MAP, spec: dataMapSpec.parse(MAP) };
+      const [seen] = await storedMaps(database, namespace);
+      const admission = await admitMap(engine, await store.snapshot(namespace), version);
+      const objection = await writeMap(engine, store, version, seen, { version, admission });
       if (objection) throw new Error(objection.message);
     },
     async hold(name: string, uid: string, accounts: string[]) {
@@ -66,13 +87,15 @@ export function ruleWriter({ engine, store }: Rig) {
     },
     releaseMinimum: async (name: Kept, uid: string) =>
       releaseMinimum(engine, store, await minimumTable.named(database, namespace, name), uid, REASON),
-    erase({ name, account, kinds }: Erasure, effectiveAt?: number) {
-      const reached = kinds.map((kind) => `default/${kind}`);
+    async erase({ name, account, kinds }: Erasure, effectiveAt?: number) {
+      const { pins } = await resolveErasure(engine, [await store.snapshot(namespace)], [account]);
+      const reached = kinds.map((kind) => `default/${kind === "visits" ? "map:public.visits" : kind}`);
       return placeErasure(engine, store, {
         namespace,
         name,
         reference: name,
         accounts: [account],
+        pins,
         reached,
         effectiveAt,
       });

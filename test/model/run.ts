@@ -52,8 +52,12 @@ class Run {
     const [model, rules] = [this.model, this.#rules];
     switch (step.do) {
       case "policy":
+        if (step.kind === "visits" && !model.isMapped) return;
         model.setPolicy(step.kind, step.terms);
         return rules.policy(step.kind, step.terms);
+      case "map":
+        model.isMapped = true;
+        return rules.map();
       case "deletePolicy":
         if (model.policies.has(step.kind)) model.deletePolicy(step.kind);
         return rules.policy(step.kind);
@@ -153,7 +157,7 @@ class Run {
     const [id, clock] = [`${kind}-${this.#count++}`, this.model.now - age];
     const insert = `INSERT INTO ${kind} VALUES ($1, $2, $3, $4, $1)`;
     const text = kind === "items" ? `WITH item AS (${insert}) INSERT INTO lines VALUES ($1, $3)` : insert;
-    await this.#sql(text, [id, account, this.#instant(clock), done]);
+    await this.#sql(text, [id, kind === "visits" ? `${account} phone` : account, this.#instant(clock), done]);
     this.model.stored.entries.push({ id, kind, account, clock, done, place: "live", listedBy: [] });
   }
 
@@ -229,6 +233,7 @@ class Run {
       if (accounts) await rules.hold(name, uid, accounts);
       if (age !== undefined) await rules.minimum(name as Kept, uid, age);
     }
+    if (model.isMapped) await rules.map();
     for (const [kind, terms] of [...model.policies]) {
       await this.take({ do: "policy", kind, terms });
       if (terms.isDeleted) await this.take({ do: "deletePolicy", kind });
@@ -261,7 +266,7 @@ class Run {
     const open = this.model.stored.erasures.filter(({ isOpen }) => isOpen).map(({ name }) => name);
     if (open.length === 0) return;
     for (const { name, state } of await reportErasures(engine, [store], namespace, open, true))
-      if (state === "complete") this.model.complete(name);
+      if (state === "complete" || state === "noMatch") this.model.complete(name);
   }
 
   async #judgeWork() {
@@ -269,7 +274,8 @@ class Run {
     const before = model.stored.entries.filter(({ place }) => place !== "gone");
     const seen = await this.#look();
     model.afterWork(seen);
-    for (const { id, kind, place } of before) if (place === "gone" && kind !== "contacts") this.#owed.add(id);
+    for (const { id, kind, place } of before)
+      if (place === "gone" && (kind === "messages" || kind === "items")) this.#owed.add(id);
     for (const id of this.#newlyPurged.splice(0)) {
       if (seen.live.has(id) || seen.copies.has(id)) throw new Breach("a file in use was purged", id);
       this.#purged.add(id);
@@ -292,6 +298,7 @@ class Run {
     const rows = await this.#sql<{ id: string; isWhole: boolean }>(
       `SELECT id::text, true AS "isWhole" FROM lapse.messages
        UNION ALL SELECT id, items.at = lines.at AND note = id FROM items FULL JOIN lines USING (id)
+       UNION ALL SELECT id, note = id FROM visits
        UNION ALL SELECT id, note = id FROM contacts WHERE note IS NOT NULL`,
     );
     const broken = rows.find(({ isWhole }) => !isWhole);

@@ -1,8 +1,11 @@
 // What can happen in a run. Every step makes sense after any other, so that any part of a run is a run too.
 import { type Dice, dice } from "../support/dice.ts";
 
-/** Messages, rows that are deleted with their dependents, and rows that are cleared. Each has a policy of its name. */
-export const KINDS = ["messages", "items", "contacts"] as const;
+/**
+ * Messages, rows that are deleted with their dependents, rows that are cleared, and rows whose owners only a DataMap knows.
+ * Each has a policy of its name.
+ */
+export const KINDS = ["messages", "items", "contacts", "visits"] as const;
 export type Kind = (typeof KINDS)[number];
 export const ACCOUNTS = ["ann", "ben", "cy"];
 
@@ -22,6 +25,7 @@ export type Kept = Kind | "lines";
 export type Step =
   | { do: "policy"; kind: Kind; terms: PolicyTerms }
   | { do: "deletePolicy"; kind: Kind }
+  | { do: "map" }
   | { do: "hold"; name: string; account: string }
   | { do: "releaseHold"; name: string }
   | { do: "minimum"; of: Kept; age: number }
@@ -72,7 +76,11 @@ export function stepsOf(seed: number): Step[] {
     [2, () => ({ do: "restoreStore" })],
   ];
   const makers = weighted.flatMap(([weight, make]) => Array<() => Step>(weight).fill(make));
-  const opening = kinds.flatMap((kind) => [policy(kind), write(kind)]);
+  const opening = kinds.flatMap((kind): Step[] => [
+    ...(kind === "visits" ? [{ do: "map" } as const] : []),
+    policy(kind),
+    write(kind),
+  ]);
   return [...opening, ...Array.from({ length: LENGTH - opening.length - 1 }, () => pick(makers)()), { do: "work" }];
 }
 
