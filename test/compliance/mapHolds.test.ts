@@ -1,8 +1,9 @@
 import { expect, test } from "vitest";
 import { OLD } from "../sources/table/tables.ts";
+import { lapseForTest } from "../support/lapse.ts";
 import { eventually } from "../support/processes.ts";
 import { lapseForFile } from "../support/sharedLapse.ts";
-import { ANNA, by, MAP, mapWith, OWNED, openShop } from "./shop.ts";
+import { ANNA, BO, by, MAP, mapWith, OWNED, openShop } from "./shop.ts";
 
 const lapse = lapseForFile();
 const AGED = ["remark", "newsletter", "event"];
@@ -113,4 +114,26 @@ test.concurrent.each([
 ])("a map that does not fit is refused with %s, and names the table", async (reason, tables) => {
   const shop = await openShop(lapse);
   expect((await shop.map(mapWith(tables), { reason })).message).toContain(`${shop.namespace}.`);
+});
+
+test("a held person's new address is held from the moment that they have it, before the hold has pinned it", async () => {
+  const lapse = await lapseForTest();
+  const shop = await openShop(lapse);
+  await shop.map(MAP);
+  await shop.age("newsletter");
+  await shop.sql((await shop.cli("protect")).stdout);
+  await shop.hold([{ customer: 1 }]);
+  await lapse.condition("LegalHold", "secret-case", "Protected", "Protected", shop.namespace);
+  await lapse.stopOperator();
+  await shop.sql(`UPDATE customer SET email = 'New@example.com' WHERE id = 1;
+    INSERT INTO newsletter VALUES (3, 'new@example.com ', ${OLD}), (4, 'new@example.com', now()), (5, '${BO}', ${OLD});
+    DELETE FROM newsletter WHERE id = 4`);
+  await lapse.sweep();
+  await shop.expectLeft([1, 2, 3], "newsletter");
+  const { rows } = await shop.exported("hold", "export", "secret-case");
+  expect(rows).toEqual(expect.arrayContaining(["newsletter 3", "newsletter 4"]));
+
+  await lapse.startOperator();
+  await shop.release();
+  await eventually(async () => (await lapse.count("lapse.protected_tables t WHERE t::text ~* 'example.com'")) === 0);
 });

@@ -8,8 +8,22 @@ import type { MapPlan } from "./read.ts";
 
 /** The subject columns of a table, its own and those of the tables above it. People's identifiers cost a join, so those are optional. */
 export function holdSubjects({ person, links }: MappedTable, withIdentifiers: boolean): SubjectColumn[] {
-  const linked = links.flatMap(({ column, identifier, parent }): SubjectColumn[] => {
-    if (!parent) return [{ kind: "accounts", column, identifier, isAccount: identifier === ACCOUNT }];
+  const linked = links.flatMap(({ column, identifier, people = [], parent }): SubjectColumn[] => {
+    if (!parent) {
+      // A hold pins a person's new identifier only at its next round. Until then their row says whose it is.
+      const current = (withIdentifiers ? people : []).map(({ mapped: { table, person }, column: theirs }) => ({
+        ...(person?.key as SubjectColumn),
+        via: {
+          table,
+          comparisons: [],
+          sharing: { ours: column, theirs },
+          columns: [column.name],
+          refersToUs: false,
+          missingIndexes: [],
+        },
+      }));
+      return [{ kind: "accounts", column, identifier, isAccount: identifier === ACCOUNT }, ...current];
+    }
     const { mapped, comparisons, isPlain } = parent;
     // The row has a person's key itself, so it is held also when that person's row has gone.
     const key = isPersonKey(parent) ? mapped.person?.key : undefined;

@@ -16,7 +16,7 @@ import {
 } from "../catalog/relations.sql.ts";
 import { asUnusable, requireColumn, requireSelectable, Unusable } from "../catalog/requirements.ts";
 import { clearingOf } from "../plan/clearing.ts";
-import type { MappedTable, SubjectColumn } from "../plan/plan.ts";
+import type { Belonging, MappedTable, SubjectColumn } from "../plan/plan.ts";
 import { beginInspecting, type Inspecting } from "../plan/selection.ts";
 import { asOneColumn, type Linking, linkOf } from "./links.ts";
 
@@ -115,6 +115,7 @@ class MapReader implements Linking {
       else if (!found) plan.impersonal.push(...oids.slice(0, 1));
     }
     for (const mapped of this.#tables) {
+      for (const link of mapped.links) link.people = this.#peopleWith(link.identifier);
       const cause = await this.#addSharers(mapped).catch(asUnusable);
       if (cause) plan.broken.push({ oids: [], cause });
     }
@@ -206,6 +207,14 @@ class MapReader implements Linking {
       key: { kind: "accounts", column, identifier: kind, isAccount },
       identifiers: named.filter((each) => !isKey(each)),
     };
+  }
+
+  #peopleWith(identifier: string | undefined): NonNullable<Belonging["people"]> {
+    return this.#tables.flatMap((mapped) =>
+      (mapped.person?.identifiers ?? []).flatMap((each) =>
+        each.identifier === identifier ? { mapped, column: each.column } : [],
+      ),
+    );
   }
 
   /** Each table that can refer to a row which is someone's only by being referred to, other than that row's own dependents. */

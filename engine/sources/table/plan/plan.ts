@@ -26,13 +26,15 @@ export interface Matching {
 export interface Hop {
   table: Relation;
   comparisons: Comparison[];
+  /** In place of `comparisons`: the two columns have a value in common, in any letter case. */
+  sharing?: { ours: Column; theirs: Column };
 }
 
 export interface SubjectColumn extends Matching {
   kind: SubjectKind;
   column: Column;
-  /** For a collated column: the values to report wherever Postgres finds them equal to the row's. */
-  named?: readonly string[];
+  /** For a collated column: the values to report wherever Postgres finds them equal to the row's. With `sharing`: the only ones to look for. */
+  named?: readonly string[] | undefined;
   /** For a column of another table: the foreign key between the two, and our columns in it. */
   via?: Hop & {
     /** The tables on the way to it, nearest first. */
@@ -205,6 +207,8 @@ export interface Belonging {
   column: Column;
   /** The identifier that the column has, if it refers to no table. */
   identifier?: string | undefined;
+  /** The tables of people who have that identifier, each with its column. */
+  people?: { mapped: MappedTable; column: Column }[];
   parent?: {
     mapped: MappedTable;
     column: Column;

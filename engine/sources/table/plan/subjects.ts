@@ -117,7 +117,10 @@ export function distinctSubjects(subjects: readonly SubjectColumn[]): SubjectCol
 export function subjectName({ kind, column, via, pinsOf, identifier }: SubjectColumn): string {
   const hops = via ? [...(via.between ?? []), via] : [];
   const way = hops
-    .map(({ table, comparisons }) => `${comparisons.map(({ referring }) => referring)} ${table.sql}.`)
+    .map(
+      ({ table, comparisons, sharing }) =>
+        `${sharing ? [sharing.ours.sql, sharing.ours.path] : comparisons.map(({ referring }) => referring)} ${table.sql}.`,
+    )
     .join("");
   return `${identifier ?? (pinsOf ? "pins" : kind)} ${way}${column.sql}${column.path ? ` ${column.path}` : ""}`;
 }
@@ -198,7 +201,7 @@ export class SubjectMatcher {
           if (spelling !== null) written.set(spelling, [...(written.get(spelling) ?? []), subject]);
       }
       matcher.#columns.push({ kind, field: `s${index}`, written });
-      matcher.columns.push({ ...own, ...(column.isCollated && { named: [...written.keys()] }) });
+      matcher.columns.push({ ...own, ...((column.isCollated || own.via?.sharing) && { named: [...written.keys()] }) });
     }
     return matcher;
   }

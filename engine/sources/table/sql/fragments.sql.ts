@@ -3,7 +3,7 @@ import { DAY } from "../../../rules/duration.ts";
 import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
 import type { Comparison, Direction } from "../catalog/foreignKeys.sql.ts";
 import type { Column, Relation } from "../catalog/relations.sql.ts";
-import type { Cleared, ForeignKey, MinimumOn, Selection, SubjectColumn, TablePlan } from "../plan/plan.ts";
+import type { Cleared, ForeignKey, Hop, MinimumOn, Selection, SubjectColumn, TablePlan } from "../plan/plan.ts";
 import { type OidList, oidList } from "./locations.sql.ts";
 import type { Parameters } from "./parameters.ts";
 
@@ -173,13 +173,25 @@ export function joins(comparisons: readonly Comparison[], parent: string, child:
     .join(" AND ");
 }
 
+function shares({ ours, theirs }: NonNullable<Hop["sharing"]>, parent: string, child: string): string {
+  const folded = (column: Column, value: string): string => canonical({ ...column, ignoresCase: true }, value);
+  const [their, our] = [`${parent}.${theirs.sql}`, `${child}.${ours.sql}`];
+  const [theirElements, ourElements] = [elementsOf(theirs, their), elementsOf(ours, our)];
+  const own = ourElements ? `ANY(ARRAY(SELECT ${folded(ours, "element")} FROM ${ourElements}))` : folded(ours, our);
+  return theirElements
+    ? `EXISTS (SELECT FROM ${theirElements} WHERE ${folded(theirs, "element")} = ${own})`
+    : `${folded(theirs, their)} = ${own}`;
+}
+
 /** The rows of another table that keys join to this one, as `linked`. */
 export function linkedRows(via: NonNullable<SubjectColumn["via"]>, alias: string): string {
   if (via.refersToUs) return `FROM ${via.table.sql} linked WHERE ${joins(via.comparisons, alias, "linked", "down")}`;
   const hops = [...(via.between ?? []), via];
   const aliasOf = (at: number): string => (at < 0 ? alias : at === hops.length - 1 ? "linked" : `hop${at}`);
   const tables = hops.map(({ table }, at) => `${table.sql} ${aliasOf(at)}`);
-  const tests = hops.map(({ comparisons }, at) => joins(comparisons, aliasOf(at), aliasOf(at - 1), "up"));
+  const tests = hops.map(({ comparisons, sharing }, at) =>
+    sharing ? shares(sharing, aliasOf(at), aliasOf(at - 1)) : joins(comparisons, aliasOf(at), aliasOf(at - 1), "up"),
+  );
   return `FROM ${tables.join(", ")} WHERE ${tests.join(" AND ")}`;
 }
 
@@ -187,8 +199,12 @@ export function linkedRows(via: NonNullable<SubjectColumn["via"]>, alias: string
 export function subjectValue(subject: SubjectColumn, alias: string, parameters: Parameters): string {
   const { column, named = [], via } = subject;
   if (via) {
+    // The people's identifier may have no index, and their key has one.
+    const isNarrowed = via.sharing && subject.named;
+    if (isNarrowed && named.length === 0) return "'[]'::jsonb";
+    const among = isNarrowed ? ` AND ${hasValue(column, named, parameters, "linked")}` : "";
     const each = `to_jsonb(${subjectValue({ kind: "accounts", column, named }, "linked", parameters)})`;
-    return `(SELECT jsonb_path_query_array(coalesce(jsonb_agg(${each}), '[]'), 'lax $[*][*] ? (@ != null)') ${linkedRows(via, alias)})`;
+    return `(SELECT jsonb_path_query_array(coalesce(jsonb_agg(${each}), '[]'), 'lax $[*][*] ? (@ != null)') ${linkedRows(via, alias)}${among})`;
   }
   const value = valueOfColumn(column, alias);
   const elements = elementsOf(column, value) ?? (column.isCollated && `(SELECT ${value}) single (element)`);

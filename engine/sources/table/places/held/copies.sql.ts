@@ -82,3 +82,12 @@ export async function deleteCopies(tx: Sql, doomed: Doomed<HeldCopy>): Promise<M
   );
   return new Map(rows.map(({ serial, purges }) => [serial, purges]));
 }
+
+/** The triggers' filters have the held people's identifiers, and nothing renews them once the last hold has ended. */
+export async function forgetFilters(tx: Sql, namespace: string): Promise<void> {
+  await tx.query(
+    `UPDATE lapse.protected_tables SET filter = 'true', holds_through = '-infinity'
+      WHERE namespace = $1 AND NOT EXISTS (SELECT FROM lapse.holds WHERE namespace = $1 AND released_at IS NULL)`,
+    [namespace],
+  );
+}

@@ -20,6 +20,7 @@ import { continueReview, reviewOf, workIn } from "../reviews.ts";
 import {
   copiesNaming,
   deleteCopies,
+  forgetFilters,
   type HeldCopy,
   keptAfter,
   lockUnjudged,
@@ -50,7 +51,9 @@ export const heldPlace: RowPlace<HeldRecord> = {
     });
   },
   async reconsider(tx, namespace, change): Promise<void> {
-    if (change.kind !== "erasure") await askForReview(tx, namespace);
+    if (change.kind === "erasure") return;
+    await forgetFilters(tx, namespace);
+    await askForReview(tx, namespace);
   },
   // A copy made after this batch read the clock is not due yet, so it is left to be judged again.
   spare: ({ tx, now }, spared) =>

@@ -28,6 +28,7 @@ import { hasSubject, rowIdentity, subjectValue, type ValueLists } from "../../sq
 import type { OidList } from "../../sql/locations.sql.ts";
 import { Literals } from "../../sql/parameters.ts";
 import { subjectTypeOf } from "../copySubjects.ts";
+import { forgetFilters } from "./copies.sql.ts";
 
 /** The statements that protect a table which some policy governs, and the role to run them as. */
 export async function protectionFor(
@@ -143,6 +144,7 @@ async function writeAll(
     const reached = { ...(await held(reach)), preserving, reliedOn, owners: await Array.fromAsync(reach.owners, held) };
     await writeCopying(tx, rules.namespace, reached, holdsAll, holdsThrough);
   }
+  await forgetFilters(tx, rules.namespace);
 }
 
 /** Subject columns, with the values that holds name in each. */
@@ -158,7 +160,7 @@ export interface Reached extends Held<Owner>, Pick<TablePlan, "identity"> {
 function storedSubjects(subjects: readonly SubjectColumn[]): string {
   const stored = subjects.map(
     (each) =>
-      `${pg.escapeLiteral(JSON.stringify(subjectTypeOf(each)))}::jsonb || jsonb_build_object('value', ${subjectValue(each, "t", new Literals())})`,
+      `${pg.escapeLiteral(JSON.stringify(subjectTypeOf(each)))}::jsonb || jsonb_build_object('value', ${subjectValue(each.via?.sharing ? { ...each, named: undefined } : each, "t", new Literals())})`,
   );
   return `to_jsonb(ARRAY[${stored.join(", ")}]::jsonb[])`;
 }
