@@ -176,26 +176,26 @@ async function surveyStore(
       (await read()).filter(({ completedAt }) => completedAt !== null),
     );
   const found = await read();
-  const left: (Left & { isCopy: boolean })[] = [];
+  const allLeft: (Left & { isCopy: boolean })[] = [];
   for (const { place, hasCopies } of found.some(isOpen) ? placesOf(engine) : [])
-    for (const each of await place.surveyErasures(snapshot, hastening)) left.push({ ...each, isCopy: hasCopies });
+    for (const each of await place.surveyErasures(snapshot, hastening)) allLeft.push({ ...each, isCopy: hasCopies });
   const ids = found.map(({ id }) => id);
-  const erased = await erasedBy(store.database, ids);
+  const erasedByErasure = Map.groupBy(await erasedBy(store.database, ids), ({ erasureId }) => erasureId);
   const owed = await summariseCleanups(store.database);
   const withAccounts = policiesWithAccounts(snapshot);
 
   const searches = await readSearches(store.database, ids);
+  const leftBy = Map.groupBy(allLeft, ({ erasureId }) => erasureId);
   const parts = await Array.fromAsync(found, async (stored): Promise<Part> => {
+    const [left, erased] = [leftBy.get(stored.id) ?? [], erasedByErasure.get(stored.id) ?? []];
     // A policy that cannot be read may still have the account's records.
     const isReached = (policy: Policy): boolean =>
       stored.policyIds.includes(policy.id) && (isOptedIn(policy) || policy.fault !== null);
     const reachesMap = stored.reached.some((place) => place.startsWith(`${store.name}/${MAP_PREFIX}`));
     const places = [...snapshot.rules.policies.values()].flatMap((policy): PolicyOutcome | [] => {
-      const gone = erased.find(({ erasureId, policyId }) => erasureId === stored.id && policyId === policy.id);
+      const gone = erased.find(({ policyId }) => policyId === policy.id);
       // A policy that the erasure does not reach keeps its own rows. Its copies may still have another policy's.
-      const own = left.filter(
-        (each) => each.erasureId === stored.id && each.policyId === policy.id && (isReached(policy) || each.isCopy),
-      );
+      const own = left.filter((each) => each.policyId === policy.id && (isReached(policy) || each.isCopy));
       const isListed = isOpen(stored) ? isReached(policy) || own.length > 0 : stored.policyIds.includes(policy.id);
       if (!gone && !isListed && !(reachesMap && isFromMap(policy) && !policy.deleted)) return [];
       const counts: Record<string, number> = policy.fault !== null && isOpen(stored) ? { UnreadablePolicy: 1 } : {};
@@ -227,7 +227,7 @@ async function surveyStore(
       };
     });
     const leftRows = ({ id, deleted }: Policy): boolean =>
-      deleted && left.some(({ erasureId, policyId, isCopy }) => erasureId === stored.id && policyId === id && !isCopy);
+      deleted && left.some(({ policyId, isCopy }) => policyId === id && !isCopy);
     const concerned = [
       ...withAccounts.filter((policy) => !(reachesMap && isCoveredByMap(snapshot, policy))),
       ...[...snapshot.rules.policies.values()].filter(leftRows),
@@ -239,13 +239,12 @@ async function surveyStore(
       (searching ? recall(engine, stored) : undefined);
     const isIdle = places.every(({ remaining, awaitsPurge }) => remaining === 0 && !awaitsPurge);
     const isKept = places.some(({ kept }) => kept > 0);
-    if (hastening && !stored.hadRows && left.some(({ erasureId }) => erasureId === stored.id))
-      await noteHadRows(store.database, stored.id);
+    if (hastening && !stored.hadRows && left.length > 0) await noteHadRows(store.database, stored.id);
     let search = searches.find(({ erasureId }) => erasureId === stored.id);
     const isFresh =
       open !== undefined && (searching || (hastening && isIdle && isSearchDue(search, snapshot.now, isKept)));
     if (isFresh) {
-      const listed = left.filter((each) => each.erasureId === stored.id && !each.isCopy);
+      const listed = left.filter((each) => !each.isCopy);
       const awaited = new Set(search?.found.unmapped.flatMap(({ table, policyId }) => (policyId ? [] : table)));
       search = await searchStore(engine, snapshot, open, listed);
       const mapped = search.found.unmapped.flatMap(({ table, policyId }) =>

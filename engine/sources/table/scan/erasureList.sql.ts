@@ -82,34 +82,37 @@ export interface Entry {
   erasureId: number;
 }
 
-/** The lowest rank of erasure $1 that is still being worked on. Rows that are kept or blocked hold up no other. */
-const LOWEST_RANK = `(SELECT min(rank) FROM lapse.erasure_rows JOIN lapse.policies p ON p.id = policy_id
-  WHERE erasure_id = $1 AND retired_at IS NULL AND (retry_at <= now() OR retry_at = 'infinity' OR cause IN ('${WAITING}', 'Locked')))`;
+/** The lowest rank that is still being worked on, for each of the erasures $1. Rows that are kept or blocked hold up no other. */
+const LOWEST = `lowest AS MATERIALIZED (SELECT erasure_id AS erasure, min(rank) AS lowest FROM lapse.erasure_rows JOIN lapse.policies p ON p.id = policy_id
+  WHERE erasure_id = ANY($1::int[]) AND retired_at IS NULL AND (retry_at <= now() OR retry_at = 'infinity' OR cause IN ('${WAITING}', 'Locked')) GROUP BY 1)`;
 
-/** The next entries of one erasure. Only one batch works on it at a time, since deletes can unblock other entries. */
+/** The next entries of up to `most` erasures. Only one batch works on an erasure at a time, since deletes can unblock other entries. */
 export async function takeEntries(
   tx: Sql,
   policyId: number,
   erasureIds: readonly number[],
-  limit: number,
+  { limit, most }: { limit: number; most: number },
 ): Promise<Entry[]> {
-  const due = "policy_id = $2 AND retry_at <= now()";
+  const due = "erasure_id = ANY($1::int[]) AND policy_id = $2 AND retry_at <= now()";
   const waiting = await tx.query<{ id: number }>(
-    `SELECT erasure_id AS id FROM (SELECT erasure_id, retry_at FROM lapse.erasure_rows WHERE erasure_id = ANY($1::int[]) AND ${due} ORDER BY retry_at LIMIT 100) first
+    `SELECT erasure_id AS id FROM (SELECT erasure_id, retry_at FROM lapse.erasure_rows WHERE ${due} ORDER BY retry_at LIMIT 100) first
       GROUP BY 1 ORDER BY min(retry_at), 1`,
     [erasureIds, policyId],
   );
-  const [free] = await tx.query<{ id: number }>(
-    `SELECT id FROM unnest($1::int[]) id WHERE pg_try_advisory_xact_lock(${LOCKS.erasureList}, id) LIMIT 1`,
-    [waiting.map(({ id }) => id)],
-  );
-  // Batches are short, and a map has many tables that all want the same erasure. So waiting is cheaper than coming back.
-  const { id } = free ?? waiting[0] ?? {};
-  if (id === undefined || !(free || (await waitForErasure(tx, id)))) return [];
+  const [first, ...others] = waiting.map(({ id }) => id);
+  if (first === undefined) return [];
+  const lockFree = async (ids: readonly number[], count: number): Promise<number[]> => {
+    const text = `SELECT id FROM unnest($1::int[]) id WHERE pg_try_advisory_xact_lock(${LOCKS.erasureList}, id) LIMIT ${count}`;
+    return (await tx.query<{ id: number }>(text, [ids])).map(({ id }) => id);
+  };
+  const taken = await lockFree([first, ...others], most);
+  // Batches are short, and a map has many tables that all want the same erasures. So waiting is cheaper than coming back.
+  if (taken.length === 0 && (await waitForErasure(tx, first))) taken.push(first, ...(await lockFree(others, most - 1)));
+  if (taken.length === 0) return [];
   return tx.query(
-    `WITH early AS (UPDATE lapse.erasure_rows SET retry_at = 'infinity' WHERE erasure_id = $1 AND ${due} AND rank > ${LOWEST_RANK} RETURNING true)
-     SELECT id::float8, erasure_id AS "erasureId" FROM lapse.erasure_rows WHERE erasure_id = $1 AND ${due} AND NOT EXISTS (TABLE early) ORDER BY retry_at LIMIT ${limit}`,
-    [id, policyId],
+    `WITH ${LOWEST}, early AS (UPDATE lapse.erasure_rows SET retry_at = 'infinity' FROM lowest WHERE ${due} AND erasure_id = erasure AND rank > lowest RETURNING erasure)
+     SELECT id::float8, erasure_id AS "erasureId" FROM lapse.erasure_rows WHERE ${due} AND erasure_id NOT IN (TABLE early) ORDER BY retry_at LIMIT ${limit}`,
+    [taken, policyId],
   );
 }
 
@@ -121,10 +124,11 @@ function waitForErasure(tx: Sql, id: number): Promise<boolean> {
 }
 
 /** Makes the entries due that have waited for lower ranks, once those are done. */
-export async function advanceRank(tx: Sql, erasureId: number): Promise<void> {
-  const text = `UPDATE lapse.erasure_rows SET retry_at = '-infinity' WHERE id IN (
-    SELECT id FROM lapse.erasure_rows WHERE erasure_id = $1 AND retry_at = 'infinity' AND rank <= ${LOWEST_RANK} FOR UPDATE SKIP LOCKED)`;
-  await tx.query(text, [erasureId]);
+export async function advanceRank(tx: Sql, erasureIds: readonly number[]): Promise<void> {
+  const text = `WITH ${LOWEST} UPDATE lapse.erasure_rows SET retry_at = '-infinity' WHERE id = ANY(ARRAY(
+    SELECT id FROM lapse.erasure_rows e JOIN lowest ON erasure_id = erasure
+     WHERE erasure_id = ANY($1::int[]) AND retry_at = 'infinity' AND rank <= lowest FOR UPDATE OF e SKIP LOCKED))`;
+  await tx.query(text, [erasureIds]);
 }
 
 /** Of the entries that these foreign keys block, marks those for which an obligation keeps rows of the referring table. */
@@ -199,9 +203,9 @@ export async function settleEntries(tx: Sql, attempts: readonly Attempt[]): Prom
 }
 
 /** Retries blocked entries once other rows have gone, which may have referred to them. So tables need no order. */
-export async function retryBlocked(tx: Sql, erasureId: number): Promise<void> {
-  const text = `UPDATE lapse.erasure_rows SET cause = NULL, retry_at = '-infinity' WHERE erasure_id = $1 AND cause <> '${OBLIGATION}'`;
-  await tx.query(text, [erasureId]);
+export async function retryBlocked(tx: Sql, erasureIds: readonly number[]): Promise<void> {
+  const text = `UPDATE lapse.erasure_rows SET cause = NULL, retry_at = '-infinity' WHERE erasure_id = ANY($1::int[]) AND cause <> '${OBLIGATION}'`;
+  await tx.query(text, [erasureIds]);
 }
 
 /** After a change of rules: has the next page of entries tried at once, and returns the last one's id. Each keeps its cause until then. */

@@ -8,7 +8,7 @@ import { entryNamed } from "../../../rules/dataMap.ts";
 import type { Erasure } from "../../../rules/erasure.ts";
 import { MAP_PREFIX } from "../../../rules/mapPolicies.ts";
 import { isOptedIn } from "../../../rules/reach.ts";
-import { type Policy, policiesOf } from "../../../rules/rules.ts";
+import { type Policy, policiesOf, type Rules } from "../../../rules/rules.ts";
 import { isUnderObligation } from "../../../rules/verdict.ts";
 import { traceRows } from "../cascade/trace.ts";
 import { OID_EPOCH } from "../catalog/renamed.ts";
@@ -22,6 +22,7 @@ import { type RowKey, rowKey } from "../sql/locations.sql.ts";
 import {
   type Attempt,
   advanceRank,
+  type Entry,
   findListed,
   listRows,
   lockAt,
@@ -34,6 +35,9 @@ import {
 import { evaluateLocked } from "./lock.ts";
 import type { Progress } from "./progress.ts";
 import { type Row, toRow } from "./row.ts";
+
+/** A map's row has no dependents to count for each request, so one batch can serve many. */
+const ERASURES_AT_ONCE = 50;
 
 export async function listForErasure(
   tx: Sql,
@@ -50,16 +54,23 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
   const { tx, policy, rules, now } = batch;
   const { plan } = prepared;
   const erasureIds = rules.erasures.erasures.map(({ id }) => id);
-  const entries = await takeEntries(tx, policy.id, erasureIds, progress.limit);
-  const erasure = rules.erasures.erasures.find(({ id }) => id === entries[0]?.erasureId);
-  if (!erasure) return { records: [], next: undefined };
+  const most = plan.mapped ? ERASURES_AT_ONCE : 1;
+  const entries = await takeEntries(tx, policy.id, erasureIds, { limit: progress.limit, most });
+  const entriesOf = Map.groupBy(entries, ({ erasureId }) => erasureId);
+  const erasures = rules.erasures.erasures.filter(({ id }) => entriesOf.has(id));
+  if (erasures.length === 0) return { records: [], next: undefined };
 
-  const listed = await findListed(tx, plan, entries, await owningOf(tx, plan, erasure.accounts));
-  const keys = listed.map(({ key }) => key);
-  const raws = keys.length > 0 ? await lockAt(tx, plan, keys) : [];
+  const listed: { entry: number; key: RowKey; erasureId: number }[] = [];
+  for (const { id, accounts } of erasures)
+    for (const row of await findListed(tx, plan, entriesOf.get(id) ?? [], await owningOf(tx, plan, accounts)))
+      listed.push({ ...row, erasureId: id });
+  const listings = Map.groupBy(listed, ({ key }) => key);
+  const raws = listings.size > 0 ? await lockAt(tx, plan, [...listings.keys()]) : [];
   const locked = raws.map((raw) => toRow(raw, prepared));
   const traced = await traceRows(batch, prepared, locked);
-  const records = await evaluateLocked(batch, prepared, traced, { listedBy: [erasure.id] });
+  const records = await evaluateLocked(batch, prepared, traced, (row) => ({
+    listedBy: [...new Set(listings.get(rowKey(row))?.map(({ erasureId }) => erasureId))],
+  }));
 
   async function finish({ judged, gone, blocked, destroyed }: Outcome<Row>): Promise<void> {
     const went = new Set(recordsOf(gone));
@@ -87,23 +98,31 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
         done.filter((id) => rowsOfEntry.has(id)),
       );
     await settleEntries(tx, attempts);
-    if (erasure && gone.length > 0 && tablesIn(plan).some(({ hasUserTriggers }) => hasUserTriggers))
-      await listOwnWrites(batch, erasure);
-    if (done.length > 0) await retryBlocked(tx, erasure?.id ?? 0);
-    if (plan.mapped && erasure) await goOnInMap(batch, plan, erasure, done.length < attempts.length);
+    if (gone.length > 0 && tablesIn(plan).some(({ hasUserTriggers }) => hasUserTriggers))
+      for (const erasure of erasures) await listOwnWrites(batch, erasure);
+    const isDone = new Set(done);
+    const { moved = [], stayed = [] } = Object.groupBy(entries, ({ id }) => (isDone.has(id) ? "moved" : "stayed"));
+    if (moved.length > 0) await retryBlocked(tx, erasuresOf(moved));
+    if (plan.mapped) {
+      for (const id of erasuresOf(stayed)) await noteKeptByDependents(tx, id, keysFromMap(rules, plan));
+      await advanceRank(tx, erasuresOf(entries));
+    }
     await progress.save(now, destroyed);
   }
   return { records, next: "more of the list", finish };
 }
 
-async function goOnInMap({ tx, rules }: Batch, { keys }: TablePlan, { id }: Erasure, hasLeft: boolean): Promise<void> {
-  const referring = keys.flatMap(({ name, from }) => {
-    const entry = hasLeft && rules.map && entryNamed(rules.map.spec, from.sql);
+function erasuresOf(entries: readonly Entry[]): number[] {
+  return [...new Set(entries.map(({ erasureId }) => erasureId))];
+}
+
+/** The foreign keys from the map's tables, each as the cause of a blocked entry. */
+function keysFromMap(rules: Rules, { keys }: TablePlan): { cause: string; policyId: number }[] {
+  return keys.flatMap(({ name, from }) => {
+    const entry = rules.map && entryNamed(rules.map.spec, from.sql);
     const policy = policiesOf(rules, "table").find((each) => each.name === MAP_PREFIX + entry);
     return policy ? { cause: `ForeignKey ${name}`, policyId: policy.id } : [];
   });
-  if (referring.length > 0) await noteKeptByDependents(tx, id, referring);
-  await advanceRank(tx, id);
 }
 
 /** This transaction wrote the row `t`: no other's uncommitted rows can be seen. A savepoint has a later id of its own. */

@@ -62,7 +62,7 @@ export async function evaluateLocked(
   { tx }: Batch,
   { plan }: Prepared,
   rows: readonly Row[],
-  ifPassing: Partial<Row> = {},
+  ifPassing?: (row: Row) => Partial<Row>,
 ): Promise<Row[]> {
   if (rows.length === 0) return [];
   const found = await despiteFailures(tx, plan, (safe) => evaluateAgain(tx, safe, rows.map(rowKey)), true);
@@ -70,7 +70,7 @@ export async function evaluateLocked(
   return rows.map((row) => {
     const { passes, clock = null, failure } = byKey.get(rowKey(row)) ?? {};
     return passes
-      ? { ...row, ...ifPassing, clockAt: clock }
+      ? { ...row, ...ifPassing?.(row), clockAt: clock }
       : { ...row, clockAt: null, failure: failure ? causeOfFailure(failure) : undefined };
   });
 }

@@ -60,8 +60,7 @@ export const livePlace: RowPlace<Row> = {
   async surveyErasures({ store, rules }, hastening): Promise<Left[]> {
     const { erasures } = rules.erasures;
     // A table that has left the map no longer holds up the ranks above it.
-    for (const id of hastening && rules.map ? await stalledErasures(store.database, erasures) : [])
-      await advanceRank(store.database, id);
+    if (hastening && rules.map) await advanceRank(store.database, await stalledErasures(store.database, erasures));
     return countListed(store.database, erasures);
   },
   async keepFiles({ tx, columns }, files): Promise<string[]> {
