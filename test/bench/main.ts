@@ -11,6 +11,7 @@ import { benchHolds } from "./holds.ts";
 import { benchIdle } from "./idle.ts";
 import { benchManyHolds } from "./manyHolds.ts";
 import { benchMessages } from "./messages.ts";
+import { benchPeople } from "./people.ts";
 import { benchProtect } from "./protect.ts";
 import { type Figures, median, type Rig, ROUNDS, SCALE, startRig } from "./rig.ts";
 import { benchSends } from "./sends.ts";
@@ -23,6 +24,7 @@ const SUITES = {
   tables: benchTables,
   rules: benchTableRules,
   protect: benchProtect,
+  people: benchPeople,
   messages: benchMessages,
   storm: benchStorm,
   idle: benchIdle,
@@ -31,7 +33,7 @@ const SUITES = {
   holds: benchHolds,
   console: benchConsole,
 };
-const USUAL = ["sends", "tables", "rules", "protect", "messages", "idle", "many-holds", "explain", "storm"];
+const USUAL = ["sends", "tables", "rules", "protect", "people", "messages", "idle", "many-holds", "explain", "storm"];
 
 const TARGETS: Record<string, ["≥" | "≤", number]> = {
   sendVsBareInsert: ["≥", 0.5],
@@ -42,6 +44,10 @@ const TARGETS: Record<string, ["≥" | "≤", number]> = {
   protectedUpdateRatio: ["≤", 1.15],
   protectedDeleteRatio: ["≤", 1.15],
   heldBulkUpdateSubtransactions: ["≤", 1],
+  oneErasureSeconds: ["≤", 5],
+  erasuresTenTimesRatio: ["≤", 15],
+  erasureAtTenTimesRowsRatio: ["≤", 1.5],
+  exportMemoryTenTimesRatio: ["≤", 1.2],
   messagesVsJobPerMessage: ["≥", 35],
   messagesVsBareSql: ["≥", 0.2],
   reapVsSend: ["≥", 5],

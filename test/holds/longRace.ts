@@ -1,19 +1,32 @@
+// Usage: node test/holds/longRace.ts [messages] [erasures]
 import { startPostgres } from "../support/postgres.ts";
+import { raceErasures } from "./mapRace.ts";
 import { startRace } from "./race.ts";
 
 const STORMS = 100;
+const ERASURES = 20;
 
-const server = await startPostgres();
-const race = await startRace(server.url);
-try {
-  for (let storm = 1; storm <= STORMS; storm++) {
-    await race.storm();
-    if (storm % 10 === 0) console.error(`${storm} of ${STORMS} storms`);
+async function raceMessages(serverUrl: string) {
+  const race = await startRace(serverUrl);
+  try {
+    for (let storm = 1; storm <= STORMS; storm++) {
+      await race.storm();
+      if (storm % 10 === 0) console.error(`${storm} of ${STORMS} storms`);
+    }
+    return await race.tally();
+  } finally {
+    await race.lapse.stop();
   }
-  const counts = await race.tally();
-  console.log(JSON.stringify(counts, null, 2));
-  if (counts.lost > 0 || counts.midStorm === 0) process.exitCode = 1;
+}
+
+const RACES = { messages: raceMessages, erasures: (serverUrl: string) => raceErasures(serverUrl, ERASURES) };
+const server = await startPostgres();
+try {
+  for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(RACES)) {
+    const counts = await RACES[name](server.url);
+    console.log(name, JSON.stringify(counts, null, 2));
+    if (counts.lost > 0 || counts.midStorm === 0) process.exitCode = 1;
+  }
 } finally {
-  await race.lapse.stop();
   await server.stop();
 }
