@@ -123,8 +123,9 @@ async function putInForce(
   if (objection) return { objection, isNeeded: !seen && snapshot.rules.holds.holds.length > 0 };
 
   // Its people are pinned before it is Ready, and so before a policy that came with it destroys anything.
-  const holds = snapshot.rules.holds.holds.map(({ name }) => keyOf({ namespace, name }));
-  await Promise.all(holds.map((key) => context.of(holdApi).queue.addFirst(key)));
+  // The holds are read again, since one that was placed meanwhile has not seen the map.
+  const { holds } = (await store.snapshot(namespace)).rules.holds;
+  await Promise.all(holds.map(({ name }) => context.of(holdApi).queue.addFirst(keyOf({ namespace, name }))));
   return admission;
 }
 
