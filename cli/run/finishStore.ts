@@ -71,7 +71,8 @@ async function reap({ engine, store, signal, openErasures, look }: StoreRun): Pr
       if (total > last.destroyed) last = { destroyed: total, at: performance.now() };
       const isBusy = policies.some(({ finished, obstacle }) => !finished && !obstacle);
       const mayUnblock = policies.some(({ blocked, destroyed }) => blocked > 0 && last.destroyed > destroyed);
-      const isErasing = (await openErasures()).some(isUnderWay);
+      const open = await openErasures();
+      const isErasing = open.some(isUnderWay) || (open.length > 0 && (await hasRowsToRetry(engine, store)));
       const stalledAfter = policies.some(({ isScanning, obstacle }) => isScanning && !obstacle)
         ? SCAN_STALLED_AFTER
         : STALLED_AFTER;
@@ -90,4 +91,15 @@ function isUnderWay({ places }: ErasureReport): boolean {
   const blocked = (place: PolicyOutcome): number =>
     Object.values(place.blockedBy).reduce((sum, records) => sum + records, 0);
   return places.some((place) => place.awaitsPurge || place.remaining > blocked(place));
+}
+
+/** After a release, an erasure's rows count as kept until they have been tried again. */
+async function hasRowsToRetry(engine: Engine, store: Store): Promise<boolean> {
+  const found = await new Reaper(engine, store).detect();
+  const retries = found.filter(
+    ({ scan, policyId }) => scan === "erasure" || (scan === "review" && policyId === NO_POLICY),
+  );
+  for (const namespace of new Set(retries.map((work) => work.namespace)))
+    if (!(await store.snapshot(namespace)).rules.stoppedBy) return true;
+  return false;
 }
