@@ -15,7 +15,7 @@ export function addErasure(program: Command): void {
   addErasureCreate(erasure);
   withOutputOption(withInstallationOptions(erasure.command("reapply")))
     .description("Erase a person again, after a backup of their tables has brought their rows back")
-    .argument("<name>", "the ErasureRequest's name")
+    .argument("<name>", "the ErasureRequest's name, or the reference that `erasure create` was given")
     .addOption(namespaceOption("the request's namespace, if its name is in several"))
     .addOption(actorOption())
     .action((name: string, options: InstallationOptions & OutputOptions & { namespace?: string; by: string }) =>
@@ -26,7 +26,7 @@ export function addErasure(program: Command): void {
     );
   withInstallationOptions(erasure.command("certificate"))
     .description("Print a signed statement of what went, from where and when, and what is kept")
-    .argument("<name>", "the ErasureRequest's name")
+    .argument("<name>", "the ErasureRequest's name, or the reference that `erasure create` was given")
     .addOption(namespaceOption("the request's namespace, if its name is in several"))
     .action((name: string, options: InstallationOptions & { namespace?: string }) =>
       withEngine(options, async (engine) =>
@@ -102,15 +102,15 @@ function placeInWords(place: PolicyOutcome): string {
   const how = columns
     ? `cleared of ${columns.join(", ")}`
     : `destroyed${dependents > 0 ? `, with ${count(dependents)} dependent rows,` : ""}`;
+  const minimums = (place.minimums ?? []).map(
+    ({ rows, reason, until }) => `${count(rows)} of them ${until ? `until ${until}` : "with no end date"} (${reason})`,
+  );
   const parts = [
     erased > 0 && `${count(erased)} ${how} by ${lastErasedAt}`,
     copies > 0 && `${count(copies)} removed from copies`,
-    kept > 0 && `${count(kept)} kept under a legal obligation`,
+    kept > 0 &&
+      `${count(kept)} kept under a legal obligation${minimums.length > 0 ? `, ${minimums.join(" and ")}` : ""}`,
     remaining > 0 && `${count(remaining)} still to go${causes.length > 0 ? ` (${causes.join(", ")})` : ""}`,
-    ...(place.minimums ?? []).map(
-      ({ rows, reason, until }) =>
-        `${count(rows)} must be kept ${until ? `until ${until}` : "with no end date"} (${reason})`,
-    ),
     place.spared && `${count(place.spared)} ${place.keep ? `kept (${place.keep})` : "spared by the policy"}`,
     place.shared && `${count(place.shared)} left, as someone else has them too`,
     place.later && `${count(place.later)} left, as made or changed after the request`,

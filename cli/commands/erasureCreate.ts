@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { sha256 } from "../../engine/crypto/hashes.ts";
+import { nameFor } from "../../engine/erasures/certificate.ts";
 import { inOneLine } from "../../engine/rules/problems.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { API_VERSION } from "../../engine/rules/resource.ts";
@@ -30,13 +30,4 @@ export function addErasureCreate(erasure: Command): void {
         print(options, manifest, asManifestText);
       },
     );
-}
-
-/** The hash tells apart references that differ only in what a name cannot have, such as DSR/1 and dsr-1. */
-function nameFor(reference: string): string {
-  const words = reference
-    .normalize("NFKD")
-    .toLowerCase()
-    .match(/[a-z0-9]+/g) ?? ["erasure"];
-  return `${words.join("-").slice(0, 40).replace(/-$/, "")}-${sha256(reference).slice(0, 12)}`;
 }

@@ -1,11 +1,12 @@
 import { z } from "zod";
+import { sha256 } from "../crypto/hashes.ts";
 import { publicKeyOf, type Signed, signStatement, statementIsSigned } from "../crypto/signatures.ts";
 import { keyringFor } from "../db/installation.ts";
 import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { formatInstant } from "../rules/instant.ts";
 import { Refusal } from "../rules/refusal.ts";
-import { erasuresNamed } from "./erasures.sql.ts";
+import { erasuresNamed, type StoredErasure } from "./erasures.sql.ts";
 import { type ErasureReport, reportErasures } from "./report.ts";
 
 const KIND = "ErasureCertificate";
@@ -19,19 +20,31 @@ export interface Certificate
   publicKey: string;
 }
 
-/** The one request of this name, and the stores that have it. Every store must answer. */
+/** A request's name. The hash tells apart references that differ only in what a name cannot have, such as DSR/1 and dsr-1. */
+export function nameFor(reference: string): string {
+  const words = reference
+    .normalize("NFKD")
+    .toLowerCase()
+    .match(/[a-z0-9]+/g) ?? ["erasure"];
+  return `${words.join("-").slice(0, 40).replace(/-$/, "")}-${sha256(reference).slice(0, 12)}`;
+}
+
+/** The one request of this name, or of the name for this reference, and the stores that have it. Every store must answer. */
 export async function locateErasure(
   engine: Engine,
-  name: string,
+  given: string,
   wanted: string | undefined,
-): Promise<{ namespace: string; stores: Store[] }> {
+): Promise<{ namespace: string; name: string; stores: Store[] }> {
   const stores = [...engine.stores.values()];
-  const found = await Promise.all(stores.map(({ database }) => erasuresNamed(database, wanted ?? null, [name])));
+  const find = (name: string): Promise<StoredErasure[][]> =>
+    Promise.all(stores.map(({ database }) => erasuresNamed(database, wanted ?? null, [name])));
+  const name = (await find(given)).flat().length > 0 ? given : nameFor(given.trim());
+  const found = await find(name);
   const [namespace, ...others] = new Set(found.flat().map((erasure) => erasure.namespace));
   if (namespace === undefined)
     throw new Refusal(
       "notFound",
-      `No erasure request named ${name} has taken effect. If there is one, its status says why.`,
+      `No erasure request named ${given} has taken effect. If there is one, its status says why.`,
     );
   if (others.length > 0)
     throw new Refusal(
@@ -43,16 +56,16 @@ export async function locateErasure(
       "invalid",
       `The request ${name} now names other accounts than those that were erased, and has erased nothing. File it under a name of its own.`,
     );
-  return { namespace, stores: stores.filter((_, index) => found[index]?.length) };
+  return { namespace, name, stores: stores.filter((_, index) => found[index]?.length) };
 }
 
 /** A signed statement of what has gone and what is kept, as of now. */
 export async function issueCertificate(
   engine: Engine,
-  name: string,
+  given: string,
   wanted: string | undefined,
 ): Promise<Signed<Certificate>> {
-  const { namespace, stores } = await locateErasure(engine, name, wanted);
+  const { namespace, name, stores } = await locateErasure(engine, given, wanted);
   const reports = await reportErasures(engine, [...engine.stores.values()], namespace, [name], false, true);
   const { reached: _, ...report } = reports[0] as ErasureReport;
   const snapshot = await (stores[0] as Store).snapshot(namespace);

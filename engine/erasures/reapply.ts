@@ -13,11 +13,11 @@ import { placeErasure } from "./write.ts";
  */
 export async function reapplyErasure(
   engine: Engine,
-  name: string,
+  given: string,
   wanted: string | undefined,
   by: string,
 ): Promise<Record<string, number>> {
-  const { namespace, stores } = await locateErasure(engine, name, wanted);
+  const { namespace, name, stores } = await locateErasure(engine, given, wanted);
   const missed: Record<string, number>[] = [];
   for (const store of stores) {
     const [report] = await reportErasures(engine, [store], namespace, [name], false, true);

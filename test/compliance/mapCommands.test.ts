@@ -35,6 +35,9 @@ test("from a drafted map, a customer is found, exported and erased by address, a
   writeFileSync(join(cwd, "rules/map.yaml"), draft);
   expect(await lapse("check", "-f", "rules")).toMatchObject({ code: 0 });
   expect(await query(url, "SELECT FROM pg_namespace WHERE nspname ~ 'lapse'")).toEqual([]);
+  const spec = { reason: "An order", subjects: { people: [{ customer: "1" }] } };
+  const hold = { apiVersion: "lapse.dev/v1", kind: "LegalHold", metadata: { name: "case" }, spec };
+  writeFileSync(join(cwd, "rules/hold.json"), JSON.stringify(hold));
   expect(await lapse("run", "-f", "rules", "--once")).toMatchObject({ code: 0 });
 
   const found = JSON.parse((await lapse("find", ANNA, "--everywhere", "-o", "json")).stdout);
@@ -46,11 +49,18 @@ test("from a drafted map, a customer is found, exported and erased by address, a
 
   const request = (await lapse("erasure", "create", "DSR/1", ANNA)).stdout;
   writeFileSync(join(cwd, "rules/request.yaml"), request);
+  await lapse("run", "-f", "rules", "--once");
+  expect(await ids("payment")).toEqual([1, 2]);
+  writeFileSync(
+    join(cwd, "rules/hold.json"),
+    JSON.stringify({ ...hold, spec: { ...spec, release: { reason: "Over" } } }),
+  );
   const run = await lapse("run", "-f", "rules", "--once");
   expect([run.code, run.stdout]).toEqual([0, expect.stringMatching(/map:public.payment +Finished +1 /)]);
   const left = [await ids("customer"), await ids("payment"), await ids("address WHERE street <> ''")];
   expect(left).toEqual([[2], [2], [2]]);
   expect(await ids("staff WHERE email IS NOT NULL")).toHaveLength(900);
+  expect(JSON.parse((await lapse("erasure", "certificate", "DSR/1")).stdout)).toMatchObject({ state: "complete" });
 
   await query(url, "CREATE TABLE review (id int, author int REFERENCES customer)");
   const check = await lapse("check", "-f", "rules");
