@@ -21,8 +21,10 @@ test("a table, from cron job to report", async () => {
 });
 
 test("a hold, a minimum and an erasure", async () => {
+  const url = await newDatabase();
   await follow("docs/tutorials/compliance.md", openShell(), {
-    "postgres://shop@localhost/duties": await newDatabase(),
+    "postgres://shop@localhost/duties": url,
+    "TO shop;": `TO ${new URL(url).username};`,
   });
 });
 
