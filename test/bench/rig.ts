@@ -86,7 +86,7 @@ export async function seconds(work: () => Promise<unknown>) {
 }
 
 export async function until(done: () => Promise<boolean>, every = 25) {
-  const giveUpAt = performance.now() + 300_000 * SCALE;
+  const giveUpAt = performance.now() + 300_000 * Math.max(1, SCALE);
   while (!(await done())) {
     if (performance.now() > giveUpAt) throw new Error(`This took too long: ${done}`);
     await sleep(every);
