@@ -15,8 +15,9 @@ export const ENDED = ["Complete", "NoMatch", "Withdrawn"];
 /**
  * Follows every open erasure, whether or not its resource is still there, and completes those that have left nothing.
  * It counts those that have reappeared into `reappeared`, by namespace.
+ * True if it completed any: that is work, and not counting, so the next round need not wait for it.
  */
-export async function surveyErasures(context: Context, reappeared: Map<string, number>): Promise<void> {
+export async function surveyErasures(context: Context, reappeared: Map<string, number>): Promise<boolean> {
   const { engine, health, leading } = context;
   const { board } = context.of(erasureApi);
   const { results } = await health.inEach(engine.stores.values(), ({ database }) => erasuresSince(database));
@@ -32,6 +33,8 @@ export async function surveyErasures(context: Context, reappeared: Map<string, n
   );
   const wanted = [...[...results.values()].flat(), ...unreported.map(({ metadata }) => metadata)];
   const byNamespace = Map.groupBy(wanted, (each) => each.namespace);
+  const open = new Set([...results.values()].flat().map(keyOf)).difference(back);
+  let hasCompleted = false;
   await tryEach(byNamespace, async ([namespace, group]) => {
     leading.throwIfAborted();
     const stores = health.storesOf(namespace);
@@ -40,12 +43,14 @@ export async function surveyErasures(context: Context, reappeared: Map<string, n
     for (const report of await reportErasures(engine, stores, namespace, names, true)) {
       if (report.state === "withdrawn") await removeEntry(context, report);
       else if (report.endedAt) await dateEntry(context, report, { completedAt: Date.parse(report.endedAt) });
+      hasCompleted ||= report.endedAt !== null && open.has(keyOf(report));
       const resource = resources.get(keyOf(report));
       // A request that reuses the name has erased nothing.
       if (resource && board.conditionOf(resource, "Ready")?.reason !== "Changed")
         await board.amend(resource, statusOf(report), [completeness(report)]);
     }
   });
+  return hasCompleted;
 }
 
 function statusOf(report: ErasureReport): ErasureStatus {
