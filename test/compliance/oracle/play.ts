@@ -14,10 +14,10 @@ const ENDINGS = ["Complete", "NoMatch"];
 /** A hold's record is kept for good, and says whom it named. It may have their identifiers, and nothing else of theirs. */
 const HOLD_RECORD = /^lapse\.(holds|hold_history) /;
 
-function checkDump({ markers, identifiers, after, hold }: Story, dumped: string) {
+function checkDump({ markers, heldIdentifiers, after }: Story, dumped: string) {
   const allowed = linesOf(after).join("\n");
   const wrong = markers.flatMap((marker) => {
-    const mayBeOnRecord = hold?.markers.includes(marker) && identifiers.includes(marker);
+    const mayBeOnRecord = heldIdentifiers.includes(marker);
     const lines = linesWith(dumped, marker).filter((line) => !(mayBeOnRecord && HOLD_RECORD.test(line)));
     const expected = linesWith(allowed, marker).length;
     const tables = [...new Set(lines.map((line) => line.split(" ")[0]))];
@@ -124,7 +124,8 @@ export async function play(lapse: Lapse, story: Story, reached: (state: string) 
   if (hold && !hold.stopsErasure) await lapse.release("case", namespace);
   await expectRows(story.before, "before the erasure");
 
-  await lapse.erase("dsr", [story.subject], { namespace });
+  await lapse.erase("dsr", [story.subject], { namespace, reason: story.erasesNothing ? "NoPolicy" : "InEffect" });
+  if (story.erasesNothing) return reached("NoPolicy");
   if (hold?.stopsErasure) await waitForRelease();
   if (unmapped) {
     assert.deepEqual((await expectState("Unmapped")).unmapped, [unmapped.table]);

@@ -72,8 +72,9 @@ export function generateStory(seed: number) {
     state: plot === "nobody" ? "NoMatch" : hasNearMatch ? "NearMatches" : "Complete",
     /** All that the person's rows have ever had. */
     markers: [...markers],
-    /** Those of them that are, or were, the person's identifiers. */
-    identifiers: markersIn(person.identifiers),
+    /** What the held person's identifiers are, or were. A row that two people share has those of both. */
+    heldIdentifiers: hold ? markersIn(held.identifiers) : [],
+    erasesNothing: tables.every(({ erase }) => erase === "keep"),
     before: contentsOf(tables, world.rows),
     after: contentsOf(
       tables,
