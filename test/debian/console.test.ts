@@ -12,7 +12,16 @@ import { eventually, freePort, type Started } from "../support/processes.ts";
 const MARKUP = `<img src=x onerror="document.title='run'"></script>`;
 const TABLE = `"<b>'visit"`;
 const SECRETS = /case-4711|Inquiry|counsel@example|carol|dsr-2291/i;
-const PATHS = ["/", "/schedule", "/holds", "/audit", "/look-up", "/policies/chat/visits", "/policies/chat/trial"];
+const PATHS = [
+  "/",
+  "/schedule",
+  "/people",
+  "/holds",
+  "/audit",
+  "/look-up",
+  "/policies/chat/visits",
+  "/policies/chat/trial",
+];
 const visits = (maxAge: string) => ({
   table: { name: TABLE, clock: { column: "at" }, maxAge, subjects: { accounts: ["owner"], records: ["id"] } },
 });
