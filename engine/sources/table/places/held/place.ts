@@ -1,4 +1,4 @@
-import type { Sql } from "../../../../db/database.ts";
+import { PATIENT_LIMITS, type Sql } from "../../../../db/database.ts";
 import type { Snapshot } from "../../../../db/store.ts";
 import type { Listed } from "../../../../expiry/engine.ts";
 import { recordsOf } from "../../../../expiry/judge.ts";
@@ -91,11 +91,12 @@ async function surveyErasures({ store: { database }, rules }: Snapshot): Promise
   const policyIds = reached.map(({ id }) => id);
   const matcher = CopyMatcher.heldOrErased(database, rules, policyIds);
   let left: Left[] = [];
-  let finder: OwnerFinder | undefined;
   for await (const page of reached.length > 0 ? pagesOfCopies(database, rules.namespace) : []) {
-    finder ??= await OwnerFinder.of(database, rules);
     const copies = await factsOf(matcher, page);
-    const owners = await ownersIn(database, finder, reached, copies);
+    const owners = await database.transaction(
+      async (tx) => ownersIn(tx, await OwnerFinder.of(tx, rules), reached, copies),
+      PATIENT_LIMITS,
+    );
     for (const copy of copies) {
       const cause = rules.holds.covering(copy).length > 0 ? OBLIGATION : WAITING;
       const reaching = (owners.get(copy) ?? []).flatMap(({ policyId, accounts }) =>
