@@ -19,7 +19,7 @@ const SCHEMA = `
   CREATE TABLE payment (id int, customer_id int, month int) PARTITION BY LIST (month);
   CREATE TABLE june PARTITION OF payment FOR VALUES IN (6); CREATE TABLE july PARTITION OF payment DEFAULT;
   ALTER TABLE june ADD FOREIGN KEY (customer_id) REFERENCES customer; INSERT INTO payment VALUES (1, 1, 7), (2, 2, 6);
-  CREATE TABLE newsletter (id int PRIMARY KEY, recipient text, at timestamptz DEFAULT now()); INSERT INTO newsletter VALUES (1, ' ANNA@example.com'), (2, '${BO}');
+  CREATE TABLE newsletter (id int PRIMARY KEY, recipient text, at timestamptz DEFAULT now()); INSERT INTO newsletter VALUES (1, ' ANNA@example.com\u00a0'), (2, '${BO}');
   CREATE TABLE event (id int PRIMARY KEY, payload jsonb, at timestamptz DEFAULT now());
   INSERT INTO event VALUES (1, '{"user": {"id": 1}, "qty": 2}'), (2, '{"user": {"id": 2}, "qty": 1}');
   CREATE TABLE track (id int PRIMARY KEY, name text);`;

@@ -28,6 +28,8 @@ export interface Column {
   ignoresCase: boolean;
   /** Its collation is nondeterministic, so only Postgres can say which texts are equal. */
   isCollated: boolean;
+  /** Its database is in UTF-8. */
+  isUnicode?: boolean;
   /** For JSON: only the value itself counts, or an array's own elements. */
   isFlat?: boolean;
   /** For JSON: the keys that lead to the value that counts. */
@@ -147,7 +149,7 @@ const LEAVES = `
 
 const COLUMNS = `
   SELECT attname AS name, attnum AS number, quote_ident(attname) AS sql, base.typname AS type, base.oid::int8 AS "typeOid", base.is_array AS "isArray",
-         format_type(base.oid, -1) AS "typeSql", base.typname = 'citext' OR collated AS "ignoresCase", collated AS "isCollated",
+         format_type(base.oid, -1) AS "typeSql", base.typname = 'citext' OR collated AS "ignoresCase", collated AS "isCollated", getdatabaseencoding() = 'UTF8' AS "isUnicode",
          format_type(atttypid, atttypmod) AS "declaredSql", base.oid < 16384 OR base.typcategory = 'E' AS "isBuiltIn", attnotnull AS "isNotNull",
          attgenerated <> '' AS "isGenerated", has_column_privilege(attrelid, attnum, 'UPDATE') AS "canUpdate",
          format('OPERATOR(%s.=)', coalesce((SELECT oprnamespace FROM pg_operator WHERE oprname = '=' AND oprleft = base.oid

@@ -128,6 +128,11 @@ export function textArray(texts: readonly string[]): string {
   return `ARRAY[${texts.map((text) => pg.escapeLiteral(text)).join(", ")}]::text[]`;
 }
 
+/** What is trimmed. Pasted text brings no-break spaces and byte order marks, which another encoding may not be able to spell. */
+function spacesIn({ isUnicode }: Column): string {
+  return String.raw`E' \t\r\n${isUnicode ? String.raw`\u00a0\u202f\u3000\ufeff` : ""}'`;
+}
+
 /** A value as text, spelt the same for all values that are equal. */
 function canonical(column: Column, value: string): string {
   if (comparesDirectly(column)) return `${value}::text`;
@@ -135,7 +140,7 @@ function canonical(column: Column, value: string): string {
   let text = `${value}::text`;
   if (column.type === "numeric") text = `trim_scale(${value})::text`;
   if (column.type.startsWith("json")) text = `${value} #>> '{}'`;
-  return `btrim(${column.ignoresCase ? `lower((${text}) COLLATE "default")` : text}, E' \\t\\r\\n') COLLATE "C"`;
+  return `btrim(${column.ignoresCase ? `lower((${text}) COLLATE "default")` : text}, ${spacesIn(column)}) COLLATE "C"`;
 }
 
 /** What an index has to be on, for a text column that is compared in any letter case. */
@@ -159,8 +164,8 @@ function elementsOf(column: Column, value: string): string | undefined {
 }
 
 /** Trims a text and keeps the column's own collation. */
-function trimmed(value: string): string {
-  return `btrim(${value}::text, E' \\t\\r\\n')`;
+function trimmed(column: Column, value: string): string {
+  return `btrim(${value}::text, ${spacesIn(column)})`;
 }
 
 /** Whether the row `child` refers to the row `parent`. `direction` says which of the two is looked up. */
@@ -210,7 +215,7 @@ export function subjectValue(subject: SubjectColumn, alias: string, parameters: 
   const elements = elementsOf(column, value) ?? (column.isCollated && `(SELECT ${value}) single (element)`);
   if (!elements) return canonical(column, value);
   const equal = column.isCollated
-    ? `UNION ALL SELECT named COLLATE "C" FROM ${elements}, unnest(${parameters.add(named)}::text[]) named WHERE named = ${trimmed("element")}`
+    ? `UNION ALL SELECT named COLLATE "C" FROM ${elements}, unnest(${parameters.add(named)}::text[]) named WHERE named = ${trimmed(column, "element")}`
     : "";
   return `to_jsonb(ARRAY(SELECT ${canonical(column, "element")} FROM ${elements} ${equal}))`;
 }
@@ -226,7 +231,7 @@ export function hasValue(column: Column, values: readonly string[], parameters: 
   // Postgres hashes a list only if it has the column's own type. Otherwise each row is compared with every value.
   const list = `${parameters.add(values)}::${direct ? column.type : "text"}[]`;
   const test = (value: string): string =>
-    `(${direct || isExactText(column) ? value : canonical(column, value)} = ANY(${list})${column.isCollated ? ` OR ${trimmed(value)} = ANY(${list})` : ""})`;
+    `(${direct || isExactText(column) ? value : canonical(column, value)} = ANY(${list})${column.isCollated ? ` OR ${trimmed(column, value)} = ANY(${list})` : ""})`;
   const elements = elementsOf(column, `${alias}.${column.sql}`);
   if (elements) return `EXISTS (SELECT FROM ${elements} WHERE ${test("element")})`;
   // For a key of several columns, a test of each lets its index serve. A part in quotes may have a comma in it.
