@@ -87,11 +87,11 @@ export async function enforceHold(
   if (results.size === 0)
     return inactive("NoStore", `No store is open to namespace ${namespace}. Check the namespace.`);
   const { hasPolicy, snapshots } = await surroundingsOf(context, results.keys(), namespace);
-  const unknown = unknownPeople(
-    snapshots.flatMap(({ rules }) => rules.map ?? []),
-    order.scope.accounts,
-  );
-  if (unknown) return { ...stopped("UnknownPeople", unknown), again: context.periods.recheck };
+  const maps = snapshots.flatMap(({ rules }) => rules.map ?? []);
+  // The stored hold keeps a typo for good. Once the spec has dropped it, it matches nothing and stops nothing.
+  const unknown = unknownPeople(maps, (spec && maps.length > 0 ? scopeOf(spec) : order.scope).accounts);
+  const advice = "In a cluster a hold cannot be corrected: place another, and release this one.";
+  if (unknown) return { ...stopped("UnknownPeople", `${unknown} ${advice}`), again: context.periods.recheck };
   const [missing = []] = pins
     ? []
     : await missingPins(context.engine, snapshots, [order.scope]).catch((error) => [causeOf(error)]);
