@@ -1,3 +1,5 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { OLD } from "../sources/table/tables.ts";
 import { lapseForTest } from "../support/lapse.ts";
@@ -136,4 +138,25 @@ test("a held person's new address is held from the moment that they have it, bef
   await lapse.startOperator();
   await shop.release();
   await eventually(async () => (await lapse.count("lapse.protected_tables t WHERE t::text ~* 'example.com'")) === 0);
+});
+
+test.concurrent("a mistyped kind of person is mended in place, and the plan of a release counts what an erasure waits for", async () => {
+  const shop = await openShop(lapse);
+  const { namespace } = shop;
+  await shop.map(MAP);
+  await shop.sql((await lapse.cli("protect", "-n", namespace)).stdout);
+  await lapse.hold("secret-case", { subjects: { people: [{ custmer: 1 }] } }, { namespace, reason: "UnknownPeople" });
+  await shop.hold([{ customer: 1 }]);
+  await lapse.condition("LegalHold", "secret-case", "Protected", "Protected", namespace);
+  await shop.erase([{ email: ANNA }]);
+  await shop.erasure("LegalObligation");
+  await shop.sql("UPDATE address SET street = 'Moved' WHERE id = 1");
+  await shop.map(mapWith({ "~.address": by({ referencedBy: "~.customer.address_id" }, { clear: { street: "" } }) }));
+  expect((await shop.certificate()).of.address).toMatchObject({ kept: 2 });
+
+  const spec = { reason: "A test", subjects: { people: [{ customer: 1 }] }, release: { reason: "Over" } };
+  const file = join(lapse.folder, `${namespace}.json`);
+  const metadata = { name: "secret-case", namespace };
+  writeFileSync(file, JSON.stringify({ apiVersion: "lapse.dev/v1", kind: "LegalHold", metadata, spec }));
+  expect((await lapse.cli("plan", "-f", file)).stdout).toContain("would be destroyed: 8 at once");
 });

@@ -121,7 +121,10 @@ async function planHold(engine: Engine, manifest: Manifest<HoldSpec>, read: Read
     for await (const { policy, records } of coveredBy(engine, snapshot, holds)) {
       for (const { record } of records) {
         const heldByOther = rules.holds.covering(record).some((hold) => hold.name !== name);
-        const dueAt = heldByOther ? Infinity : verdict(record, policy, rules).dueAt;
+        // An open erasure has listed the rows of the people whom it names.
+        const listedBy = rules.erasures.naming(policy.id, record.accounts).map(({ id }) => id);
+        const facts = { ...record, listedBy };
+        const dueAt = heldByOther ? Infinity : verdict(facts, policy, rules).dueAt;
         matches.note(record);
         counts.covered++;
         counts.held += Number(heldByOther);
@@ -137,6 +140,11 @@ async function planHold(engine: Engine, manifest: Manifest<HoldSpec>, read: Read
       lines: [
         `It covers ${count(counts.covered)} records. On release, these would be destroyed: ${howSoon(counts)}.`,
         `Other holds would save ${count(counts.held)}.`,
+        ...(snapshots.some(({ rules }) => rules.erasures.erasures.length > 0)
+          ? [
+              "The namespace has open erasure requests. All that they wait for, and that only this hold keeps, would go at once.",
+            ]
+          : []),
       ],
     };
   const reach = tableReach(snapshots, scope);
