@@ -2,6 +2,10 @@ import type { Command } from "commander";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import type { Objection, Uncovered } from "../../engine/expiry/reporting.ts";
 import { storesFor, uncoveredIn } from "../../engine/expiry/sources.ts";
+import { unknownPeople } from "../../engine/rules/dataMap.ts";
+import type { ErasureSpec } from "../../engine/rules/erasure.ts";
+import type { HoldSpec } from "../../engine/rules/hold.ts";
+import { accountsOf } from "../../engine/rules/people.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { keyOf } from "../../engine/rules/resource.ts";
 import { formatProblem } from "../../engine/runtime/yamlFile.ts";
@@ -36,7 +40,7 @@ export function addCheck(program: Command): void {
 }
 
 async function problemsOf(engine: Engine, all: readonly Manifest[]): Promise<(Objection & { subject: string })[]> {
-  // Holds and erasures are about records, which a database in CI does not have. The output would also name them.
+  // Holds and erasures are about records, which a database in CI does not have. So only their kinds of person are checked.
   const manifests = all.filter(({ kind }) => !kindNamed(kind).secretAs);
   const read = plannedRules(engine, manifests);
   const refusals = (await plan(engine, manifests, read)).flatMap(({ manifest, result }) =>
@@ -47,8 +51,17 @@ async function problemsOf(engine: Engine, all: readonly Manifest[]): Promise<(Ob
   // A map that is refused covers nothing, and every one of its tables would be listed.
   if (refusals.some(({ subject }) => subject.startsWith(mapApi.name))) return refusals;
   const uncovered: Uncovered[] = [];
-  for (const namespace of new Set(manifests.map((each) => each.namespace)))
-    uncovered.push(...(await uncoveredIn(engine, await read(namespace, storesFor(engine, namespace, "table")))));
+  for (const [namespace, own] of Map.groupBy(all, (each) => each.namespace)) {
+    if (!manifests.some((each) => each.namespace === namespace)) continue;
+    const snapshots = await read(namespace, storesFor(engine, namespace, "table"));
+    uncovered.push(...(await uncoveredIn(engine, snapshots)));
+    const maps = snapshots.flatMap(({ rules }) => rules.map ?? []);
+    for (const { kind, spec } of own as Manifest<Partial<HoldSpec & ErasureSpec>>[]) {
+      const message =
+        spec.subjects && !spec.release && !spec.withdraw && unknownPeople(maps, accountsOf(spec.subjects));
+      if (message) refusals.push({ subject: `${kind} in ${namespace}`, reason: "UnknownPeople", message });
+    }
+  }
   const advice = "Add it to the DataMap, if only with personal: false.";
   return [
     ...refusals,

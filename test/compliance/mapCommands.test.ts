@@ -34,6 +34,9 @@ test("from a drafted map, a customer is found, exported and erased by address, a
   });
   writeFileSync(join(cwd, "rules/map.yaml"), draft);
   expect(await lapse("check", "-f", "rules")).toMatchObject({ code: 0 });
+  writeFileSync(join(cwd, "typo.yaml"), (await lapse("erasure", "create", "DSR/0", "custmer=1")).stdout);
+  const typo = await lapse("check", "-f", "rules", "typo.yaml");
+  expect([typo.code, typo.stdout]).toEqual([1, expect.stringMatching(/^ErasureRequest in default: UnknownPeople/)]);
   expect(await query(url, "SELECT FROM pg_namespace WHERE nspname ~ 'lapse'")).toEqual([]);
   const spec = { reason: "An order", subjects: { people: [{ customer: "1" }] } };
   const hold = { apiVersion: "lapse.dev/v1", kind: "LegalHold", metadata: { name: "case" }, spec };
