@@ -173,7 +173,7 @@ test("an author maps the people, and compliance, who cannot, holds one and erase
   const map = resource("DataMap", "shop", {
     people: { customer: { table: "public.customer", identifiers: { email: "email" } } },
     tables: {
-      "public.customer": { erase: { clear: { name: null, email: { expression: "'erased-' || id" } } } },
+      "public.customer": { erase: { clear: { name: {}, email: { expression: "'erased-' || id" } } } },
       "public.invoice": { belongsTo, erase: "delete" },
       "public.login": { belongsTo, erase: { keep: "They expire by themselves" } },
     },

@@ -32,6 +32,7 @@ export const POLICIES: Cases = {
     table({ maxAge: "0s", clock: { column: "expires", unit: "ms" } }),
     where("In", ["closed", 3, true]),
     where("IsNull"),
+    table({ subjects: undefined }),
   ],
   invalid: [
     ...[30, "30", "6mo", "1M", "1.5h", "-1d", "1 d", ""].map((maxAge): [string, object] => [
@@ -55,7 +56,6 @@ export const POLICIES: Cases = {
     ["exactly one of", { ...messages({}), ...table({}) }],
     ["needs a purge target", { external: { maxAge: "1d" } }],
     ["needs table.purgeId", { ...table({}), purge: ["search"] }],
-    ["subjects: Required", table({ subjects: undefined })],
     ["clock.column: Required", table({ clock: {} })],
     ["clock.unit", table({ clock: { column: "at", unit: "ns" } })],
     ["where[0]", where("In")],
@@ -80,8 +80,8 @@ export const HOLDS: Cases = {
     within({ from: JANUARY, until: MARCH }),
   ],
   invalid: [
-    ["needs an account", hold({})],
-    ["needs an account", hold({ all: false, accounts: [] })],
+    ["needs a person, an account", hold({})],
+    ["needs a person, an account", hold({ all: false, accounts: [] })],
     ["accounts[1]", accounts("alice", " \u00a0")],
     ["accounts[0]", accounts("x".repeat(257))],
     ["accounts[0]", accounts(true)],
@@ -153,7 +153,7 @@ export const ERASURES: Cases = {
   valid: [erasure({}), erasure({ dryRun: true }), erasure({ withdraw: { reason: "Filed in error" } })],
   invalid: [
     ["reference: Required", erasure({ reference: undefined })],
-    ["subjects.accounts", erasure({ subjects: { accounts: [] } })],
+    ["needs a person or an account", erasure({ subjects: { accounts: [] } })],
     ["subjects.all", erasure({ subjects: { accounts: ["2"], all: true } })],
   ],
 };
