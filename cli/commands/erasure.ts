@@ -113,7 +113,7 @@ function placeInWords(place: PolicyOutcome): string {
     remaining > 0 && `${count(remaining)} still to go${causes.length > 0 ? ` (${causes.join(", ")})` : ""}`,
     place.spared && `${count(place.spared)} ${place.keep ? `kept (${place.keep})` : "spared by the policy"}`,
     place.shared && `${count(place.shared)} left, as someone else has them too`,
-    place.later && `${count(place.later)} left, as made or changed after the request`,
+    place.later && `${count(place.later)} left, as made, changed or restored after the request`,
     place.nearMatches && `${count(place.nearMatches)} left, as they may be someone else's`,
     awaitsPurge && "a purge is not acknowledged yet",
   ];
