@@ -2,8 +2,8 @@
 import "./check-node.js";
 
 // These can be set only at start.
-const WORKER_FLAGS = [
-  // Left alone, V8 sizes its heap by the machine's memory. A worker needs only a few batches' worth.
+const SMALL_HEAP = [
+  // Left alone, V8 sizes its heap by the machine's memory. A worker or an export needs only a few batches' worth.
   "--min-semi-space-size=16",
   "--max-semi-space-size=16",
   "--heap-growing-percent=50",
@@ -11,9 +11,9 @@ const WORKER_FLAGS = [
   "--no-allocation-site-pretenuring",
   "--no-parallel-scavenge",
 ];
-if (["worker", "run"].includes(process.argv[2]) && process.execArgv.length === 0) {
+if (/^(worker|run|(hold )?export)( |$)/.test(process.argv.slice(2, 4).join(" ")) && process.execArgv.length === 0) {
   // Node 22 passes on no environment unless it is given one.
-  process.execve?.(process.execPath, [process.execPath, ...WORKER_FLAGS, ...process.argv.slice(1)], process.env);
+  process.execve?.(process.execPath, [process.execPath, ...SMALL_HEAP, ...process.argv.slice(1)], process.env);
 }
 
 // Loaded late: a static import would be parsed, and fail, before the version check ran.

@@ -89,6 +89,15 @@ export async function play(lapse: Lapse, story: Story, reached: (state: string) 
     for (const change of hold.catchingUp) await sql(change);
   }
 
+  async function checkAccessExport() {
+    const out = join(lapse.folder, `${namespace}-access`);
+    await cli("export", Object.entries(story.subject)[0].join("="), "--out", out);
+    const notes = readExport(out)
+      .match(/^.+$/gm)
+      .map((line) => JSON.parse(line).row.note);
+    assert.deepEqual(notes.sort(), story.notes, "The access export has the wrong rows");
+  }
+
   async function waitForRelease() {
     await expectState("LegalObligation");
     const found = await readRows();
@@ -123,6 +132,7 @@ export async function play(lapse: Lapse, story: Story, reached: (state: string) 
   if (hold) await holdAndExport();
   if (hold && !hold.stopsErasure) await lapse.release("case", namespace);
   await expectRows(story.before, "before the erasure");
+  if (!unmapped && story.state === "Complete") await checkAccessExport();
 
   await lapse.erase("dsr", [story.subject], { namespace, reason: story.erasesNothing ? "NoPolicy" : "InEffect" });
   if (story.erasesNothing) return reached("NoPolicy");

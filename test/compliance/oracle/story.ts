@@ -70,6 +70,8 @@ export function generateStory(seed: number) {
     },
     subject: plot === "nobody" ? { email: "nobody@example.com" } : subjectFor(world, person),
     state: plot === "nobody" ? "NoMatch" : hasNearMatch ? "NearMatches" : "Complete",
+    /** The note of each row that is the person's when they ask. */
+    notes: own.map(({ values }) => values.note).sort(),
     /** All that the person's rows have ever had. */
     markers: [...markers],
     /** What the held person's identifiers are, or were. A row that two people share has those of both. */

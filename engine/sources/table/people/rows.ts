@@ -6,28 +6,26 @@ import { policiesOf } from "../../../rules/rules.ts";
 import { asTexts, wholeDependents } from "../cascade/related.sql.ts";
 import { areKin, type Relation } from "../catalog/relations.sql.ts";
 import { Unusable } from "../catalog/requirements.ts";
-import { type Owning, owningOf, ownRowsOf, pinRows } from "../map/owning.ts";
+import { isPersonKey } from "../map/links.ts";
+import { type Owning, owningOf, ownRowsOf } from "../map/owning.ts";
 import { readWholeMap } from "../map/read.ts";
-import { type ForeignKey, mergeKeys, specOf, type TablePlan } from "../plan/plan.ts";
+import { type ForeignKey, type MappedTable, mergeKeys, specOf, type TablePlan } from "../plan/plan.ts";
 import { prepareToRead } from "../plan/prepare.ts";
 import { pagesOf, type WholeRow } from "../scan/lookups.sql.ts";
+import { joins } from "../sql/fragments.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 
 const PAGE = 500;
 
 /** For `find` and `export`. It takes the rows that an erasure would, with those that it would leave, and none that may be someone else's. */
-export async function* rowsOfPeople(snapshot: Snapshot, named: readonly string[]): AsyncIterable<PersonRows> {
+export async function* rowsOfPeople(snapshot: Snapshot, accounts: readonly string[]): AsyncIterable<PersonRows> {
   const {
     store: { database },
     rules,
   } = snapshot;
   const map = liveMap(rules) && (await database.transaction((tx) => readWholeMap(tx, rules), PATIENT_LIMITS));
-  const accounts = [
-    ...named,
-    ...(map ? await database.transaction((tx) => pinRows(tx, map, named), PATIENT_LIMITS) : []),
-  ];
   for (const mapped of map?.tables ?? [])
-    yield* rowsWhere(database, mapped.table, (await ownRowsOf(database, mapped, accounts)).isOwn);
+    yield* rowsWhere(database, mapped.table, await belongingTo(database, mapped, accounts));
 
   const plans: TablePlan[] = [];
   for (const policy of policiesOf(rules, "table")) {
@@ -44,6 +42,33 @@ export async function* rowsOfPeople(snapshot: Snapshot, named: readonly string[]
     const keys = mergeKeys(same.flatMap(({ preserving }) => preserving)).filter(({ from }) => !isOthers(from));
     yield* rowsWhere(database, (same[0] as TablePlan).table, isOwn, keys);
   }
+}
+
+/** It joins its way down from the person. Pinning the keys on the way, as an erasure does, would take memory for each row. */
+async function belongingTo(
+  database: Database,
+  mapped: MappedTable,
+  accounts: readonly string[],
+): Promise<Owning["isOwn"]> {
+  const own = await ownRowsOf(database, mapped, accounts);
+  const tests = own.isEmpty ? [] : [own.isOwn];
+  for (const { parent } of mapped.links) {
+    if (!parent?.comparisons || (isPersonKey(parent) && parent.mapped.links.length === 0)) continue;
+    const [isAbove, join] = [
+      await belongingTo(database, parent.mapped, accounts),
+      joins(parent.comparisons, "above", "t", "down"),
+    ];
+    tests.push(
+      (parameters) =>
+        `EXISTS (SELECT FROM (SELECT * FROM ${parent.mapped.table.sql} t WHERE ${isAbove(parameters)}) above WHERE ${join})`,
+    );
+  }
+  if (tests.length <= 1) return tests[0] ?? own.isOwn;
+  // With OR, Postgres would read the whole table.
+  return (parameters) => {
+    const found = tests.map((test) => `SELECT t.tableoid, t.ctid FROM ${mapped.table.sql} t WHERE ${test(parameters)}`);
+    return `(t.tableoid, t.ctid) IN (${found.join(" UNION ALL ")})`;
+  };
 }
 
 async function* rowsWhere(
