@@ -61,6 +61,9 @@ export async function raceErasures(serverUrl: string, storms: number) {
         counts.goneBefore += goneBefore;
         counts.lost += LINES_EACH - whole - goneBefore;
       }
+      // Otherwise each storm would be slower than the last.
+      await Promise.all(people.map((person) => lapse.release(`case-${person}`)));
+      await eventually(async () => (await lapse.count("line")) === 0, 60_000);
     }
     return counts;
   } finally {
