@@ -46,8 +46,8 @@ export class LapseApi {
   }
 
   /** A retry with the same key uses up no replay. */
-  open(messageId: string, idempotencyKey?: string): Promise<Message> {
-    return request(this.options, "POST", ["messages", messageId, "open"], { idempotencyKey });
+  open(messageId: string, idempotencyKey?: string, timeout?: number): Promise<Message> {
+    return request(this.options, "POST", ["messages", messageId, "open"], { idempotencyKey, timeout });
   }
 
   delivered(messageId: string): Promise<void> {

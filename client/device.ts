@@ -130,7 +130,9 @@ export class Device {
   /** Downloads and decrypts into memory. Undefined if the message is gone by then. */
   async attachment(messageId: string, index = 0): Promise<Bytes | undefined> {
     const attachment = this.message(messageId)?.content?.attachments[index];
-    const bytes = attachment && (await downloadMedia(this.api, attachment));
+    const bytes =
+      attachment && (await this.#copy.whileDownloading(messageId, index, () => downloadMedia(this.api, attachment)));
+    this.#engine.tick();
     return this.message(messageId)?.content ? bytes : undefined;
   }
 

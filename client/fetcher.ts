@@ -8,6 +8,8 @@ import type { Message } from "./wire.ts";
 
 const FETCHES_AT_ONCE = 6;
 const PAGE_SIZE = 200;
+/** An open that hangs must leave time for another within the usual grace. */
+const OPEN_TIMEOUT = 10_000;
 
 /** As when its store is down. With no answer, a refused token or a rate limit, the others would fail too. */
 function concernsOneMessage(error: unknown): boolean {
@@ -61,8 +63,15 @@ export class Fetcher {
   async #open(messageId: string): Promise<void> {
     const key = this.#openKeys.get(messageId) ?? crypto.randomUUID();
     this.#openKeys.set(messageId, key);
+    // The first attempt may have ended the message, and only a retry within the grace can still get it.
+    const grace = (this.#copy.messages.get(messageId)?.fetchGraceSeconds ?? 0) * 1000;
+    const attempt = async (): Promise<void> => this.#takeOpened(await this.#api.open(messageId, key, OPEN_TIMEOUT));
     try {
-      await persistently(() => this.#turn(async () => this.#takeOpened(await this.#api.open(messageId, key))));
+      await persistently(
+        () => this.#turn(attempt),
+        (error) => this.stopped || isRefusal(error),
+        grace,
+      );
       this.#openKeys.delete(messageId);
     } catch (error) {
       if (isRefusal(error)) this.#openKeys.delete(messageId);
@@ -76,9 +85,7 @@ export class Fetcher {
     const endedByOpen = openedAt != null && deadlineOf(answer) <= Date.parse(openedAt);
     // Kept content could be read again without asking, which would defeat a limit on replays.
     if (!answer.requiresOpen || (answer.replayLimit === null && !endedByOpen)) return this.#copy.keep(message);
-    const lookEnds = this.#copy.clock.now() + this.#options.lookSeconds * 1000;
-    const expiresAt = new Date(endedByOpen ? lookEnds : Math.min(lookEnds, deadlineOf(answer))).toISOString();
-    this.#copy.startLook({ ...message, expiresAt, once: true });
+    this.#copy.startLook(message, this.#options.lookSeconds * 1000, endedByOpen ? Infinity : deadlineOf(answer));
     this.#copy.keep({ ...message, content: undefined, unreadable: false });
   }
 

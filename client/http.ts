@@ -14,6 +14,8 @@ export interface Call {
   query?: Record<string, string | number | undefined>;
   body?: unknown;
   idempotencyKey?: string | undefined;
+  /** In milliseconds. */
+  timeout?: number | undefined;
 }
 
 /** An answer other than 2xx. A request that got no answer throws what fetch threw. */
@@ -54,7 +56,7 @@ export async function request<T>(options: ApiOptions, method: string, segments: 
     headers,
     body: JSON.stringify(call.body),
     cache: "no-store",
-    signal: AbortSignal.timeout(REQUEST_TIMEOUT),
+    signal: AbortSignal.timeout(call.timeout ?? REQUEST_TIMEOUT),
   });
   if (!response.ok) throw new LapseError(response, (await response.json().catch(() => undefined)) ?? undefined);
   return response.status === 204 ? (undefined as T) : response.json();
@@ -77,14 +79,17 @@ export function backOff(failures: number, error?: unknown): number {
   return asked + Math.min(250 * 2 ** failures, 30_000) * (0.5 + Math.random() / 2);
 }
 
-/** Tries an idempotent request three times. */
-export async function persistently<T>(attempt: () => Promise<T>, isFinal = isRefusal): Promise<T> {
+/** Tries an idempotent request three times, and then about once a second until `patience` milliseconds have passed. */
+export async function persistently<T>(attempt: () => Promise<T>, isFinal = isRefusal, patience = 0): Promise<T> {
+  const giveUpAt = performance.now() + patience;
   for (let failures = 0; ; failures++) {
     try {
       return await attempt();
     } catch (error) {
-      if (failures === 2 || isFinal(error) || backOff(failures, error) > 5000) throw error;
-      await new Promise((resolve) => setTimeout(resolve, backOff(failures, error)));
+      const pause = backOff(Math.min(failures, 2), error);
+      const isWorthIt = (failures < 2 && pause <= 5000) || performance.now() + pause < giveUpAt;
+      if (isFinal(error) || !isWorthIt) throw error;
+      await new Promise((resolve) => setTimeout(resolve, pause));
     }
   }
 }

@@ -7,6 +7,17 @@ export type DeleteReason = Extract<SyncEvent, { type: "message.delete" }>["reaso
 /** A deletion only needs remembering until the answers that were on their way have arrived. */
 const DELETIONS_REMEMBERED = 10_000;
 
+/** The most that downloads can add to a look. */
+const LONGEST_DOWNLOAD = 120_000;
+
+interface Look {
+  message: LocalMessage;
+  span: number;
+  latest: number;
+  /** The attachments that have not arrived, by index. */
+  awaited: Set<number>;
+}
+
 export function deadlineOf({ expiresAt }: Pick<LocalMessage, "expiresAt">): number {
   return expiresAt === null ? Number.POSITIVE_INFINITY : Date.parse(expiresAt);
 }
@@ -19,7 +30,7 @@ export class LocalCopy {
   readonly clock: ServerClock;
   readonly messages = new Map<string, LocalMessage>();
   /** Content opened for one look. */
-  readonly looks = new Map<string, LocalMessage>();
+  readonly looks = new Map<string, Look>();
   readonly deleted = new Map<string, DeleteReason>();
   readonly wanted = new Map<string, number>();
   readonly owed = new Map<string, number>();
@@ -48,7 +59,7 @@ export class LocalCopy {
     if (!this.clock.trusted) return undefined;
     const kept = this.#unconfirmed.has(messageId) ? undefined : this.messages.get(messageId);
     const now = this.clock.now();
-    return [this.looks.get(messageId), kept].find((message) => message && now < deadlineOf(message));
+    return [this.looks.get(messageId)?.message, kept].find((message) => message && now < deadlineOf(message));
   }
 
   ids(): string[] {
@@ -91,9 +102,29 @@ export class LocalCopy {
     this.drop(messageId);
   }
 
-  startLook(message: LocalMessage): void {
+  /** It lasts `span` milliseconds, and never past `deadline`. */
+  startLook(message: LocalMessage, span: number, deadline: number): void {
     if ((this.deleted.get(message.messageId) ?? "viewed") !== "viewed") return;
-    this.looks.set(message.messageId, message);
+    const now = this.clock.now();
+    const latest = Math.min(deadline, now + span + LONGEST_DOWNLOAD);
+    const awaited = new Set(message.content?.attachments.keys());
+    this.looks.set(message.messageId, { message: { ...message, once: true }, span, latest, awaited });
+    this.#endLookAt(message.messageId, now + span);
+  }
+
+  /** A look waits for a file that it has not shown yet, and starts afresh when that arrives. */
+  async whileDownloading<T>(messageId: string, index: number, download: () => Promise<T>): Promise<T> {
+    const look = this.looks.get(messageId);
+    if (!look?.awaited.has(index)) return download();
+    this.#endLookAt(messageId, look.latest);
+    const file = await download().finally(() => this.#endLookAt(messageId, this.clock.now() + look.span));
+    look.awaited.delete(index);
+    return file;
+  }
+
+  #endLookAt(messageId: string, end: number): void {
+    const look = this.looks.get(messageId);
+    if (look) look.message = { ...look.message, expiresAt: new Date(Math.min(end, look.latest)).toISOString() };
     this.revision++;
   }
 
@@ -107,7 +138,7 @@ export class LocalCopy {
   expire(): number {
     const now = this.clock.now();
     let next = Number.POSITIVE_INFINITY;
-    for (const message of [...this.looks.values(), ...this.messages.values()]) {
+    for (const message of [...Array.from(this.looks.values(), (look) => look.message), ...this.messages.values()]) {
       const deadline = deadlineOf(message);
       if (now < deadline) next = Math.min(next, deadline);
       else if (message.once) this.endLook(message.messageId);

@@ -5,11 +5,15 @@ import { isRefusal, LapseError, persistently } from "./http.ts";
 // Each key encrypts one file once, so a fixed nonce never repeats under it.
 const AES_GCM = { name: "AES-GCM", iv: new Uint8Array(12) };
 const TAG_BYTES = 16;
+const TRANSFER_TIMEOUT = 20_000;
+const SLOWEST_BYTES_PER_MILLISECOND = 65.536;
 
 /** The URL may just have run out, so a new one is worth a try. */
 class TransferError extends LapseError {}
 
-function isRefusedByApi(error: unknown): boolean {
+/** After a time-out the user has waited long enough to be asked. */
+function isFinal(error: unknown): boolean {
+  if (error instanceof DOMException && error.name === "TimeoutError") return true;
   return isRefusal(error) && !(error instanceof TransferError);
 }
 
@@ -22,7 +26,7 @@ export async function uploadMedia(api: LapseApi, file: Blob & { name?: string })
     body ??= await crypto.subtle.encrypt(AES_GCM, await importKey(secret), await file.arrayBuffer());
     await transfer(api, uploadUrl, { method: "PUT", headers, body });
     return mediaId;
-  }, isRefusedByApi);
+  }, isFinal);
   return { mediaId, key: toBase64(secret), type: file.type, name: file.name };
 }
 
@@ -30,7 +34,7 @@ export async function uploadMedia(api: LapseApi, file: Blob & { name?: string })
 export async function downloadMedia(api: LapseApi, { mediaId, key }: Attachment): Promise<Bytes> {
   const download = async (): Promise<ArrayBuffer> =>
     transfer(api, (await api.signDownload(mediaId)).url, { cache: "no-store" });
-  const sealed = await persistently(download, isRefusedByApi);
+  const sealed = await persistently(download, isFinal);
   return new Uint8Array(await crypto.subtle.decrypt(AES_GCM, await importKey(fromBase64(key)), sealed));
 }
 
@@ -38,9 +42,23 @@ function importKey(secret: Bytes): Promise<CryptoKey> {
   return crypto.subtle.importKey("raw", secret, "AES-GCM", false, ["encrypt", "decrypt"]);
 }
 
-async function transfer(api: LapseApi, url: string, init: RequestInit): Promise<ArrayBuffer> {
-  const response = await (api.options.fetch ?? fetch)(url, init);
-  const body = await response.arrayBuffer();
-  if (!response.ok) throw new TransferError(response, { detail: "The media store refused the signed URL." });
-  return body;
+/** fetch tells nothing of an upload's progress, so the time allowed follows the size. */
+async function transfer(api: LapseApi, url: string, init: RequestInit & { body?: ArrayBuffer }): Promise<ArrayBuffer> {
+  const late = new AbortController();
+  const allow = (bytes: number): ReturnType<typeof setTimeout> =>
+    setTimeout(
+      () => late.abort(new DOMException("The file took too long to transfer.", "TimeoutError")),
+      TRANSFER_TIMEOUT + bytes / SLOWEST_BYTES_PER_MILLISECOND,
+    );
+  let timer = allow(init.body?.byteLength ?? 0);
+  try {
+    const response = await (api.options.fetch ?? fetch)(url, { ...init, signal: late.signal });
+    clearTimeout(timer);
+    timer = allow(Number(response.headers.get("content-length")));
+    const body = await response.arrayBuffer();
+    if (!response.ok) throw new TransferError(response, { detail: "The media store refused the signed URL." });
+    return body;
+  } finally {
+    clearTimeout(timer);
+  }
 }

@@ -76,6 +76,8 @@ export type Message = {
   ttlStartsOn: "send" | "read";
   /** Further opens allowed after the first. Null if unlimited. */
   replayLimit: number | null;
+  /** How long an open can be retried under the same key. Set where `requiresOpen` is true. */
+  fetchGraceSeconds?: number | undefined;
   /** Whether participants may save it. */
   saving: boolean;
   savedBy: string[];

@@ -82,6 +82,10 @@ export const message = z.object({
   ttlSeconds: z.int().nullable(),
   ttlStartsOn,
   replayLimit: z.int().nullable().describe("Further opens allowed after the first. Null if unlimited."),
+  fetchGraceSeconds: z
+    .number()
+    .describe("How long an open can be retried under the same key. Set where `requiresOpen` is true.")
+    .optional(),
   saving: z.boolean().describe("Whether participants may save it."),
   savedBy: z.array(z.string()),
   mediaIds: z.array(z.string()),

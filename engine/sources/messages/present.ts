@@ -1,5 +1,5 @@
 import type { Judged } from "../../expiry/judge.ts";
-import { blankView, hideAtFor, type ViewState, viewsMatter } from "../../rules/access.ts";
+import { blankView, fetchGraceFor, hideAtFor, type ViewState, viewsMatter } from "../../rules/access.ts";
 import { formatInstant, formatInstantOrNull } from "../../rules/instant.ts";
 import type { Policy } from "../../rules/rules.ts";
 import type { Message, View } from "../wire.ts";
@@ -56,6 +56,7 @@ export function present(state: MessageState, account: string, ciphertext: string
     ttlSeconds: record.ttl && record.ttl / 1000,
     ttlStartsOn: record.ttlOnRead ? "read" : "send",
     replayLimit: record.replays,
+    ...(requiresOpen(state, account) && { fetchGraceSeconds: fetchGraceFor(record, state.policy) / 1000 }),
     saving: record.saving,
     savedBy: [...record.savedBy],
     mediaIds: [...record.mediaIds],
