@@ -16,7 +16,7 @@ const SLOWEST = [
   "cli/{dev,run,runFaults}",
   "client/model",
   "db/{guest,stores}",
-  "debian/{alerts,chat,chatFaults,console}",
+  "debian/{alerts,chat,chatFaults,chatRecovery,console}",
   "docs/tutorials",
   "release/{package,upgrade}",
   "sources/messages/{everyCopy,keys}",

@@ -25,13 +25,14 @@ export function openList(list, focusElsewhere) {
     );
     for (const item of gone) remove(item, staying);
     const items = new Map(staying.map((item) => [item.dataset.id, item]));
-    for (const [index, { id, template, draw }] of rows.entries()) {
+    for (const [index, { id, template, draw, isOwnDraft }] of rows.entries()) {
       const item = items.get(id) ?? fromTemplate(template);
       item.dataset.id = id;
+      const focused = item.contains(document.activeElement) && document.activeElement;
       draw(item);
       if (list.children[index] !== item) list.insertBefore(item, list.children[index] ?? null);
-      if (item.contains(document.activeElement) && document.activeElement.hidden) item.focus({ preventScroll: true });
-      followsEnd ||= !items.has(id);
+      if (focused?.hidden) item.focus({ preventScroll: true });
+      followsEnd ||= isOwnDraft && !items.has(id);
     }
     if (followsEnd) list.scrollTop = list.scrollHeight;
     before = { top: list.scrollTop, isAtEnd: followsEnd };

@@ -10,27 +10,35 @@ const DOWNLOAD_STATES = {
 };
 
 /** Makes an item show what the device allows now. */
-export function drawMessage(item, message, { device, account, pictures }) {
+export function drawMessage(item, message, { device, account, pictures, isOpening }) {
   const { messageId, content, once, savedBy } = message;
   const mine = message.sender === account;
   const left = device.millisecondsLeft(messageId);
   const sealed = !content && message.requiresOpen;
-  const waiting = isWaitingForReader(message);
   const [attachment] = content?.attachments ?? [];
+  const picture = attachment ? pictures.of(messageId) : {};
+  const isUsedUp =
+    sealed && message.views.some(({ openedAt, replays }) => openedAt && replays >= (message.replayLimit ?? Infinity));
+  const isLoading = once && picture.state === "loading";
+  const waiting = (isOpening && sealed) || isLoading ? "Opening…" : isWaitingForReader(message);
 
   item.classList.toggle("mine", mine);
   item.classList.toggle("saved", savedBy.length > 0);
   show(item, "blockquote", content?.quote && quoted(device.message(content.quote)));
   show(item, ".text", message.unreadable ? "This message cannot be read." : content?.text);
   show(item, ".countdown", savedBy.length > 0 ? `Saved by ${savedBy.join(" and ")}` : waiting || spell(left));
-  show(item, ".state", mine && receipt(message));
-  show(item, "[data-action=open]", sealed && (message.replayLimit === 0 ? "Tap to view once" : "Tap to read"));
+  show(item, ".state", mine ? receipt(message) : isUsedUp && !isOpening && "No opens left");
+  show(
+    item,
+    "[data-action=open]",
+    sealed && !isUsedUp && !isOpening && (message.replayLimit === 0 ? "Tap to view once" : "Tap to read"),
+  );
   show(item, "[data-action=reply]", !sealed && !once && "Reply");
   show(item, "[data-action=save]", message.saving && !sealed && !savedBy.includes(account) && "Save");
   show(item, "[data-action=unsave]", savedBy.includes(account) && "Unsave");
   show(item, "[data-action=delete]", mine && "Delete");
   show(item, "[data-action=dismiss]", once && "Done");
-  drawAttachment(item, attachment, attachment ? pictures.of(messageId) : {});
+  drawAttachment(item, attachment, picture);
 
   const whole = (once ? LOOK_SECONDS : message.ttlSeconds) * 1000;
   item.querySelector(".fuse").style.scale = `${waiting || !whole || left > whole ? 0 : left / whole} 1`;
@@ -47,10 +55,10 @@ function drawAttachment(item, attachment, { state, url }) {
   if (state === "file") Object.assign(item.querySelector("a"), { href: url, download: name });
 }
 
-export function drawUnsent(item, { draft, error }) {
+export function drawUnsent(item, { draft, error, mayHaveArrived }) {
   show(item, ".words", [draft.files[0]?.name, draft.text].filter(Boolean).join(": "));
   show(item, ".state", !error && "Sending…");
-  show(item, ".error", error && `Not sent. ${error}`);
+  show(item, ".error", error && `${mayHaveArrived ? "Not sent, as far as this device knows" : "Not sent"}. ${error}`);
   show(item, "[data-action=resend]", error && "Send again");
   show(item, "[data-action=discard]", error && "Discard");
 }

@@ -1,4 +1,5 @@
 import { causeOf } from "/chat/dom.js";
+import { LapseError } from "/client/index.js";
 
 /** Drafts on their way, sent in order. One that fails stays, with its error, until it is sent again or discarded. */
 export function openOutbox(send) {
@@ -15,12 +16,17 @@ export function openOutbox(send) {
         unsent.delete(id);
       } catch (error) {
         entry.error = causeOf(error);
+        entry.mayHaveArrived = !(error instanceof LapseError && error.status < 500);
       }
     });
   }
 
   return {
     resend,
+    /** Asks again about each draft that got no answer. If it had arrived, that is all that happens. */
+    settle() {
+      for (const { id, error, mayHaveArrived } of unsent.values()) if (error && mayHaveArrived) resend(id);
+    },
     discard: (id) => unsent.delete(id),
     add(draft) {
       const said = JSON.stringify([

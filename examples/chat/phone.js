@@ -31,7 +31,21 @@ export async function openPhone(account, firstSession) {
   const composer = openComposer(phone.querySelector("form"), { device, complain, send: outbox.add });
   const drawList = openList(phone.querySelector("ol"), composer.focus);
 
-  const actions = { reply: composer.replyTo, resend: outbox.resend, discard: outbox.discard };
+  // Opening can end a message before its content has arrived. It keeps its place in the list meanwhile.
+  const opening = new Map();
+  async function open(messageId) {
+    opening.set(messageId, device.message(messageId));
+    try {
+      await device.open(messageId);
+    } catch (error) {
+      if (error.status !== 404) throw error;
+      complain("That message is gone. It was opened on another device, or deleted, or its time ran out.");
+    } finally {
+      opening.delete(messageId);
+    }
+  }
+
+  const actions = { open, reply: composer.replyTo, resend: outbox.resend, discard: outbox.discard };
   onAction(phone.querySelector("ol"), async (action, id) => {
     complain("");
     try {
@@ -44,20 +58,30 @@ export async function openPhone(account, firstSession) {
 
   // Asking before every frame means that not even the first one after a sleep shows an expired message.
   function draw() {
-    const messages = device.messages(conversationId);
+    const unopened = [...opening].flatMap(([messageId, message]) =>
+      message && !device.message(messageId) ? message : [],
+    );
+    const messages = [...device.messages(conversationId), ...unopened];
+    messages.sort((first, second) => Date.parse(first.createdAt) - Date.parse(second.createdAt));
     drawList([
       ...messages.map((message) => ({
         id: message.messageId,
         template: "#message",
-        draw: (item) => drawMessage(item, message, { device, account, pictures }),
+        draw: (item) =>
+          drawMessage(item, message, { device, account, pictures, isOpening: opening.has(message.messageId) }),
       })),
       ...outbox.besides(messages).map((unsent) => ({
         id: unsent.id,
         template: "#unsent",
+        isOwnDraft: true,
         draw: (item) => drawUnsent(item, unsent),
       })),
     ]);
     composer.draw(session);
+    if (device.connection === "live" && phone.dataset.connection !== "live") {
+      complain("");
+      outbox.settle();
+    }
     phone.dataset.connection = device.connection;
     show(phone, ".connection", CONNECTION[device.connection]);
   }

@@ -1,5 +1,5 @@
 // One `lapse dev` in memory, and its chat page in Chromium, for a whole file of tests.
-import { copyFileSync, mkdirSync, rmSync } from "node:fs";
+import { copyFileSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Browser, Locator, Page } from "playwright-core";
 import { afterAll, beforeAll, expect } from "vitest";
@@ -13,15 +13,15 @@ export function addExamplePolicies() {
   copyFileSync(join(ROOT, "examples/policies.yaml"), join(chat.folder, "manifests/policies.yaml"));
 }
 
-export async function startDev() {
+export async function startDev(...args: string[]) {
   const options = { cwd: chat.folder, env: { ...process.env, TMPDIR: join(chat.folder, "tmp") } };
-  chat.dev = lapseProcess(["dev", "-f", "manifests", "--port", String(chat.port)], options);
+  chat.dev = lapseProcess(["dev", "-f", "manifests", "--port", String(chat.port), ...args], options);
   await eventually(() => chat.dev.output().includes("Lapse is ready"), 90_000).catch(() => {
     throw new Error(`lapse dev did not start:\n${chat.dev.output()}`);
   });
 }
 
-export function useChat({ withPolicies = true } = {}) {
+export function useChat({ withPolicies = true, settings = undefined as () => Promise<object> } = {}) {
   const pageErrors: Error[] = [];
   let browser: Browser;
   beforeAll(async () => {
@@ -29,7 +29,8 @@ export function useChat({ withPolicies = true } = {}) {
     chat.port = await freePort();
     for (const name of ["manifests", "tmp"]) mkdirSync(join(chat.folder, name));
     if (withPolicies) addExamplePolicies();
-    [browser] = await Promise.all([launchChromium(), startDev()]);
+    if (settings) writeFileSync(join(chat.folder, "settings.json"), JSON.stringify(await settings()));
+    [browser] = await Promise.all([launchChromium(), startDev(...(settings ? ["--config", "settings.json"] : []))]);
     chat.page = await browser.newPage({ viewport: { width: 980, height: 700 }, deviceScaleFactor: 1.5 });
     chat.page.on("pageerror", (error) => pageErrors.push(error));
     await chat.page.goto(`http://127.0.0.1:${chat.port}/chat/`);
