@@ -42,7 +42,7 @@ export async function takeCheckpoint(engine: Installation, store: Store): Promis
   return signStatement(keyringFor(engine, { store, keyringId }), checkpoint);
 }
 
-/** Drops a batch of entries older than the retention, other than holds' history. True if it dropped any. */
+/** Drops a batch of entries older than the retention, other than holds' history and what explains a gap. True if it dropped any. */
 export async function trimAudit(engine: Installation, store: Store): Promise<boolean> {
   // The daily totals outlast the entries, so they must have them first.
   while (await addUpAudit(store));
@@ -84,7 +84,8 @@ async function trimmableThrough(tx: Sql, from: number, cutoff: number): Promise<
 
 async function deleteEntries(tx: Sql, from: number, through: number): Promise<void> {
   await tx.query("SET LOCAL lapse.trimming = on");
-  const text = "DELETE FROM lapse.audit WHERE position > $1 AND position <= $2 AND kind NOT IN ('hold', 'abandon')";
+  const text =
+    "DELETE FROM lapse.audit WHERE position > $1 AND position <= $2 AND kind NOT IN ('hold', 'abandon', 'gap')";
   await tx.query(text, [from, through]);
   await tx.query(
     "DELETE FROM lapse.receipt_index WHERE first_byte = ANY(ARRAY(SELECT generate_series(0, 255))) AND through <= $1",

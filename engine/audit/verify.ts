@@ -5,6 +5,7 @@ import { type Installation, keyringFor } from "../db/installation.ts";
 import { storeState } from "../db/state.sql.ts";
 import type { Store } from "../db/store.ts";
 import { hashAt, lastTrim, sealedEntries, unsealedEntries } from "./entries.sql.ts";
+import type { Gap } from "./gaps.ts";
 import type { Checkpoint } from "./seal.ts";
 
 const PAGE = 500;
@@ -21,6 +22,10 @@ export interface Verification {
   /** Entries up to here were written under a keyring that was abandoned, and cannot be checked. */
   abandonedThrough: number;
   problems: string[];
+  /** The checkpoints that the log lacks, among those problems. */
+  lost: Checkpoint[];
+  /** The losses that someone has acknowledged, in words. */
+  gaps: string[];
 }
 
 /** Checks a store's whole chain, and that it still has each checkpoint. It writes nothing. */
@@ -42,6 +47,7 @@ export async function verifyAudit(
 
   const abandonedThrough = keyring.abandonedThrough?.[storeId] ?? 0;
   const counts = { entries: 0, receipts: 0 };
+  const acknowledged: Gap[] = [];
   let last: Link | undefined = abandonedThrough > 0 ? undefined : CHAIN_START;
   for (let page = await sealedEntries(database, abandonedThrough, PAGE); page.length > 0; ) {
     for (const entry of page) {
@@ -59,6 +65,7 @@ export async function verifyAudit(
         else if (position === last.position + 1 && entry.previous !== last.hash)
           report(`Entry ${position} does not follow from entry ${last.position}.`);
       }
+      if (kind === "gap" && statementIsSigned(publicKeyOf(keyring), detail as Gap)) acknowledged.push(detail as Gap);
       last = entry;
       counts.entries++;
       counts.receipts += kind === "receipt" ? Number(detail.records) : 0;
@@ -67,15 +74,30 @@ export async function verifyAudit(
   }
 
   const floor = await trimmedThrough();
+  const [lost, gaps]: [Checkpoint[], string[]] = [[], []];
   for (const checkpoint of checkpoints) {
     const which = `The checkpoint of ${checkpoint.at}, at entry ${checkpoint.position},`;
     const hash = await hashAt(database, checkpoint.position);
     if (!statementIsSigned(publicKeyOf(keyring), checkpoint)) report(`${which} is not signed by this keyring.`);
     else if (checkpoint.storeId !== storeId) report(`${which} is of another database: the store was replaced.`);
     else if (hash !== checkpoint.hash && (hash !== undefined || checkpoint.position > floor)) {
-      report(`${which} is not in the log: its tail was cut off, or the store was restored from before then.`);
+      const gap = acknowledged.find((each) => each.storeId === storeId && each.lost.includes(checkpoint.hash));
+      if (gap) gaps.push(`${which} is not in the log. ${gap.by} has acknowledged that: ${gap.reason}`);
+      else {
+        lost.push(checkpoint);
+        report(`${which} is not in the log: its tail was cut off, or the store was restored from before then.`);
+      }
     }
   }
   const unsealed = (await unsealedEntries(database, 10_000)).length;
-  return { store: store.name, ...counts, unsealed, checkpoints: checkpoints.length, abandonedThrough, problems };
+  return {
+    store: store.name,
+    ...counts,
+    unsealed,
+    checkpoints: checkpoints.length,
+    abandonedThrough,
+    problems,
+    lost,
+    gaps,
+  };
 }

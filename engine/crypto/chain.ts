@@ -11,6 +11,7 @@ export type AuditKind =
   | "resume"
   | "trim"
   | "abandon"
+  | "gap"
   | "breaker"
   | "restore"
   | "minimum"

@@ -10,14 +10,17 @@ const store = () => lapse.engine.stores.get("default");
 const asOwner = (statements: string) =>
   lapse.sql(`ALTER TABLE lapse.audit DISABLE TRIGGER USER; ${statements}; ALTER TABLE lapse.audit ENABLE TRIGGER USER`);
 
-async function verify() {
+async function audit(...args: string[]) {
   const [{ id }] = await lapse.sql("SELECT id FROM lapse.identity");
-  return lapse.cli("audit", "verify", "--checkpoints", join(lapse.folder, id, "checkpoints"));
+  return lapse.cli("audit", ...args, "--checkpoints", join(lapse.folder, id, "checkpoints"));
 }
 
-async function verifyAfter(statements: string) {
+const verify = () => audit("verify");
+
+async function verifyAfter(statements: string, meanwhile?: () => Promise<unknown>) {
   await lapse.sql("CREATE TABLE original AS TABLE lapse.audit");
   await asOwner(statements);
+  await meanwhile?.();
   const result = await verify();
   await asOwner(
     "DELETE FROM lapse.audit; INSERT INTO lapse.audit OVERRIDING SYSTEM VALUE TABLE original; DROP TABLE original",
@@ -65,6 +68,25 @@ test.each([
   ["an edit that claims to be under an abandoned keyring", `${EDIT}; ${marker("abandon")}`, "Entry 5 was edited"],
 ])("audit verify finds %s", async (_, statements, problem) => {
   expect(await verifyAfter(statements)).toMatchObject({ code: 1, stdout: expect.stringContaining(problem) });
+});
+
+test("a tail that a restore cut off verifies once that is acknowledged, which no forged entry does, and no edit can be", async () => {
+  const cutOff = "DELETE FROM lapse.audit WHERE position > 5";
+  const acknowledge = () => audit("acknowledge", "--by", "sam", "--reason", "Restored to 09:00");
+  let signed: object;
+  const acknowledged = await verifyAfter(cutOff, async () => {
+    await acknowledge();
+    [{ detail: signed }] = await lapse.sql("SELECT detail FROM lapse.audit WHERE kind = 'gap'");
+  });
+  expect(acknowledged).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining("sam has acknowledged that: Restored to 09:00"),
+  });
+  const forged = `INSERT INTO lapse.audit (at, namespace, kind, detail) VALUES (now(), '*', 'gap', '${JSON.stringify({ ...signed, by: "eve" })}')`;
+  expect((await verifyAfter(`${cutOff}; ${forged}`, () => sealAudit(lapse.engine, store()))).code).toBe(1);
+  await verifyAfter(`${cutOff}; ${EDIT}`, async () =>
+    expect((await acknowledge()).output).toContain("no restore explains"),
+  );
 });
 
 test("trimming keeps the log intact and every hold's history, whose removal still shows", async () => {
