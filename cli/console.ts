@@ -2,12 +2,12 @@ import { followViews } from "../console/latest.ts";
 import type { Question } from "../console/pages/lookUp.ts";
 import { createConsole } from "../console/server.ts";
 import type { Checkpoint } from "../engine/audit/seal.ts";
-import type { Store } from "../engine/db/store.ts";
+import type { Snapshot, Store } from "../engine/db/store.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
-import { type Destroyed, explain, type Present } from "../engine/reports/explain.ts";
+import { type Destroyed, explain, notFoundInWords, type Present } from "../engine/reports/explain.ts";
 import type { ViewOptions } from "../engine/reports/views/views.ts";
 import { splitKey } from "../engine/rules/resource.ts";
-import { asText } from "./commands/explain.ts";
+import { asText, fateOf } from "./commands/explain.ts";
 import { listen, untilAborted } from "./serving.ts";
 
 export interface ConsoleSettings extends ViewOptions {
@@ -49,19 +49,18 @@ export async function serveConsole(
 
 async function lookUp(engine: Engine, { id, policy }: Question, showHolds: boolean): Promise<string[][]> {
   const only = policy === "" ? undefined : splitKey(policy);
-  const found: (Present | Destroyed)[] = [];
-  for (const store of engine.stores.values())
-    for (const snapshot of only ? [await store.snapshot(only.namespace)] : await store.snapshots())
-      found.push(...(await explain(engine, snapshot, id, only?.name)));
-  return found.map(showHolds ? asText : withoutReasons);
+  const read = async (store: Store): Promise<Snapshot[]> =>
+    only ? [await store.snapshot(only.namespace)] : store.snapshots();
+  const snapshots = (await Array.fromAsync(engine.stores.values(), read)).flat();
+  const found = (await Array.fromAsync(snapshots, (snapshot) => explain(engine, snapshot, id, only?.name))).flat();
+  return found.length === 0 ? [notFoundInWords(snapshots)] : found.map(showHolds ? asText : withoutReasons);
 }
 
 /** Every overdue record gets the same answer. To say why one is kept, or went, would tell whom a hold or an erasure names. */
 function withoutReasons(record: Present | Destroyed): string[] {
   const [, ...rule] = asText(record);
   const hint = "Only a console started with `--show-holds` says why.";
-  if ("at" in record)
-    return [`${record.target ? `Purged from ${record.target}` : "Destroyed"} at ${record.at}.`, ...rule];
+  if ("at" in record) return [`${fateOf(record)} at ${record.at}.`, ...rule];
   if (record.state !== "live") return [`Still here, past its deadline. ${hint}`, ...rule];
   return [`Still here. ${record.hideAt ? `Its deadline is ${record.hideAt}.` : "It has no deadline."}`, ...rule];
 }

@@ -4,13 +4,16 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { type Html, html } from "./html.ts";
 import { card, note } from "./parts.ts";
 
-function signInForm(wasWrong: boolean): Html {
+/** A path on this origin. */
+const OWN_PATH = /^\/(?!\/)[\w\-./%]*$/;
+
+function signInForm(wasWrong: boolean, next: string): Html {
   return card(
     "This console needs its token",
     wasWrong &&
       html`<p class="verdict bad">That is not the token. A console that has restarted may have a new one.</p>`,
     note("Open the address that ", html`<code>lapse console</code>`, " printed, or paste the token from it here."),
-    html`<form method="post" action="/sign-in">
+    html`<form method="post" action="/sign-in"><input type="hidden" name="next" value="${next}">
 <label>Token <input name="token" type="password" required autocomplete="off"></label><button>Open</button></form>`,
   );
 }
@@ -30,14 +33,18 @@ export async function requireToken(
   app.addHook("preHandler", async (request, reply) => {
     const { query, body, headers, cookies, routeOptions } = request;
     if (routeOptions.url?.startsWith("/assets/")) return;
-    const offered = ((body ?? query) as { token?: unknown } | undefined)?.token;
+    const { token: offered, next: asked = request.url.split("?")[0] } = (body ?? query ?? {}) as Record<
+      string,
+      unknown
+    >;
+    const next = typeof asked === "string" && OWN_PATH.test(asked) && asked !== "/sign-in" ? asked : "/";
     // The redirect takes the token out of the address bar.
     if (isToken(offered))
       return reply
         .setCookie(cookieOf(request), token, { httpOnly: true, sameSite: "lax", path: "/" })
-        .redirect("/", 303);
+        .redirect(next, 303);
     if (isToken(cookies[cookieOf(request)]) || isToken(/^Bearer (.+)/i.exec(headers.authorization ?? "")?.[1])) return;
-    return refuse(reply.code(401).header("www-authenticate", "Bearer"), signInForm(offered !== undefined));
+    return refuse(reply.code(401).header("www-authenticate", "Bearer"), signInForm(offered !== undefined, next));
   });
   app.post("/sign-in", (_request, reply) => reply.redirect("/", 303));
 }

@@ -1,11 +1,12 @@
-import { durationInWords, SECOND } from "../engine/rules/duration.ts";
+import { roughly, SECOND } from "../engine/rules/duration.ts";
 import { type Html, html } from "./html.ts";
 
 const NUMBER = new Intl.NumberFormat("en-US");
 const DATE = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeZone: "UTC" });
 
-export function number(value: number): string {
-  return NUMBER.format(Math.round(value));
+/** Null stands for a figure that could not be counted. */
+export function number(value: number | null): string {
+  return value === null ? "Unknown" : NUMBER.format(Math.round(value));
 }
 
 export function plural(count: number, one: string, many = `${one}s`): string {
@@ -15,10 +16,7 @@ export function plural(count: number, one: string, many = `${one}s`): string {
 /** To its two largest units, or to the millisecond if it is short. */
 export function span(seconds: number): string {
   if (seconds < 60) return `${Number(seconds.toPrecision(2))} s`;
-  return durationInWords(seconds * SECOND)
-    .split(" ")
-    .slice(0, 4)
-    .join(" ");
+  return roughly(seconds * SECOND);
 }
 
 export function size(bytes: number): string {

@@ -4,7 +4,9 @@ import type { Engine } from "../engine/expiry/engine.ts";
 import type { Views } from "../engine/reports/views/shape.ts";
 import { type Survey, surveyInstallation } from "../engine/reports/views/survey.ts";
 import { readViews, type ViewOptions } from "../engine/reports/views/views.ts";
-import { runLoop, Wakeup } from "../engine/runtime/loop.ts";
+import { delay, runLoop, Wakeup } from "../engine/runtime/loop.ts";
+
+const RETRY_AFTER = 2000;
 
 export interface LatestViews {
   /** Resolves at once, after the first reading. */
@@ -24,15 +26,27 @@ export function followViews(
   let latest: Views | undefined;
   let survey: Survey | undefined;
 
-  async function read(): Promise<void> {
-    latest = await readViews(engine, options, survey);
+  async function read(): Promise<boolean> {
+    const views = await readViews(engine, options, survey);
+    const { stores, attention } = views;
+    // With no store to read, the last reading is better than none. Its own time says how old it is.
+    latest = latest && stores.every(({ error }) => error) ? { ...latest, stores, attention } : views;
     first.resolve(latest);
+    return retryIf(stores.every(({ error }) => error));
   }
 
-  async function check(): Promise<void> {
+  async function check(): Promise<boolean> {
     await first.promise;
+    if (latest?.stores.every(({ error }) => error)) return retryIf(true);
     survey = await surveyInstallation(engine, checkpointsOf);
     surveyed.notify();
+    return false;
+  }
+
+  /** Time spent waiting for a store that is down is no load on it, so it earns no rest. */
+  async function retryIf(hasFailed: boolean): Promise<boolean> {
+    if (hasFailed) await delay(RETRY_AFTER, signal);
+    return hasFailed;
   }
 
   signal.addEventListener("abort", () => first.reject(signal.reason));

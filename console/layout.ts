@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Views } from "../engine/reports/views/shape.ts";
+import { time } from "./format.ts";
 import { type Content, type Html, html } from "./html.ts";
 import { auditPage } from "./pages/audit.ts";
 import { obligationsPage } from "./pages/obligations.ts";
@@ -24,12 +25,12 @@ export const PAGES: Page[] = [
   { id: "audit", title: "Audit", render: auditPage },
 ];
 
-export function readAssets(): { style: string; script: string } {
+export function readAssets(isLive = false): { style: string; script: string } {
   const own = (name: string): string => readFileSync(join(import.meta.dirname, "assets", name), "utf8");
   const library = readFileSync(new URL("chart.umd.min.js", import.meta.resolve("chart.js")), "utf8");
   return {
     style: own("console.css"),
-    script: `${library.replace(/^\/\/# sourceMappingURL=.*/m, "")}\n${own("draw.js")}`,
+    script: `${library.replace(/^\/\/# sourceMappingURL=.*/m, "")}\n${own("draw.js")}\n${isLive ? own("refresh.js") : ""}`,
   };
 }
 
@@ -46,12 +47,14 @@ export interface Layout {
 }
 
 /** An empty list must not pass for "there is none". */
-export function missingStores({ stores }: Views): Html[] {
-  return stores
-    .filter(({ error }) => error)
-    .map(
-      ({ name }) => html`<p class="verdict bad">Store ${name} could not be read, so what it has is missing here.</p>`,
-    );
+export function withMissingStores({ stores, policies, obligations, generatedAt }: Views, content: Content): Content {
+  const missing = stores.filter(({ error }) => error).map(({ name }) => name);
+  const warn = (effect: Content): Html =>
+    html`<p class="verdict bad">Store ${missing.join(", ")} could not be read, so ${effect}.</p>`;
+  if (missing.length === 0) return content;
+  if (missing.length < stores.length) return [warn("what it has is missing here"), content];
+  if (policies.length + obligations.length === 0) return warn("what it has is unknown");
+  return [warn(html`this is an old reading, of ${time(generatedAt)}`), content];
 }
 
 export function view(id: string, title: string, content: Content): Html {

@@ -7,6 +7,8 @@ export type PolicyName = Pick<PolicyView, "namespace" | "name">;
 export interface Links {
   page(id: string): string;
   policy(policy: PolicyName): string;
+  /** A report has none. */
+  scheduleCsv?: string;
 }
 
 export type Tone = "good" | "bad" | "warn" | "plain";
@@ -17,13 +19,14 @@ export function badge(tone: Tone, text: string): Html {
 
 const STATES: Record<PolicyView["state"], [Tone, string]> = {
   onTime: ["good", "On time"],
+  catchingUp: ["plain", "Catching up"],
   late: ["bad", "Late"],
   stopped: ["bad", "Stopped"],
   notInForce: ["warn", "Not in force"],
   deleted: ["plain", "Deleted"],
 };
 
-export function stateBadge({ state }: PolicyView): Html {
+export function stateBadge({ state }: Pick<PolicyView, "state">): Html {
   return badge(...STATES[state]);
 }
 

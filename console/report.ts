@@ -2,12 +2,15 @@ import { hash } from "node:crypto";
 import type { Views } from "../engine/reports/views/shape.ts";
 import { date, time } from "./format.ts";
 import { html, trusted } from "./html.ts";
-import { layout, PAGES, readAssets, view } from "./layout.ts";
+import { layout, PAGES, type Page, readAssets, view } from "./layout.ts";
 import { policyPage } from "./pages/policy.ts";
+import { promisesPage } from "./pages/promises.ts";
 import type { Links, PolicyName } from "./parts.ts";
 
 const anchorOf = ({ namespace, name }: PolicyName): string => `policy/${namespace}/${name}`;
 const LINKS: Links = { page: (id) => `#${id}`, policy: (policy) => `#${anchorOf(policy)}` };
+
+const ALL_PAGES: Page[] = [{ id: "promises", title: "Promises", render: promisesPage }, ...PAGES];
 
 /** Every view in one file, which loads nothing from anywhere. */
 export function reportHtml(views: Views): string {
@@ -19,10 +22,10 @@ export function reportHtml(views: Views): string {
     product: `retention report, ${date(views.generatedAt)}`,
     head: html`<meta http-equiv="Content-Security-Policy" content="${policy}">
 <style>${trusted(style)}</style><script>${trusted(script)}</script>`,
-    navigation: PAGES.map(({ id, title }) => ({ href: LINKS.page(id), title })),
+    navigation: ALL_PAGES.map(({ id, title }) => ({ href: LINKS.page(id), title })),
     banner: views.showsHolds && "Confidential: this report names legal holds and erasure requests.",
     main: [
-      PAGES.map(({ id, title, render }) => view(id, title, render(views, LINKS))),
+      ALL_PAGES.map(({ id, title, render }) => view(id, title, render(views, LINKS))),
       views.policies.map((each) =>
         view(anchorOf(each), `Policy ${each.namespace}/${each.name}`, policyPage(views, each)),
       ),

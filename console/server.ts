@@ -1,10 +1,11 @@
 import Fastify, { type FastifyInstance, type FastifyReply } from "fastify";
+import { scheduleCsv } from "../engine/reports/views/schedule.ts";
 import type { Views } from "../engine/reports/views/shape.ts";
 import { causeOf } from "../engine/runtime/log.ts";
 import { requireToken } from "./access.ts";
 import { time } from "./format.ts";
 import { type Content, html } from "./html.ts";
-import { layout, missingStores, PAGES, readAssets, view } from "./layout.ts";
+import { layout, PAGES, readAssets, view, withMissingStores } from "./layout.ts";
 import { type Answer, lookUpPage, type Question } from "./pages/lookUp.ts";
 import { policyPage } from "./pages/policy.ts";
 import { type Links, note, type PolicyName } from "./parts.ts";
@@ -18,7 +19,7 @@ export interface ConsoleOptions {
 
 const HEADERS = {
   "content-security-policy":
-    "default-src 'none'; style-src 'self'; script-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
   "cache-control": "no-store",
   "referrer-policy": "no-referrer",
   "x-content-type-options": "nosniff",
@@ -27,6 +28,7 @@ const HEAD = html`<link rel="stylesheet" href="/assets/console.css"><script defe
 const LINKS: Links = {
   page: (id) => (id === "overview" ? "/" : `/${id}`),
   policy: ({ namespace, name }) => `/policies/${encodeURIComponent(namespace)}/${encodeURIComponent(name)}`,
+  scheduleCsv: "/schedule.csv",
 };
 const TABS = [...PAGES, { id: "look-up", title: "Look up" }];
 
@@ -42,7 +44,11 @@ export async function createConsole({ token, views, lookUp, banner }: ConsoleOpt
         head: HEAD,
         banner,
         navigation: shown ? tabs : [],
-        main: view(id, title, [shown && id !== "overview" && missingStores(shown), content]),
+        main: view(
+          id,
+          title,
+          shown && id !== "look-up" && id !== "overview" ? withMissingStores(shown, content) : content,
+        ),
         footer: shown && html`Read on ${time(shown.generatedAt)}. The console changes nothing, and shows no content.`,
       }),
     );
@@ -63,7 +69,7 @@ export async function createConsole({ token, views, lookUp, banner }: ConsoleOpt
     return send(reply.code(404), "missing", "There is no such page", advice, await views());
   });
 
-  const { style, script } = readAssets();
+  const { style, script } = readAssets(true);
   app.get("/assets/console.css", (_request, reply) => reply.type("text/css; charset=utf-8").send(style));
   app.get("/assets/console.js", (_request, reply) => reply.type("text/javascript; charset=utf-8").send(script));
   for (const { id, title, render } of PAGES)
@@ -71,9 +77,18 @@ export async function createConsole({ token, views, lookUp, banner }: ConsoleOpt
       const shown = await views();
       return send(reply, id, title, render(shown, LINKS), shown);
     });
+  app.get("/schedule.csv", async (_request, reply) => {
+    const shown = await views();
+    if (shown.stores.some(({ error }) => error)) return send(reply.code(503), "schedule", "Schedule", "", shown);
+    return reply
+      .type("text/csv; charset=utf-8")
+      .header("content-disposition", "attachment")
+      .send(scheduleCsv(shown.schedule));
+  });
   app.get<{ Params: PolicyName }>("/policies/:namespace/:name", async ({ params }, reply) => {
     const shown = await views();
     const policy = shown.policies.find(({ namespace, name }) => namespace === params.namespace && name === params.name);
+    if (!policy && shown.stores.some(({ error }) => error)) return send(reply.code(503), "policy", "Policy", "", shown);
     if (!policy) return reply.callNotFound();
     return send(reply, "policy", `Policy ${policy.namespace}/${policy.name}`, policyPage(shown, policy), shown);
   });

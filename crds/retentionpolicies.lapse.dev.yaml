@@ -80,6 +80,18 @@ spec:
                 - rule: has(self.messages) == has(oldSelf.messages) && has(self.table) == has(oldSelf.table)
                   message: "a policy's source cannot change: create another policy"
               properties:
+                purpose:
+                  type: string
+                  maxLength: 1024
+                  description: What the data is for. It is shown in the schedule.
+                legalBasis:
+                  type: string
+                  maxLength: 1024
+                  description: The law or contract behind this period. It is shown in the schedule.
+                owner:
+                  type: string
+                  maxLength: 1024
+                  description: The team or person who answers for the data. It is shown in the schedule.
                 messages:
                   description: Governs messages sent through Lapse's API.
                   type: object
@@ -605,7 +617,7 @@ spec:
                   type: integer
                   minimum: -9007199254740991
                   maximum: 9007199254740991
-                  description: Records that are destroyable and not yet destroyed.
+                  description: Records that are destroyable and not yet destroyed. Absent while they cannot be counted.
                 held:
                   type: integer
                   minimum: -9007199254740991
@@ -630,7 +642,7 @@ spec:
                   description: Blocked rows by cause.
                 lagSeconds:
                   type: number
-                  description: How long the oldest destroyable record has waited.
+                  description: How long the oldest record that should have gone has waited.
                 forecast:
                   type: object
                   required:

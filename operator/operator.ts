@@ -3,6 +3,7 @@ import type { Store } from "../engine/db/store.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
 import { SAMPLE_WIDTH, type StoreLoad } from "../engine/expiry/forecast.ts";
 import { Reaper } from "../engine/expiry/reaper.ts";
+import { problemGauges } from "../engine/reports/diagnosis/gauges.ts";
 import { reportOn, type StoreReport } from "../engine/reports/status.ts";
 import type { Resource } from "../engine/rules/resource.ts";
 import { type Loop, runLoop, tryEach, Wakeup } from "../engine/runtime/loop.ts";
@@ -12,6 +13,7 @@ import { PERIODS, type Periods } from "./runtime/periods.ts";
 import { UnplacedRules } from "./runtime/placing/unplaced.ts";
 import { Resources } from "./runtime/resources.ts";
 import { keepCheckpoint } from "./stores/checkpoints.ts";
+import { filedLoop, problemsNow } from "./stores/diagnosis.ts";
 import { healthGauges, reportGauges } from "./stores/gauges.ts";
 import { StoreHealth } from "./stores/health.ts";
 import { KeyringKeeper } from "./stores/keyringKeeper.ts";
@@ -33,6 +35,7 @@ export interface OperatorOptions {
   unplaced?: UnplacedRules;
   /** Whether a first keyring may be made while a store does not answer. */
   isNew?: boolean;
+  badFiles?(): string[];
 }
 
 export interface Operator {
@@ -73,6 +76,9 @@ export function startOperator(
     unplaced: options.unplaced ?? new UnplacedRules(),
     missingCrdFields: [],
     surveyWakeup: new Wakeup(),
+    erasures: new Map(),
+    keyringTrouble: () => keeper.trouble,
+    badFiles: options.badFiles ?? (() => []),
     reports: () => new Map([...reports].filter(([store]) => !health.isDown(store))),
   });
   const { context } = resources;
@@ -122,6 +128,7 @@ export function startOperator(
       { name: "guard", every: periods.guard, runOnce: () => context.unplaced.guard(context, store) },
       { name: "measure", every: periods.measure, duty, runOnce: () => measure(store) },
       { name: "checkpoint", every: periods.checkpoint, runOnce: () => checkpoint(store) },
+      filedLoop(context, store),
     ]),
   ];
 
@@ -130,6 +137,7 @@ export function startOperator(
     reading("lapse_last_list_age_seconds", {}, (performance.now() - resources.listedAt) / 1000),
     reading("lapse_crds_current", {}, context.missingCrdFields.length === 0),
     reading("lapse_keyring_ok", {}, keeper.trouble === undefined),
+    ...problemGauges(problemsNow(context)),
     ...healthGauges(context),
     ...controllers.flatMap((controller) => controller.gauges()),
     ...[...context.reports().values()].flatMap(reportGauges),

@@ -1,5 +1,7 @@
 import type { Command } from "commander";
-import { type Destroyed, explain, type Present } from "../../engine/reports/explain.ts";
+import type { Snapshot, Store } from "../../engine/db/store.ts";
+import { type Destroyed, explain, notFoundInWords, type Present } from "../../engine/reports/explain.ts";
+import { isSameTable } from "../../engine/rules/sqlName.ts";
 import type { Keeper, Reason } from "../../engine/rules/verdict.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { namespaceOption, type OutputOptions, print, withOutputOption } from "../output.ts";
@@ -32,21 +34,31 @@ export function addExplain(program: Command): void {
     .description("Say why a record is still here, or when it went, under which version and how late")
     .argument("<id>", "a message id, an external id, or a table row's record id")
     .addOption(namespaceOption("where to look. Default: everywhere"))
-    .action((id: string, options: InstallationOptions & OutputOptions & { namespace?: string }) =>
+    .option("--table <name>", "only this table's row, where several have the id")
+    .action((id: string, options: InstallationOptions & OutputOptions & { namespace?: string; table?: string }) =>
       withEngine(options, async (engine) => {
-        const found: (Present | Destroyed)[] = [];
-        for (const store of engine.stores.values()) {
-          const snapshots = options.namespace ? [await store.snapshot(options.namespace)] : await store.snapshots();
-          for (const snapshot of snapshots) found.push(...(await explain(engine, snapshot, id.trim())));
-        }
+        const { namespace, table: only } = options;
+        const read = async (store: Store): Promise<Snapshot[]> =>
+          namespace ? [await store.snapshot(namespace)] : store.snapshots();
+        const snapshots = (await Array.fromAsync(engine.stores.values(), read)).flat();
+        const all = (await Array.fromAsync(snapshots, (snapshot) => explain(engine, snapshot, id.trim()))).flat();
+        const found = all.filter(
+          ({ table }) => only === undefined || (table !== undefined && isSameTable(table, only)),
+        );
+        const tables = [...new Set(found.flatMap(({ table }) => table ?? []))];
+        const several =
+          tables.length > 1 ? [`These tables all have the id: ${tables.join(", ")}. Pass --table to pick one.`] : [];
         print(options, found, () =>
-          found.length > 0
-            ? found.flatMap(asText)
-            : ["No record has this id, and no receipt within the audit log's retention."],
+          found.length > 0 ? [...found.flatMap(asText), ...several] : notFoundInWords(snapshots, only),
         );
         if (found.length === 0) process.exitCode = 1;
       }),
     );
+}
+
+export function fateOf({ target, columns }: Destroyed): string {
+  if (target) return `Purged from ${target}`;
+  return columns ? `The row stays. It was cleared of ${columns.join(", ")}` : "Destroyed";
 }
 
 export function asText(record: Present | Destroyed): string[] {
@@ -54,9 +66,8 @@ export function asText(record: Present | Destroyed): string[] {
   const rule = policy ? `Policy ${namespace}/${policy}, version ${version}` : `The sweep, in namespace ${namespace}`;
   const under = `  ${rule} (${source}, in store ${store}).`;
   if ("at" in record) {
-    const what = record.target ? `Purged from ${record.target}` : "Destroyed";
     return [
-      `${what} at ${record.at}, ${record.lagSeconds} s after it became destroyable. Its deadline was set by ${REASONS[reason]}.`,
+      `${fateOf(record)} at ${record.at}, ${record.lagSeconds} s after it became destroyable. Its deadline was set by ${REASONS[reason]}.`,
       under,
     ];
   }

@@ -5,6 +5,7 @@ import { publicKeyOf, signStatement, statementIsSigned } from "../../engine/cryp
 import { keyringFor } from "../../engine/db/installation.ts";
 import { storeState } from "../../engine/db/state.sql.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
+import { scheduleCsv } from "../../engine/reports/views/schedule.ts";
 import type { Views } from "../../engine/reports/views/shape.ts";
 import { surveyInstallation } from "../../engine/reports/views/survey.ts";
 import { readViews } from "../../engine/reports/views/views.ts";
@@ -14,7 +15,7 @@ import { withEngine } from "../installation.ts";
 import { count, type OutputOptions, printable, withOutputOption } from "../output.ts";
 import { type ViewCommandOptions, withViewOptions } from "../viewOptions.ts";
 
-type ReportOptions = ViewCommandOptions & OutputOptions & { out?: string };
+type ReportOptions = ViewCommandOptions & OutputOptions & { out?: string; csv?: boolean };
 
 /** Named, so that nothing else that the keyring signs can pass for a report. */
 const FORMAT = "lapse.dev/report/v1";
@@ -28,10 +29,11 @@ const signedReport = z.looseObject({
 export function addReport(program: Command): void {
   const report = withOutputOption(withViewOptions(program.command("report")))
     .description("Write the console's views as one HTML file, or with -o json their data, signed")
-    .option("--out <file>", "the file to write, or - for standard output, which is the default for JSON")
+    .option("--out <file>", "the file to write, or - for standard output, which is the default for JSON and CSV")
+    .option("--csv", "instead, the retention schedule alone, for a spreadsheet")
     .allowExcessArguments(false)
     .action((options: ReportOptions) => {
-      if (options.out === undefined && options.output !== "json")
+      if (options.out === undefined && options.output !== "json" && !options.csv)
         throw new Refusal("invalid", "Say where the report goes: --out report.html, or -o json for its data.");
       return withEngine(options, (engine) => writeReport(engine, options));
     });
@@ -48,23 +50,27 @@ export function addReport(program: Command): void {
 }
 
 async function writeReport(engine: Engine, options: ReportOptions): Promise<void> {
-  const { out = "-", output } = options;
+  const { out = "-", output, csv } = options;
   const views = await readViews(
     engine,
     options,
-    await surveyInstallation(engine, checkpointsIn(engine, options.checkpoints)),
+    csv ? undefined : await surveyInstallation(engine, checkpointsIn(engine, options.checkpoints)),
   );
   const failures = views.stores.flatMap(({ name, error }) =>
     error ? `Store ${name} could not be read: ${error}` : [],
   );
   if (failures.length === views.stores.length) throw new Refusal("unavailable", failures.join("\n"));
-  const text =
-    output === "json" ? await signedJson(engine, views) : (await import("../../console/report.ts")).reportHtml(views);
+  const { reportHtml } = await import("../../console/report.ts");
+  const text = csv
+    ? scheduleCsv(views.schedule)
+    : output === "json"
+      ? await signedJson(engine, views)
+      : reportHtml(views);
   if (out === "-") process.stdout.write(text);
   else {
     writeFileSync(out, text, { mode: views.showsHolds ? 0o600 : 0o666 });
     console.log(
-      `Wrote ${out}. Policies: ${count(views.policies.length)}. Things that need a person: ${count(views.attention.length)}.`,
+      `Wrote ${out}. Policies: ${count(views.policies.length)}. Things that need a person: ${count(views.attention.filter(({ severity }) => severity !== "notice").length)}.`,
     );
   }
   for (const failure of failures) console.error(printable(failure));

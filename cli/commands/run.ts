@@ -14,7 +14,8 @@ export function addRun(program: Command): void {
         .argParser(portArgument)
         .conflicts("once"),
     )
-    .option("--once", "destroy what is due, print a summary, and exit: 0 if every policy was in force and finished")
+    .option("--once", "destroy what is due, print a summary, and exit: 0 if all was done, and nothing needs a person")
     .option("--max-duration <duration>", "with --once, stop after this long. The next run goes on", durationArgument)
+    .option("--metrics-file <file>", "with --once, write Prometheus text here, however the run ends")
     .action(async (options: RunOptions) => (await import("../run/run.ts")).run(options));
 }

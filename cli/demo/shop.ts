@@ -2,8 +2,8 @@ import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { takeCheckpoint } from "../../engine/audit/seal.ts";
 import { defaultStore } from "../../engine/db/installation.ts";
+import { readFiled, unmetIn } from "../../engine/reports/filed.ts";
 import { followProgress } from "../../engine/reports/progress.ts";
-import { readWithheld } from "../../engine/reports/withheld.ts";
 import type { Kind } from "../../engine/rules/resource.ts";
 import { serveConsole } from "../console.ts";
 import type { Local } from "../local.ts";
@@ -57,8 +57,8 @@ export async function showShop(local: Local, port: number, signal: AbortSignal):
     await applyAndWait(local, { kind, namespace: NAMESPACE, name, written }, reason, signal);
   const progress = await followProgress(engine, store);
   const isSettled = async (): Promise<boolean> =>
-    (await progress()).every(({ finished }) => finished) &&
-    (await readWithheld([store])).map(({ reason }) => reason).join() === "AwaitingApproval";
+    (await progress()).policies.every(({ finished }) => finished) &&
+    (await readFiled([store])).flatMap((each) => unmetIn(each, "Ready")?.reason ?? []).join() === "AwaitingApproval";
   while (!(await isSettled())) await sleep(250, undefined, { signal });
 
   const token = randomBytes(24).toString("base64url");

@@ -2,13 +2,19 @@ import { sealAudit } from "../../engine/audit/seal.ts";
 import type { Store } from "../../engine/db/store.ts";
 import { type ErasureReport, reportErasuresSince } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
-import { followProgress, type PolicyProgress } from "../../engine/reports/progress.ts";
+import { diagnose } from "../../engine/reports/diagnosis/diagnose.ts";
+import type { Problem } from "../../engine/reports/diagnosis/problem.ts";
+import { noteFiled } from "../../engine/reports/filed.ts";
+import { followProgress, type PolicyProgress, type Progress } from "../../engine/reports/progress.ts";
+import type { StoreReport } from "../../engine/reports/status.ts";
 import { SECOND } from "../../engine/rules/duration.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
 import { delay } from "../../engine/runtime/loop.ts";
 import type { Instance } from "../../operator/folder/instance.ts";
 import type { LocalCluster } from "../../operator/folder/localCluster.ts";
+import { filedOf } from "../../operator/runtime/filed.ts";
+import { kindNamed } from "../../operator/runtime/kinds.ts";
 import { keepCheckpoint } from "../../operator/stores/checkpoints.ts";
 import { count, type OutputOptions, print } from "../output.ts";
 import { finishStore } from "./finishStore.ts";
@@ -22,6 +28,15 @@ const ANOTHER_COPY =
   "Another instance of `lapse run` is applying its rules to this store. Wait for it to end, or stop it.";
 const WORK_LEFT = "The run ended with copies still to judge, or records still to destroy. The next run goes on.";
 
+/** How long a run waits for its holds to be counted, so that `lapse status` has their gaps. */
+const SURVEY_PATIENCE = 5 * SECOND;
+
+export interface Ending {
+  isGood: boolean;
+  problems: Problem[];
+  reports: StoreReport[];
+}
+
 /** Waits for the rules, destroys what is due, and prints what each policy did. One store's trouble holds up no other. */
 export async function runOnce(
   engine: Engine,
@@ -29,13 +44,14 @@ export async function runOnce(
   cluster: LocalCluster,
   options: OutputOptions & { maxDuration?: number },
   stopping: AbortSignal,
-): Promise<void> {
+): Promise<Ending> {
   const timeUp = new AbortController();
   // Not AbortSignal.timeout: inside AbortSignal.any it can be collected before it fires.
   const timer = setTimeout(() => timeUp.abort(), Math.min(options.maxDuration ?? Infinity, 2 ** 31 - 1));
   const signal = AbortSignal.any([stopping, timeUp.signal]);
   const stores = [...engine.stores.values()];
-  const progress = new Map<Store, PolicyProgress[]>();
+  const progress = new Map<Store, Progress>();
+  const allPolicies = (): PolicyProgress[] => [...progress.values()].flatMap(({ policies }) => policies);
   const erasures = new Map<Store, ErasureReport[]>();
 
   async function runIn(store: Store): Promise<Omit<StoreOutcome, "name"> | undefined> {
@@ -47,9 +63,10 @@ export async function runOnce(
       );
     const next = await followProgress(engine, store);
     const look = async (): Promise<PolicyProgress[]> => {
-      const policies = await next();
-      showProgress(progressInWords([...progress.set(store, policies).values()].flat()));
-      return policies;
+      const latest = await next();
+      progress.set(store, latest);
+      showProgress(progressInWords(allPolicies()));
+      return latest.policies;
     };
     const openErasures = async (): Promise<ErasureReport[]> => {
       const open = await openErasuresIn(engine, instance, store);
@@ -82,10 +99,30 @@ export async function runOnce(
     if (progress.size === 0 && stopping.aborted)
       throw new Refusal("unavailable", `The run ended before it began: ${instance.notReady()}`);
     const open = new Map([...erasures.values()].flat().map((each) => [`${each.namespace}/${each.name}`, each]));
-    const summary = summarise(cluster.all(), [...progress.values()].flat(), [...open.values()], outcomes.flat());
+    if (outcomes.flat().length === 0) await untilSurveyed(cluster, signal);
+    const filed = filedOf(cluster.all());
+    const led = stores.filter((store) => instance.leads(store));
+    await Promise.allSettled(led.map((store) => noteFiled(store, filed)));
+    const problems = diagnose({
+      now: engine.clock(),
+      lagObjective: engine.settings.lagObjective,
+      stores: stores.map((store) => ({
+        name: store.name,
+        error: instance.troubleIn(store),
+        report: progress.get(store)?.report,
+      })),
+      filed,
+      erasures: [...open.values()],
+    });
+    const summary = summarise(cluster.all(), allPolicies(), problems, outcomes.flat());
     showProgress("");
     print(options, summary, summaryAsText);
     if (!summary.ok) process.exitCode = 1;
+    return {
+      isGood: summary.ok,
+      problems: summary.problems,
+      reports: [...progress.values()].map(({ report }) => report),
+    };
   } finally {
     clearTimeout(timer);
     showProgress("");
@@ -103,6 +140,13 @@ async function untilApplied(instance: Instance, store: Store, signal: AbortSigna
     await delay(20, signal);
     if (!instance.troubleIn(store)) wellAt = performance.now();
   }
+}
+
+async function untilSurveyed(cluster: LocalCluster, signal: AbortSignal): Promise<void> {
+  const giveUpAt = performance.now() + SURVEY_PATIENCE;
+  const isSurveyed = (): boolean =>
+    cluster.all().every(({ kind, status = {} }) => kindNamed(kind).isSurveyed?.(status) ?? true);
+  while (!isSurveyed() && !signal.aborted && performance.now() < giveUpAt) await delay(20, signal);
 }
 
 /** With every store at hand it completes those that have left nothing, since the operator will not be there to. */

@@ -49,18 +49,29 @@ function draw(canvas) {
   });
 }
 
-addEventListener("DOMContentLoaded", () => {
-  const canvases = [...document.querySelectorAll("canvas[data-chart]")];
-  canvases.slice(0, 3).forEach(draw);
-  const nearScreen = new IntersectionObserver(
-    (entries) => {
-      for (const { target, isIntersecting } of entries) if (isIntersecting && !Chart.getChart(target)) draw(target);
-    },
-    { rootMargin: "100%" },
-  );
-  for (const canvas of canvases) nearScreen.observe(canvas);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
-    for (const canvas of canvases) if (Chart.getChart(canvas)) draw(canvas);
-  });
-  addEventListener("beforeprint", () => canvases.forEach(draw));
-});
+const canvases = () => [...document.querySelectorAll("canvas[data-chart]")];
+const nearScreen = new IntersectionObserver(
+  (entries) => {
+    for (const { target, isIntersecting } of entries) if (isIntersecting && !Chart.getChart(target)) draw(target);
+  },
+  { rootMargin: "100%" },
+);
+
+function drawPage() {
+  nearScreen.disconnect();
+  for (const chart of Object.values(Chart.instances)) chart.destroy();
+  canvases().slice(0, 3).forEach(draw);
+  for (const canvas of canvases()) nearScreen.observe(canvas);
+}
+
+/** A canvas keeps the colours that it was drawn in, so it is drawn again in those of paper. */
+function drawFor(isPrinting) {
+  document.documentElement.classList.toggle("printing", isPrinting);
+  drawPage();
+}
+
+addEventListener("DOMContentLoaded", drawPage);
+addEventListener("drawpage", drawPage);
+addEventListener("beforeprint", () => drawFor(true));
+addEventListener("afterprint", () => drawFor(false));
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawPage);

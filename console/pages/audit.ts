@@ -25,12 +25,12 @@ export function auditPage({ chains, changes, stores }: Views): Html {
     },
     { heading: "Who", cell: ({ who }) => who !== null && html`<bdi>${who}</bdi>` },
   ];
-  return html`${chains?.map(chainVerdict) ?? html`<p class="verdict plain">The audit log is being checked. Reload in a while.</p>`}
+  return html`${chains?.map(chainVerdict) ?? html`<p class="verdict plain">The audit log is being checked.</p>`}
 ${card(
   "Changes to the rules",
   note(
     changes.length >= CHANGES_SHOWN && `These are the latest ${CHANGES_SHOWN}. `,
-    "A policy arrives as a manifest, so its author is in your cluster's audit log or your repository's history.",
+    "A policy arrives as a manifest, so each name says how Lapse knows it. The proof is in your cluster's audit log or your repository's history.",
   ),
   table(changes, columns, "No rule has been written yet."),
 )}`;
@@ -40,8 +40,9 @@ function chainVerdict(chain: ChainView): Html {
   const log = `The audit log of store ${chain.store}`;
   if ("error" in chain)
     return html`<div class="verdict bad"><p><strong>${log} could not be checked</strong></p><p>${withCode(chain.error)}</p></div>`;
-  const { problems, entries, receipts, checkpoints, unsealed, abandonedThrough, checkedAt } = chain;
+  const { problems, entries, receipts, checkpoints, unsealed, abandonedThrough, gaps, checkedAt } = chain;
   const caveats = [
+    ...gaps,
     checkpoints === 0 && "No checkpoint was found, so entries cut off at the end would not show.",
     unsealed > 0 && `${plural(unsealed, "newer entry was", "newer entries were")} not chained yet.`,
     abandonedThrough > 0 &&

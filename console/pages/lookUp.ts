@@ -29,9 +29,7 @@ export function lookUpPage({ policies }: Views, question?: Question, answer?: An
 
 function result(answer: Answer): Html {
   if ("error" in answer) return html`<p class="verdict bad">${withCode(answer.error)}</p>`;
-  if (answer.found.length === 0)
-    return html`<p>No record has this id, and no receipt within the audit log's retention.</p>`;
   const entry = ([fate = "", ...rule]: string[]): Html =>
-    html`<li><div><p>${withCode(fate)}</p>${note(rule)}</div></li>`;
+    html`<li><div><p>${withCode(fate)}</p>${rule.map((line) => note(line))}</div></li>`;
   return html`<ul class="attention">${answer.found.map(entry)}</ul>`;
 }

@@ -39,6 +39,6 @@ ${card(`Tables that nothing covers, for ${where}`, table(uncovered, columns, "No
 
 function tree(nodes: readonly MapNode[]): Html {
   const item = ({ table, link, erase, children }: MapNode): Html =>
-    html`<li><strong class="branch">${table}</strong>${note(withCode(`${link}. ${erase.replace(/\.?$/, ".")}`))}${children.length > 0 && tree(children)}</li>`;
+    html`<li><strong>${table}</strong>${note(withCode(`${link}. ${erase.replace(/\.?$/, ".")}`))}${children.length > 0 && tree(children)}</li>`;
   return html`<ul class="tree">${nodes.map(item)}</ul>`;
 }

@@ -154,3 +154,13 @@ function lagsOf(receipts: Uint8Array, records: number): { lagSum: number; lagMax
   // A dropped partition has one receipt for all its rows.
   return { lagSum: (lagSum * records * RECEIPT_BYTES) / Math.max(1, receipts.length), lagMax };
 }
+
+/** How fast each policy has lately destroyed, in records a second, by the log's latest entries within `window` milliseconds. */
+export function recentRates(sql: Sql, window: number): Promise<{ namespace: string; name: string; rate: number }[]> {
+  return sql.query(
+    `SELECT namespace, detail->>'policy' AS name, sum((detail->>'records')::float8) * 1000 / greatest(1000, lapse.clock() - lapse.ms(min(at))) AS rate
+       FROM (SELECT at, namespace, kind, detail FROM lapse.audit ORDER BY id DESC LIMIT 2000) latest
+      WHERE kind = 'receipt' AND at > lapse.at(lapse.clock() - $1) GROUP BY 1, 2`,
+    [window],
+  );
+}

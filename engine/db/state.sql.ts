@@ -15,6 +15,8 @@ export interface StoreState {
   paused: string[];
   /** As namespace/name. */
   unreadableHolds: string[];
+  /** Who has made it read-only, if anyone: the server or the database, or else this role or connection. */
+  readOnlyBy: "server" | "session" | null;
   /** Milliseconds. Null without a replica, or without the right to see it. */
   replicaLag: number | null;
 }
@@ -30,6 +32,8 @@ export function storeState(sql: Sql, ignoredReplicas: readonly string[] = []): P
             ARRAY(SELECT name FROM lapse.namespaces WHERE name <> '*') AS namespaces,
             ARRAY(SELECT name FROM lapse.namespaces WHERE paused_at IS NOT NULL ORDER BY name) AS paused,
             ARRAY(SELECT name || '/' || unnest(unreadable_holds) FROM lapse.namespaces) AS "unreadableHolds",
+            CASE WHEN current_setting('transaction_read_only')::bool THEN (SELECT CASE WHEN source IN ('configuration file', 'command line', 'database')
+              THEN 'server' ELSE 'session' END FROM pg_settings WHERE name = 'default_transaction_read_only') END AS "readOnlyBy",
             (SELECT date_part('epoch', max(replay_lag)) * 1000 FROM pg_stat_replication
               WHERE replay_lsn IS NOT NULL AND application_name <> ALL($1::text[])) AS "replicaLag"
        FROM lapse.identity i, lapse.confirmation c`,

@@ -151,16 +151,6 @@ export async function forgetErased(sql: Sql, ids: readonly number[]): Promise<vo
   );
 }
 
-/** The namespaces in which a request has taken the name of an earlier one, or has reappeared. */
-export function troubledNamespaces(
-  sql: Sql,
-): Promise<{ namespace: string; isContested: boolean; hasReappeared: boolean }[]> {
-  return sql.query(
-    `SELECT namespace, bool_or(is_contested) AS "isContested", bool_or(reappeared IS NOT NULL) AS "hasReappeared"
-       FROM lapse.erasures WHERE is_contested OR reappeared IS NOT NULL GROUP BY 1 ORDER BY 1`,
-  );
-}
-
 /** Copies that a hold kept leave no count when they go, and the request must not then say that it matched nothing. */
 export async function noteHadRows(sql: Sql, id: number): Promise<void> {
   await sql.query("UPDATE lapse.erasures SET had_rows = true WHERE id = $1", [id]);

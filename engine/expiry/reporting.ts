@@ -74,6 +74,14 @@ export interface Measure {
   blockedBy: Record<string, number>;
   /** Of the due records: since when the oldest has waited. */
   oldestDueAt: number | null;
+  /** The same for the blocked records that are late. */
+  blockedSince?: number | undefined;
+  /** When the policy's hours first began with the oldest due record waiting, if they have ended since. */
+  missedAt?: number | undefined;
+  /** It could not be counted, so its counts of zero mean nothing. */
+  isUnknown?: boolean;
+  /** The minimums that bear on its rows. One that is whole keeps them all, by the policy's own clock. */
+  minimums?: { name: string; isWhole: boolean }[];
   forecast: Bucket[];
   /** Records a second that no number of workers can exceed. */
   rateLimit?: number;
@@ -86,6 +94,11 @@ export interface Measure {
   /** Why it destroys nothing now, as it was asked to. */
   rest?: Objection;
   trouble?: Objection;
+}
+
+/** Whether a row with this cause in `blockedBy` is late. One that a hold or a minimum keeps is not. */
+export function isLateWhenBlocked(cause: string): boolean {
+  return !/^(Held|Minimum |Locked)/.test(cause);
 }
 
 export function emptyMeasure(policyId: number): Measure {

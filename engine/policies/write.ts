@@ -4,6 +4,7 @@ import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import type { Objection } from "../expiry/reporting.ts";
 import { reconsider } from "../expiry/sources.ts";
+import type { Authorship } from "../rules/authorship.ts";
 import { agesInWords, type PolicySpec } from "../rules/policy.ts";
 import { Refusal } from "../rules/refusal.ts";
 import type { ResourceName } from "../rules/resource.ts";
@@ -33,11 +34,12 @@ export function policyHeads(sql: Sql, only?: ResourceName): Promise<PolicyHead[]
 
 export interface NewVersion extends Pick<PolicyHead, "namespace" | "name" | "source" | "version" | "digest"> {
   written: unknown;
+  authorship?: Authorship;
 }
 
 /** Adds a version, reviving the policy if it was deleted, and returns the policy's id. */
 export async function addVersion(tx: Sql, added: NewVersion, now: number): Promise<number> {
-  const { namespace, name, source, version, digest, written } = added;
+  const { namespace, name, source, version, digest, written, authorship } = added;
   const { id } = await one<{ id: number }>(
     tx,
     `INSERT INTO lapse.policies (namespace, name, source) VALUES ($1, $2, $3)
@@ -46,8 +48,8 @@ export async function addVersion(tx: Sql, added: NewVersion, now: number): Promi
     [namespace, name, source],
   );
   await tx.query(
-    "INSERT INTO lapse.policy_versions (policy_id, version, digest, spec, in_force_at) VALUES ($1, $2, $3, $4, lapse.at($5))",
-    [id, version, digest, JSON.stringify(written), now],
+    "INSERT INTO lapse.policy_versions (policy_id, version, digest, spec, in_force_at, authorship) VALUES ($1, $2, $3, $4, lapse.at($5), $6)",
+    [id, version, digest, JSON.stringify(written), now, JSON.stringify(authorship)],
   );
   return id;
 }
@@ -115,7 +117,7 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
     const { source, digest, spec: after } = version;
     const policyId = await addVersion(tx, version, now);
     await setSuspended(tx, policyId, suspended, now);
-    await audit("inForce", version, { digest, ages: agesInWords(after), suspended });
+    await audit("inForce", version, { digest, ages: agesInWords(after), suspended, ...version.authorship });
     await engine.sources[source].guest?.claim(tx, proposal.rules, { ...proposal.proposed, id: policyId });
     const before = currentVersion(proposal.current)?.spec;
     return void (await reconsider(engine, tx, namespace, { kind: "version", policyId, before, after }));

@@ -7,7 +7,10 @@ import { keyringFor } from "../db/installation.ts";
 import type { Snapshot } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
-import type { SourceName } from "../rules/policy.ts";
+import { policySpec, type SourceName } from "../rules/policy.ts";
+import { currentVersion } from "../rules/rules.ts";
+import { isSameTable } from "../rules/sqlName.ts";
+import { dependentTables, type TableSpec } from "../rules/tablePolicy.ts";
 import { type Keeper, type Reason, verdict } from "../rules/verdict.ts";
 
 const RECEIPT_LIMITS = { ...PATIENT_LIMITS, byIndex: true };
@@ -17,6 +20,7 @@ interface Whereabouts {
   namespace: string;
   policy: string;
   source: SourceName;
+  table?: string | undefined;
   version: number;
   reason: Reason;
 }
@@ -36,6 +40,8 @@ export interface Present extends Whereabouts {
 
 export interface Destroyed extends Whereabouts {
   state: "destroyed" | "partlyPurged";
+  /** Set where the row stays, and these columns were cleared or stamped. */
+  columns?: string[] | undefined;
   at: string;
   lagSeconds: number;
   target?: string;
@@ -58,6 +64,7 @@ export async function explain(
         ...where,
         policy: policy.name,
         source: policy.source,
+        table: currentVersion(policy)?.spec.table?.name,
         version,
         reason,
         keptBy,
@@ -80,12 +87,15 @@ export async function explain(
       const lag = lagOnReceipt(receipts, idHash);
       const { policy, source, version, reason, target } = detail as unknown as Destroyed;
       if (lag === undefined) continue;
+      const table = await tableUnder(snapshot, policy, version);
       found.push({
         ...where,
         policy,
         source,
         version,
         reason,
+        table: table?.name,
+        columns: kind === "receipt" && table?.clear ? [...Object.keys(table.clear), ...table.stamp] : undefined,
         state: kind === "receipt" ? "destroyed" : "partlyPurged",
         at: formatInstant(at),
         lagSeconds: Math.round(lag) / 1000,
@@ -93,5 +103,31 @@ export async function explain(
       });
     }
   }
-  return found;
+  // A cleared row is still there, and has nothing left for that policy to do.
+  const isCleared = (name: string): boolean =>
+    found.some((each) => "columns" in each && each.columns && each.policy === name);
+  return found.filter((each) => !("hideAt" in each && each.hideAt === null && isCleared(each.policy)));
+}
+
+/** A snapshot has only the versions that still govern, and a receipt's may be older. */
+async function tableUnder({ store, rules }: Snapshot, policy: string, version: number): Promise<TableSpec | undefined> {
+  const [row] = await store.database.query<{ spec: unknown }>(
+    "SELECT spec FROM lapse.policy_versions JOIN lapse.policies p ON p.id = policy_id WHERE namespace = $1 AND name = $2 AND version = $3",
+    [rules.namespace, policy, version],
+  );
+  return policySpec.safeParse(row?.spec).data?.table;
+}
+
+/** What to say when nothing has the id. A row that goes with another has no receipt of its own. */
+export function notFoundInWords(snapshots: readonly Snapshot[], only?: string): string[] {
+  const specs = snapshots
+    .flatMap(({ rules }) => [...rules.policies.values()])
+    .flatMap((policy) => currentVersion(policy)?.spec.table ?? []);
+  const hints = specs.flatMap((spec) => {
+    const dependents = dependentTables(spec).filter((name) => only === undefined || isSameTable(name, only));
+    return dependents.length > 0
+      ? `Rows of ${dependents.join(", ")} go with a row of ${spec.name}, and have no receipt of their own. Look that row up.`
+      : [];
+  });
+  return ["No record has this id, and no receipt within the audit log's retention.", ...new Set(hints)];
 }

@@ -7,13 +7,17 @@ import type { Objection } from "../expiry/reporting.ts";
 import { isFromMap } from "../rules/mapPolicies.ts";
 import type { ResourceName } from "../rules/resource.ts";
 import { keyOf } from "../rules/resource.ts";
-import { obstacleTo, reportOn } from "./status.ts";
+import { CAUSES } from "./diagnosis/causes.ts";
+import { diagnose } from "./diagnosis/diagnose.ts";
+import { byPolicy } from "./diagnosis/problem.ts";
+import { reportOn, type StoreReport } from "./status.ts";
 
 /** How far one policy has got with what was due when a run began. */
 export interface PolicyProgress extends ResourceName {
   destroyed: number;
   dependents: number;
   due: number;
+  isUnknown?: boolean | undefined;
   held: number;
   blocked: number;
   finished: boolean;
@@ -22,8 +26,13 @@ export interface PolicyProgress extends ResourceName {
   obstacle: Objection | undefined;
 }
 
+export interface Progress {
+  report: StoreReport;
+  policies: PolicyProgress[];
+}
+
 /** Follows the work in one store from now on, by its records and receipts and not by any worker's word. */
-export async function followProgress(engine: Engine, store: Store): Promise<() => Promise<PolicyProgress[]>> {
+export async function followProgress(engine: Engine, store: Store): Promise<() => Promise<Progress>> {
   const [beganAt, firstEntry] = [await clockOf(store.database), await lastEntryId(store.database)];
   const reaper = new Reaper(engine, store);
   /** Policies whose scans have not all ended yet. `due` alone would miss blocked rows and newly released records. */
@@ -32,9 +41,12 @@ export async function followProgress(engine: Engine, store: Store): Promise<() =
   return async () => {
     const waiting = new Set((await reaper.detect()).map(({ policyId }) => policyId));
     unscanned = unscanned?.intersection(waiting) ?? waiting;
-    const { policies, cleanups } = await reportOn(engine, store);
+    const whole = await reportOn(engine, store);
+    const { policies, cleanups } = whole;
     const receipts = await destroyedAfter(store.database, firstEntry);
     const now = await clockOf(store.database);
+    const { lagObjective } = engine.settings;
+    const problems = byPolicy(diagnose({ now, lagObjective, stores: [{ name: store.name, report: whole }] }));
     // A map's policies have no age and so no report, but their receipts count.
     const erased = receipts
       .map(({ namespace, policy: name, records: destroyed, dependents }) => ({
@@ -60,7 +72,7 @@ export async function followProgress(engine: Engine, store: Store): Promise<() =
       const gone = receipts.find((each) => each.namespace === namespace && each.policy === name);
       const owed = cleanups.filter(({ policyId, owedSince }) => policyId === policy.id && owedSince <= now);
       if (policy.deleted && !gone && due + owed.length === 0) return [];
-      const obstacle = obstacleTo(report, owed);
+      const obstacle = problems.get(keyOf(policy))?.find(({ cause }) => CAUSES[cause].effect === "stopped");
       // What falls due while the run goes on is the next run's, or a busy table would keep it going for ever.
       const isDrained = (due === 0 || (oldestDueAt ?? 0) > beganAt) && !unscanned?.has(policy.id);
       return {
@@ -69,6 +81,7 @@ export async function followProgress(engine: Engine, store: Store): Promise<() =
         destroyed: gone?.records ?? 0,
         dependents: gone?.dependents ?? 0,
         due,
+        isUnknown: report.isUnknown,
         held: held + retained,
         isScanning,
         blocked: Object.values(blockedBy).reduce((total, rows) => total + rows, 0),
@@ -76,6 +89,6 @@ export async function followProgress(engine: Engine, store: Store): Promise<() =
         obstacle,
       };
     });
-    return [...reported, ...erased];
+    return { report: whole, policies: [...reported, ...erased] };
   };
 }

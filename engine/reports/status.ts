@@ -1,26 +1,35 @@
+import { recentRates } from "../audit/totals.ts";
 import { type Bookmark, readBookmark } from "../db/bookmarks.sql.ts";
-import { type StoreState, storeState } from "../db/state.sql.ts";
+import { type Pause, pausesIn, type StoreState, storeState } from "../db/state.sql.ts";
 import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { type Bucket, readWorkSamples, type StoreLoad } from "../expiry/forecast.ts";
-import { emptyMeasure, type Measure, type Objection } from "../expiry/reporting.ts";
-import { type CleanupSummary, cleanupName, summariseCleanups } from "../expiry/tombstones.sql.ts";
+import { emptyMeasure, type Measure } from "../expiry/reporting.ts";
+import { type CleanupSummary, summariseCleanups } from "../expiry/tombstones.sql.ts";
 import { MINUTE, SECOND } from "../rules/duration.ts";
 import { isFromMap } from "../rules/mapPolicies.ts";
-import type { Policy, Rules, StopReason } from "../rules/rules.ts";
+import { keyOf } from "../rules/resource.ts";
+import { currentVersion, type Policy, type Rules } from "../rules/rules.ts";
 import { FINDINGS_BOOKMARK, type Findings } from "../sweep/sweep.ts";
 
 export interface PolicyReport extends Measure {
   policy: Policy;
   stoppedBy: Rules["stoppedBy"];
-  /** How long the oldest destroyable record has waited, in milliseconds. */
+  /** How long the oldest record that should have gone has waited, in milliseconds. */
   lag: number;
+  /** The same among those that nothing blocks. */
+  waited: number;
+  /** The oldest fell due through a change of rules: a new version, a release or a resume. */
+  isBacklog: boolean;
+  /** Records destroyed a second, lately. It is measured only while some policy is behind. */
+  rate?: number | undefined;
 }
 
 /** One store as it stands, read from the records themselves and not from any worker. */
 export interface StoreReport {
   store: Store;
   state: StoreState;
+  pauses: Pause[];
   policies: PolicyReport[];
   cleanups: CleanupSummary[];
   load: StoreLoad;
@@ -50,13 +59,35 @@ export async function reportOn(engine: Engine, store: Store): Promise<StoreRepor
       const isFinal = (kind: string): unknown => engine.sources[policy.source].cleanups?.[kind]?.isFinal;
       const unshreddedSince =
         cleanups.find((each) => each.policyId === policy.id && isFinal(each.kind))?.owedSince ?? Infinity;
-      const lag = Math.max(0, state.now - Math.min(waitingSince, unshreddedSince));
-      return { ...measure, policy, stoppedBy: rules.stoppedBy, lag };
+      const waited = Math.max(0, state.now - Math.min(waitingSince, unshreddedSince));
+      const lateSince = stopped ? Infinity : Math.min(measure.blockedSince ?? Infinity, measure.missedAt ?? Infinity);
+      const releases = rules.released.holds.map(({ releasedAt }) => releasedAt ?? 0);
+      const changedAt = Math.max(
+        currentVersion(policy)?.inForceAt ?? 0,
+        policy.resumedAt,
+        rules.resumedAt,
+        ...releases,
+      );
+      const lag = Math.max(waited, state.now - lateSince);
+      return { ...measure, policy, stoppedBy: rules.stoppedBy, lag, waited, isBacklog: waitingSince <= changedAt };
     }),
   );
+  const { lagObjective } = engine.settings;
+  const behind = policies.filter(({ waited }) => waited > lagObjective);
+  const rates = behind.length > 0 ? await recentRates(store.database, Math.max(MINUTE, lagObjective)) : [];
+  for (const part of behind) part.rate = rates.find((each) => keyOf(each) === keyOf(part.policy))?.rate;
+  const pauses = state.paused.length > 0 ? await pausesIn(store.database) : [];
   const samples = await readWorkSamples(store.database);
-  const load = { now: state.now, ...loadOf(policies, engine.settings.lagObjective), samples };
-  return { store, state, policies, cleanups, load, lastSweep: await readBookmark(store.database, FINDINGS_BOOKMARK) };
+  const load = { now: state.now, ...loadOf(policies, lagObjective), samples };
+  return {
+    store,
+    state,
+    pauses,
+    policies,
+    cleanups,
+    load,
+    lastSweep: await readBookmark(store.database, FINDINGS_BOOKMARK),
+  };
 }
 
 /** The work that more workers could get through sooner: none that is stopped, and no more than a rate limit lets by. */
@@ -73,46 +104,4 @@ function loadOf(policies: readonly PolicyReport[], objective: number): Pick<Stor
     }
   }
   return { backlog, forecast: [...buckets.values()].sort((first, second) => first.at - second.at) };
-}
-
-const STOPS: Record<StopReason, Objection> = {
-  unconfirmed: {
-    reason: "RulesUnconfirmed",
-    message:
-      "Its store has restarted, or been restored or handed over, and destroys nothing until the operator or `lapse run` confirms its rules.",
-  },
-  paused: { reason: "Paused", message: "A pause is on, so nothing is destroyed. Run `lapse resume`." },
-  unreadableHold: {
-    reason: "UnreadableHold",
-    message:
-      "A hold or a minimum in its namespace cannot be read or placed, so nothing is destroyed there. That rule's status says why.",
-  },
-};
-
-const SUSPENDED: Objection = {
-  reason: "Suspended",
-  message: "Nothing is destroyed while the policy is suspended. Remove `suspend` from its manifest.",
-};
-
-export const TRIPPED: Objection = {
-  reason: "BreakerTripped",
-  message:
-    "The policy stopped at guard.maxPerHour. Find out why so much is due, and then run `lapse resume --policy NAME`.",
-};
-
-/** Why a policy in force is not getting its work done, with the way out. `owed` are its own tombstones. */
-export function obstacleTo(
-  { policy, stoppedBy, trouble }: PolicyReport,
-  owed: readonly CleanupSummary[],
-): Objection | undefined {
-  if (stoppedBy) return STOPS[stoppedBy];
-  if (policy.fault !== null) return { reason: "Unreadable", message: policy.fault };
-  if (policy.suspended) return SUSPENDED;
-  if (policy.tripped) return { ...TRIPPED, message: TRIPPED.message.replace("NAME", policy.name) };
-  const failing = owed.find(({ lastCause }) => lastCause !== null);
-  if (trouble || !failing) return trouble;
-  return {
-    reason: "PurgeFailing",
-    message: `Removing copies from ${cleanupName(failing.kind)} fails (${failing.lastCause}). Lapse keeps trying. Mend the target, and run \`lapse purge retry\`.`,
-  };
 }

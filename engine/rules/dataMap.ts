@@ -2,7 +2,7 @@ import { z } from "zod";
 import { reason } from "./hold.ts";
 import { ACCOUNT, personIn, personName } from "./people.ts";
 import { guardSpec } from "./policy.ts";
-import { tableReadings } from "./sqlName.ts";
+import { isSameTable } from "./sqlName.ts";
 import { type ClearedValue, clearedColumns, columnName, rowSelection, tableName } from "./tablePolicy.ts";
 
 const UNTYPED = { "x-kubernetes-preserve-unknown-fields": true };
@@ -114,10 +114,7 @@ export type MapLink = z.output<typeof link>;
 
 /** The entry that a table's name stands for, however either is spelt. */
 export function entryNamed({ tables }: DataMapSpec, name: string): string | undefined {
-  const readings = new Set(tableReadings(name).map((each) => JSON.stringify(each)));
-  return name in tables
-    ? name
-    : Object.keys(tables).find((key) => tableReadings(key).some((each) => readings.has(JSON.stringify(each))));
+  return name in tables ? name : Object.keys(tables).find((key) => isSameTable(name, key));
 }
 
 function problemsOf(spec: DataMapSpec): [path: string[], message: string][] {

@@ -65,9 +65,16 @@ export function formatDuration(milliseconds: number): string {
 
 /** An age in words, so that a misread unit shows: `6 minutes`. */
 export function durationInWords(milliseconds: number): string {
-  return split(milliseconds)
+  const years = Math.round(milliseconds / (365.25 * DAY));
+  const isYears = years > 0 && UNITS.y?.milliseconds(years) === milliseconds;
+  return (isYears ? [[years, "y"] as const] : split(milliseconds))
     .map(([count, unit]) => `${count} ${UNITS[unit]?.word}${count === 1 ? "" : "s"}`)
     .join(" ");
+}
+
+/** A measured time, to its two largest units. */
+export function roughly(milliseconds: number): string {
+  return durationInWords(milliseconds).split(" ").slice(0, 4).join(" ");
 }
 
 /** `parseDuration` in CEL, to seconds. It never fails: a misspelling is left to the rule that explains it. */

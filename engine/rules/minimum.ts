@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { aboutFields } from "./about.ts";
 import { duration, durationInWords } from "./duration.ts";
 import { person, reason } from "./hold.ts";
 import { SOURCES, type SourceName } from "./policy.ts";
@@ -14,6 +15,7 @@ export const minimumSpec = z
   .strictObject({
     reason: reason.describe("Why the records are kept, such as the law that says so."),
     requestedBy: person.describe("Who asked for the minimum.").optional(),
+    ...aboutFields,
     minAge: duration("Nothing that it covers is destroyed before this age. It can be lengthened, never shortened."),
     messages: accepted.describe("Covers messages, from when they were sent. Write {} for all.").optional(),
     external: accepted.describe("Covers external ids, from when they were registered. Write {} for all.").optional(),

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { aboutFields } from "./about.ts";
 import { DAY, duration, durationInWords, HOUR, SECOND, secondsInCel } from "./duration.ts";
 import { isSoftDelete, servesErasureAlone, tableSpec } from "./tablePolicy.ts";
 
@@ -84,6 +85,7 @@ const TABLE_HAS_NO_PURGE =
 
 export const policySpec = z
   .strictObject({
+    ...aboutFields,
     messages: messagesSpec.describe("Governs messages sent through Lapse's API.").optional(),
     external: externalSpec
       .describe("Governs ids of content kept elsewhere, registered through /v1/expiries.")

@@ -23,6 +23,9 @@ export interface Resource<Status extends CommonStatus = CommonStatus> {
     resourceVersion?: string;
     deletionTimestamp?: string;
     annotations?: Record<string, string>;
+    managedFields?: { manager?: string; time?: string; fieldsV1?: unknown }[];
+    /** Set where it comes from a folder. */
+    fileOwner?: string | undefined;
   };
   spec: unknown;
   status?: Status;

@@ -28,3 +28,9 @@ export function tableReadings(text: string): SqlName[] {
 export function namesInWords(names: readonly string[]): string {
   return new Intl.ListFormat("en-GB").format(names.map((name) => `\`${name}\``));
 }
+
+/** Whether two names can stand for one table, however each is spelt. */
+export function isSameTable(first: string, second: string): boolean {
+  const readings = new Set(tableReadings(first).map((each) => JSON.stringify(each)));
+  return tableReadings(second).some((each) => readings.has(JSON.stringify(each)));
+}

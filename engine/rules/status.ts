@@ -37,6 +37,8 @@ export function conditionIn(status: CommonStatus | undefined, type: string): Con
 }
 
 export const DRY_RUN = "DryRun";
+export const COUNTING = "Counting";
+export const WAITING_FOR_RULES = "WaitingForRules";
 
 /** Whether a condition is true, and not only of a dry run: one is Ready once it is counted, and is not in force. */
 export function isInEffect(condition: Condition | undefined): boolean {

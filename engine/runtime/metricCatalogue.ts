@@ -33,6 +33,10 @@ export const METRICS = {
   lapse_http_request_seconds: histogram(["route", "status"], "Duration of API requests."),
 
   lapse_leader: gauge([], "1 on the leading operator, which alone reports the gauges below."),
+  lapse_problems: gauge(
+    [...POLICY, "cause", "reason", "severity"],
+    "The problems that `lapse status` lists. A label that does not apply is empty.",
+  ),
   lapse_oldest_overdue_seconds: gauge(
     POLICY,
     "How long the oldest destroyable record has waited. Rises when workers are dead.",
@@ -87,6 +91,15 @@ export const METRICS = {
   lapse_workers_ready: gauge(["fleet"], "Replicas that are ready."),
   lapse_worker_capacity: gauge(["fleet"], "Measured records a second for one worker."),
   lapse_database_limited: gauge(["fleet"], "1 while the database, not the fleet, limits the rate."),
+
+  lapse_last_run_timestamp_seconds: gauge(
+    [],
+    "Only in the file of `lapse run --metrics-file`: when the last run ended.",
+  ),
+  lapse_last_good_run_timestamp_seconds: gauge(
+    [],
+    "The same for the last run that exited with 0. It is 0 if none has.",
+  ),
 };
 
 type Catalogue = typeof METRICS;

@@ -3,9 +3,12 @@ import { keyringFor } from "../../engine/db/installation.ts";
 import { type StoreState, storeState } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
+import { CAUSES } from "../../engine/reports/diagnosis/causes.ts";
+import { noteBadFiles } from "../../engine/reports/filed.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { splitKey } from "../../engine/rules/resource.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
+import { formatProblem } from "../../engine/runtime/yamlFile.ts";
 import { FollowerRules } from "./followerRules.ts";
 import { claimForFolder } from "./handover.ts";
 import type { ManifestFolder } from "./manifestFolder.ts";
@@ -18,6 +21,7 @@ export class LostKeyring extends Refusal {}
 async function checkStore(engine: Engine, store: Store): Promise<StoreState> {
   await claimForFolder(store);
   const state = await storeState(store.database);
+  if (state.readOnlyBy) throw new Refusal("unavailable", `It is read-only. ${CAUSES.ReadOnly.fix}`);
   try {
     if (state.keyringId !== null) keyringFor(engine, { store, keyringId: state.keyringId });
     return state;
@@ -47,6 +51,7 @@ export class FolderStore {
   readonly #follower: FollowerRules;
   #checkFailure: string | undefined;
   #placingFailure: string | undefined;
+  #toldOf: string | undefined;
   #lastRound = { revision: 0, restUntil: 0 };
   /** Whether it has passed its check once. No lock is taken in it before that. */
   isKnown = false;
@@ -99,6 +104,14 @@ export class FolderStore {
       this.hasCaughtUp = false;
       throw error;
     }
+  }
+
+  /** Leaves the folder's unreadable files in the store, for `lapse status`. */
+  async tellOf(folder: ManifestFolder): Promise<void> {
+    const problems = folder.problems().map(formatProblem);
+    if (!this.answers || this.#toldOf === problems.join()) return;
+    await noteBadFiles(this.store, problems);
+    this.#toldOf = problems.join();
   }
 
   /** Places this folder's holds and minimums in a store that another instance leads. A changed folder skips the pause. */

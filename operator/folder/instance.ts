@@ -112,6 +112,7 @@ export class Instance {
       ...stores.flatMap((store) => [
         { name: "governor", every: this.#periods.instance, runOnce: () => store.check(setUp) },
         { name: "holds", every: this.#periods.folder, runOnce: () => share(store) },
+        { name: "filed", every: this.#periods.filed, runOnce: () => store.tellOf(this.#folder) },
       ]),
     ];
     try {
@@ -176,6 +177,7 @@ export class Instance {
       periods: this.#periods,
       unplaced: this.#unplaced,
       isNew,
+      badFiles: () => this.#folder.problems().map(formatProblem),
       whyNotLed: (store) => {
         const own = this.#stores.get(store);
         if (own?.isLed && own.isLocked) return undefined;

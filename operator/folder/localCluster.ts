@@ -10,6 +10,7 @@ export type KeyValueStores = Pick<Cluster, "keyring" | "ruleBackups" | "checkpoi
 export type Applied = Pick<Manifest, "kind" | "namespace" | "name" | "annotations" | "written"> & {
   /** Default: a new one when the resource is first applied. */
   uid?: string | undefined;
+  fileOwner?: string | undefined;
 };
 
 /** Stands in for the API server where there is none: it keeps resources in memory, for the same reconcilers. */
@@ -28,7 +29,7 @@ export class LocalCluster implements Cluster {
     this.#onEvent = onEvent;
   }
 
-  apply({ kind, namespace, name, annotations, written, uid }: Applied): void {
+  apply({ kind, namespace, name, annotations, written, uid, fileOwner }: Applied): void {
     const before = this.#resources.get(`${kind}/${namespace}/${name}`);
     const identity = before?.metadata ?? {
       namespace,
@@ -38,7 +39,7 @@ export class LocalCluster implements Cluster {
       creationTimestamp: formatInstant(Date.now()),
     };
     const generation = identity.generation + (before && canonicalJson(before.spec) === canonicalJson(written) ? 0 : 1);
-    const metadata = { ...identity, uid: uid ?? identity.uid, generation, annotations };
+    const metadata = { ...identity, uid: uid ?? identity.uid, generation, annotations, fileOwner };
     const resource = { ...before, kind, metadata, spec: written };
     this.#resources.set(`${kind}/${namespace}/${name}`, resource);
     for (const watcher of this.#watchers) watcher(resource);

@@ -1,5 +1,5 @@
 import { formatInstant } from "../../engine/rules/instant.ts";
-import { type Condition, DRY_RUN } from "../../engine/rules/status.ts";
+import { COUNTING, type Condition, DRY_RUN, WAITING_FOR_RULES } from "../../engine/rules/status.ts";
 import type { ClusterEvent } from "./cluster.ts";
 
 /** What a reconcile or a survey found, before it becomes a condition. */
@@ -19,11 +19,8 @@ export function unmet(type: string, reason: string, message: string): Finding {
   return { type, isMet: false, reason, message };
 }
 
-export const COUNTING = "Counting";
-export const WAITING_FOR_RULES = "WaitingForRules";
-
 /** Reasons for which a condition is false because someone asked for it. */
-const INTENDED = [DRY_RUN, COUNTING, "Released", "Suspended", "NotInForce"];
+const INTENDED = [DRY_RUN, COUNTING, "Released", "Suspended", "NotInForce", "CatchingUp"];
 
 /** Reasons for not being Ready that clear by themselves, and so do not make a resource Stalled. */
 const PASSING = [

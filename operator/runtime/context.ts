@@ -1,5 +1,7 @@
 import type { Store } from "../../engine/db/store.ts";
+import type { ErasureReport } from "../../engine/erasures/report.ts";
 import type { StoreReport } from "../../engine/reports/status.ts";
+import type { Resource } from "../../engine/rules/resource.ts";
 import type { CommonStatus } from "../../engine/rules/status.ts";
 import type { Wakeup } from "../../engine/runtime/loop.ts";
 import type { StoreContext } from "../stores/health.ts";
@@ -33,6 +35,13 @@ export interface Context extends StoreContext {
   surveyWakeup: Wakeup;
   /** The latest report of each store that answers. */
   reports(): ReadonlyMap<Store, StoreReport>;
+  /** The latest report of each erasure that the survey follows, by namespace. */
+  erasures: Map<string, ErasureReport[]>;
+  /** What is wrong with the files that resources come from. */
+  badFiles(): string[];
+  keyringTrouble(): string | undefined;
+  /** Every resource that has been reconciled, with its status. */
+  resources(): Resource[];
   of<Status extends CommonStatus>(kind: KindApi<unknown, Status>): Tracked<Status>;
   /** Gives a store any of a namespace's holds and minimums that it lacks. False if it did not take them all. */
   giveKeepingRules(store: Store, namespace: string): Promise<boolean>;

@@ -68,6 +68,8 @@ export interface KindDefinition<Spec = unknown, Status extends CommonStatus = Co
   extends KindApi<Spec, Status> {
   /** For `lapse validate`: the spec in a few words, and its approval digest if it can need one. */
   summarise(manifest: Manifest<Spec>): { summary: string; digest?: string };
+  /** Whether its status has all that the surveys add to it. Default: true. */
+  isSurveyed?(status: Status): boolean;
   /** Problems that the schema cannot find, and that need no database. */
   lint?(spec: Spec): Promise<FieldProblem[]> | undefined;
   /** For `lapse plan`: what applying it would do. */

@@ -16,8 +16,8 @@ export const PERIODS = {
   measure: 2000,
   /** Writes those counts to the policies' status. */
   status: 1000,
-  /** Tells the stores which policies are withheld. */
-  withheld: 500,
+  /** Leaves the resources' statuses in the stores. */
+  filed: 500,
   survey: 5000,
   erasures: 2000,
   /** Drops the erasures that the ledger has had for long enough. */

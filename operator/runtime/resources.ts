@@ -18,7 +18,10 @@ function fingerprint({ metadata }: Resource): string {
   return [uid, generation, deletionTimestamp, annotations?.[APPROVE_ANNOTATION]].join();
 }
 
-type Shared = Omit<Context, "keepingKinds" | "of" | "giveKeepingRules" | "hasStandingRules" | "hasConfirmed">;
+type Shared = Omit<
+  Context,
+  "keepingKinds" | "resources" | "of" | "giveKeepingRules" | "hasStandingRules" | "hasConfirmed"
+>;
 
 /** Starts every kind's controller, and queues the resources that need reconciling: on a change, and after a list. */
 export class Resources {
@@ -34,6 +37,7 @@ export class Resources {
     const context: Context = {
       ...shared,
       keepingKinds: KINDS_IN_ORDER.filter((kind): kind is KindDefinition & KeepingKind => isKeeping(kind)),
+      resources: () => [...this.#tracked.values()].flatMap(({ board }) => board.all()),
       of: <Status extends CommonStatus>({ name }: KindApi) => this.#tracked.get(name) as Tracked<Status>,
       giveKeepingRules: async (store, namespace) => {
         // Each kind has a watch of its own, so a policy can be heard of before the hold that was applied with it.

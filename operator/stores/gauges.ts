@@ -42,11 +42,9 @@ export function reportGauges({ store: { name: store }, state, policies, cleanups
     const labels = { store, tenant: parts[0]?.policy.namespace ?? "", policy: parts[0]?.policy.name ?? "" };
     const due = sumOf(parts, (part) => part.due);
     const held = sumOf(parts, (part) => part.held);
-    readings.push(
-      reading("lapse_oldest_overdue_seconds", labels, Math.max(...parts.map(({ lag }) => lag)) / SECOND),
-      reading("lapse_due_records", labels, due),
-      reading("lapse_held_records", labels, held),
-    );
+    readings.push(reading("lapse_oldest_overdue_seconds", labels, Math.max(...parts.map(({ lag }) => lag)) / SECOND));
+    if (!parts.some(({ isUnknown }) => isUnknown))
+      readings.push(reading("lapse_due_records", labels, due), reading("lapse_held_records", labels, held));
     for (const [cause, rows] of parts.flatMap(({ blockedBy }) => Object.entries(blockedBy)))
       readings.push(reading("lapse_blocked_records", { ...labels, cause }, rows));
     for (const [within, span] of Object.entries({ "5m": 5 * MINUTE, "1h": HOUR, "24h": DAY })) {

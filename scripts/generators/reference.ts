@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { z } from "zod";
 import { openApiDocument, ROUTES } from "../../api/openapi.ts";
 import { programFor } from "../../cli/program.ts";
+import { CAUSES } from "../../engine/reports/diagnosis/causes.ts";
 import { formatDuration } from "../../engine/rules/duration.ts";
 import { METRICS } from "../../engine/runtime/metricCatalogue.ts";
 import { settingsSchema } from "../../engine/runtime/settings.ts";
@@ -145,11 +146,27 @@ const commands = () =>
     ...commandSections(program, "lapse"),
   );
 
+function problems(): string {
+  const rows = Object.entries(CAUSES).map(([name, { severity, means, fix, alert }]) => [
+    `\`${name}\``,
+    severity,
+    means,
+    fix,
+    alert ? `[${alert}](../runbook.md#${alert.toLowerCase()})` : "",
+  ]);
+  return page(
+    "Problems",
+    "Conditions, `lapse status`, the summary of a run, the console and the metric `lapse_problems` all show one list, with these causes. A problem or a decision needs a person, and fails `lapse status --check` and `lapse run --once`. A notice does not.",
+    table(["Cause", "Severity", "Means", "What to do", "Alert"], rows),
+  );
+}
+
 export function referenceFiles(): Record<string, string> {
   return {
     "docs/reference/resources.md": resources(),
     "docs/reference/settings.md": settings(),
     "docs/reference/metrics.md": metrics(),
+    "docs/reference/problems.md": problems(),
     "docs/reference/api.md": api(),
     "docs/reference/commands.md": commands(),
     "docs/reference/openapi.json": `${JSON.stringify(openApiDocument(), null, 2)}\n`,

@@ -269,7 +269,7 @@ test.concurrent("a name that is used again for another person is a problem in st
   await tenant.erasure("Complete");
   await tenant.erase([2], { reason: "Changed" });
   expect(await tenant.cli("erasure", "certificate", "dsr")).toMatchObject({ code: 1, stdout: "" });
-  expect((await lapse.cli("status")).stdout).toContain(`namespace ${tenant.namespace} has the name of an earlier one`);
+  await eventually(async () => (await tenant.cli("status")).stdout.includes("has taken effect for other accounts"));
   await tenant.erase([1]);
   expect(await tenant.certificate()).toMatchObject({ state: "complete" });
 });

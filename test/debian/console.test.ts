@@ -1,5 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
+import { connect, createServer, type Socket } from "node:net";
 import { join } from "node:path";
+import { pipeline } from "node:stream";
 import { pathToFileURL } from "node:url";
 import type { Browser, BrowserContextOptions } from "playwright-core";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
@@ -11,6 +13,7 @@ import { eventually, freePort, type Started } from "../support/processes.ts";
 
 const MARKUP = `<img src=x onerror="document.title='run'"></script>`;
 const TABLE = `"<b>'visit"`;
+const LONG_NAME = "x".repeat(61);
 const SECRETS = /case-4711|Inquiry|counsel@example|carol|dsr-2291/i;
 const PATHS = [
   "/",
@@ -64,7 +67,8 @@ beforeAll(async () => {
     CREATE INDEX ON ${TABLE} (at);
     INSERT INTO ${TABLE} (owner, at) SELECT unnest('{alice,bob,carol,dave}'::text[]), now() - interval '60 days';
     INSERT INTO ${TABLE} (owner, at) SELECT 'erin', now() - interval '29 days 12 hours' FROM generate_series(1, 200);
-    CREATE TABLE refund (visit int CONSTRAINT refund_of REFERENCES ${TABLE}); INSERT INTO refund VALUES (4); ANALYZE refund`);
+    CREATE TABLE refund (visit int CONSTRAINT refund_of REFERENCES ${TABLE}); INSERT INTO refund VALUES (4); ANALYZE refund;
+    CREATE TABLE ${LONG_NAME} ()`);
   const hold = { reason: `Inquiry ${MARKUP}`, requestedBy: "counsel@example.com", subjects: { accounts: ["carol"] } };
   await lapse.hold("case-4711", hold);
   await lapse.policy("visits", visits("30d"));
@@ -105,7 +109,10 @@ afterAll(async () => {
 test("nothing is shown without the token, and a keyboard alone signs in and looks a record up", async () => {
   for (const path of [...PATHS, "/?token=wrong", "/nowhere"]) {
     const response = await fetch(open.origin + path);
-    expect([response.status, await response.text()]).toEqual([401, expect.not.stringContaining("visit")]);
+    expect([response.status, (await response.text()).replace(path, "")]).toEqual([
+      401,
+      expect.not.stringContaining("visit"),
+    ]);
   }
   const page = await newPage(open.origin);
   const tabTo = async (name: string, role: "link" | "textbox") => {
@@ -146,7 +153,7 @@ test.each([
     expect(await page.locator("main img, main b").count()).toBe(0);
     texts[path] = await page.locator("main").innerText();
   }
-  expect(texts["/"]).toMatch(/visits cannot delete 1 overdue row.*trial is a dry run.*visits waits for approval/s);
+  expect(texts["/"]).toMatch(/visits cannot delete 1 overdue row.*visits waits for approval.*trial is a dry run/s);
   expect(texts["/schedule"]).toMatch(
     /"<b>'visit".*A row is deleted 30 days after the time in at\..*no policy.*public\.refund/s,
   );
@@ -196,11 +203,62 @@ test("a report is one file that draws its charts and loads nothing", async () =>
   const drawn = `Chart.getChart(document.querySelector(":target canvas"))?.data.datasets[0].data.reduce((sum, day) => sum + day)`;
   expect(await eventually(() => page.evaluate(drawn))).toBe(2);
   expect(await page.locator("#holds").innerText()).toContain(`Inquiry ${MARKUP}`);
+  expect(await page.locator(".view").first().innerText()).toMatch(
+    /Not kept\s+Data goes.*1 overdue row.*Kept\s+Every hold/s,
+  );
+  await page.emulateMedia({ media: "print" });
+  expect(await page.locator("[id^='policy/']:visible").count()).toBe(1);
+});
+
+test("a link survives signing in, Back after a look-up posts nothing, and a dark page prints in dark ink", async () => {
+  const page = await newPage(open.origin, { colorScheme: "dark" });
+  await page.goto(`${open.origin}/policies/chat/visits`);
+  await page.getByLabel("Token").fill(open.token);
+  await page.keyboard.press("Enter");
+  await page.getByRole("heading", { name: "Policy chat/visits" }).waitFor();
+  await page.waitForLoadState();
+  expect(await page.evaluate(`dispatchEvent(new Event("beforeprint")), Chart.defaults.color`)).toBe("#566174");
+  await page.goto(`${open.origin}/look-up`);
+  await page.getByLabel("Message id").fill("1");
+  await page.keyboard.press("Enter");
+  await page.getByText("Destroyed at").waitFor();
+  await page.getByRole("link", { name: "Audit" }).click();
+  await page.goBack();
+  await page.getByLabel("Message id").waitFor();
+  expect(await open.get("/schedule.csv")).toContain("A row is deleted 30 days after the time in at.");
+});
+
+test("an open page marks its reading as old while the store is away, and recovers by itself", async () => {
+  const settings = JSON.parse(readFileSync(readOnly, "utf8"));
+  const url = new URL(settings.stores.default.url);
+  const sockets = new Set<Socket>();
+  let isAway = false;
+  const storePort = Number(url.port);
+  const relay = createServer((near) => {
+    if (isAway) return near.destroy();
+    sockets.add(near);
+    pipeline(near, connect(storePort, "127.0.0.1"), near, () => undefined);
+  });
+  url.port = String(await freePort());
+  relay.listen(Number(url.port), "127.0.0.1");
+  onTestFinished(() => void relay.close());
+  settings.stores.default.url = url.href;
+  writeFileSync(join(lapse.folder, "relayed.json"), JSON.stringify(settings));
+  const { origin, token } = await startConsole("--config", "relayed.json");
+  const page = await newPage(origin);
+  await page.goto(`${origin}/schedule?token=${token}`);
+  isAway = true;
+  for (const socket of sockets) socket.destroy();
+  await page.getByText("this is an old reading").waitFor();
+  expect(await page.locator("main").innerText()).toContain("A row is deleted 30 days");
+  isAway = false;
+  await page.getByText("this is an old reading").waitFor({ state: "detached" });
 });
 
 test("a console whose store is away says so, and does not say that all is well", async () => {
   const away = await startConsole("--database-url", `postgres://lapse@127.0.0.1:${await freePort()}/lapse`);
   expect(await away.get("/")).toMatch(/cannot tell whether.*Store default cannot be read.*Cannot connect/s);
-  expect(await away.get("/holds")).toContain("could not be read");
+  for (const path of ["/holds", "/schedule", "/policies/chat/visits"])
+    expect(/<main.*/s.exec(await away.get(path))[0]).toMatch(/^(?!.*There is no).*what it has is unknown/s);
   expect(await away.get("/look-up", { id: "1" })).toContain("Cannot connect");
 });

@@ -72,6 +72,18 @@ spec:
                   minLength: 1
                   maxLength: 320
                   description: Who asked for the minimum.
+                purpose:
+                  type: string
+                  maxLength: 1024
+                  description: What the data is for. It is shown in the schedule.
+                legalBasis:
+                  type: string
+                  maxLength: 1024
+                  description: The law or contract behind this period. It is shown in the schedule.
+                owner:
+                  type: string
+                  maxLength: 1024
+                  description: The team or person who answers for the data. It is shown in the schedule.
                 minAge:
                   description: Nothing that it covers is destroyed before this age. It can be lengthened, never shortened.
                   x-kubernetes-int-or-string: true

@@ -1,44 +1,63 @@
-# Each alert has an entry in docs/runbook.md. Gauges are aggregated, so that a change of leader restarts no `for`.
+# Each alert has an entry in docs/runbook.md, and docs/reference/problems.md has the causes of lapse_problems.
+# Gauges are aggregated, so that a change of leader restarts no `for`.
 groups:
   - name: lapse-expiry
     rules:
       - alert: LapseExpiryLate
-        expr: max by (store, tenant, policy) (lapse_oldest_overdue_seconds) > scalar(max(lapse_lag_objective_seconds))
+        expr: max by (store, tenant, policy) (lapse_problems{cause=~"Late|RateLimited|MissedHours"}) > 0
         for: 5m
         labels: { severity: critical }
         annotations:
           summary: "Records of {{ $labels.tenant }}/{{ $labels.policy }} in {{ $labels.store }} are overdue."
+      - alert: LapseRowsBlocked
+        expr: max by (store, tenant, policy) (lapse_problems{cause="Blocked"}) > 0
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "Overdue rows of {{ $labels.tenant }}/{{ $labels.policy }} cannot be deleted."
       - alert: LapseExpiryLagHigh
         expr: >-
           histogram_quantile(0.99, sum by (store, le) (rate(lapse_expiry_lag_seconds_bucket[5m])))
           > scalar(max(lapse_lag_objective_seconds))
+          unless max by (store) (lapse_problems{cause="CatchingUp"})
         for: 15m
         labels: { severity: warning }
         annotations:
           summary: "More than 1% of records in {{ $labels.store }} go later than the objective."
       - alert: LapsePolicyNotReady
-        expr: max by (tenant, policy, reason) (lapse_policy_ready{reason!="DryRun"}) == 0
+        expr: max by (tenant, policy, reason) (lapse_problems{cause=~"Refused|AwaitingApproval"}) > 0
         for: 15m
         labels: { severity: warning }
         annotations:
           summary: "The policy {{ $labels.tenant }}/{{ $labels.policy }} is not in force: {{ $labels.reason }}."
       - alert: LapsePolicyStopped
-        # The other reasons are meant, or have alerts of their own.
-        expr: max by (tenant, policy, reason) (lapse_policy_on_time{reason=~"HoldReliesOnPolicy|MinimumUnusable|ExpressionFailed|ClockBefore1971|ClockFarAhead|ReplicaLag|CheckFailed"}) == 0
+        expr: max by (tenant, policy, reason) (lapse_problems{cause="Stopped"}) > 0
         for: 15m
         labels: { severity: warning }
         annotations:
           summary: "The policy {{ $labels.tenant }}/{{ $labels.policy }} is in force, and deletes nothing: {{ $labels.reason }}."
+      - alert: LapsePolicySuspended
+        expr: max by (tenant, policy) (lapse_problems{cause="Suspended"}) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The policy {{ $labels.tenant }}/{{ $labels.policy }} is suspended, and destroys nothing."
       - alert: LapseBreakerTripped
-        expr: max by (tenant, policy) (lapse_policy_on_time{reason="BreakerTripped"}) == 0
+        expr: max by (tenant, policy) (lapse_problems{cause="BreakerTripped"}) > 0
         labels: { severity: critical }
         annotations:
           summary: "The policy {{ $labels.tenant }}/{{ $labels.policy }} reached guard.maxPerHour, and has stopped."
       - alert: LapsePaused
-        expr: max by (store, tenant) (lapse_paused) == 1
+        expr: max by (store, tenant) (lapse_problems{cause="Paused"}) > 0
         labels: { severity: warning }
         annotations:
           summary: "Destruction is paused for {{ $labels.tenant }} in {{ $labels.store }}."
+      - alert: LapseNamespaceStopped
+        expr: max by (store, tenant) (lapse_problems{cause="NamespaceStopped"}) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Nothing is destroyed for {{ $labels.tenant }} until a hold or a minimum is in place."
       - alert: LapseFleetBelowPlan
         expr: max by (fleet) (lapse_workers_ready) < max by (fleet) (lapse_workers_wanted)
         for: 10m
@@ -63,6 +82,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "No sweep of {{ $labels.store }} has ended for two hours."
+      - alert: LapsePurgeFailing
+        expr: max by (store) (lapse_problems{cause="PurgeFailing"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "A purge target keeps failing for {{ $labels.store }}."
       - alert: LapsePurgeLate
         expr: max by (store, target) (lapse_purge_oldest_seconds) > 900
         for: 5m
@@ -108,14 +133,22 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The DataMap {{ $labels.tenant }}/{{ $labels.map }} is not in force, or leaves out a table that looks personal."
+      - alert: LapseErasureStuck
+        expr: max by (tenant, reason) (lapse_problems{cause="ErasureStuck"}) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "An erasure request in {{ $labels.tenant }} cannot go on: {{ $labels.reason }}."
       - alert: LapseErasureOverdue
-        expr: max by (tenant, erasure) (lapse_erasure_open_seconds{waits_on="work"}) > 25 * 86400
+        expr: >-
+          max by (tenant, erasure) (lapse_erasure_open_seconds{waits_on="work"}) > 25 * 86400
+          or on (tenant) max by (tenant) (lapse_problems{cause="ErasureOverdue"}) > 0
         for: 15m
         labels: { severity: critical }
         annotations:
           summary: "The erasure request with uid {{ $labels.erasure }} in {{ $labels.tenant }} is 25 days old, and has records left that no obligation keeps."
       - alert: LapseErasureReappeared
-        expr: max by (tenant) (lapse_erasures_reappeared) > 0
+        expr: max by (tenant) (lapse_problems{cause="ErasureReappeared"}) > 0
         for: 2m
         labels: { severity: critical }
         annotations:
@@ -135,6 +168,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The operator cannot list policies and holds, so it may be missing a new one.
+      - alert: LapseManifestInvalid
+        expr: max by (cause) (lapse_problems{cause="BadFile"}) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "A file in the folder cannot be read, so nothing is destroyed."
       - alert: LapseCrdsOutdated
         expr: min(lapse_crds_current) == 0
         for: 5m
@@ -142,19 +181,19 @@ groups:
         annotations:
           summary: The installed CRDs drop fields that the operator knows.
       - alert: LapseStoreDown
-        expr: min by (store) (lapse_store_up) == 0
+        expr: max by (store) (lapse_problems{cause=~"StoreDown|ReadOnly"}) > 0
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "The store {{ $labels.store }} does not answer."
+          summary: "The store {{ $labels.store }} does not answer, or takes no writes."
       - alert: LapseRulesUnconfirmed
-        expr: min by (store) (lapse_rules_confirmed) == 0 unless min by (store) (lapse_store_up) == 0
+        expr: max by (store) (lapse_problems{cause="Unconfirmed"}) > 0
         for: 2m
         labels: { severity: critical }
         annotations:
           summary: "The store {{ $labels.store }} destroys nothing until its rules are confirmed."
       - alert: LapseKeyringBroken
-        expr: min(lapse_keyring_ok) == 0
+        expr: max(lapse_problems{cause="NoKeyring"}) > 0
         for: 2m
         labels: { severity: critical }
         annotations:
@@ -162,6 +201,7 @@ groups:
       - alert: LapseClockSkew
         expr: >-
           max by (store) (abs(lapse_clock_skew_seconds)) > 5
+          or max by (store) (lapse_problems{cause="ClockSkew"}) > 0
           or sum by (store) (increase(lapse_clock_vetoes_total[5m])) > 0
         for: 2m
         labels: { severity: critical }

@@ -34,13 +34,14 @@ export function changeInWords(
   const happened = EVENTS[String(detail.event)] ?? `was ${text(detail.event) ?? "changed"}`;
   const hold = showSecrets ? `legal hold ${detail.hold}` : "a legal hold";
   const sentences: Record<string, string> = {
-    policy: `Policy ${detail.policy}, version ${detail.version}, ${happened}${detail.ages ? `: ${detail.ages}` : ""}.`,
+    policy: `Policy ${detail.policy}, version ${detail.version}, ${happened}${detail.ages ? `: ${detail.ages}` : ""}.${detail.approvedBy ? ` It was approved by ${detail.approvedBy}.` : ""}`,
     map: `The map ${detail.map} ${happened}${detail.maps ? `: ${detail.maps}` : ""}.`,
     minimum: `Minimum ${detail.minimum} ${happened}${detail.keeps ? `: it keeps ${detail.keeps}` : ""}.`,
     breaker: `The breaker of policy ${detail.policy} ${happened}.`,
     restore: `Rows of policy ${detail.policy} were restored: ${detail.restored}.`,
     pause: "Destroying was paused.",
     resume: "Destroying was resumed.",
+    gap: "It was acknowledged that the log lost its end.",
     abandon: "The keyring was abandoned.",
     handover: `The store was handed over to a ${detail.to}.`,
   };

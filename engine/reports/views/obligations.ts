@@ -6,6 +6,8 @@ import { formatInstant, formatInstantOrNull } from "../../rules/instant.ts";
 import { minimumInWords, minimumSpec } from "../../rules/minimum.ts";
 import { tableReach } from "../../rules/reach.ts";
 import { keyOf } from "../../rules/resource.ts";
+import { CAUSES } from "../diagnosis/causes.ts";
+import { standingOf } from "../diagnosis/erasures.ts";
 import { selectionInWords } from "./ruleInWords.ts";
 import type { HoldSpan, MinimumSpan } from "./views.sql.ts";
 
@@ -72,13 +74,10 @@ export function erasureView(report: ErasureReport, showSecrets: boolean): Obliga
   const { namespace, name, reference, state, notReached, places, effectiveAt, endedAt } = report;
   const erased = count(sumOf(places, (place) => place.erased + place.dependents));
   const remaining = count(sumOf(places, (place) => place.remaining));
-  const causes = [...new Set(places.flatMap(({ blockedBy }) => Object.keys(blockedBy)))];
+  const { reason, message } = standingOf(report);
   const gaps = [
-    state === "reappeared" && "Rows that it erased are back. Run `lapse erasure reapply` with its name.",
-    causes.length > 0 && `Some records are blocked: ${causes.join(", ")}.`,
-    report.unmapped.length > 0 &&
-      `No policy takes the rows of: ${report.unmapped.map(({ table }) => table).join(", ")}.`,
-    places.some(({ nearMatches }) => nearMatches) && "Some rows nearly match the account, and were left.",
+    state === "reappeared" && CAUSES.ErasureReappeared.means,
+    state === "open" && reason !== "LegalObligation" && (showSecrets ? message : `It is open: ${reason}.`),
     notReached.length > 0 &&
       `These policies have accounts, and were deleted or had not set \`erasure: true\`: ${notReached.join(", ")}.`,
   ].filter(Boolean);

@@ -5,6 +5,8 @@ import { hoursInWords } from "../../rules/hours.ts";
 import type { MessagesSpec, PolicySpec } from "../../rules/policy.ts";
 import { type RowSelection, servesErasureAlone, type TableSpec } from "../../rules/tablePolicy.ts";
 
+import type { Overruling } from "./overruling.ts";
+
 export interface RuleInWords {
   /** A table's name, or a kind of record. */
   subject: string;
@@ -12,6 +14,8 @@ export interface RuleInWords {
   summary: string;
   /** Exceptions, and what else goes with it. */
   details: string[];
+  /** What an erasure request does under it. Null if it has not opted in. */
+  onErasure?: string | null;
 }
 
 const AND = new Intl.ListFormat("en-GB");
@@ -21,12 +25,15 @@ const OR = new Intl.ListFormat("en-GB", { type: "disjunction" });
 export function ruleInWords(
   engine: Engine,
   { messages, external, table, purge, erasure, guard }: PolicySpec,
+  overruling: readonly Overruling[] = [],
 ): RuleInWords {
+  const least = overruling.find(({ isWhole }) => isWhole)?.minAge ?? 0;
+  const ownAge = (messages ?? external ?? table)?.maxAge ?? 0;
   const rule = table
-    ? tableRule(table, engine.sources.table.guest?.describe(table))
+    ? tableRule({ ...table, maxAge: Math.max(ownAge, least) }, engine.sources.table.guest?.describe(table))
     : messages
-      ? messageRule(messages)
-      : externalRule(external?.maxAge ?? 0);
+      ? messageRule(messages, least)
+      : externalRule(Math.max(ownAge, least));
   const purged = table?.purgeId ? `The file that ${code(table.purgeId)} names is` : "Copies are";
   const more = present(
     purge.length > 0 && `${purged} removed from ${AND.format(purge)}.`,
@@ -34,7 +41,12 @@ export function ruleInWords(
     guard.maxPerHour !== undefined &&
       `The policy stops rather than destroy more than ${guard.maxPerHour.toLocaleString("en-US")} records in an hour.`,
   );
-  return { ...rule, details: [...rule.details, ...more] };
+  const longer = overruling.map(({ name, reason, minAge, isWhole }) => {
+    const keeps = `the minimum ${name} keeps ${isWhole ? "them" : "some of them"} for ${durationInWords(minAge)} (${reason})`;
+    return isWhole ? `The policy says ${durationInWords(ownAge)}, but ${keeps}.` : `But ${keeps}.`;
+  });
+  const onRequest = table?.clear ? `Cleared of ${AND.format(Object.keys(table.clear).map(code))}` : "Deleted";
+  return { ...rule, details: [...longer, ...rule.details, ...more], onErasure: erasure ? onRequest : null };
 }
 
 function code(name: string): string {
@@ -62,7 +74,7 @@ function tableRule(spec: TableSpec, { fate, details }: ActionInWords = { fate: "
         `A sealed copy is kept for ${durationInWords(undoFor)} more, so that a mistake can be undone.`,
       reach.length > 0
         ? `A legal hold finds its rows by ${OR.format(reach)}.`
-        : "Only a legal hold on the whole namespace reaches its rows.",
+        : "A legal hold finds its rows by the DataMap, or by their foreign keys.",
     ),
   };
 }
@@ -85,11 +97,15 @@ function testInWords({ column, operator, values = [] }: TableSpec["where"][numbe
   return `${code(column)} ${{ In: `is ${listed}`, NotIn: `is not ${listed}`, IsNull: "is empty", IsNotNull: "is set" }[operator]}`;
 }
 
-function messageRule({ maxAge, groupMaxAge, storyMaxAge, afterAllViewed, timer, saving }: MessagesSpec): RuleInWords {
+function messageRule(
+  { maxAge, groupMaxAge, storyMaxAge, afterAllViewed, timer, saving }: MessagesSpec,
+  least: number,
+): RuleInWords {
   return {
     subject: "Messages",
-    summary: `A message is destroyed ${durationInWords(maxAge)} after it was sent.`,
+    summary: `A message is destroyed ${durationInWords(Math.max(maxAge, least))} after it was sent.`,
     details: present(
+      least > maxAge && `It is hidden after ${durationInWords(maxAge)}.`,
       groupMaxAge !== maxAge && `In a group it lasts ${durationInWords(groupMaxAge)}.`,
       storyMaxAge !== maxAge && `A story lasts ${durationInWords(storyMaxAge)}.`,
       afterAllViewed !== undefined &&

@@ -1,7 +1,9 @@
+import type { Problem } from "../diagnosis/problem.ts";
 import type { ChangeView } from "./changes.ts";
 import type { MapView } from "./maps.ts";
 import type { Obligation } from "./obligations.ts";
 import type { PolicyView } from "./policies.ts";
+import type { ScheduleRow } from "./schedule.ts";
 import type { ChainView } from "./survey.ts";
 import type { TableSize } from "./views.sql.ts";
 
@@ -15,6 +17,7 @@ export interface Views {
   stores: { name: string; error: string | null }[];
   attention: Attention[];
   policies: PolicyView[];
+  schedule: ScheduleRow[];
   tablesWithoutPolicy: (TableSize & { store: string })[];
   maps: MapView[];
   obligations: Obligation[];
@@ -23,11 +26,10 @@ export interface Views {
   chains: ChainView[] | null;
 }
 
-/** Something that needs a person. */
-export interface Attention {
-  /** A problem breaks a promise, or leaves it unproven. The rest wait for a decision. */
+/** One entry of the diagnosis. */
+export interface Attention extends Omit<Problem, "message"> {
+  /** A problem breaks a promise, or leaves it unproven. */
   isProblem: boolean;
-  title: string;
   advice: string;
-  policy?: { namespace: string; name: string };
+  policy?: { namespace: string; name: string } | undefined;
 }

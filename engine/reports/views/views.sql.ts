@@ -1,17 +1,19 @@
 import type { Sql } from "../../db/database.ts";
 import type { StoredHold } from "../../holds/holds.sql.ts";
+import type { Authorship } from "../../rules/authorship.ts";
 
 export interface StoredVersion {
   policyId: number;
   version: number;
   inForceAt: number;
   spec: unknown;
+  authorship: Authorship | null;
 }
 
 /** The last few versions of every policy, newest first. A snapshot has only those that still govern. */
 export function latestVersions(sql: Sql, each: number): Promise<StoredVersion[]> {
   return sql.query(
-    `SELECT p.id AS "policyId", v.version, lapse.ms(v.in_force_at) AS "inForceAt", v.spec
+    `SELECT p.id AS "policyId", v.version, lapse.ms(v.in_force_at) AS "inForceAt", v.spec, v.authorship
        FROM lapse.policies p, LATERAL (SELECT * FROM lapse.policy_versions WHERE policy_id = p.id ORDER BY version DESC LIMIT $1) v`,
     [each],
   );
@@ -24,11 +26,15 @@ export interface TableSize {
   rows: number | null;
 }
 
-/** The largest tables that no live policy names, or has in its cascade. It reads the catalog alone, and takes no lock on them. */
+/** The catalog has no size for a table that was never analysed. Asking for it would wait for these. */
+const LOCKED = "SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock' AND relation IS NOT NULL";
+
+/** The largest tables that no live policy names, or has in its cascade. */
 export function largestWithoutPolicy(sql: Sql, limit: number): Promise<TableSize[]> {
   return sql.query(
     `SELECT format('%I.%I', nspname, root.relname) AS "table",
-            (sum(c.relpages::bigint + coalesce(toast.relpages, 0)) * current_setting('block_size')::int)::float8 AS bytes,
+            sum(CASE WHEN c.reltuples < 0 AND c.oid NOT IN (${LOCKED}) THEN pg_table_size(c.oid)
+                     ELSE (c.relpages::bigint + coalesce(toast.relpages, 0)) * current_setting('block_size')::int END)::float8 AS bytes,
             (sum(c.reltuples::float8) FILTER (WHERE c.reltuples >= 0)) AS rows
        FROM pg_class c LEFT JOIN pg_class toast ON toast.oid = c.reltoastrelid
        JOIN pg_class root ON root.oid = coalesce(pg_partition_root(c.oid), c.oid) JOIN pg_namespace n ON n.oid = root.relnamespace

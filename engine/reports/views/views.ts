@@ -1,18 +1,19 @@
 import { latestChanges, totalsSince } from "../../audit/totals.ts";
-import type { Snapshot, Store } from "../../db/store.ts";
-import { reportErasuresSince } from "../../erasures/report.ts";
 import type { Engine } from "../../expiry/engine.ts";
 import { DAY, SECOND } from "../../rules/duration.ts";
 import { formatInstant } from "../../rules/instant.ts";
+import { splitKey } from "../../rules/resource.ts";
 import { causeOf } from "../../runtime/log.ts";
-import { reportOn } from "../status.ts";
-import { readWithheld } from "../withheld.ts";
-import { needsAttention } from "./attention.ts";
+import { diagnose } from "../diagnosis/diagnose.ts";
+import { byPolicy, POLICY, type Problem } from "../diagnosis/problem.ts";
+import { readKnown } from "../diagnosis/read.ts";
+import type { StoreReport } from "../status.ts";
 import { type ChangeView, changeInWords } from "./changes.ts";
 import { type MapView, mapViews } from "./maps.ts";
 import { erasureView, holdViews, minimumViews } from "./obligations.ts";
 import { policyViews, type StoreFigures } from "./policies.ts";
-import type { Views } from "./shape.ts";
+import { scheduleOf } from "./schedule.ts";
+import type { Attention, Views } from "./shape.ts";
 import type { Survey } from "./survey.ts";
 import {
   type HoldSpan,
@@ -35,7 +36,6 @@ export interface ViewOptions {
 }
 
 interface StoreReading extends StoreFigures {
-  snapshots: Snapshot[];
   maps: MapView[];
   holds: HoldSpan[];
   minimums: MinimumSpan[];
@@ -49,55 +49,76 @@ export async function readViews(engine: Engine, options: ViewOptions, survey: Su
   const days = Array.from({ length: options.days }, (_, index) =>
     formatInstant(now - (options.days - 1 - index) * DAY).slice(0, 10),
   );
-  const outcomes = await Promise.all(
-    [...engine.stores.values()].map((store) =>
-      readStore(engine, store, days[0] ?? "", options).then(
-        (reading) => ({ name: store.name, reading, error: null }),
-        (error) => ({ name: store.name, reading: undefined, error: causeOf(error) }),
-      ),
-    ),
-  );
-  const readings = outcomes.flatMap(({ reading }) => reading ?? []);
+  const known = await readKnown(engine, Date.parse(days[0] ?? ""));
+  const readings: StoreReading[] = [];
+  for (const store of known.stores) {
+    try {
+      if (store.report) readings.push(await readStore(engine, store.report, days[0] ?? "", options));
+    } catch (error) {
+      store.error = causeOf(error);
+    }
+  }
   const all = <T>(part: (reading: StoreReading) => T[]): T[] => readings.flatMap(part);
-  const holds = all((reading) => reading.holds);
-  const minimums = all((reading) => reading.minimums);
-  const snapshots = all((reading) => reading.snapshots);
-  const readable = readings.map(({ report }) => report.store);
-  const [withheld = [], erasures = []] = await Promise.all([
-    readWithheld(readable),
-    reportErasuresSince(engine, readable, { endedAfter: Date.parse(days[0] ?? "") }),
-  ]).catch((error): never[] => {
-    // These span the stores, so none of them is then known to be shown whole.
-    for (const outcome of outcomes) outcome.error ??= causeOf(error);
-    return [];
+  const [snapshots, maps] = [all((reading) => reading.snapshots), all((reading) => reading.maps)];
+  const chains = (survey?.chains ?? []).flatMap((chain) => {
+    const fault = "error" in chain ? chain.error : chain.problems[0];
+    return fault && !known.stores.some(({ name, error }) => name === chain.store && error)
+      ? { store: chain.store, fault }
+      : [];
   });
-  const views = {
+  const problems = diagnose({ ...known, chains }, options.showHolds);
+  const policies = policyViews(engine, readings, known.filed, byPolicy(problems));
+  return {
     generatedAt: formatInstant(now),
     days,
     showsHolds: options.showHolds,
     lagObjectiveSeconds: engine.settings.lagObjective / SECOND,
-    stores: outcomes.map(({ name, error }) => ({ name, error })),
-    policies: policyViews(engine, readings, withheld),
+    stores: known.stores.map(({ name, error }) => ({ name, error: error ?? null })),
+    attention: problems.map(attentionOf),
+    policies,
+    schedule: scheduleOf(policies, maps),
     tablesWithoutPolicy: all(({ tables }) => tables).sort((first, second) => second.bytes - first.bytes),
-    maps: all(({ maps }) => maps),
+    maps,
     obligations: [
-      ...holdViews(holds, survey?.held, snapshots, options.showHolds),
-      ...minimumViews(minimums, survey?.retained),
-      ...erasures.map((erasure) => erasureView(erasure, options.showHolds)),
+      ...holdViews(
+        all(({ holds }) => holds),
+        survey?.held,
+        snapshots,
+        options.showHolds,
+      ),
+      ...minimumViews(
+        all(({ minimums }) => minimums),
+        survey?.retained,
+      ),
+      ...known.erasures.map((erasure) => erasureView(erasure, options.showHolds)),
     ],
     changes: all(({ changes }) => changes)
       .sort((first, second) => Date.parse(second.at) - Date.parse(first.at))
       .slice(0, CHANGES_SHOWN),
     chains: survey?.chains ?? null,
   };
-  return { ...views, attention: needsAttention(views) };
 }
 
-async function readStore(engine: Engine, store: Store, firstDay: string, options: ViewOptions): Promise<StoreReading> {
-  const { database, name } = store;
-  const snapshots = await store.snapshots();
+function attentionOf({ message, ...problem }: Problem): Attention {
+  const [key] = problem.subject.kind === POLICY ? problem.policies : [];
   return {
-    report: await reportOn(engine, store),
+    ...problem,
+    isProblem: problem.severity === "problem",
+    advice: message,
+    policy: key ? splitKey(key) : undefined,
+  };
+}
+
+async function readStore(
+  engine: Engine,
+  report: StoreReport,
+  firstDay: string,
+  options: ViewOptions,
+): Promise<StoreReading> {
+  const { database, name } = report.store;
+  const snapshots = await report.store.snapshots();
+  return {
+    report,
     snapshots,
     maps: await mapViews(engine, snapshots),
     versions: await latestVersions(database, VERSIONS_SHOWN),

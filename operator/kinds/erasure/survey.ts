@@ -1,10 +1,11 @@
 import { erasuresSince } from "../../../engine/erasures/erasures.sql.ts";
-import { type ErasureReport, PAUSED, reportErasures } from "../../../engine/erasures/report.ts";
+import { type ErasureReport, reportErasures } from "../../../engine/erasures/report.ts";
+import { standingOf } from "../../../engine/reports/diagnosis/erasures.ts";
 import { mergeCounts, sumOf } from "../../../engine/rules/count.ts";
 import { keyOf, splitKey } from "../../../engine/rules/resource.ts";
 import { isInEffect } from "../../../engine/rules/status.ts";
 import { tryEach } from "../../../engine/runtime/loop.ts";
-import { type Finding, met, unmet } from "../../runtime/conditions.ts";
+import type { Finding } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import { type ErasureStatus, erasureApi } from "./api.ts";
 import { dateEntry, removeEntry } from "./ledger.ts";
@@ -34,13 +35,16 @@ export async function surveyErasures(context: Context, reappeared: Map<string, n
   const wanted = [...[...results.values()].flat(), ...unreported.map(({ metadata }) => metadata)];
   const byNamespace = Map.groupBy(wanted, (each) => each.namespace);
   const open = new Set([...results.values()].flat().map(keyOf)).difference(back);
+  for (const namespace of context.erasures.keys()) if (!byNamespace.has(namespace)) context.erasures.delete(namespace);
   let hasCompleted = false;
   await tryEach(byNamespace, async ([namespace, group]) => {
     leading.throwIfAborted();
     const stores = health.storesOf(namespace);
     if (stores.some((store) => health.isDown(store))) return;
     const names = group.map(({ name }) => name);
-    for (const report of await reportErasures(engine, stores, namespace, names, true)) {
+    const reports = await reportErasures(engine, stores, namespace, names, true);
+    context.erasures.set(namespace, reports);
+    for (const report of reports) {
       if (report.state === "withdrawn") await removeEntry(context, report);
       else if (report.endedAt) await dateEntry(context, report, { completedAt: Date.parse(report.endedAt) });
       hasCompleted ||= report.endedAt !== null && open.has(keyOf(report));
@@ -70,48 +74,5 @@ function statusOf(report: ErasureReport): ErasureStatus {
 }
 
 function completeness(report: ErasureReport): Finding {
-  const { kept = 0, remaining = 0, blockedBy, nearMatches, unmapped, left } = statusOf(report);
-  const not = (reason: string, message: string): Finding => unmet("Complete", reason, message);
-  if (report.state === "withdrawn") return not("Withdrawn", "The request was withdrawn before it was complete.");
-  if (report.state === "reappeared")
-    return not(
-      "Reappeared",
-      `Rows that it erased are back, as after a restore of their tables. Run: lapse erasure reapply ${report.name} -n ${report.namespace}`,
-    );
-  if (report.state !== "open") {
-    const others = left
-      ? ` The account has ${left} rows that are spared by their policy or the map, shared with someone else, or newer than the request.`
-      : "";
-    const unreached =
-      report.notReached.length > 0 ? ` It did not reach these policies: ${report.notReached.join(", ")}.` : "";
-    if (report.state === "noMatch")
-      return met(
-        "Complete",
-        "NoMatch",
-        `It matched no record, and erased nothing. Check its subjects for typos.${unreached}`,
-      );
-    return met("Complete", "Complete", `Nothing that it reaches is left.${others}${unreached}`);
-  }
-  if (blockedBy?.[PAUSED]) return not("Paused", "Records are still to go, and wait for `lapse resume`.");
-  if (blockedBy) return not("Blocked", "Some records cannot be destroyed. status.blockedBy has the causes.");
-  if (remaining > 0)
-    return not("InProgress", "Records are still to go. If this lasts, see the OnTime condition of their policies.");
-  if (report.places.some(({ awaitsPurge }) => awaitsPurge))
-    return not("AwaitingPurges", "A purge target has not acknowledged yet.");
-  if (unmapped) {
-    const advice = report.unmapped.some(({ policyId }) => policyId)
-      ? `The map has gained some since the request. To erase there too, run: lapse erasure reapply ${report.name} -n ${report.namespace}`
-      : "Add each to the DataMap, or remove the rows. Without a map, file another request for the account that they have, under a policy that names its column.";
-    return not(
-      "Unmapped",
-      `These tables have rows of the person, or may, and nothing takes them: ${unmapped.join(", ")}. ${advice}`,
-    );
-  }
-  if (nearMatches)
-    return not(
-      "NearMatches",
-      `${nearMatches} rows have the account in another letter case, or inside a JSON object, and may be someone else's. Delete those that are the account's. If others stay, withdraw the request.`,
-    );
-  if (kept === 0) return not("InProgress", "A store has not taken the request yet.");
-  return not("LegalObligation", `A legal obligation keeps ${kept} records. They go when it ends.`);
+  return { type: "Complete", isMet: report.state === "complete" || report.state === "noMatch", ...standingOf(report) };
 }

@@ -33,6 +33,9 @@ export const legalHold: KindDefinition<HoldSpec, HoldStatus> = {
     const named = SUBJECT_KINDS.flatMap((kind) => (scope[kind].length > 0 ? `${kind}: ${scope[kind].length}` : []));
     return { summary: `${spec.release ? "releases" : "holds"} ${scope.all ? "everything" : named.join(", ")}` };
   },
+  isSurveyed: (status) =>
+    !isInEffect(conditionIn(status, "Active")) ||
+    (status.preserved !== undefined && conditionIn(status, "Protected") !== undefined),
   plan: planHold,
   planRules: rulesWithHold,
   start,

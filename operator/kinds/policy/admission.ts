@@ -11,9 +11,8 @@ import {
   type Resource,
   type ResourceName,
 } from "../../../engine/rules/resource.ts";
-import { DRY_RUN } from "../../../engine/rules/status.ts";
+import { COUNTING, DRY_RUN } from "../../../engine/rules/status.ts";
 import { causeOf } from "../../../engine/runtime/log.ts";
-import { COUNTING } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { Attempts } from "../../stores/health.ts";
 import { mapApi } from "../map/api.ts";

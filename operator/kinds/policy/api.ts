@@ -15,12 +15,12 @@ const status = statusSchema(
       .describe("Under dryRun or AwaitingApproval: records this spec would make due within an hour."),
     wouldDestroyByTable: z.record(z.string(), z.int()).describe("The same for each table of a table policy."),
     warnings: z.array(z.string()).describe("What the policy does, or leaves behind, that you may not expect."),
-    due: z.int().describe("Records that are destroyable and not yet destroyed."),
+    due: z.int().describe("Records that are destroyable and not yet destroyed. Absent while they cannot be counted."),
     held: z.int().describe("Records past their deadline that a hold preserves."),
     retained: z.int().describe("Rows past their deadline that a RetentionMinimum keeps."),
     blocked: z.int().describe("Rows that a constraint, a trigger or a held dependent protects."),
     blockedBy: z.record(z.string(), z.int()).describe("Blocked rows by cause."),
-    lagSeconds: z.number().describe("How long the oldest destroyable record has waited."),
+    lagSeconds: z.number().describe("How long the oldest record that should have gone has waited."),
     forecast: z
       .object({
         nextHour: z.int().describe("Records that fall due within an hour."),

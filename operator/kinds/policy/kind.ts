@@ -19,7 +19,7 @@ import { awaitingApproval, howSoon, listed, type Plan, type ReadPlanned } from "
 import { type PolicyStatus, policyApi } from "./api.ts";
 import { ImpactCounts } from "./impactCounts.ts";
 import { type PolicyMemory, reconcilePolicy } from "./reconcile.ts";
-import { publishMeasures, withheldLoop } from "./survey.ts";
+import { publishMeasures } from "./survey.ts";
 
 export const retentionPolicy: KindDefinition<PolicySpec, PolicyStatus> = {
   ...policyApi,
@@ -34,7 +34,7 @@ export const retentionPolicy: KindDefinition<PolicySpec, PolicyStatus> = {
 };
 
 function start(context: Context): Controller<PolicySpec, PolicyStatus, PolicyHead[]> {
-  const { engine, cluster, periods, leading } = context;
+  const { cluster, periods, leading } = context;
   const { board, queue } = context.of(policyApi);
   const memory: PolicyMemory = { counts: new ImpactCounts((key) => queue.addFirst(key), leading), idle: new Set() };
   return {
@@ -46,10 +46,7 @@ function start(context: Context): Controller<PolicySpec, PolicyStatus, PolicyHea
       ...(await cluster.list(policyApi.name)).map(({ metadata }) => keyOf(metadata)),
       ...(await policyHeads(database)).filter((head) => !head.deleted && !isFromMap(head)).map(keyOf),
     ],
-    loops: [
-      { name: "status", every: periods.status, duty: 0.2, runOnce: () => publishMeasures(context, memory) },
-      ...engine.stores.values().map((store) => withheldLoop(context, store)),
-    ],
+    loops: [{ name: "status", every: periods.status, duty: 0.2, runOnce: () => publishMeasures(context, memory) }],
     gauges: () => board.all().flatMap(gaugesOf),
     drained: () => memory.counts.drained(),
   };

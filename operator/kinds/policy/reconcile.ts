@@ -4,10 +4,12 @@ import type { Objection } from "../../../engine/expiry/reporting.ts";
 import { storesConcerned } from "../../../engine/expiry/sources.ts";
 import type { Assessment } from "../../../engine/policies/admission.ts";
 import { type PolicyHead, renewClaims, writePolicy } from "../../../engine/policies/write.ts";
+import { authorshipOf } from "../../../engine/rules/authorship.ts";
 import { agesInWords, type PolicySpec, sourceOf } from "../../../engine/rules/policy.ts";
 import { Refusal } from "../../../engine/rules/refusal.ts";
 import { currentVersion } from "../../../engine/rules/rules.ts";
-import { COUNTING, type Finding, met, unmet } from "../../runtime/conditions.ts";
+import { COUNTING } from "../../../engine/rules/status.ts";
+import { type Finding, met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { ReconcileRequest, Result } from "../../runtime/kind.ts";
 import { describeFailures } from "../../stores/health.ts";
@@ -97,7 +99,8 @@ async function putInForce(context: Context, policy: PolicyState, spec: PolicySpe
   const isCurrent = (store: Store, version: number): boolean =>
     liveHead(policy, store)?.digest === digest && liveHead(policy, store)?.version === version;
   const version = concerned.some((store) => isCurrent(store, highest)) ? highest : highest + 1;
-  const added = { namespace, name, source: sourceOf(spec), version, digest, written: policy.resource.spec, spec };
+  const [written, authorship] = [policy.resource.spec, authorshipOf(policy.resource, digest)];
+  const added = { namespace, name, source: sourceOf(spec), version, digest, written, spec, authorship };
   const write = async (store: Store): Promise<Objection | undefined> => {
     const change = !concerned.includes(store) ? "delete" : isCurrent(store, version) ? undefined : added;
     const beginsToAct = !spec.suspend && (change === added || (!change && liveHead(policy, store)?.suspended));
@@ -147,8 +150,7 @@ async function withhold(
   if (earlier.length === 0) return { status: {}, ready: unmet("Ready", reason, message) };
   const version = Math.max(...earlier.map((kept) => kept.version));
   const isSame = [...results.keys()].every((store) => liveHead(policy, store)?.digest === policy.digest);
-  // If the refused spec is the version in force, it may have stopped running. Its OnTime condition says so.
-  const unsuspended = isSame ? "stays in force" : "goes on";
+  const unsuspended = isSame ? "is this same spec, and may have stopped: see OnTime" : "goes on";
   const fate = earlier.some((kept) => kept.suspended) ? "is suspended meanwhile" : unsuspended;
   return { status: { version: highest }, ready: unmet("Ready", reason, `${message} Version ${version} ${fate}.`) };
 }

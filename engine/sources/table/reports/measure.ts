@@ -1,8 +1,8 @@
 import { PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
 import type { Snapshot, Store } from "../../../db/store.ts";
-import { emptyMeasure, type Measure, type Objection } from "../../../expiry/reporting.ts";
+import { emptyMeasure, isLateWhenBlocked, type Measure, type Objection } from "../../../expiry/reporting.ts";
 import { formatDuration, HOUR, MINUTE } from "../../../rules/duration.ts";
-import { hoursInWords, openingAt } from "../../../rules/hours.ts";
+import { type Hours, hoursInWords, openingAt } from "../../../rules/hours.ts";
 import { formatInstant } from "../../../rules/instant.ts";
 import { isFromMap } from "../../../rules/mapPolicies.ts";
 import { currentVersion, type Policy, policiesOf } from "../../../rules/rules.ts";
@@ -39,6 +39,7 @@ export async function measureTables(store: Store, snapshots: readonly Snapshot[]
       // A failure is reported on that policy alone, so that the others still get their counts.
       const troubled = (error: unknown): Measure => ({
         ...emptyMeasure(policy.id),
+        isUnknown: true,
         trouble: { reason: error instanceof Unusable ? error.reason : "CheckFailed", message: causeOf(error) },
       });
       const measured = await measuring.catch(troubled);
@@ -70,6 +71,10 @@ async function measure(
   const { spec, plan, heldMatcher, obstacle } = prepared;
   if (obstacle) throw obstacle;
   const result: Measure = { ...emptyMeasure(policy.id), rateLimit: spec.maxRowsPerSecond };
+  result.minimums = plan.minimums.map(({ name, table, clock, where, condition, only }) => ({
+    name,
+    isWhole: table === plan.table && clock.sql === plan.clock.sql && where.length === 0 && !condition && !only,
+  }));
   if (servesErasureAlone(spec)) return result;
 
   const [cutoff, age] = [now - spec.maxAge, ageOfScan(plan, spec.maxAge)];
@@ -83,17 +88,19 @@ async function measure(
   }));
 
   const allHeld = rules.holds.holds.some(({ scope }) => scope.all);
-  let oldestDueAt = Infinity;
+  let [oldestDueAt, blockedSince] = [Infinity, Infinity];
   for (const { held, retained, passed, cause, rows, oldestClock } of overdue) {
     if (held || allHeld) result.held += rows;
     else if (retained) result.retained = (result.retained ?? 0) + rows;
-    else if (cause !== null) result.blockedBy[cause] = (result.blockedBy[cause] ?? 0) + rows;
     else {
-      result.due += rows;
+      if (cause === null) result.due += rows;
+      else result.blockedBy[cause] = (result.blockedBy[cause] ?? 0) + rows;
       // Nothing says when a condition came true, or a minimum ended, but it was after the last pass began.
       const isUntimed = passed && (spec.condition !== undefined || plan.minimums.length > 0);
       const since = Math.max(oldestClock + age, (isUntimed && marks?.passedAt) || 0);
-      oldestDueAt = Math.min(oldestDueAt, since + ((passed && spec.scanEvery) || 0));
+      if (cause === null || cause === "Locked")
+        oldestDueAt = Math.min(oldestDueAt, since + ((passed && spec.scanEvery) || 0));
+      else if (isLateWhenBlocked(cause)) blockedSince = Math.min(blockedSince, since);
     }
   }
   const failed = hasBlocked && expressionsOf(plan).length > 0 ? await countFailed(tx, plan.table, policy.id) : [];
@@ -103,7 +110,15 @@ async function measure(
   const inForceAt = currentVersion(policy)?.inForceAt ?? 0;
   const opening = spec.during && openingAt(spec.during, now);
   const releases = rules.released.holds.map(({ releasedAt }) => releasedAt ?? 0);
-  const freedAt = Math.max(inForceAt, opening?.from ?? 0, ...releases);
+  const ruledAt = Math.max(inForceAt, ...releases);
+  const freedAt = Math.max(ruledAt, opening?.from ?? 0);
+  if (blockedSince < Infinity) result.blockedSince = Math.max(blockedSince, ruledAt);
+  if (spec.during && oldestDueAt < Infinity)
+    result.missedAt = missedOpening(
+      spec.during,
+      Math.max(oldestDueAt, ruledAt, policy.resumedAt, rules.resumedAt),
+      now,
+    );
   // A pass is on time while the latest began less than a period ago, whatever a sample finds.
   if (plan.index.absent && spec.scanEvery !== undefined)
     oldestDueAt = Math.max(marks?.rescanBeganAt ?? 0, freedAt) + spec.scanEvery;
@@ -121,6 +136,13 @@ async function measure(
   };
   result.trouble = clockTrouble(prepared, clocks) ?? (laggingReplica === null ? undefined : waiting);
   return result;
+}
+
+/** Hours that were already under way when a row fell due do not count: the last run in them may have been before that. */
+function missedOpening(hours: Hours, dueAt: number, now: number): number | undefined {
+  const first = openingAt(hours, dueAt);
+  const whole = first.from < dueAt ? openingAt(hours, first.until) : first;
+  return whole.until <= now ? whole.from : undefined;
 }
 
 function withinHours({ during }: TableSpec, instant: number): number {

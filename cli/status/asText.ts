@@ -1,0 +1,106 @@
+import type { Problem } from "../../engine/reports/diagnosis/problem.ts";
+import { DAY, formatDuration, HOUR } from "../../engine/rules/duration.ts";
+import { barChart } from "../barChart.ts";
+import { table } from "../output.ts";
+import type { Status } from "./read.ts";
+
+function problemAsText({ severity, title, since, message }: Problem): string[] {
+  const label = { problem: "Problem", decision: "Decision", notice: "Notice" }[severity];
+  return [`${label}: ${title}${since ? `, since ${since}` : ""}.`, `  ${message}`, ""];
+}
+
+export function statusAsText({
+  stores,
+  problems,
+  pauses,
+  policies,
+  notInForce,
+  maps,
+  holds,
+  minimums,
+  erasures,
+  forecast,
+}: Status): string[] {
+  const isWhole = stores.every(({ state }) => state !== "down");
+  const none = (rule: string): string =>
+    isWhole ? `No ${rule} is in force.` : `Whether any ${rule} is in force is unknown.`;
+  const section = (header: string[], rows: (string | number)[][], empty: string): string[] => [
+    ...(rows.length > 0 ? table([header, ...rows]) : [empty]),
+    "",
+  ];
+  return [
+    ...section(
+      ["STORE", "STATE"],
+      stores.map(({ name, state, error }) => [name, error ? `${state}: ${error}` : state]),
+      "",
+    ),
+    ...problems.flatMap(problemAsText),
+    ...(pauses.length > 0
+      ? section(
+          ["STORE", "PAUSED", "SINCE", "BY", "REASON"],
+          pauses.map(({ store, namespace, since, by, reason }) => [store, namespace, since, by, reason ?? ""]),
+          "",
+        )
+      : []),
+    ...section(
+      ["NAMESPACE", "POLICY", "SOURCE", "VERSION", "STATE", "DUE", "HELD", "BLOCKED", "LAG", "AGES"],
+      policies.map((row) => [
+        row.namespace,
+        row.name,
+        row.source,
+        row.version,
+        row.state,
+        row.due ?? "unknown",
+        row.held ?? "unknown",
+        row.blocked ?? "unknown",
+        row.lagSeconds === null ? "unknown" : `${row.lagSeconds}s`,
+        row.ages,
+      ]),
+      none("policy"),
+    ),
+    ...(notInForce.length > 0
+      ? section(
+          ["NAMESPACE", "NOT IN FORCE", "REASON", "WOULD DESTROY"],
+          notInForce.map((row) => [row.namespace, row.name, row.reason, row.wouldDestroy ?? ""]),
+          "",
+        )
+      : []),
+    ...(maps.length > 0
+      ? section(
+          ["NAMESPACE", "DATA MAP", "STORE", "MAPS"],
+          maps.map((row) => [row.namespace, row.name, row.store, row.maps]),
+          "",
+        )
+      : []),
+    ...section(
+      ["NAMESPACE", "HOLD", "SUBJECTS", "EFFECTIVE"],
+      holds.map((row) => [row.namespace, row.name, row.subjects, row.effectiveAt ?? "not yet"]),
+      none("hold"),
+    ),
+    ...(minimums.length > 0
+      ? section(
+          ["NAMESPACE", "MINIMUM", "KEEPS", "EFFECTIVE"],
+          minimums.map((row) => [row.namespace, row.name, row.keeps, row.effectiveAt ?? "not yet"]),
+          "",
+        )
+      : []),
+    ...(erasures.length > 0
+      ? section(
+          ["NAMESPACE", "OPEN ERASURE", "REFERENCE", "ERASED", "KEPT", "REMAINING", "EFFECTIVE"],
+          erasures.map((row) => [
+            row.namespace,
+            row.name,
+            row.reference,
+            row.erased,
+            row.kept,
+            row.remaining,
+            row.effectiveAt,
+          ]),
+          "",
+        )
+      : []),
+    ...barChart("Due in the next hour, by minute", forecast.byMinute, `+${formatDuration(HOUR)}`),
+    "",
+    ...barChart("Due in the next day, by half hour", forecast.byHalfHour, `+${formatDuration(DAY)}`),
+  ];
+}

@@ -1,0 +1,18 @@
+import { z } from "zod";
+
+const text = (description: string): z.ZodOptional<z.ZodString> => z.string().max(1024).describe(description).optional();
+
+/** What the retention schedule says of a rule. These decide nothing, so they change no version and no approval digest. */
+export const aboutFields = {
+  purpose: text("What the data is for. It is shown in the schedule."),
+  legalBasis: text("The law or contract behind this period. It is shown in the schedule."),
+  owner: text("The team or person who answers for the data. It is shown in the schedule."),
+};
+
+export type About = z.output<z.ZodObject<typeof aboutFields>>;
+
+/** Undefined if the spec says none of it. */
+export function aboutIn(spec: unknown): About | undefined {
+  const about = z.object(aboutFields).safeParse(spec).data;
+  return about && Object.keys(about).length > 0 ? about : undefined;
+}
