@@ -10,7 +10,7 @@ import { type ManifestFile, manifestFilesIn, readManifestFile, repeatedManifests
 export class ManifestFolder {
   readonly #path: string;
   readonly #namespace: string;
-  readonly #files = new Map<string, ManifestFile & { fileOwner: string }>();
+  readonly #files = new Map<string, ManifestFile>();
   #applied = new Map<string, Applied>();
   #problems: FileProblem[] = [];
   #lastSeen = "";
@@ -52,7 +52,8 @@ export class ManifestFolder {
     for (const path of this.#files.keys()) if (!paths.includes(path)) this.#files.delete(path);
     for (const path of paths) {
       const file = readManifestFile(path, this.#namespace);
-      if (file.problems.length === 0) this.#files.set(path, { ...file, fileOwner: `user id ${statSync(path).uid}` });
+      const manifests = file.manifests.map((each) => ({ ...each, fileOwner: `user id ${statSync(path).uid}` }));
+      if (file.problems.length === 0) this.#files.set(path, { ...file, manifests });
       problems.push(...file.problems);
     }
     this.#problems = [...problems, ...repeatedManifests(this.#files)];
@@ -66,9 +67,7 @@ export class ManifestFolder {
 
   /** Holds first, so that one saved together with a shorter policy is asked for before it. */
   manifests(): Applied[] {
-    const manifests = [...this.#files.values()].flatMap(({ manifests, fileOwner }) =>
-      manifests.map((each) => ({ ...each, fileOwner })),
-    );
+    const manifests = [...this.#files.values()].flatMap((file) => file.manifests);
     return KINDS_IN_ORDER.flatMap(({ name }) => manifests.filter(({ kind }) => kind === name));
   }
 
