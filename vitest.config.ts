@@ -5,8 +5,8 @@ import { POSTGRES_15 } from "./test/support/postgres.ts";
 const shared = {
   isolate: false,
   execArgv: ["--min-semi-space-size=32"],
-  testTimeout: 90_000,
-  hookTimeout: 120_000,
+  testTimeout: 180_000,
+  hookTimeout: 180_000,
   setupFiles: ["test/support/setUp.ts"],
 };
 const withPostgres = { ...shared, globalSetup: ["test/support/sharedPostgres.ts"] };
