@@ -49,6 +49,7 @@ export interface Operator {
   troubleIn(store: Store): string | undefined;
   isFailing(resource: Resource): boolean;
   keyringTrouble(): string | undefined;
+  refresh(): Promise<void>;
 }
 
 /** Runs one term as leader: until `leading` aborts. */
@@ -160,6 +161,7 @@ export function startOperator(
         : (keeper.trouble ?? "the manifests are not yet in force in every store"),
     hasConfirmed: (store) => context.hasConfirmed(store) && !health.isDown(store),
     troubleIn: (store) => tender.troubleIn(store),
+    refresh: () => tryEach(controllers, (controller) => controller.refresh?.()),
     isFailing: (resource) => resources.isFailing(resource),
     keyringTrouble: () => keeper.trouble,
   };

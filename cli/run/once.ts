@@ -1,4 +1,6 @@
+import { once } from "node:events";
 import { sealAudit } from "../../engine/audit/seal.ts";
+import { storeState } from "../../engine/db/state.sql.ts";
 import type { Store } from "../../engine/db/store.ts";
 import { type ErasureReport, reportErasuresSince } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
@@ -14,7 +16,6 @@ import { delay } from "../../engine/runtime/loop.ts";
 import type { Instance } from "../../operator/folder/instance.ts";
 import type { LocalCluster } from "../../operator/folder/localCluster.ts";
 import { filedOf } from "../../operator/runtime/filed.ts";
-import { kindNamed } from "../../operator/runtime/kinds.ts";
 import { keepCheckpoint } from "../../operator/stores/checkpoints.ts";
 import { count, type OutputOptions, print } from "../output.ts";
 import { finishStore } from "./finishStore.ts";
@@ -27,9 +28,6 @@ const TURNS = 5;
 const ANOTHER_COPY =
   "Another instance of `lapse run` is applying its rules to this store. Wait for it to end, or stop it.";
 const WORK_LEFT = "The run ended with copies still to judge, or records still to destroy. The next run goes on.";
-
-/** How long a run waits for its holds to be counted, so that `lapse status` has their gaps. */
-const SURVEY_PATIENCE = 5 * SECOND;
 
 export interface Ending {
   isGood: boolean;
@@ -84,6 +82,8 @@ export async function runOnce(
     // One step, so that a run that was cut short still signs what it destroyed.
     await sealAudit(engine, store);
     await keepCheckpoint({ engine, cluster }, store);
+    const { report } = progress.get(store) ?? {};
+    if (report) report.state.hasAuditGap = (await storeState(store.database)).hasAuditGap;
     return troubleIn(instance, store) ?? (isDone ? undefined : { outcome: "Unfinished", message: WORK_LEFT });
   }
 
@@ -99,7 +99,7 @@ export async function runOnce(
     if (progress.size === 0 && stopping.aborted)
       throw new Refusal("unavailable", `The run ended before it began: ${instance.notReady()}`);
     const open = new Map([...erasures.values()].flat().map((each) => [`${each.namespace}/${each.name}`, each]));
-    if (outcomes.flat().length === 0) await untilSurveyed(cluster, signal);
+    if (!signal.aborted) await Promise.race([instance.refresh(), once(signal, "abort")]);
     const filed = filedOf(cluster.all());
     const led = stores.filter((store) => instance.leads(store));
     await Promise.allSettled(led.map((store) => noteFiled(store, filed)));
@@ -140,13 +140,6 @@ async function untilApplied(instance: Instance, store: Store, signal: AbortSigna
     await delay(20, signal);
     if (!instance.troubleIn(store)) wellAt = performance.now();
   }
-}
-
-async function untilSurveyed(cluster: LocalCluster, signal: AbortSignal): Promise<void> {
-  const giveUpAt = performance.now() + SURVEY_PATIENCE;
-  const isSurveyed = (): boolean =>
-    cluster.all().every(({ kind, status = {} }) => kindNamed(kind).isSurveyed?.(status) ?? true);
-  while (!isSurveyed() && !signal.aborted && performance.now() < giveUpAt) await delay(20, signal);
 }
 
 /** With every store at hand it completes those that have left nothing, since the operator will not be there to. */

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { diagnose } from "../../engine/reports/diagnosis/diagnose.ts";
 import { problemGauges } from "../../engine/reports/diagnosis/gauges.ts";
+import { readKnown } from "../../engine/reports/diagnosis/read.ts";
 import { noteBadFiles } from "../../engine/reports/filed.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import type { Resource } from "../../engine/rules/resource.ts";
@@ -53,7 +54,10 @@ function follow(folder: ManifestFolder, options: RunOptions, ending: Ending): Pr
   return withEngine(options, async (engine) => {
     // Cron mails whatever is printed, and the summary says all that went well.
     if (options.once && engine.log.level === "info") engine.log.level = "warn";
-    const { home, ...stores } = await setUpStores(engine);
+    const { home, ...stores } = await setUpStores(engine).catch(async (error) => {
+      if (options.metricsFile !== undefined) ending.problems = diagnose(await readKnown(engine));
+      throw error;
+    });
     const cluster = new LocalCluster(storesAt(engine, home), (resource, event) =>
       options.once ? undefined : logEvent(engine.log, resource, event),
     );

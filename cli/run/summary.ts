@@ -114,7 +114,7 @@ export function summarise(
   return { ok: isDone && !problems.some(fails), stores, policies, others, problems };
 }
 
-export function summaryAsText({ stores, policies, others }: Summary): string[] {
+export function summaryAsText({ stores, policies, others, problems }: Summary): string[] {
   const header = ["NAMESPACE", "POLICY", "OUTCOME", ...COUNTS.map((field) => field.toUpperCase())];
   const rows = policies.map((row) => [
     row.namespace,
@@ -127,6 +127,9 @@ export function summaryAsText({ stores, policies, others }: Summary): string[] {
   return [
     ...(rows.length > 0 ? table([header, ...rows]) : ["No policy had work."]),
     ...stores.map(({ name, outcome, message }) => `Store ${name}: ${outcome}. ${message}`),
+    ...problems.flatMap(({ cause, subject, policies, title, message }) =>
+      subject.namespace === undefined && policies.length === 0 && cause !== "StoreDown" ? `${title}. ${message}` : [],
+    ),
     ...[...alike].flatMap(([message, own]) => (message ? `${own.map(keyOf).join(", ")}: ${message}` : [])),
     ...others.map(({ kind, namespace, reason, message }) => `${kind} in namespace ${namespace}: ${reason}. ${message}`),
   ];

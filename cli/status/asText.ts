@@ -51,7 +51,7 @@ export function statusAsText({
         row.version,
         row.state,
         row.due ?? "unknown",
-        row.held ?? "unknown",
+        row.held === null ? "unknown" : row.held + (row.retained ?? 0),
         row.blocked ?? "unknown",
         row.lagSeconds === null ? "unknown" : `${row.lagSeconds}s`,
         row.ages,

@@ -36,6 +36,7 @@ export interface Status {
     /** These are null while they cannot be counted. */
     due: number | null;
     held: number | null;
+    retained: number | null;
     blocked: number | null;
     lagSeconds: number | null;
   }[];
@@ -139,6 +140,7 @@ function policyRows(reports: readonly StoreReport[], problems: ReadonlyMap<strin
       state: reason ? (STATES[reason] ?? reason) : policy.deleted ? "deleted" : "in force",
       due: known(sumOf(group, ({ due }) => due)),
       held: known(sumOf(group, ({ held }) => held)),
+      retained: known(sumOf(group, ({ retained = 0 }) => retained)),
       blocked: known(sumOf(group, ({ blockedBy }) => sumOf(Object.values(blockedBy), Number))),
       lagSeconds: known(Math.round(Math.max(...group.map(({ lag }) => lag)) / 100) / 10),
     };

@@ -38,7 +38,7 @@ ${needs || card("Needs a person", note("Nothing does."))}${worthKnowing}
 <div class="columns">${destroyedChart(views, policies)}${forecastChart(views, policies)}</div>`;
 }
 
-function verdictOn({ policies, stores, attention, lagObjectiveSeconds }: Views): [Tone, string, string] {
+function verdictOn({ policies, stores, attention, chains, lagObjectiveSeconds }: Views): [Tone, string, string] {
   if (stores.some(({ error }) => error))
     return [
       "bad",
@@ -64,7 +64,7 @@ function verdictOn({ policies, stores, attention, lagObjectiveSeconds }: Views):
     ];
   const catchingUp = attention.find(({ cause }) => cause === "CatchingUp");
   if (catchingUp) return ["warn", catchingUp.title, catchingUp.advice];
-  const detail = `${plural(inForce.length, "policy is", "policies are")} in force, and within the objective of ${span(lagObjectiveSeconds)}.`;
+  const detail = `${plural(inForce.length, "policy is", "policies are")} in force, and within the objective of ${span(lagObjectiveSeconds)}.${chains ? "" : " The audit log is still being checked."}`;
   const problems = attention.filter(({ isProblem }) => isProblem).length;
   return problems > 0
     ? ["warn", `Expiry is on time, with ${plural(problems, "problem")} to mend`, detail]

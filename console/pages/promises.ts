@@ -66,9 +66,11 @@ export function promisesPage({
     ),
     promise(
       "Every destruction has a receipt that verifies",
-      among(["AuditBroken"]),
+      among(["AuditBroken", "AuditGap"]),
       `The audit log has ${plural(entries, "entry", "entries")}.${gaps > 0 ? " It lost some in a restore, which was acknowledged." : ""}`,
-      chains === null ? "Unknown" : gaps > 0 && "In part",
+      chains === null
+        ? "Unknown"
+        : chains.some((chain) => "gaps" in chain && chain.gaps.length + chain.lost.length > 0) && "In part",
     ),
   ];
   return card(`From ${date(days[0] ?? "")} to ${date(days.at(-1) ?? "")}`, html`<ul class="attention">${items}</ul>`);

@@ -15,6 +15,7 @@ export interface StoreState {
   paused: string[];
   /** As namespace/name. */
   unreadableHolds: string[];
+  hasAuditGap: boolean;
   /** Who has made it read-only, if anyone: the server or the database, or else this role or connection. */
   readOnlyBy: "server" | "session" | null;
   /** Milliseconds. Null without a replica, or without the right to see it. */
@@ -24,6 +25,16 @@ export interface StoreState {
 /** Neon's own storage shows as a standby that is minutes behind, and no reader depends on it. */
 export const NO_STANDBY = "walproposer";
 
+/** The bookmark that says whether the audit log lacks a checkpoint, which most readers cannot see for themselves. */
+export const AUDIT_GAP = "audit gap";
+
+/** A database's own setting reaches only new connections, so it is read from the catalog. */
+const READ_ONLY_BY = `CASE
+  WHEN EXISTS (SELECT FROM pg_db_role_setting, unnest(setconfig) setting WHERE setrole = 0 AND setting ~* '^default_transaction_read_only=(on|t|y|1)'
+                  AND setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database())) THEN 'server'
+  WHEN current_setting('transaction_read_only')::bool THEN (SELECT CASE WHEN source IN ('configuration file', 'command line') THEN 'server' ELSE 'session' END
+                                                              FROM pg_settings WHERE name = 'default_transaction_read_only') END`;
+
 export function storeState(sql: Sql, ignoredReplicas: readonly string[] = []): Promise<StoreState> {
   return one(
     sql,
@@ -32,8 +43,7 @@ export function storeState(sql: Sql, ignoredReplicas: readonly string[] = []): P
             ARRAY(SELECT name FROM lapse.namespaces WHERE name <> '*') AS namespaces,
             ARRAY(SELECT name FROM lapse.namespaces WHERE paused_at IS NOT NULL ORDER BY name) AS paused,
             ARRAY(SELECT name || '/' || unnest(unreadable_holds) FROM lapse.namespaces) AS "unreadableHolds",
-            CASE WHEN current_setting('transaction_read_only')::bool THEN (SELECT CASE WHEN source IN ('configuration file', 'command line', 'database')
-              THEN 'server' ELSE 'session' END FROM pg_settings WHERE name = 'default_transaction_read_only') END AS "readOnlyBy",
+            EXISTS (SELECT FROM lapse.bookmarks WHERE name = '${AUDIT_GAP}' AND value = 'true') AS "hasAuditGap", ${READ_ONLY_BY} AS "readOnlyBy",
             (SELECT date_part('epoch', max(replay_lag)) * 1000 FROM pg_stat_replication
               WHERE replay_lsn IS NOT NULL AND application_name <> ALL($1::text[])) AS "replicaLag"
        FROM lapse.identity i, lapse.confirmation c`,

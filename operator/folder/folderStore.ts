@@ -21,7 +21,11 @@ export class LostKeyring extends Refusal {}
 async function checkStore(engine: Engine, store: Store): Promise<StoreState> {
   await claimForFolder(store);
   const state = await storeState(store.database);
-  if (state.readOnlyBy) throw new Refusal("unavailable", `It is read-only. ${CAUSES.ReadOnly.fix}`);
+  // A write that fails also ends its connection, which would otherwise stay read-only once the database is mended.
+  if (state.readOnlyBy)
+    await store.database.query("DELETE FROM lapse.bookmarks WHERE false").catch(() => {
+      throw new Refusal("unavailable", `It is read-only. ${CAUSES.ReadOnly.fix}`);
+    });
   try {
     if (state.keyringId !== null) keyringFor(engine, { store, keyringId: state.keyringId });
     return state;

@@ -97,6 +97,13 @@ export class Instance {
     return reasons || (stores.every(({ hasCaughtUp }) => hasCaughtUp) ? undefined : "the manifests are being applied");
   }
 
+  /** Brings every resource's status up to date, without waiting for the loops. */
+  async refresh(): Promise<void> {
+    await this.#term?.operator
+      .refresh()
+      .catch((err) => this.#engine.log.warn({ err }, "a status was not brought up to date"));
+  }
+
   /** Runs until `stopping` aborts. Rejects if the keyring is lost, or a cluster has a store. */
   async run(stopping: AbortSignal, { isNew, setUp } = AS_IT_IS): Promise<void> {
     const failed = new AbortController();

@@ -55,6 +55,8 @@ export interface Controller<Spec = unknown, Status extends CommonStatus = Common
   onConfirmed?(): Promise<void>;
   /** Counts for status. It runs every `periods.survey`, and soon after any rule changes. */
   survey?(): Promise<void>;
+  /** Brings status up to date now, for a run that is about to end. */
+  refresh?(): Promise<void>;
   /** Further background work. */
   loops?: Loop[];
   /** Anyone who can reach /metrics can read these, so a secret resource goes by its uid and never by its name. */
@@ -68,8 +70,6 @@ export interface KindDefinition<Spec = unknown, Status extends CommonStatus = Co
   extends KindApi<Spec, Status> {
   /** For `lapse validate`: the spec in a few words, and its approval digest if it can need one. */
   summarise(manifest: Manifest<Spec>): { summary: string; digest?: string };
-  /** Whether its status has all that the surveys add to it. Default: true. */
-  isSurveyed?(status: Status): boolean;
   /** Problems that the schema cannot find, and that need no database. */
   lint?(spec: Spec): Promise<FieldProblem[]> | undefined;
   /** For `lapse plan`: what applying it would do. */

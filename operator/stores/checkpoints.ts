@@ -1,4 +1,5 @@
 import { hashAt, lastTrim } from "../../engine/audit/entries.sql.ts";
+import { noteGap } from "../../engine/audit/gaps.ts";
 import { type Checkpoint, takeCheckpoint } from "../../engine/audit/seal.ts";
 import type { Store } from "../../engine/db/store.ts";
 import type { Context } from "../runtime/context.ts";
@@ -11,6 +12,7 @@ export async function keepCheckpoint(context: Pick<Context, "engine" | "cluster"
   const next = await takeCheckpoint(engine, store);
   const stored = await cluster.checkpoints.update(store.name, (current) => current);
   const kept = JSON.parse(stored ?? "[]") as Checkpoint[];
+  await noteGap(engine, store, kept);
   const last = kept.at(-1);
   if (last?.hash === next.hash) return;
   const trimmedThrough = (await lastTrim(store.database)).through;

@@ -10,6 +10,14 @@ import { createDatabase, query } from "../support/postgres.ts";
 import { eventually, freePort, ROOT } from "../support/processes.ts";
 import { newTenant } from "../support/tenant.ts";
 
+async function mapOnItsOwn(spec: object) {
+  const lapse = await lapseForTest({ worker: false });
+  await lapse.sql(`CREATE TABLE customer (id int PRIMARY KEY, name text, email text); CREATE TABLE employee (id int PRIMARY KEY, email text);
+    CREATE TABLE invoice (id int PRIMARY KEY, customer_id int REFERENCES customer); CREATE TABLE invoice_line (invoice_id int REFERENCES invoice);
+    CREATE TABLE newsletter (address text); CREATE TABLE product ()`);
+  await lapse.map(spec);
+}
+
 test("every resource in the manual and the examples is taken by a running installation", async () => {
   const webhook = { url: "http://127.0.0.1:9/", secret: "never called, and long enough" };
   const purgeTargets = Object.fromEntries(["posts-db", "search", "cache", "cdn"].map((name) => [name, { webhook }]));
@@ -18,10 +26,11 @@ test("every resource in the manual and the examples is taken by a running instal
   await lapse.sql(`CREATE TABLE invoice (invoice_id int PRIMARY KEY, customer_id int, issued_at timestamptz, status text);
     CREATE TABLE invoice_line (invoice_id int REFERENCES invoice)`);
   const manifests = documentedManifests().map(({ document }) => document.toJS());
-  expect(new Set(manifests.map(({ kind }) => kind)).size).toBe(4);
+  expect(new Set(manifests.map(({ kind }) => kind)).size).toBe(5);
   for (const [index, { kind, spec }] of manifests.entries()) {
     if (kind === "LegalHold") await lapse.hold(`hold-${index}`, spec);
     else if (kind === "RetentionMinimum") await lapse.minimum(`minimum-${index}`, spec);
+    else if (kind === "DataMap") await mapOnItsOwn(spec);
     else if (kind === "ErasureRequest") await lapse.erase(`erasure-${index}`, [], spec);
     else await lapse.policy(`policy-${index}`, spec, { reason: spec.dryRun ? "DryRun" : "InForce" });
   }

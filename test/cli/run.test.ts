@@ -31,7 +31,7 @@ test("one run destroys what is due, keeps a hold whose file has gone, and never 
     { name: "events", outcome: "Finished", destroyed: 1, held: 1 },
     { name: "trial", outcome: "DryRun" },
   ]);
-  expect(second.code).toBe(1);
+  expect(second.code).toBe(0);
   expect(first.output + second.output).not.toMatch(/case-4711|secret inquiry|carol/);
 
   rmSync(join(cwd, ".lapse/keyring.json"));

@@ -77,6 +77,7 @@ const FAULTS: [alert: string, minutesToFire: number, fault: Levels][] = [
   ["LapseStoreDown", 2, problem("StoreDown")],
   ["LapseRulesUnconfirmed", 2, problem("Unconfirmed")],
   ["LapseKeyringBroken", 2, problem("NoKeyring")],
+  ["LapseAuditGap", 60, problem("AuditGap")],
   ["LapseClockSkew", 2, { 'lapse_clock_skew_seconds{store="eu"}': -30 }],
   ["LapseClockSkew", 3, { 'lapse_clock_vetoes_total{store="eu"}': "+5" }],
 ];

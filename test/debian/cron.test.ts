@@ -20,7 +20,7 @@ test("a run passes with a dry run and a policy outside its hours, and fails, wit
   };
   /** promtool's clock starts at zero. */
   const expectAlerts = (minute: number, alerts: string[]) =>
-    expectFiring({ ...metrics(), [LAST_GOOD]: 0 }, [[minute, alerts]], join(ROOT, "examples/cron-alerts.yaml"));
+    expectFiring({ ...metrics(), [LAST_GOOD]: 0 }, [[minute, alerts]], join(ROOT, "examples/cron/alerts.yaml"));
   const time = (hours: number) => new Date(Date.now() + hours * 3_600_000).toISOString().slice(11, 16);
   await sql("CREATE TABLE note AS SELECT 'bob' AS owner, now() - interval '60 days' AS at");
   await addOld("alice", "carol");
@@ -64,13 +64,20 @@ test("a run passes with a dry run and a policy outside its hours, and fails, wit
   });
   expect((await cli("report", "-o", "json")).stdout).not.toMatch(/dsr/i);
   rmSync(file("dsr"));
-  await run();
-  expect((await cli("status")).stdout).not.toContain("dsr.yaml");
+  // As a restore leaves the log.
+  await sql(
+    "ALTER TABLE lapse.audit DISABLE TRIGGER USER; DELETE FROM lapse.audit WHERE position >= (SELECT max(position) - 1 FROM lapse.audit)",
+  );
+  const { code, stdout } = await run();
+  expect([code, Object.keys(metrics()).join()]).toEqual([1, expect.stringContaining('cause="AuditGap"')]);
+  expect(await cli("status", "--check")).toMatchObject({ code: 1, stdout: expect.not.stringContaining("dsr.yaml") });
+  await cli(.../`lapse (audit [^`]+)`/.exec(stdout)[1].split(" "), "--by", "sam");
+  expect([(await run()).code, (await cli("audit", "verify")).code]).toEqual([0, 0]);
 });
 
 test("a service on a database that has become read-only is not ready, and status says why", async () => {
   const { host, url } = await team();
-  const { save, serve, cli } = host("service");
+  const { save, serve, cli, once, cwd } = host("service");
   save("RetentionPolicy", "events", EVENTS);
   const { get } = await serve();
   await query(
@@ -83,4 +90,11 @@ test("a service on a database that has become read-only is not ready, and status
     code: 1,
     stdout: expect.stringContaining("default is read-only"),
   });
+  expect((await once("--metrics-file", "lapse.prom")).code).toBe(1);
+  expect(readFileSync(join(cwd, "lapse.prom"), "utf8")).toContain('cause="ReadOnly"');
+  await query(
+    asSuperuser(url).replace(/\/\w+$/, "/postgres"),
+    `ALTER DATABASE ${new URL(url).pathname.slice(1)} RESET ALL`,
+  );
+  await eventually(async () => (await get("/readyz")).ok);
 });

@@ -198,6 +198,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The keyring is missing, is another installation's, or lacks a key in use.
+      - alert: LapseAuditGap
+        expr: max by (store) (lapse_problems{cause="AuditGap"}) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The audit log of {{ $labels.store }} has lost its end."
       - alert: LapseClockSkew
         expr: >-
           max by (store) (abs(lapse_clock_skew_seconds)) > 5

@@ -73,7 +73,7 @@ const causes = {
   Suspended: {
     severity: "problem",
     means: "Nothing is destroyed while the policy is suspended. Messages are still hidden on time.",
-    fix: "Remove `suspend` from its manifest.",
+    fix: "Remove `suspend` from its manifest. A change that waits for approval leaves it suspended.",
     alert: "LapsePolicySuspended",
     effect: "stopped",
   },
@@ -177,10 +177,17 @@ const causes = {
     fix: "Its message has the way out.",
     alert: "LapsePolicyNotReady",
   },
+  AuditGap: {
+    severity: "problem",
+    means: "The audit log lacks entries that it had at a checkpoint.",
+    fix: "If a restore explains that, run `lapse audit acknowledge --reason Restored`. Otherwise find out who can write to the store.",
+    alert: "LapseAuditGap",
+  },
   AuditBroken: {
     severity: "problem",
-    means: "The audit log is not intact, or could not be checked.",
-    fix: "After a restore, run `lapse audit acknowledge`. Otherwise keep a backup of the store as it is, and find out who can write to it.",
+    means:
+      "The audit log is not intact, or could not be checked. Only `lapse audit verify`, reports and the console read all of it.",
+    fix: "Keep a backup of the store as it is, and find out who can write to it.",
   },
   HarmsDatabase: {
     severity: "problem",

@@ -61,7 +61,8 @@ export async function readViews(engine: Engine, options: ViewOptions, survey: Su
   const all = <T>(part: (reading: StoreReading) => T[]): T[] => readings.flatMap(part);
   const [snapshots, maps] = [all((reading) => reading.snapshots), all((reading) => reading.maps)];
   const chains = (survey?.chains ?? []).flatMap((chain) => {
-    const fault = "error" in chain ? chain.error : chain.problems[0];
+    // Lost checkpoints are a cause of their own.
+    const fault = "error" in chain ? chain.error : chain.problems.length > chain.lost.length && chain.problems[0];
     return fault && !known.stores.some(({ name, error }) => name === chain.store && error)
       ? { store: chain.store, fault }
       : [];

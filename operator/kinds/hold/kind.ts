@@ -33,9 +33,6 @@ export const legalHold: KindDefinition<HoldSpec, HoldStatus> = {
     const named = SUBJECT_KINDS.flatMap((kind) => (scope[kind].length > 0 ? `${kind}: ${scope[kind].length}` : []));
     return { summary: `${spec.release ? "releases" : "holds"} ${scope.all ? "everything" : named.join(", ")}` };
   },
-  isSurveyed: (status) =>
-    !isInEffect(conditionIn(status, "Active")) ||
-    (status.preserved !== undefined && conditionIn(status, "Protected") !== undefined),
   plan: planHold,
   planRules: rulesWithHold,
   start,
@@ -66,6 +63,7 @@ function start(context: Context): Controller<HoldSpec, HoldStatus, StoredHold[]>
         if (!known.has(uid)) engine.log.warn({ namespace, hold: uid }, "a hold is in force, and its resource is gone");
     },
     survey: () => surveyActiveHolds(context),
+    refresh: () => protect().then(() => surveyActiveHolds(context)),
     loops: [{ name: "protect", every: periods.protect, duty, wakeup, runOnce: protect }],
     gauges: () => [
       ...orphans.map(({ namespace, uid }) => reading("lapse_hold_orphaned", { tenant: namespace, hold: uid }, 1)),

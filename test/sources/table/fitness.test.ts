@@ -223,7 +223,7 @@ test("plan works before Lapse is installed, and it and status count by table and
     wouldDestroyByTable: { "public.item": 1, "public.line": 2 },
     warnings: [expect.stringContaining("keep_history")],
   });
-  await eventually(async () => /chat +items +DryRun +3 /.test((await lapse.cli("status")).stdout));
+  await eventually(async () => /chat +items +DryRun +3\n/.test((await lapse.cli("status")).stdout));
 });
 
 test("what suggest prints is enough: its grants and indexes run, and its policies are dry runs that count", async () => {
