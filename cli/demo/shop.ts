@@ -21,6 +21,7 @@ function policy(name: string, column: string, maxAge: string, rest: object = {})
 }
 
 const CLOSED = { where: [{ column: "state", operator: "In", values: ["closed"] }] };
+const ABOUT_TICKETS = { purpose: "Answering customers", legalBasis: "The sales contract", owner: "Support" };
 const RESOURCES: [Kind, name: string, spec: object, reason: string][] = [
   [
     "LegalHold",
@@ -40,7 +41,12 @@ const RESOURCES: [Kind, name: string, spec: object, reason: string][] = [
   ],
   ["RetentionPolicy", "sessions", policy("public.session", "expires_at", "0s"), "InForce"],
   ["RetentionPolicy", "page-views", policy("public.page_view", "seen_at", "30d"), "InForce"],
-  ["RetentionPolicy", "tickets", policy("public.ticket", "closed_at", "1y", CLOSED), "InForce"],
+  [
+    "RetentionPolicy",
+    "tickets",
+    { ...policy("public.ticket", "closed_at", "1y", CLOSED), ...ABOUT_TICKETS },
+    "InForce",
+  ],
   ["RetentionPolicy", "logins", policy("public.login", "signed_in_at", "90d"), "InForce"],
   ["RetentionPolicy", "support-chat", { messages: { maxAge: "7d", saving: true }, erasure: true }, "InForce"],
   ["ErasureRequest", "dsr-2291", { reference: "DSR-2291", subjects: { accounts: [12] } }, "LegalObligation"],
