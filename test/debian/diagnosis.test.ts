@@ -74,17 +74,21 @@ const backdate = ({ namespace }: Tenant) =>
 
 test.concurrent("rows that a new foreign key blocks are late, by the key's name", async () => {
   const tenant = await tableTenant(lapse, items(3, "now()"));
-  await tenant.expire();
+  await tenant.expire({ condition: "owner IS NOT NULL" });
   await tenant.sql(
     `CREATE TABLE refund (item int CONSTRAINT refund_of REFERENCES item); INSERT INTO refund SELECT id FROM item; UPDATE item SET at = ${OLD}`,
   );
-  const { title, message } = await expectShown(tenant, "Blocked");
+  await tenant.expectStatus({ blocked: 3 });
+  const { title, message, since } = await expectShown(tenant, "Blocked");
   expect([title, message]).toEqual([expect.stringContaining("3 overdue rows"), expect.stringContaining("refund_of")]);
   expect(await tenant.onTime("Blocked")).toMatchObject({
     status: "False",
     message,
     lagSeconds: expect.toSatisfy((lag) => lag > 0),
   });
+  // Each pass over the table finds them again, which must not make them less late.
+  await tenant.expectStatus({ lagSeconds: expect.toSatisfy((lag) => lag > 9) });
+  expect((await expectShown(tenant, "Blocked")).since).toBe(since);
   await tenant.sql("DROP TABLE refund");
   await expectMended(tenant);
 });

@@ -2,3 +2,6 @@
 ALTER TABLE lapse.policy_versions ADD authorship jsonb;
 
 CREATE INDEX audit_gaps ON lapse.audit (id) WHERE kind = 'gap';
+
+-- Nothing says when a condition came true, so such a row is late from when it was first blocked.
+ALTER TABLE lapse.blocked_rows ADD first_at timestamptz NOT NULL DEFAULT now();

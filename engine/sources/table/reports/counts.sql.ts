@@ -34,6 +34,7 @@ export interface OverdueGroup {
   cause: string | null;
   rows: number;
   oldestClock: number;
+  firstBlockedAt: number | null;
 }
 
 export interface Counting {
@@ -73,7 +74,7 @@ export function countOverdue(tx: Sql, plan: TablePlan, counting: Counting): Prom
     ? [part(0, end, true)]
     : [part(0, Math.min(highWaterMark, end), true), part(highWaterMark, end, false)];
   return tx.query(
-    `SELECT held, retained, passed, b.cause, round(count(*) * ${weight})::float8 AS rows, min(clock) AS "oldestClock"
+    `SELECT held, retained, passed, b.cause, round(count(*) * ${weight})::float8 AS rows, min(clock) AS "oldestClock", lapse.ms(min(b.first_at)) AS "firstBlockedAt"
        FROM (${parts.join(" UNION ALL ")}) overdue
        LEFT JOIN lapse.blocked_rows b ON b.policy_id = ${policyId} AND b.relation = overdue.relation AND b.place = overdue.place
       WHERE clock <= ${cutoff} GROUP BY 1, 2, 3, 4`,

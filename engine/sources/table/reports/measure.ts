@@ -89,7 +89,7 @@ async function measure(
 
   const allHeld = rules.holds.holds.some(({ scope }) => scope.all);
   let [oldestDueAt, blockedSince] = [Infinity, Infinity];
-  for (const { held, retained, passed, cause, rows, oldestClock } of overdue) {
+  for (const { held, retained, passed, cause, rows, oldestClock, firstBlockedAt } of overdue) {
     if (held || allHeld) result.held += rows;
     else if (retained) result.retained = (result.retained ?? 0) + rows;
     else {
@@ -97,7 +97,7 @@ async function measure(
       else result.blockedBy[cause] = (result.blockedBy[cause] ?? 0) + rows;
       // Nothing says when a condition came true, or a minimum ended, but it was after the last pass began.
       const isUntimed = passed && (spec.condition !== undefined || plan.minimums.length > 0);
-      const since = Math.max(oldestClock + age, (isUntimed && marks?.passedAt) || 0);
+      const since = Math.max(oldestClock + age, (isUntimed && (firstBlockedAt ?? marks?.passedAt)) || 0);
       if (cause === null || cause === "Locked")
         oldestDueAt = Math.min(oldestDueAt, since + ((passed && spec.scanEvery) || 0));
       else if (isLateWhenBlocked(cause)) blockedSince = Math.min(blockedSince, since);
