@@ -6,14 +6,14 @@ import type { Engine } from "../expiry/engine.ts";
 import { reconsider } from "../expiry/sources.ts";
 
 /** The last `lapse pause` or `lapse resume` of each namespace, and its time on the store's clock. */
-export type PauseStates = Record<string, { paused: boolean; at: number }>;
+export type PauseStates = Record<string, { paused: boolean; at: number; by?: string | undefined }>;
 
 export async function readPauseStates(sql: Sql): Promise<PauseStates> {
-  const rows = await sql.query<{ name: string; paused: boolean; at: number }>(
-    `SELECT name, paused_at IS NOT NULL AS paused, coalesce((pause->>'askedAt')::float8, lapse.ms(paused_at)) AS at
+  const rows = await sql.query<{ name: string; paused: boolean; at: number; by: string | null }>(
+    `SELECT name, paused_at IS NOT NULL AS paused, pause->>'by' AS by, coalesce((pause->>'askedAt')::float8, lapse.ms(paused_at)) AS at
        FROM lapse.namespaces WHERE paused_at IS NOT NULL OR pause ? 'askedAt' ORDER BY name`,
   );
-  return Object.fromEntries(rows.map(({ name, ...state }) => [name, state]));
+  return Object.fromEntries(rows.map(({ name, by, ...state }) => [name, { ...state, by: by ?? undefined }]));
 }
 
 /** Records when the pause or resume was asked for. `resumed_at` will not do: releasing a minimum changes it too. */
@@ -59,9 +59,9 @@ export function setPause(
 export async function putPauseBack(engine: Engine, store: Store, namespace: string, noted: PauseState): Promise<void> {
   const isLost = async (sql: Sql): Promise<boolean> => isLater(noted, (await readPauseStates(sql))[namespace]);
   if (!(await isLost(store.database))) return;
-  const reason = `It was ${noted.paused ? "paused" : "resumed"} before a restart or restore.`;
+  const reason = "Repeated by the operator after a restart or restore";
   await store.changingRules(namespace, async (tx, now) => {
-    if (await isLost(tx)) await writePause(engine, tx, namespace, noted, now, { by: "operator", reason });
+    if (await isLost(tx)) await writePause(engine, tx, namespace, noted, now, { by: noted.by ?? "operator", reason });
   });
 }
 

@@ -12,7 +12,7 @@ import type { Context } from "../runtime/context.ts";
 // `STORE.pauses` has each namespace's last pause or resume. Earlier releases listed the paused ones in `STORE.paused`.
 
 const names = z.array(z.string());
-const states = z.record(z.string(), z.object({ paused: z.boolean(), at: z.number() }));
+const states = z.record(z.string(), z.object({ paused: z.boolean(), at: z.number(), by: z.string().optional() }));
 
 async function readNote(notes: KeyValueStore, { name }: Store): Promise<PauseStates> {
   const read = (entry: string): Promise<string | undefined> => notes.update(entry, (current) => current);

@@ -92,7 +92,7 @@ describe.concurrent("lapse run", () => {
     const restoreUnpaused = await store.backUp();
     expect((await host.cli("pause", "--by", "sre")).code).toBe(0);
     await restoreUnpaused();
-    expect(await host.once()).toMatchObject({ code: 1, output: expect.stringContaining("Paused") });
+    expect(await host.once()).toMatchObject({ code: 1, output: expect.stringMatching(/Paused.*by sre/s) });
     expect(await store.owners()).toEqual(["ann", "bo"]);
 
     const restorePaused = await store.backUp();
