@@ -192,6 +192,11 @@ test("an author maps the people, and compliance, who cannot, holds one and erase
     { email: "erased-3", name: null },
     { email: "di@example.com", name: "Di" },
   ]);
+  const authors = await query(
+    lapse.secrets.default,
+    "SELECT DISTINCT authorship->>'by' AS by FROM lapse.policy_versions WHERE authorship IS NOT NULL",
+  );
+  expect(authors).toContainEqual({ by: expect.stringMatching(/^kubectl.* \(the program that wrote it/) });
   await applyAs("compliance", held(release));
   await untilLeft("invoice", []);
 });
