@@ -9,6 +9,12 @@ function problemAsText({ severity, title, since, message }: Problem): string[] {
   return [`${label}: ${title}${since ? `, since ${since}` : ""}.`, `  ${message}`, ""];
 }
 
+/** With no rows, the section says `empty`, or is left out if that is not given. */
+function section(header: string[], rows: (string | number)[][], empty?: string): string[] {
+  if (rows.length > 0) return [...table([header, ...rows]), ""];
+  return empty === undefined ? [] : [empty, ""];
+}
+
 export function statusAsText({
   stores,
   problems,
@@ -24,10 +30,6 @@ export function statusAsText({
   const isWhole = stores.every(({ state }) => state !== "down");
   const none = (rule: string): string =>
     isWhole ? `No ${rule} is in force.` : `Whether any ${rule} is in force is unknown.`;
-  const section = (header: string[], rows: (string | number)[][], empty: string): string[] => [
-    ...(rows.length > 0 ? table([header, ...rows]) : [empty]),
-    "",
-  ];
   return [
     ...section(
       ["STORE", "STATE"],
@@ -35,13 +37,10 @@ export function statusAsText({
       "",
     ),
     ...problems.flatMap(problemAsText),
-    ...(pauses.length > 0
-      ? section(
-          ["STORE", "PAUSED", "SINCE", "BY", "REASON"],
-          pauses.map(({ store, namespace, since, by, reason }) => [store, namespace, since, by, reason ?? ""]),
-          "",
-        )
-      : []),
+    ...section(
+      ["STORE", "PAUSED", "SINCE", "BY", "REASON"],
+      pauses.map(({ store, namespace, since, by, reason }) => [store, namespace, since, by, reason ?? ""]),
+    ),
     ...section(
       ["NAMESPACE", "POLICY", "SOURCE", "VERSION", "STATE", "DUE", "HELD", "BLOCKED", "LAG", "AGES"],
       policies.map((row) => [
@@ -58,47 +57,35 @@ export function statusAsText({
       ]),
       none("policy"),
     ),
-    ...(notInForce.length > 0
-      ? section(
-          ["NAMESPACE", "NOT IN FORCE", "REASON", "WOULD DESTROY"],
-          notInForce.map((row) => [row.namespace, row.name, row.reason, row.wouldDestroy ?? ""]),
-          "",
-        )
-      : []),
-    ...(maps.length > 0
-      ? section(
-          ["NAMESPACE", "DATA MAP", "STORE", "MAPS"],
-          maps.map((row) => [row.namespace, row.name, row.store, row.maps]),
-          "",
-        )
-      : []),
+    ...section(
+      ["NAMESPACE", "NOT IN FORCE", "REASON", "WOULD DESTROY"],
+      notInForce.map((row) => [row.namespace, row.name, row.reason, row.wouldDestroy ?? ""]),
+    ),
+    ...section(
+      ["NAMESPACE", "DATA MAP", "STORE", "MAPS"],
+      maps.map((row) => [row.namespace, row.name, row.store, row.maps]),
+    ),
     ...section(
       ["NAMESPACE", "HOLD", "SUBJECTS", "EFFECTIVE"],
       holds.map((row) => [row.namespace, row.name, row.subjects, row.effectiveAt ?? "not yet"]),
       none("hold"),
     ),
-    ...(minimums.length > 0
-      ? section(
-          ["NAMESPACE", "MINIMUM", "KEEPS", "EFFECTIVE"],
-          minimums.map((row) => [row.namespace, row.name, row.keeps, row.effectiveAt ?? "not yet"]),
-          "",
-        )
-      : []),
-    ...(erasures.length > 0
-      ? section(
-          ["NAMESPACE", "OPEN ERASURE", "REFERENCE", "ERASED", "KEPT", "REMAINING", "EFFECTIVE"],
-          erasures.map((row) => [
-            row.namespace,
-            row.name,
-            row.reference,
-            row.erased,
-            row.kept,
-            row.remaining,
-            row.effectiveAt,
-          ]),
-          "",
-        )
-      : []),
+    ...section(
+      ["NAMESPACE", "MINIMUM", "KEEPS", "EFFECTIVE"],
+      minimums.map((row) => [row.namespace, row.name, row.keeps, row.effectiveAt ?? "not yet"]),
+    ),
+    ...section(
+      ["NAMESPACE", "OPEN ERASURE", "REFERENCE", "ERASED", "KEPT", "REMAINING", "EFFECTIVE"],
+      erasures.map((row) => [
+        row.namespace,
+        row.name,
+        row.reference,
+        row.erased,
+        row.kept,
+        row.remaining,
+        row.effectiveAt,
+      ]),
+    ),
     ...barChart("Due in the next hour, by minute", forecast.byMinute, `+${formatDuration(HOUR)}`),
     "",
     ...barChart("Due in the next day, by half hour", forecast.byHalfHour, `+${formatDuration(DAY)}`),
