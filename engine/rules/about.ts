@@ -9,10 +9,12 @@ export const aboutFields = {
   owner: text("The team or person who answers for the data. It is shown in the schedule."),
 };
 
-export type About = z.output<z.ZodObject<typeof aboutFields>>;
+const aboutSchema = z.object(aboutFields);
+
+export type About = z.output<typeof aboutSchema>;
 
 /** Undefined if the spec says none of it. */
 export function aboutIn(spec: unknown): About | undefined {
-  const about = z.object(aboutFields).safeParse(spec).data;
+  const about = aboutSchema.safeParse(spec).data;
   return about && Object.keys(about).length > 0 ? about : undefined;
 }
