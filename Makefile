@@ -91,6 +91,7 @@ cluster: servers node_modules/.package-lock.json ## Run a local control plane wi
 	@node scripts/cluster.ts
 
 bench: servers build ## Measure expiry beside its baselines, into bench.json. SCALE=10 for ten times the size
+	@scripts/install-debian-tools.sh $(TOOLS)/debian bench
 	@node test/bench/main.ts $(SUITES)
 
 bench-holds: servers build ## Measure what 1,000 holds and a million held messages cost

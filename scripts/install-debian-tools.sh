@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Makes sure of the programs that conda-forge lacks. As root on Debian it installs them; otherwise it says how.
-# Usage: install-debian-tools.sh PREFIX
+# Usage: install-debian-tools.sh PREFIX [bench]
 set -euo pipefail
 prefix=$1
 mkdir -p "$prefix/bin"
@@ -13,6 +13,10 @@ command -v chromium >/dev/null || missing+=(chromium)
 command -v curl >/dev/null || missing+=(curl)
 command -v jq >/dev/null || missing+=(jq)
 [[ -x /usr/lib/postgresql/15/bin/postgres ]] || missing+=(postgresql-15)
+if [[ ${2:-} == bench ]]; then
+  [[ -e /usr/share/postgresql/15/extension/pg_cron.control ]] || missing+=(postgresql-15-cron)
+  [[ -e /usr/share/postgresql/15/extension/pg_partman.control ]] || missing+=(postgresql-15-partman)
+fi
 
 if ((${#missing[@]})); then
   if [[ $EUID != 0 ]] || ! command -v apt-get >/dev/null; then

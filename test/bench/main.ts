@@ -1,19 +1,23 @@
 // Usage: node test/bench/main.ts [SUITE...]. Each suite gets a fresh Postgres, and measures its baselines on it.
 // PROFILE=1 also lists the statements that took longest, and PLOT=1 redraws the storm in the manual.
-import { writeFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { cpus, totalmem } from "node:os";
 import { join } from "node:path";
 import { table } from "../../cli/output.ts";
 import { ROOT } from "../support/processes.ts";
 import { benchConsole } from "./console.ts";
+import { startServer } from "./cron.ts";
+import { benchDefaultRun, benchUnderLoad, PG_CRON } from "./defaults.ts";
 import { benchExplain } from "./explain.ts";
 import { benchHolds } from "./holds.ts";
 import { benchIdle } from "./idle.ts";
 import { benchManyHolds } from "./manyHolds.ts";
+import { benchIdleRun, benchSchemas } from "./manyTables.ts";
 import { benchMessages } from "./messages.ts";
+import { benchPartitions, MANY_LOCKS } from "./partitions.ts";
 import { benchPeople } from "./people.ts";
 import { benchProtect } from "./protect.ts";
-import { type Figures, median, type Rig, ROUNDS, SCALE, startRig } from "./rig.ts";
+import { type Figures, median, type Rig, ROUNDS, SCALE, seconds, startRig } from "./rig.ts";
 import { benchSends } from "./sends.ts";
 import { benchStorm } from "./storm.ts";
 import { benchTableRules } from "./tableRules.ts";
@@ -33,11 +37,39 @@ const SUITES = {
   holds: benchHolds,
   console: benchConsole,
 };
-const USUAL = ["sends", "tables", "rules", "protect", "people", "messages", "idle", "many-holds", "explain", "storm"];
+/** These run the built program as a user does, on a server with these settings. */
+const RUN_SUITES = {
+  "default-run": [benchDefaultRun],
+  "under-load": [benchUnderLoad, PG_CRON],
+  "idle-run": [benchIdleRun],
+  schemas: [benchSchemas],
+  partitions: [benchPartitions, MANY_LOCKS],
+} as const;
+const USUAL = [
+  ...Object.keys(RUN_SUITES),
+  "sends",
+  "tables",
+  "rules",
+  "protect",
+  "people",
+  "messages",
+  "idle",
+  "many-holds",
+  "explain",
+  "storm",
+];
 
 const TARGETS: Record<string, ["≥" | "≤", number]> = {
   sendVsBareInsert: ["≥", 0.5],
   tableVsCronLoop: ["≥", 1],
+  defaultRunVsCronLoop: ["≥", 0.7],
+  appP99Ratio: ["≤", 1.5],
+  appDrainRowsPerSecond: ["≥", 50_000],
+  idleRunTenTimesRatio: ["≤", 3],
+  idleRunVsValidate: ["≤", 4],
+  schemasTenTimesRatio: ["≤", 10],
+  schemasPeakRssMiB: ["≤", 250],
+  dropVsPartman: ["≥", 0.5],
   conditionVsPlain: ["≥", 0.8],
   undoVsPlain: ["≥", 0.5],
   scanMemoryTenTimesRatio: ["≤", 1.2],
@@ -67,7 +99,7 @@ const TARGETS: Record<string, ["≥" | "≤", number]> = {
   lookUpInEveryPolicySeconds: ["≤", 1],
 };
 
-async function printStatements({ admin }: Rig) {
+async function printStatements({ admin }: Pick<Rig, "admin">) {
   await admin("CREATE EXTENSION IF NOT EXISTS pg_stat_statements");
   const top = await admin(
     "SELECT total_exec_time + total_plan_time AS ms, calls::int, rows::float8, query FROM pg_stat_statements ORDER BY 1 DESC LIMIT 20",
@@ -79,8 +111,8 @@ async function printStatements({ admin }: Rig) {
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : USUAL;
 const figures: Figures = {};
 const peaks: number[] = [];
-for (const name of chosen) {
-  const startedAt = performance.now();
+
+async function withWorker(name: string) {
   const rig = await startRig(
     {},
     name === "idle" || process.env.PROFILE ? { shared_preload_libraries: "pg_stat_statements" } : {},
@@ -92,11 +124,25 @@ for (const name of chosen) {
   } finally {
     await rig.stop();
   }
-  console.error(
-    `${name}: ${Math.round((performance.now() - startedAt) / 1000)} s, with workers of up to ${Math.round(peaks.at(-1))} MiB`,
-  );
 }
-figures.workerPeakRssMiB = [Math.max(...peaks)];
+
+async function asUser(name: string) {
+  const [suite, settings] = RUN_SUITES[name];
+  const server = await startServer(settings);
+  try {
+    Object.assign(figures, await suite(server));
+    if (process.env.PROFILE) await printStatements(server);
+  } finally {
+    await server.stop();
+    rmSync(server.folder, { recursive: true });
+  }
+}
+
+for (const name of chosen) {
+  const took = await seconds(() => (name in RUN_SUITES ? asUser(name) : withWorker(name)));
+  console.error(`${name}: ${Math.round(took)} s`);
+}
+if (peaks.length > 0) figures.workerPeakRssMiB = [Math.max(...peaks)];
 if (figures.messagesPerSecond && figures.sendsPerSecond)
   figures.reapVsSend = figures.messagesPerSecond.map((rate) => rate / median(figures.sendsPerSecond));
 
@@ -119,7 +165,8 @@ console.log(
   `${cpus().length} cores (${cpus()[0].model}), ${Math.round(totalmem() / 2 ** 30)} GiB, scale ${SCALE}, ${ROUNDS} rounds\n`,
 );
 console.log(table([["FIGURE", "MEDIAN", "SPREAD", "TARGET"], ...rows]).join("\n"));
-writeFileSync(
-  join(ROOT, "bench.json"),
-  `${JSON.stringify(Object.fromEntries(keys.map((key) => [key, rounded(median(figures[key]))])), null, 2)}\n`,
-);
+// Suites can be run one at a time, so the others' figures stay.
+const file = join(ROOT, "bench.json");
+const earlier = existsSync(file) ? JSON.parse(readFileSync(file, "utf8")) : {};
+const medians = Object.fromEntries(keys.map((key) => [key, rounded(median(figures[key]))]));
+writeFileSync(file, `${JSON.stringify({ ...earlier, ...medians }, null, 2)}\n`);

@@ -1,3 +1,4 @@
+import { connect } from "../support/postgres.ts";
 import { byKey, type Rig, rounds, SCALE, seconds, until } from "./rig.ts";
 
 const ROWS = 1_000_000 * SCALE;
@@ -5,20 +6,35 @@ const HOLDS = 100;
 const LOOP_SIZES = [1000, 5000, 20_000];
 
 /** Every row is due. The holds name 100 of its 100,000 customers. */
+export const eventRows = (rows: number) =>
+  `INSERT INTO event SELECT n, now() - interval '200 days' + n * interval '100 milliseconds', (n::int8 * 7919) % 100000, repeat('x', 100) FROM generate_series(1, ${rows}) n`;
+
 export async function refill({ store, admin }: Rig, rows = ROWS) {
-  await store.query(`TRUNCATE event;
-    INSERT INTO event SELECT n, now() - interval '200 days' + n * interval '100 milliseconds', (n::int8 * 7919) % 100000, repeat('x', 100) FROM generate_series(1, ${rows}) n`);
+  await store.query(`TRUNCATE event; ${eventRows(rows)}`);
   await store.query("VACUUM ANALYZE event");
   await admin("CHECKPOINT");
 }
 
-async function cronLoop({ store }: Rig, size: number) {
-  const text = `DELETE FROM event WHERE id IN (SELECT id FROM event WHERE created_at < now() - interval '90 days' ORDER BY created_at LIMIT ${size})`;
-  const client = await store.connect();
-  // As the statement's author would after one look at its plan.
-  await client.query("SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off");
-  while ((await client.query(text)).rowCount === size);
-  client.release(true);
+export const loopStatement = (size: number) =>
+  `DELETE FROM event WHERE id IN (SELECT id FROM event WHERE created_at < now() - interval '90 days' ORDER BY created_at LIMIT ${size})`;
+/** As the statement's author would set after one look at its plan. */
+export const LOOP_SETTINGS =
+  "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off";
+
+export async function cronLoop(url: string, size: number) {
+  const client = await connect(url);
+  await client.query(LOOP_SETTINGS);
+  while ((await client.query(loopStatement(size))).rowCount === size);
+  await client.end();
+}
+
+export async function fastestLoopSize(url: string, fill: () => Promise<unknown>) {
+  const trials = [];
+  for (const size of LOOP_SIZES) {
+    await fill();
+    trials.push({ size, took: await seconds(() => cronLoop(url, size)) });
+  }
+  return trials.reduce((best, trial) => (trial.took < best.took ? trial : best)).size;
 }
 
 export const CREATE_EVENT =
@@ -28,7 +44,6 @@ export const EVENTS = {
   clock: { column: "created_at" },
   maxAge: "90d",
   subjects: { accounts: ["customer_id"] },
-  maxRowsPerSecond: 1e9,
 };
 
 /** Lets the frozen worker begin afresh, and returns the seconds until it has written this many more receipts. */
@@ -56,16 +71,11 @@ export async function benchTables(rig: Rig) {
   await lapse.stopOperator();
   await rig.freezeWorker();
 
-  const trials = [];
-  for (const size of LOOP_SIZES) {
-    await refill(rig, ROWS / 5);
-    trials.push({ size, took: await seconds(() => cronLoop(rig, size)) });
-  }
-  const { size } = trials.reduce((best, trial) => (trial.took < best.took ? trial : best));
+  const size = await fastestLoopSize(lapse.storeUrl(), () => refill(rig, ROWS / 5));
   return byKey(
     await rounds(async () => {
       await refill(rig);
-      const loop = ROWS / (await seconds(() => cronLoop(rig, size)));
+      const loop = ROWS / (await seconds(() => cronLoop(lapse.storeUrl(), size)));
       await refill(rig);
       const held = (await store.query("SELECT count(*)::int AS n FROM event WHERE customer_id % 1000 = 0")).rows[0].n;
       const wal = await rig.walPosition();
