@@ -69,6 +69,8 @@ export interface Overrides {
   blobs?: BlobStore;
   /** Takes the place of the default store's connection. */
   embedded?: Database;
+  /** The `application_name` of its sessions in the stores. Expiry gives way to sessions of any name but its own. */
+  application?: string | undefined;
 }
 
 /** Wires an installation together. It connects to nothing until it is used. */
@@ -84,7 +86,7 @@ export async function openEngine(settings: Settings, overrides: Overrides = {}):
     throw new Refusal("invalid", "keys.colocate needs a store named default.");
 
   const open = (name: string, store: Settings["stores"][string]): Database =>
-    (name === "default" && overrides.embedded) || openPostgres(store, `store ${name}`);
+    (name === "default" && overrides.embedded) || openPostgres(store, `store ${name}`, overrides.application);
   const stores = new Map(
     Object.entries(settings.stores).map(([name, store]) => [name, new Store(name, store, open(name, store))]),
   );
@@ -110,12 +112,16 @@ export async function openEngine(settings: Settings, overrides: Overrides = {}):
 }
 
 /** Runs a command on an installation. One that `lapse dev` made has its blobs in the local folder. */
-export async function withEngine<T>(options: InstallationOptions, use: (engine: Engine) => Promise<T>): Promise<T> {
+export async function withEngine<T>(
+  options: InstallationOptions,
+  use: (engine: Engine) => Promise<T>,
+  application?: string,
+): Promise<T> {
   const settings = loadSettings(options);
   const local = options.config
     ? undefined
     : (await import("../engine/db/blobs/folder.ts")).openFolderBlobs(`${LOCAL_FOLDER}/blobs`, () => "");
-  const engine = await openEngine(settings, { blobs: local });
+  const engine = await openEngine(settings, { blobs: local, application });
   try {
     return await use(engine);
   } finally {

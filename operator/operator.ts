@@ -36,6 +36,8 @@ export interface OperatorOptions {
   /** Whether a first keyring may be made while a store does not answer. */
   isNew?: boolean;
   badFiles?(): string[];
+  /** The term lasts for one run, which counts the backlog for itself. */
+  isBrief?: boolean | undefined;
 }
 
 export interface Operator {
@@ -111,7 +113,7 @@ export function startOperator(
   const loads = (): Map<string, StoreLoad | undefined> =>
     new Map(stores.map((store) => [store.name, context.reports().get(store)?.load]));
   const survey = (): Promise<void> => tryEach(controllers, (controller) => controller.survey?.());
-  const keepKeyring = (): Promise<void> => keeper.runOnce(context, [...reports.values()]);
+  const keepKeyring = (): Promise<void> => keeper.runOnce(context);
   const tend = (store: Store): Promise<unknown> => (crdsChecked ? tender.tend(store) : health.probe(store));
   async function checkpoint(store: Store): Promise<void> {
     if (context.hasConfirmed(store)) await keepCheckpoint(context, store);
@@ -127,7 +129,7 @@ export function startOperator(
     ...stores.flatMap((store): Loop[] => [
       { name: "confirm", every: periods.confirm, runOnce: () => tend(store) },
       { name: "guard", every: periods.guard, runOnce: () => context.unplaced.guard(context, store) },
-      { name: "measure", every: periods.measure, duty, runOnce: () => measure(store) },
+      ...(options.isBrief ? [] : [{ name: "measure", every: periods.measure, duty, runOnce: () => measure(store) }]),
       { name: "checkpoint", every: periods.checkpoint, runOnce: () => checkpoint(store) },
       filedLoop(context, store),
     ]),
@@ -148,7 +150,7 @@ export function startOperator(
   async function run(): Promise<void> {
     // The loops depend on each other's first results, so those come first. The loops report any errors.
     await Promise.allSettled([checkCrds(), ...stores.map((store) => health.probe(store))]);
-    await keeper.runOnce(context, []).catch(() => undefined);
+    await keeper.runOnce(context).catch(() => undefined);
     await Promise.all(loops.map((loop) => runLoop(loop, engine, leading)));
     await resources.drained();
   }

@@ -42,6 +42,11 @@ export class Activity {
     return { ...loop, wakeup: this.#wakeup, runOnce };
   }
 
+  /** Has the gated loops run now, and not at their next tick. */
+  lookNow(): void {
+    this.#wakeup.notify();
+  }
+
   async #ask(): Promise<void> {
     if (performance.now() < this.#awakeUntil - STAYS_AWAKE / 2) return;
     // If it cannot be asked, the loops themselves meet the error and report it.

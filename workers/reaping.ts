@@ -16,28 +16,33 @@ const JOB_BUDGET = 400;
 /** Work that is found and never fetched for this long may mean that the queue itself is gone. */
 const QUEUE_SUSPECT_AFTER = 5000;
 
+const LONG_QUEUE = 100;
+
 /** A job names a policy and nothing of its records, and takes whatever is due when it runs. */
 interface ReapJob extends Work {
   slice: number;
   trace: TraceCarrier;
 }
 
-/** Detects due work in one store, queues it, and does it. `done` is added to as it goes. */
+/** Detects due work in one store, queues it, and does it. `done` is added to as it goes, and `onIdle` is told whether any is left. */
 export async function runReaping(
   engine: Engine,
   store: Store,
   activity: Activity,
   done: WorkDone,
   signal: AbortSignal,
+  onIdle?: (isIdle: boolean) => void,
 ): Promise<void> {
   const reaper = new Reaper(engine, store);
-  const wakeup = new Wakeup();
+  const [wakeup, drained] = [new Wakeup(), new Wakeup()];
   const { concurrency } = engine.settings.worker;
   let boss: PgBoss | undefined;
   let queueSeenAt = performance.now();
+  /** Jobs that are running, and whether one has ended since work was last looked for. */
+  const jobs = { running: 0, ended: false };
 
-  async function enqueue(jobs: ReapJob[]): Promise<void> {
-    const rows = jobs.map((data) => ({
+  async function enqueue(found: ReapJob[]): Promise<void> {
+    const rows = found.map((data) => ({
       data,
       singletonKey: `${data.place}/${data.policyId || data.namespace}/${data.scan}/${data.slice}`,
       priority: data.slices > 1 ? 0 : 1,
@@ -47,7 +52,9 @@ export async function runReaping(
   }
 
   async function detect(): Promise<void> {
+    jobs.ended = false;
     const found = await reaper.detect();
+    onIdle?.(found.length === 0 && jobs.running === 0);
     boss ??= await startJobs(store.database, (error) =>
       engine.log.warn({ store: store.name, err: error }, "pg-boss failed"),
     );
@@ -65,12 +72,21 @@ export async function runReaping(
         found.flatMap((work) => Array.from({ length: work.slices }, (_, slice) => ({ ...work, slice, trace }))),
       );
     });
+    // A long queue takes a while to work through, and filling it again meanwhile would only add to that.
+    if (found.length > LONG_QUEUE) await drained.wait(found.length, signal);
   }
 
   // pg-boss's own workers sleep half a second between jobs, which alone would be half the lag target.
   async function execute(): Promise<boolean> {
     const [job] = (await boss?.fetch<ReapJob>(REAP_QUEUE)) ?? [];
-    if (!job) return false;
+    if (!job) {
+      if (jobs.ended && jobs.running === 0) {
+        drained.notify();
+        if (onIdle) activity.lookNow();
+      }
+      return false;
+    }
+    jobs.running++;
     const startedAt = performance.now();
     queueSeenAt = startedAt;
     try {
@@ -80,6 +96,7 @@ export async function runReaping(
         () => reaper.run({ ...job.data, budget: JOB_BUDGET }),
         job.data.trace,
       );
+      jobs.ended ||= end === "done";
       done.records += records;
       done.busyMilliseconds += (performance.now() - startedAt) / concurrency;
       if (end === "yielded") await enqueue([job.data]);
@@ -94,6 +111,7 @@ export async function runReaping(
       engine.metrics.count("lapse_loop_failures_total", { loop: "job" });
       engine.log.warn({ store: store.name, tenant: job.data.namespace, err: error }, "a batch failed");
     } finally {
+      jobs.running--;
       await boss?.deleteJob(REAP_QUEUE, job.id);
     }
     return true;

@@ -11,10 +11,15 @@ import { notePushes, sendPushes } from "./push.ts";
 import { runReaping } from "./reaping.ts";
 
 /** Works on these stores until `signal` aborts. Each has loops of its own, so one that is down delays no other. */
-export async function runWorker(engine: Engine, stores: readonly Store[], signal: AbortSignal): Promise<void> {
+export async function runWorker(
+  engine: Engine,
+  stores: readonly Store[],
+  signal: AbortSignal,
+  onIdle?: (isIdle: boolean) => void,
+): Promise<void> {
   const id = randomUUID();
   await withTargets(engine.settings, (targets) =>
-    Promise.all(stores.map((store) => workOn(engine, store, targets, id, signal))),
+    Promise.all(stores.map((store) => workOn(engine, store, targets, id, signal, onIdle))),
   );
 }
 
@@ -24,6 +29,7 @@ async function workOn(
   targets: Targets,
   workerId: string,
   signal: AbortSignal,
+  onIdle?: (isIdle: boolean) => void,
 ): Promise<void> {
   const done: WorkDone = { records: 0, busyMilliseconds: 0, refusedBatches: 0 };
   const reportWork = async (): Promise<void> => {
@@ -44,7 +50,7 @@ async function workOn(
   if (push && store.name === "default")
     loops.push({ name: "push", every: 1000, runOnce: () => sendPushes(engine, push.webhook, signal) });
   await Promise.all([
-    runReaping(engine, store, activity, done, signal),
+    runReaping(engine, store, activity, done, signal, onIdle),
     runCleanups(engine, store, activity, targets, signal),
     ...loops.map((loop) => runLoop(loop, engine, signal)),
   ]);

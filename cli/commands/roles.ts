@@ -22,18 +22,22 @@ export function addApi(program: Command): void {
   withInstallationOptions(program.command("api"))
     .description("Serve the HTTP and WebSocket API")
     .action((options: InstallationOptions) =>
-      withEngine(options, async (engine) => {
-        const { auth, api } = engine.settings;
-        if (auth.issuers.length === 0 && !auth.secret)
-          throw new Refusal("invalid", "No token could be accepted. Set auth.issuers, or LAPSE_AUTH_SECRET.");
-        const { createApi } = await import("../../api/server.ts");
-        // Blobs in a local folder are served by `lapse dev` alone.
-        const app = await createApi(engine.settings.blobs ? engine : { ...engine, blobs: undefined });
-        await serve("api", engine, [...engine.stores.values()], async (stopping) => {
-          await app.listen({ host: api.host, port: api.port });
-          await untilAborted(stopping);
-        }).finally(() => app.close());
-      }),
+      withEngine(
+        options,
+        async (engine) => {
+          const { auth, api } = engine.settings;
+          if (auth.issuers.length === 0 && !auth.secret)
+            throw new Refusal("invalid", "No token could be accepted. Set auth.issuers, or LAPSE_AUTH_SECRET.");
+          const { createApi } = await import("../../api/server.ts");
+          // Blobs in a local folder are served by `lapse dev` alone.
+          const app = await createApi(engine.settings.blobs ? engine : { ...engine, blobs: undefined });
+          await serve("api", engine, [...engine.stores.values()], async (stopping) => {
+            await app.listen({ host: api.host, port: api.port });
+            await untilAborted(stopping);
+          }).finally(() => app.close());
+        },
+        "lapse-api",
+      ),
     );
 }
 

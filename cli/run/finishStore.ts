@@ -2,10 +2,11 @@ import type { Store } from "../../engine/db/store.ts";
 import type { ErasureReport, PolicyOutcome } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { Reaper } from "../../engine/expiry/reaper.ts";
+import { dueKinds } from "../../engine/expiry/tombstones.sql.ts";
 import { NO_POLICY } from "../../engine/expiry/work.ts";
 import type { PolicyProgress } from "../../engine/reports/progress.ts";
 import { SECOND } from "../../engine/rules/duration.ts";
-import { delay } from "../../engine/runtime/loop.ts";
+import { delay, Wakeup } from "../../engine/runtime/loop.ts";
 import { hasSourceWork } from "../../engine/sweep/anyWork.sql.ts";
 import { keepUp } from "../../engine/sweep/upkeep.ts";
 import { runWorker } from "../../workers/worker.ts";
@@ -25,6 +26,8 @@ export interface StoreRun {
   signal: AbortSignal;
   openErasures(): Promise<ErasureReport[]>;
   look(): Promise<PolicyProgress[]>;
+  /** Milliseconds between looks while there is work. */
+  lookEvery: number;
 }
 
 /** Destroys what is due in one store. False if it was cut short with work left. */
@@ -37,8 +40,8 @@ export async function finishStore(run: StoreRun): Promise<boolean> {
   await reap(run);
   // Undo copies that have ended meanwhile leave keys to shred and files to purge.
   await catchUp();
-  if (!signal.aborted && (await look()).some(({ finished, obstacle, due }) => !finished && !obstacle && due === 0))
-    await reap(run);
+  const isOwing = ({ finished, obstacle, due }: PolicyProgress): boolean => !finished && !obstacle && due === 0;
+  if (!signal.aborted && (await dueKinds(store.database)).length > 0 && (await look()).some(isOwing)) await reap(run);
   await sweepIfDue(engine, store, signal);
   await run.openErasures();
   await look();
@@ -58,13 +61,20 @@ async function judgeCopies({ engine, store, signal }: StoreRun): Promise<boolean
   return found.length > 0;
 }
 
-async function reap({ engine, store, signal, openErasures, look }: StoreRun): Promise<void> {
+async function reap({ engine, store, signal, openErasures, look, lookEvery }: StoreRun): Promise<void> {
   if (signal.aborted) return;
   const done = new AbortController();
-  const working = runWorker(engine, [store], AbortSignal.any([signal, done.signal]));
+  const becameIdle = new Wakeup();
+  let isIdle = false;
+  const working = runWorker(engine, [store], AbortSignal.any([signal, done.signal]), (is) => {
+    if (is && !isIdle) becameIdle.notify();
+    isIdle = is;
+  });
   let last = { destroyed: 0, at: performance.now() };
   try {
-    while (!signal.aborted) {
+    for (let cost = 0; ; ) {
+      // Counting a backlog takes time from destroying it, so while the worker is busy it is done seldom.
+      await becameIdle.wait(Math.max(isIdle ? 200 : lookEvery, 10 * cost), signal);
       const startedAt = performance.now();
       const policies = await look();
       const total = policies.reduce((sum, { destroyed }) => sum + destroyed, 0);
@@ -77,9 +87,8 @@ async function reap({ engine, store, signal, openErasures, look }: StoreRun): Pr
         ? SCAN_STALLED_AFTER
         : STALLED_AFTER;
       const patience = isBusy || isErasing ? stalledAfter : mayUnblock ? RETRY_WAIT : 0;
-      if (performance.now() - last.at >= patience) return;
-      // Counting takes no more than a fifth of the time.
-      await delay(Math.max(200, 4 * (performance.now() - startedAt)), signal);
+      if (signal.aborted || performance.now() - last.at >= patience) return;
+      cost = performance.now() - startedAt;
     }
   } finally {
     done.abort();

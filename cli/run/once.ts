@@ -48,6 +48,7 @@ export async function runOnce(
   const timer = setTimeout(() => timeUp.abort(), Math.min(options.maxDuration ?? Infinity, 2 ** 31 - 1));
   const signal = AbortSignal.any([stopping, timeUp.signal]);
   const stores = [...engine.stores.values()];
+  const lookEvery = process.stderr.isTTY ? SECOND : 15 * SECOND;
   const progress = new Map<Store, Progress>();
   const allPolicies = (): PolicyProgress[] => [...progress.values()].flatMap(({ policies }) => policies);
   const erasures = new Map<Store, ErasureReport[]>();
@@ -75,7 +76,7 @@ export async function runOnce(
     // A busy store may miss one check, which is no reason to leave its backlog.
     for (let turn = 0; turn < TURNS && !isDone && instance.mayWork(store) && (turn === 0 || !signal.aborted); turn++) {
       isDone = await whileAllowed(engine, instance, store, signal, (engine, allowed) =>
-        finishStore({ engine, store, signal: allowed, openErasures, look }),
+        finishStore({ engine, store, signal: allowed, openErasures, look, lookEvery }),
       );
       if (!isDone) await untilApplied(instance, store, signal);
     }

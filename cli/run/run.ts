@@ -17,7 +17,6 @@ import { type InstallationOptions, withEngine } from "../installation.ts";
 import type { OutputOptions } from "../output.ts";
 import { stopSignal } from "../serving.ts";
 import { type Ending, runOnce } from "./once.ts";
-import { runService } from "./service.ts";
 import { setUpStores } from "./setUp.ts";
 
 export interface RunOptions extends InstallationOptions, OutputOptions {
@@ -65,10 +64,10 @@ function follow(folder: ManifestFolder, options: RunOptions, ending: Ending): Pr
     const finished = new AbortController();
     const signal = AbortSignal.any([stopSignal(), finished.signal]);
     const parts = [
-      instance.run(signal, stores),
+      instance.run(signal, { ...stores, isBrief: options.once }),
       options.once
         ? runOnce(engine, instance, cluster, options, signal).then((result) => Object.assign(ending, result))
-        : runService(engine, instance, options.port, signal),
+        : import("./service.ts").then(({ runService }) => runService(engine, instance, options.port, signal)),
     ].map((part) => part.finally(() => finished.abort()));
     for (const part of await Promise.allSettled(parts)) if (part.status === "rejected") throw part.reason;
   });

@@ -1,3 +1,4 @@
+import { SIGNALS } from "../../engine/expiry/pace.sql.ts";
 import type { Problem } from "../../engine/reports/diagnosis/problem.ts";
 import { DAY, formatDuration, HOUR } from "../../engine/rules/duration.ts";
 import { barChart } from "../barChart.ts";
@@ -36,6 +37,10 @@ export function statusAsText({
       stores.map(({ name, state, error }) => [name, error ? `${state}: ${error}` : state]),
       "",
     ),
+    ...stores.flatMap(({ name, slowedBy, signalsLeftOut = [] }) => [
+      ...(slowedBy ? [`Backlogs in store ${name} give way to ${SIGNALS[slowedBy]}.`, ""] : []),
+      ...signalsLeftOut.flatMap((signal) => [`The pace of store ${name} leaves out ${signal}.`, ""]),
+    ]),
     ...problems.flatMap(problemAsText),
     ...section(
       ["STORE", "PAUSED", "SINCE", "BY", "REASON"],
@@ -48,7 +53,7 @@ export function statusAsText({
         row.name,
         row.source,
         row.version,
-        row.state,
+        row.slowedBy ? `${row.state}, slowed by ${row.slowedBy}` : row.state,
         row.due ?? "unknown",
         row.held === null ? "unknown" : row.held + (row.retained ?? 0),
         row.blocked ?? "unknown",

@@ -2,6 +2,7 @@ import type { Store } from "../../engine/db/store.ts";
 import type { ErasureReport } from "../../engine/erasures/report.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { dueBefore } from "../../engine/expiry/forecast.ts";
+import type { Signal } from "../../engine/expiry/pace.sql.ts";
 import type { Objection } from "../../engine/expiry/reporting.ts";
 import { holdTable, type StoredHold } from "../../engine/holds/holds.sql.ts";
 import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
@@ -23,7 +24,7 @@ import { keyOf, type ResourceName } from "../../engine/rules/resource.ts";
 import { currentVersion } from "../../engine/rules/rules.ts";
 
 export interface Status {
-  stores: { name: string; state: string; error?: string }[];
+  stores: { name: string; state: string; error?: string; slowedBy?: Signal | undefined; signalsLeftOut?: string[] }[];
   problems: Problem[];
   pauses: { store: string; namespace: string; since: string; by: string; reason: string | null }[];
   policies: {
@@ -39,6 +40,7 @@ export interface Status {
     retained: number | null;
     blocked: number | null;
     lagSeconds: number | null;
+    slowedBy?: Signal | undefined;
   }[];
   /** Dry runs, and specs that wait or were refused, as the operator last saw them. */
   notInForce: (ResourceName & Objection & { wouldDestroy: number | null })[];
@@ -89,7 +91,10 @@ export async function readStatus(engine: Engine, only: string | undefined): Prom
     );
   };
   return {
-    stores: known.stores.map(storeRow),
+    stores: known.stores.map((store) => {
+      const { signal: slowedBy, leftOut = [] } = store.report?.pace ?? {};
+      return { ...storeRow(store), slowedBy, ...(leftOut.length > 0 && { signalsLeftOut: leftOut }) };
+    }),
     problems,
     pauses: reports.flatMap(({ store, pauses }) =>
       pauses.map(({ at, ...pause }) => ({ store: store.name, since: formatInstant(at), ...pause })),
@@ -143,6 +148,7 @@ function policyRows(reports: readonly StoreReport[], problems: ReadonlyMap<strin
       retained: known(sumOf(group, ({ retained = 0 }) => retained)),
       blocked: known(sumOf(group, ({ blockedBy }) => sumOf(Object.values(blockedBy), Number))),
       lagSeconds: known(Math.round(Math.max(...group.map(({ lag }) => lag)) / 100) / 10),
+      slowedBy: group.find(({ slowedBy }) => slowedBy)?.slowedBy,
     };
   });
 }

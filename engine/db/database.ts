@@ -46,3 +46,15 @@ export function plainArray(values: readonly string[]): string {
 export function isHung(error: unknown): boolean {
   return error instanceof Error && error.message === "Query read timeout";
 }
+
+const statementNames = new Map<string, string>();
+
+/** Marks a fixed statement that takes longer to plan than to run, so that a session of Lapse's own plans it only once. */
+export function plannedOnce(text: string): string {
+  if (!statementNames.has(text)) statementNames.set(text, `lapse_${statementNames.size}`);
+  return text;
+}
+
+export function statementName(text: string): string | undefined {
+  return statementNames.get(text);
+}

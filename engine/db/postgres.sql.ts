@@ -1,7 +1,7 @@
 import type pg from "pg";
 import { causeOf } from "../runtime/log.ts";
 import type { ConnectionSettings } from "../runtime/settings.ts";
-import { type Database, isHung, type Limits, type Sql, USUAL_LIMITS } from "./database.ts";
+import { type Database, isHung, type Limits, type Sql, statementName, USUAL_LIMITS } from "./database.ts";
 import { openPool } from "./pool.ts";
 import { pinning } from "./session.sql.ts";
 import { preamble } from "./transactions.sql.ts";
@@ -9,10 +9,11 @@ import { preamble } from "./transactions.sql.ts";
 // The client waits a little longer than the server, and then takes the connection for hung.
 const MARGIN_MILLISECONDS = 3000;
 
-function withinLimits(connection: pg.PoolClient, limits: Limits): Sql {
+function withinLimits(connection: pg.PoolClient, limits: Limits, isDirect = false): Sql {
   return {
     async query<Row>(text: string, values?: unknown[]): Promise<Row[]> {
-      const config = { text, values, query_timeout: limits.statement + MARGIN_MILLISECONDS };
+      const name = isDirect ? statementName(text) : undefined;
+      const config = { name, text, values, query_timeout: limits.statement + MARGIN_MILLISECONDS };
       return (await connection.query(config)).rows;
     },
   };
@@ -34,11 +35,11 @@ async function rollBack(client: pg.PoolClient): Promise<boolean> {
   return outcome.status === "fulfilled";
 }
 
-/** `label` is what errors call it, such as "store eu". */
-export function openPostgres(settings: ConnectionSettings, label = "the database"): Database {
+/** `label` is what errors call it, such as "store eu". The server shows its sessions under the name `application`. */
+export function openPostgres(settings: ConnectionSettings, label = "the database", application = "lapse"): Database {
   let isDirect = false;
   const pool = openPool(settings, {
-    application_name: "lapse",
+    application_name: application,
     connectionTimeoutMillis: 5000,
     query_timeout: USUAL_LIMITS.statement + MARGIN_MILLISECONDS,
     keepAlive: true,
@@ -55,7 +56,7 @@ export function openPostgres(settings: ConnectionSettings, label = "the database
   async function runAlone(text: string, values?: unknown[]): Promise<pg.QueryResult> {
     const client = await connect();
     try {
-      const result = await client.query(text, values);
+      const result = await client.query({ name: isDirect ? statementName(text) : undefined, text, values });
       client.release();
       return result;
     } catch (error) {
@@ -69,7 +70,7 @@ export function openPostgres(settings: ConnectionSettings, label = "the database
     const client = await connect();
     try {
       await client.query(begin);
-      const result = await work(withinLimits(client, limits));
+      const result = await work(withinLimits(client, limits, isDirect));
       // After an error that was caught, Postgres answers COMMIT with a rollback and no complaint.
       if ((await client.query("COMMIT")).command !== "COMMIT") throw new Error("The transaction was rolled back.");
       client.release();

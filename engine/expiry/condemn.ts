@@ -5,9 +5,9 @@ import { keyringFor } from "../db/installation.ts";
 import { SECOND } from "../rules/duration.ts";
 import type { Facts, OrphanFacts } from "../rules/facts.ts";
 import type { Batch, Place } from "./engine.ts";
-import type { Doomed } from "./judge.ts";
+import type { Doomed, Judged } from "./judge.ts";
 import { type Condemned, writeTombstone } from "./tombstones.sql.ts";
-import type { Destruction } from "./work.ts";
+import type { Destruction, Members } from "./work.ts";
 
 /** The batch's own worker runs its final cleanup at once. Others step in after this long. */
 const HEAD_START = 2 * SECOND;
@@ -15,7 +15,7 @@ const HEAD_START = 2 * SECOND;
 export interface Condemnation {
   /** The records that are gone, and when each became destroyable. */
   ids: Condemned<string>;
-  destroyAts: number[];
+  destroyAts: readonly number[];
   dependents: number;
   /** The tombstone that makes them unreadable, to be run on `ids` straight after the commit. */
   final?: { id: string; kind: string };
@@ -33,15 +33,21 @@ export async function condemn<R extends Facts | OrphanFacts>(
 ): Promise<Condemnation & Pick<Destruction<R>, "gone" | "blocked">> {
   const { tx, engine, policy, now } = batch;
   const destruction = doomed.length > 0 ? await place.destroy?.(batch, doomed) : undefined;
-  const { gone = doomed, blocked, dependents = 0, whole, cleanups = [] } = destruction ?? {};
+  const { gone = doomed, blocked, dependents = 0, whole, members, cleanups = [] } = destruction ?? {};
 
-  const destroyed: string[] = [];
+  const membersOf = (group: readonly Judged<R>[]): Members => {
+    const single = members ? group.filter(({ record }) => !members.has(record)) : group;
+    const ids = single.map(({ record }) => place.identify(record).id);
+    const many = members ? group.flatMap(({ record }) => members.get(record) ?? []) : [];
+    return joined([{ ids, destroyAts: single.map(({ verdict }) => verdict.destroyAt) }, ...many]);
+  };
+  const destroyed: Members[] = [];
   // One audit entry for each version and reason.
   for (const [version, ofVersion] of Map.groupBy(gone, ({ verdict }) => verdict.version)) {
     for (const [reason, group] of Map.groupBy(ofVersion, ({ verdict }) => verdict.reason)) {
-      const ids = group.map(({ record }) => place.identify(record).id);
-      const lags = group.map(({ verdict }) => now - verdict.destroyAt);
-      const detail = { policy: policy.name, source: policy.source, version, reason, records: group.length };
+      const { ids, destroyAts } = membersOf(group);
+      const lags = destroyAts.map((destroyAt) => now - destroyAt);
+      const detail = { policy: policy.name, source: policy.source, version, reason, records: ids.length };
       await appendEntry(tx, {
         at: now,
         namespace: policy.namespace,
@@ -54,7 +60,7 @@ export async function condemn<R extends Facts | OrphanFacts>(
         },
         receipts: packReceipts(keyringFor(engine, batch), policy.namespace, ids, lags),
       });
-      destroyed.push(...ids);
+      destroyed.push({ ids, destroyAts });
     }
   }
   if (batch.rules.erasures.erasures.length > 0) {
@@ -70,9 +76,16 @@ export async function condemn<R extends Facts | OrphanFacts>(
     const id = await writeTombstone(tx, cleanup.policyId ?? policy.id, cleanup, now + (isFinal ? HEAD_START : 0));
     if (isFinal) final = { id, kind: cleanup.kind };
   }
-  const ids = destroyed as readonly string[] as Condemned<string>;
-  const destroyAts = gone.map(({ verdict }) => verdict.destroyAt);
-  return { gone, blocked, ids, destroyAts, dependents: whole ? whole.records - 1 : dependents, final };
+  const { ids, destroyAts } = joined(destroyed);
+  const others = whole ? whole.records - 1 : dependents;
+  return { gone, blocked, ids: ids as Condemned<string>, destroyAts, dependents: others, final };
+}
+
+function joined(parts: readonly Members[]): Members {
+  return {
+    ids: ([] as string[]).concat(...parts.map(({ ids }) => ids)),
+    destroyAts: ([] as number[]).concat(...parts.map(({ destroyAts }) => destroyAts)),
+  };
 }
 
 export interface Erased {

@@ -84,7 +84,7 @@ export interface Measure {
   minimums?: { name: string; isWhole: boolean }[];
   forecast: Bucket[];
   /** Records a second that no number of workers can exceed. */
-  rateLimit?: number;
+  rateLimit?: number | undefined;
   /** More workers would not get through what is due any sooner. */
   waitsOnTarget?: boolean | undefined;
   /** A pass through all its records is under way, and `due` is only an estimate. */

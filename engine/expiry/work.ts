@@ -24,6 +24,8 @@ export interface Scan {
   limit: number;
   /** The `next` of the scan's last batch. It has to survive JSON. */
   position: unknown;
+  /** The store's `throttleQuery` says that the application's tables are to be left alone for now. */
+  isThrottled?: boolean;
 }
 
 export interface Candidates<R> {
@@ -39,6 +41,8 @@ export interface Candidates<R> {
   overhead?: number;
   /** There may be more, once a rate limit or another batch lets it through. */
   waiting?: boolean;
+  /** Set if the records have been deleted already, pending the verdict. It undoes that, and locks them instead. */
+  veto?: (() => Promise<Candidates<R>>) | undefined;
   /** Runs last in the batch. */
   finish?(outcome: Outcome<R>): Promise<void>;
   afterCommit?(): Promise<void>;
@@ -60,7 +64,15 @@ export interface Destruction<R> {
   dependents?: number | undefined;
   /** For one record that stands for many: what its receipt says of them. */
   whole?: { partition: string; records: number };
+  /** For a record that stands for many, each of which gets a receipt of its own. */
+  members?: ReadonlyMap<R, Members> | undefined;
   cleanups?: Cleanup[];
+}
+
+/** Records as two lists: their ids, and when each became destroyable. */
+export interface Members {
+  ids: readonly string[];
+  destroyAts: readonly number[];
 }
 
 export type RuleChange =

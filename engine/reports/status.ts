@@ -4,6 +4,8 @@ import { type Pause, pausesIn, type StoreState, storeState } from "../db/state.s
 import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { type Bucket, readWorkSamples, type StoreLoad } from "../expiry/forecast.ts";
+import type { Signal } from "../expiry/pace.sql.ts";
+import { Pace, type PaceReport, SLOWEST_RATE } from "../expiry/pace.ts";
 import { emptyMeasure, type Measure } from "../expiry/reporting.ts";
 import { type CleanupSummary, summariseCleanups } from "../expiry/tombstones.sql.ts";
 import { MINUTE, SECOND } from "../rules/duration.ts";
@@ -23,6 +25,8 @@ export interface PolicyReport extends Measure {
   isBacklog: boolean;
   /** Records destroyed a second, lately. It is measured only while some policy is behind. */
   rate?: number | undefined;
+  /** What its backlog gives way to. */
+  slowedBy?: Signal | undefined;
 }
 
 /** One store as it stands, read from the records themselves and not from any worker. */
@@ -33,6 +37,7 @@ export interface StoreReport {
   policies: PolicyReport[];
   cleanups: CleanupSummary[];
   load: StoreLoad;
+  pace: PaceReport;
   lastSweep: Bookmark<Findings> | undefined;
 }
 
@@ -78,6 +83,8 @@ export async function reportOn(engine: Engine, store: Store): Promise<StoreRepor
   for (const part of behind) part.rate = rates.find((each) => keyOf(each) === keyOf(part.policy))?.rate;
   const pauses = state.paused.length > 0 ? await pausesIn(store.database) : [];
   const samples = await readWorkSamples(store.database);
+  const pace = await Pace.of(store).report();
+  for (const part of policies) if (part.due > 0 && !part.trouble && !part.stoppedBy) part.slowedBy = pace.signal;
   const load = { now: state.now, ...loadOf(policies, lagObjective), samples };
   return {
     store,
@@ -86,6 +93,7 @@ export async function reportOn(engine: Engine, store: Store): Promise<StoreRepor
     policies,
     cleanups,
     load,
+    pace,
     lastSweep: await readBookmark(store.database, FINDINGS_BOOKMARK),
   };
 }
@@ -94,8 +102,10 @@ export async function reportOn(engine: Engine, store: Store): Promise<StoreRepor
 function loadOf(policies: readonly PolicyReport[], objective: number): Pick<StoreLoad, "backlog" | "forecast"> {
   let backlog = 0;
   const buckets = new Map<string, Bucket>();
-  for (const { policy, stoppedBy, due, forecast, waitsOnTarget, rateLimit = Infinity } of policies) {
+  for (const { policy, stoppedBy, due, forecast, waitsOnTarget, slowedBy, rateLimit: cap = Infinity } of policies) {
     if (stoppedBy || policy.suspended || policy.tripped || policy.fault !== null) continue;
+    // More workers would only share the same turns.
+    const rateLimit = Math.min(cap, slowedBy ? SLOWEST_RATE : Infinity);
     backlog += waitsOnTarget ? 0 : Math.min(due, (rateLimit * objective) / SECOND);
     for (const { at, width, records } of forecast) {
       const bucket = buckets.get(`${at}/${width}`) ?? { at, width, records: 0 };

@@ -16,6 +16,8 @@ export interface Policy {
   id: number;
   namespace: string;
   name: string;
+  /** A policy with `schemas` is stored once as it was written, and once for each schema that it covers. Those parts have this. */
+  schema?: string | undefined;
   source: SourceName;
   /** The readable versions, oldest first. A table has only its current one. */
   versions: PolicyVersion[];
@@ -46,6 +48,12 @@ export interface Rules {
   stoppedBy: StopReason | null;
   /** When a pause last ended. */
   resumedAt: number;
+}
+
+export type PolicyName = Pick<Policy, "name" | "schema">;
+
+export function isSamePolicy(first: PolicyName, second: PolicyName): boolean {
+  return first.name === second.name && first.schema === second.schema;
 }
 
 export function currentVersion(policy: Policy): PolicyVersion | undefined {

@@ -144,7 +144,11 @@ const tableFields = rowSelection.extend({
     .describe("Tables whose SET NULL and SET DEFAULT keys may act. No row of theirs is deleted.")
     .default([]),
   children: z.array(child).max(32).describe("As cascade, for tables that have no foreign key.").default([]),
-  maxRowsPerSecond: z.int().min(1).describe("The deletion rate, shared by all workers. Default: 5000.").default(5000),
+  maxRowsPerSecond: z
+    .int()
+    .min(1)
+    .describe("A cap on the deletion rate, shared by all workers. Default: as fast as the database can spare.")
+    .optional(),
 });
 
 type TableFields = z.output<typeof tableFields>;

@@ -68,6 +68,13 @@ const store = z.strictObject({
     .array(z.string().min(1))
     .describe("Standbys, by application_name, whose lag does not hold table deletes back, such as a delayed standby.")
     .default([]),
+  throttleQuery: z
+    .string()
+    .trim()
+    .min(1)
+    .max(4096)
+    .describe("A query that gives one boolean. Table deletes wait while it is true. It is run once a second at most.")
+    .optional(),
 });
 
 const bucket = z.strictObject({

@@ -21,6 +21,8 @@ export interface Start {
   isNew: boolean;
   /** Runs before a store is first used. It throws while the store is not ready, and is then tried again. */
   setUp(store: Store): Promise<void>;
+  /** It ends after one run. */
+  isBrief?: boolean | undefined;
 }
 
 const AS_IT_IS: Start = { isNew: false, setUp: async () => undefined };
@@ -105,7 +107,7 @@ export class Instance {
   }
 
   /** Runs until `stopping` aborts. Rejects if the keyring is lost, or a cluster has a store. */
-  async run(stopping: AbortSignal, { isNew, setUp } = AS_IT_IS): Promise<void> {
+  async run(stopping: AbortSignal, { setUp, ...start } = AS_IT_IS): Promise<void> {
     const failed = new AbortController();
     const signal = AbortSignal.any([stopping, failed.signal]);
     const orEnd = (step: Promise<unknown>): Promise<unknown> =>
@@ -114,7 +116,7 @@ export class Instance {
     const share = (store: FolderStore): Promise<void> => store.share(this.#folder, () => this.#revisions.read, signal);
     const loops: Loop[] = [
       { name: "manifests", every: this.#periods.folder, runOnce: () => this.#follow() },
-      { name: "leader", every: this.#periods.instance, runOnce: () => this.#campaign(signal, isNew) },
+      { name: "leader", every: this.#periods.instance, runOnce: () => this.#campaign(signal, start) },
       { name: "holds", every: this.#periods.instance, duty: 0.1, runOnce: () => this.#mirror() },
       ...stores.flatMap((store) => [
         { name: "governor", every: this.#periods.instance, runOnce: () => store.check(setUp) },
@@ -164,7 +166,7 @@ export class Instance {
     this.#revisions.applied = read;
   }
 
-  async #campaign(signal: AbortSignal, isNew: boolean): Promise<void> {
+  async #campaign(signal: AbortSignal, start: Omit<Start, "setUp">): Promise<void> {
     const stores = [...this.#stores.values()];
     await this.#locks.campaign(new Set(stores.filter(({ isKnown }) => isKnown).map(({ store }) => store)));
     for (const own of stores) own.isLed &&= own.isLocked;
@@ -183,7 +185,7 @@ export class Instance {
       governor: "folder",
       periods: this.#periods,
       unplaced: this.#unplaced,
-      isNew,
+      ...start,
       badFiles: () => this.#folder.problems().map(formatProblem),
       whyNotLed: (store) => {
         const own = this.#stores.get(store);

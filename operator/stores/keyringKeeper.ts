@@ -9,7 +9,6 @@ import {
 } from "../../engine/crypto/keyring.ts";
 import { newKey } from "../../engine/crypto/seal.ts";
 import type { StoreState } from "../../engine/db/state.sql.ts";
-import type { StoreReport } from "../../engine/reports/status.ts";
 import { DAY, MINUTE } from "../../engine/rules/duration.ts";
 import { longestMessageAge } from "../../engine/rules/policy.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
@@ -39,14 +38,14 @@ export class KeyringKeeper {
     return this.#keyring;
   }
 
-  async runOnce(context: Context, reports: readonly StoreReport[]): Promise<void> {
+  async runOnce(context: Context): Promise<void> {
     const { engine, health, cluster } = context;
     const states = [...engine.stores.values()].map((store) => health.stateOf(store));
     const known = states.flatMap((state) => state ?? []);
     if (known.length === 0) throw new Refusal("unavailable", "No store answers yet.");
     const used = engine.keys ? await epochsInUse(engine.keys).catch(() => undefined) : [];
     const clocks = [engine.clock(), ...known.map(({ now }) => now)];
-    const abandonedThrough = await chainsWithoutKeyring(context);
+    const [abandonedThrough, longest] = [await chainsWithoutKeyring(context), await longestAge(context)];
 
     const text = await cluster.keyring.update(KEYRING_ENTRY, (stored) => {
       const inUse = known.some(({ keyringId }) => keyringId !== null) || (used?.length ?? 0) > 0;
@@ -55,7 +54,7 @@ export class KeyringKeeper {
       const keyring = stored === undefined ? { ...mintKeyring(), abandonedThrough } : parseKeyring(stored);
       const isOurs = known.every(({ keyringId }) => keyringId === null || keyringId === keyring.id);
       if (!isOurs || !used || !engine.keys) return stored ?? JSON.stringify(keyring);
-      const epochs = nextEpochs(keyring, used, Math.min(...clocks), longestAge(reports));
+      const epochs = nextEpochs(keyring, used, Math.min(...clocks), longest);
       return JSON.stringify({ ...keyring, epochs });
     });
 
@@ -77,9 +76,11 @@ async function chainsWithoutKeyring({ engine, health }: Context): Promise<Record
   return lengths;
 }
 
-function longestAge(reports: readonly StoreReport[]): number {
-  const policies = reports.flatMap((report) => report.policies);
-  return longestMessageAge(policies.flatMap(({ policy }) => currentVersion(policy)?.spec ?? []));
+async function longestAge({ engine, health }: Context): Promise<number> {
+  const answering = [...engine.stores.values()].filter((store) => health.stateOf(store));
+  const snapshots = await Promise.all(answering.map((store) => store.snapshots().catch(() => [])));
+  const policies = snapshots.flat().flatMap(({ rules }) => [...rules.policies.values()]);
+  return longestMessageAge(policies.flatMap((policy) => currentVersion(policy)?.spec ?? []));
 }
 
 /** `now` is the slowest of all clocks, so one that jumps ahead destroys no epoch. */

@@ -1,5 +1,6 @@
 // Why a policy in force is stopped or late.
 
+import { SIGNALS } from "../../expiry/pace.sql.ts";
 import { isLateWhenBlocked } from "../../expiry/reporting.ts";
 import { count } from "../../rules/count.ts";
 import { durationInWords, roughly, SECOND } from "../../rules/duration.ts";
@@ -65,7 +66,7 @@ function blocksOf({ blockedBy, blockedSince, trouble }: PolicyReport): Own[] {
 }
 
 function delayOf(part: PolicyReport, now: number, objective: number): Own | undefined {
-  const { rest, missedAt, waited, due, rate = 0, rateLimit = Infinity, isBacklog } = part;
+  const { rest, missedAt, waited, due, rate = 0, rateLimit = Infinity, isBacklog, slowedBy } = part;
   if (rest && missedAt !== undefined) {
     const message = `${CAUSES.MissedHours.means} ${rest.message} ${CAUSES.MissedHours.fix}`;
     return { cause: "MissedHours", reason: rest.reason, state: "has missed its hours", message, since: missedAt };
@@ -75,11 +76,12 @@ function delayOf(part: PolicyReport, now: number, objective: number): Own | unde
   const goal = `The objective is ${durationInWords(objective)}.`;
   const exceeds = (perSecond: number): boolean => rate > 0 && due > (perSecond * objective) / SECOND;
   const limit = exceeds(rateLimit) ? ` Its maxRowsPerSecond is ${count(rateLimit)}.` : "";
+  const pace = slowedBy ? ` It gives way to ${SIGNALS[slowedBy]}.` : "";
   // A few records that stay while many others go are stuck, and are no backlog.
   if (isBacklog && exceeds(rate)) {
-    const message = `At the present rate, the ${count(due)} records that have been counted take ${roughly((due / rate) * SECOND)}.${limit}`;
+    const message = `At the present rate, the ${count(due)} records that have been counted take ${roughly((due / rate) * SECOND)}.${limit}${pace}`;
     return { cause: "CatchingUp", state: "is catching up", message, since: late.since };
   }
   if (limit) return { ...late, cause: "RateLimited", message: `${goal}${limit} ${CAUSES.RateLimited.fix}` };
-  return { ...late, cause: "Late", message: `${goal} ${CAUSES.Late.fix}` };
+  return { ...late, cause: "Late", message: `${goal}${pace} ${CAUSES.Late.fix}` };
 }

@@ -3,6 +3,7 @@
 import { type Sql, sqlState } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import { readCatalog } from "../catalog/reading.ts";
 import type { Relation } from "../catalog/relations.sql.ts";
 import { grantsOf, requireUsable, Unusable, type Use } from "../catalog/requirements.ts";
 import { tablesIn } from "../plan/plan.ts";
@@ -78,7 +79,7 @@ async function publishedLeaves(
   write: "update" | "delete",
 ): Promise<{ sql: string; lacksIdentity: boolean }[]> {
   // Most databases have none, and the query below takes long to plan.
-  if ((await tx.query("SELECT FROM pg_publication LIMIT 1")).length === 0) return [];
+  if ((await readCatalog(tx, "SELECT FROM pg_publication LIMIT 1")).length === 0) return [];
   return tx.query(
     `SELECT leaf.sql, relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = m.oid AND indimmediate
               AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END) AS "lacksIdentity"

@@ -31,7 +31,7 @@ const DEPENDENTS_PER_BATCH = 20_000;
 export async function traceRows({ tx, rules, now }: Batch, prepared: Prepared, rows: Row[]): Promise<Row[]> {
   const { keys, owners, minimums } = prepared.plan;
   if (keys.length + owners.length + minimums.length === 0) return rows;
-  const budget = Math.min(DEPENDENTS_PER_BATCH, prepared.spec.maxRowsPerSecond);
+  const budget = Math.min(DEPENDENTS_PER_BATCH, prepared.spec.maxRowsPerSecond ?? Infinity);
   // What lies below a held row is not locked, since nothing there will be deleted for it.
   const unheld = rows.filter((row) => rules.holds.covering(row).length === 0);
   let candidates = unheld.map(rowKey);

@@ -1,5 +1,6 @@
 import type { Sql } from "../../../db/database.ts";
-import { NAMES_OF, type Relation, readCatalog } from "./relations.sql.ts";
+import { readCatalog } from "./reading.ts";
+import { NAMES_OF, type Relation } from "./relations.sql.ts";
 
 /** One pair of a key's columns, compared as the key's own triggers compare them. */
 export interface Comparison {
@@ -53,7 +54,11 @@ const PAIRS = `
     JOIN pg_operator o ON o.oid = equality`;
 
 /** The foreign keys that refer to a table or its partitions. Postgres's repeats for each partition are left out. */
-export function foreignKeysTo(sql: Sql, { family }: Relation): Promise<KeyConstraint[]> {
+export async function foreignKeysTo(
+  sql: Sql,
+  { family, hasDeleteTriggers }: Relation,
+): Promise<readonly KeyConstraint[]> {
+  if (!hasDeleteTriggers) return [];
   // Read through JSON, because the catalog has conenforced and conperiod only from Postgres 18.
   return readCatalog(
     sql,
@@ -93,7 +98,7 @@ export interface KeyOutline {
 }
 
 /** Every foreign key of the database. */
-export function outlineKeys(sql: Sql): Promise<KeyOutline[]> {
+export function outlineKeys(sql: Sql): Promise<readonly KeyOutline[]> {
   const root = (relation: string): string => `coalesce(pg_partition_root(${relation}), ${relation})::oid`;
   const text = `SELECT DISTINCT ${root("conrelid")} AS child, ${root("confrelid")} AS parent, ${NAMES_OF("conrelid", "conkey")} AS columns,
     ${NAMES_OF("confrelid", "confkey")} AS referred FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 ORDER BY 1, 2, 3`;

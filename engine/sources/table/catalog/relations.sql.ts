@@ -1,7 +1,10 @@
-import { one, type Sql } from "../../../db/database.ts";
+import { one, plannedOnce, type Sql } from "../../../db/database.ts";
 import { tableReadings } from "../../../rules/sqlName.ts";
+import { answersOf, remember } from "./reading.ts";
 
 export const PROTECTED_SCHEMA = /^(pg_.*|information_schema|lapse|lapse_keys|lapse_jobs)$/;
+
+const EVENTS = { insert: 4, delete: 8, update: 16 };
 
 export interface Column {
   name: string;
@@ -76,8 +79,8 @@ export interface Relation {
   hidesRows: boolean;
   hasDeleteRule: boolean;
   hasUpdateRule: boolean;
-  /** Foreign keys are triggers too. */
-  hasTriggers: boolean;
+  /** A foreign key that refers to it is a trigger too. */
+  hasDeleteTriggers: boolean;
   hasUserTriggers: boolean;
 }
 
@@ -99,35 +102,24 @@ export function rowsOf({ family, sql }: Relation): string {
   return family.length === 1 ? `ONLY ${sql}` : sql;
 }
 
-const answers = new WeakMap<Sql, Map<string, unknown[]>>();
-
-/** The same connection, through which each table is described only once. Planning such a query costs far more than running it. */
-export function readingCatalogOnce(sql: Sql): Sql {
-  const once: Sql = { query: (text, values) => sql.query(text, values) };
-  answers.set(once, new Map());
-  return once;
-}
-
-export async function readCatalog<Row>(sql: Sql, text: string, values: unknown[]): Promise<Row[]> {
-  const [known, key] = [answers.get(sql), text + JSON.stringify(values)];
-  const rows = known?.get(key) ?? (await sql.query(text, values));
-  known?.set(key, rows);
-  return (known ? structuredClone(rows) : rows) as Row[];
-}
+const NAMED =
+  plannedOnce(`SELECT nspname AS schema, relname AS name, c.oid FROM unnest($1::name[], $2::name[]) wanted (schema, name)
+  JOIN pg_namespace n ON nspname = wanted.schema JOIN pg_class c ON relname = wanted.name AND relnamespace = n.oid`);
 
 /** Looks names up in the catalog itself, which needs no grant and cannot be sent elsewhere by a search path. */
 export async function resolveTables(sql: Sql, written: readonly string[]): Promise<(number | undefined)[]> {
-  const readings = written.map(tableReadings);
-  const found = await readCatalog<{ schema: string; name: string; oid: number }>(
-    sql,
-    `SELECT nspname AS schema, relname AS name, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-      WHERE relname = ANY($1::name[])`,
-    [readings.flat().map(({ name }) => name.replaceAll("\0", ""))],
-  );
-  return readings.map(
-    (options) =>
-      options.flatMap(({ schema, name }) => found.filter((row) => row.schema === schema && row.name === name))[0]?.oid,
-  );
+  const answers = answersOf(sql);
+  const unknown = written.filter((name) => !answers.has(`name ${name}`));
+  const wanted = unknown.flatMap(tableReadings);
+  const lists = (["schema", "name"] as const).map((part) => wanted.map((each) => each[part].replaceAll("\0", "")));
+  const found = wanted.length > 0 ? await sql.query<{ schema: string; name: string; oid: number }>(NAMED, lists) : [];
+  const oids = new Map(found.map(({ schema, name, oid }) => [`${schema}\0${name}`, oid]));
+  for (const each of unknown)
+    answers.set(
+      `name ${each}`,
+      tableReadings(each).flatMap(({ schema, name }) => oids.get(`${schema}\0${name}`) ?? [])[0],
+    );
+  return written.map((name) => answers.get(`name ${name}`) as number | undefined);
 }
 
 export const NAMES_OF = (relation: string, numbers: string): string =>
@@ -163,13 +155,11 @@ const COLUMNS = `
           FROM under u JOIN pg_type t ON t.oid = CASE WHEN u.typbasetype <> 0 THEN u.typbasetype WHEN u.typcategory = 'A' THEN u.typelem END)
       SELECT * FROM under ORDER BY depth DESC LIMIT 1) base,
       LATERAL (SELECT EXISTS (SELECT FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) AS collated) c
-   WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum`;
+   WHERE attrelid = asked AND attnum > 0 AND NOT attisdropped ORDER BY attnum`;
 
-export async function describeRelation(sql: Sql, oid: number): Promise<Relation> {
-  const [relation] = await readCatalog<Relation>(
-    sql,
-    `WITH RECURSIVE family AS (SELECT $1::oid AS oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid),
-          ancestors AS (SELECT inhparent AS oid FROM pg_inherits WHERE inhrelid = $1 UNION SELECT inhparent FROM pg_inherits JOIN ancestors ON inhrelid = ancestors.oid)
+const DESCRIPTIONS = plannedOnce(`SELECT described.* FROM unnest($1::oid[]) asked, LATERAL (
+     WITH RECURSIVE family AS (SELECT asked AS oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid),
+          ancestors AS (SELECT inhparent AS oid FROM pg_inherits WHERE inhrelid = asked UNION SELECT inhparent FROM pg_inherits JOIN ancestors ON inhrelid = ancestors.oid)
      SELECT c.oid, relname AS name, nspname AS schema, quote_ident(nspname) AS "schemaSql", format('%I.%I', nspname, relname) AS sql, relkind AS kind,
             to_json(ARRAY(SELECT oid::int8 FROM family)) AS family, to_json(ARRAY(SELECT oid::int8 FROM ancestors)) AS ancestors,
             (SELECT coalesce(json_agg(leaf), '[]') FROM (${LEAVES}) leaf) AS leaves,
@@ -180,29 +170,21 @@ export async function describeRelation(sql: Sql, oid: number): Promise<Relation>
             has_table_privilege(c.oid, 'DELETE') AS "canDelete", has_any_column_privilege(c.oid, 'UPDATE') AS "canLock",
             has_table_privilege(c.oid, 'INSERT') AS "canInsert", EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '2') AS "hasUpdateRule",
             row_security_active(c.oid) AS "hidesRows", EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '4') AS "hasDeleteRule",
-            EXISTS (SELECT FROM pg_trigger JOIN family ON tgrelid = family.oid) AS "hasTriggers",
+            EXISTS (SELECT FROM pg_trigger JOIN family ON tgrelid = family.oid WHERE tgtype & ${EVENTS.delete} <> 0) AS "hasDeleteTriggers",
             EXISTS (SELECT FROM pg_trigger JOIN family ON tgrelid = family.oid WHERE NOT tgisinternal AND tgname NOT LIKE 'lapse\\_protect%') AS "hasUserTriggers"
-       FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1`,
-    [oid],
-  );
+       FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = asked) described`);
+
+/** Describes many tables in one statement, for `describeRelation` to find. */
+export async function describeAhead(sql: Sql, oids: readonly number[]): Promise<void> {
+  const answers = answersOf(sql);
+  for (const relation of await sql.query<Relation>(DESCRIPTIONS, [oids])) answers.set(relation.oid, relation);
+}
+
+/** Each call gives an object of its own, since plans tell their tables apart by that. */
+export async function describeRelation(sql: Sql, oid: number): Promise<Relation> {
+  const relation = await remember(sql, oid, async () => (await sql.query<Relation>(DESCRIPTIONS, [[oid]]))[0]);
   if (!relation) throw new Error("A table was dropped while Lapse was reading the catalog.");
-  return relation;
-}
-
-/** Changes with any of these tables' names, columns, indexes, triggers, foreign keys, partitions or grants. */
-export async function shapeStamp(sql: Sql, oids: readonly number[]): Promise<string> {
-  return (await one<{ stamp: string }>(sql, `SELECT ${shapeStampOf(oids)} AS stamp`)).stamp;
-}
-
-export function shapeStampOf(oids: readonly number[]): string {
-  const list = `'{${oids.join()}}'::oid[]`;
-  return `concat_ws(' ',
-       (SELECT sum(c.oid::int8) || '/' || sum(c.xmin::text::int8) || '/' || sum(n.xmin::text::int8)
-          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY(${list})),
-       (SELECT sum(indexrelid::int8) FROM pg_index WHERE indrelid = ANY(${list}) AND indisvalid),
-       (SELECT count(*) || '/' || sum(xmin::text::int8) FROM pg_attribute WHERE attrelid = ANY(${list}) AND attnum > 0),
-       (SELECT count(*) || '/' || sum(xmin::text::int8) FROM pg_trigger WHERE tgrelid = ANY(${list})),
-       (SELECT count(*) || '/' || sum(xmin::text::int8) FROM pg_inherits WHERE inhparent = ANY(${list})))`;
+  return { ...relation };
 }
 
 /** These tables, with their partitions and children. */
@@ -213,7 +195,8 @@ export async function familiesOf(sql: Sql, oids: readonly number[]): Promise<num
 }
 
 export async function currentRole(sql: Sql): Promise<string> {
-  return (await one<{ role: string }>(sql, "SELECT quote_ident(current_user) AS role")).role;
+  return (await remember(sql, "role", () => one<{ role: string }>(sql, "SELECT quote_ident(current_user) AS role")))
+    .role;
 }
 
 export function bytesOf({ leaves }: Relation): number {
@@ -235,10 +218,13 @@ export interface Trigger {
   unlinking: string | null;
 }
 
-const EVENTS = { insert: 4, delete: 8, update: 16 };
-
 /** The user's triggers that a write fires, on the table or its partitions. */
-export function triggersOn(sql: Sql, { family }: Relation, write: keyof typeof EVENTS): Promise<Trigger[]> {
+export async function triggersOn(
+  sql: Sql,
+  { family, hasUserTriggers }: Relation,
+  write: keyof typeof EVENTS,
+): Promise<Trigger[]> {
+  if (!hasUserTriggers) return [];
   return sql.query(
     `SELECT DISTINCT tgname AS name,
             CASE WHEN proname = 'lo_manage' THEN 'OLD.' || convert_from(rtrim(tgargs, '\\x00'), current_setting('server_encoding'))

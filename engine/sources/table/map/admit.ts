@@ -21,7 +21,7 @@ export function admitMap({ store, rules }: Snapshot, proposed: Rules): Promise<M
     const refusals = map.broken.map(({ cause }) => cause);
     const warnings = map.tables.flatMap(indexWarnings);
     for (const policy of policiesOf(proposed, "table").filter((each) => isFromMap(each) && !each.deleted)) {
-      const inspection = await inspect(tx, policy.name, specOf(policy) as TableSpec, proposed).catch(asUnusable);
+      const inspection = await inspect(tx, policy, specOf(policy) as TableSpec, proposed).catch(asUnusable);
       const refusal = inspection instanceof Unusable ? inspection : inspection.unfit;
       if (refusal) refusals.push(refusal);
       else if (!(inspection instanceof Unusable)) warnings.push(...blockingWarnings(map, inspection.plan));

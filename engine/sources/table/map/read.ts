@@ -5,16 +5,10 @@ import { MAP_PREFIX } from "../../../rules/mapPolicies.ts";
 import { ACCOUNT } from "../../../rules/people.ts";
 import { policiesOf, type Rules } from "../../../rules/rules.ts";
 import { foreignKeysTo, type KeyOutline, outlineKeys } from "../catalog/foreignKeys.sql.ts";
-import {
-  areKin,
-  describeRelation,
-  familiesOf,
-  type Relation,
-  readingCatalogOnce,
-  resolveTables,
-  shapeStamp,
-} from "../catalog/relations.sql.ts";
+import { readingCatalogOnce } from "../catalog/reading.ts";
+import { areKin, describeRelation, familiesOf, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, requireColumn, requireSelectable, Unusable } from "../catalog/requirements.ts";
+import { shapeStamp } from "../catalog/stamps.sql.ts";
 import { clearingOf } from "../plan/clearing.ts";
 import type { Belonging, MappedTable, SubjectColumn } from "../plan/plan.ts";
 import { beginInspecting, type Inspecting } from "../plan/selection.ts";

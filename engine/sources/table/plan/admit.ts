@@ -7,11 +7,13 @@ import { type Minimum, overruledBy } from "../../../rules/minimum.ts";
 import { currentVersion } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
+import { readingCatalogOnce } from "../catalog/reading.ts";
 import { areKin, describeRelation, type Relation, resolveTables, triggersOn } from "../catalog/relations.sql.ts";
 import { asUnusable, findColumn, Unusable } from "../catalog/requirements.ts";
 import { lockClaims, readClaims } from "./claims.ts";
 import { inspect } from "./inspect.ts";
 import { specOf, type TablePlan, tablesEmptiedBy } from "./plan.ts";
+import { sharedReading } from "./sharedReading.ts";
 
 export function agreeOn(before: TableSpec, after: TableSpec, fields: readonly (keyof TableSpec)[]): boolean {
   return fields.every((field) => canonicalJson(before[field]) === canonicalJson(after[field]));
@@ -28,14 +30,19 @@ export async function admitTable(engine: Engine, proposal: Proposal): Promise<Ad
 }
 
 async function admit(tx: Sql, proposal: Proposal): Promise<Admission> {
-  const { proposed, rules } = proposal;
+  const { current, proposed, rules } = proposal;
   const spec = specOf(proposed) as TableSpec;
   const refuse = ({ reason, message }: Unusable): Admission => ({ objection: { reason, message } });
-  const inspection = await inspect(tx, proposed.name, spec, rules).catch(asUnusable);
+  // A spec that is in force already is only being looked at again, as all the others are.
+  const isInForce = !proposal.tx && !current.deleted && canonicalJson(specOf(current)) === canonicalJson(spec);
+  const answers = isInForce ? (await sharedReading(tx, rules)).answers : undefined;
+  const inspection = await inspect(tx, proposed, spec, rules, answers).catch(asUnusable);
   if (inspection instanceof Unusable) return refuse(inspection);
   const { plan, unfit } = inspection;
   if (unfit) return refuse(unfit);
-  const objection = (await droppedHoldColumn(tx, proposal, plan)) ?? (await droppedHoldTable(tx, proposal, plan));
+  const objection =
+    (await droppedHoldColumn(readingCatalogOnce(tx, answers), proposal, plan)) ??
+    (await droppedHoldTable(tx, proposal, plan));
   const overrules = ({ name, minAge }: Minimum): boolean =>
     plan.minimums.some(
       (each) =>
@@ -55,7 +62,7 @@ async function droppedHoldTable(tx: Sql, proposal: Proposal, plan: TablePlan): P
   );
   if (!isRelied) return undefined;
   // If the old version no longer fits its tables, any change that mends it is allowed.
-  const earlier = await inspect(tx, current.name, before, rules).catch(asUnusable);
+  const earlier = await inspect(tx, current, before, rules).catch(asUnusable);
   if (earlier instanceof Unusable) return undefined;
   const kept = tablesEmptiedBy(plan);
   const dropped = tablesEmptiedBy(earlier.plan).find(({ oid }) => !kept.some((table) => areKin(table, oid)));

@@ -2,7 +2,8 @@
 
 import type { Sql } from "../../../db/database.ts";
 import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
-import { areKin, describeRelation, type Relation, readCatalog } from "../catalog/relations.sql.ts";
+import { readCatalog } from "../catalog/reading.ts";
+import { areKin, describeRelation, type Relation } from "../catalog/relations.sql.ts";
 import { requireSelectable } from "../catalog/requirements.ts";
 import { type ForeignKey, mergeKeys } from "./plan.ts";
 import { asKey } from "./references.ts";
@@ -17,7 +18,7 @@ export interface Edge {
 const ROOT = (relation: string): string => `coalesce(pg_partition_root(${relation}), ${relation})::oid`;
 
 /** Every foreign key between two tables. */
-export function readEdges(sql: Sql): Promise<Edge[]> {
+export function readEdges(sql: Sql): Promise<readonly Edge[]> {
   const text = `SELECT DISTINCT ${ROOT("conrelid")} AS child, ${ROOT("confrelid")} AS parent FROM pg_constraint WHERE contype = 'f' AND conrelid <> confrelid`;
   return readCatalog(sql, text, []);
 }

@@ -2,7 +2,8 @@ import type { Sql } from "../../../db/database.ts";
 import { LOCKS } from "../../../db/locks.ts";
 import type { Policy, Rules } from "../../../rules/rules.ts";
 import { type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
-import { areKin, type Relation, readCatalog, resolveTables } from "../catalog/relations.sql.ts";
+import { readCatalog } from "../catalog/reading.ts";
+import { areKin, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { OID_EPOCH } from "../catalog/renamed.ts";
 import { Unusable } from "../catalog/requirements.ts";
 import { specOf } from "./plan.ts";
@@ -32,9 +33,10 @@ async function isInstalled(sql: Sql): Promise<boolean> {
 }
 
 /** The claims of every minimum and live policy, and of deleted ones whose namespace has a hold. */
-export async function readClaims(sql: Sql): Promise<Claim[]> {
+export async function readClaims(sql: Sql): Promise<readonly Claim[]> {
   if (!(await isInstalled(sql))) return [];
-  return sql.query(
+  return readCatalog(
+    sql,
     `SELECT policy_id AS "policyId", namespace, relation, subjects, NULL AS minimum FROM (${CLAIMS}) claims WHERE binding
      UNION ALL SELECT NULL, namespace, relation, NULL, name FROM lapse.minimums JOIN pg_class c ON c.oid = relation
       WHERE released_at IS NULL AND oid_epoch = ${OID_EPOCH}`,
@@ -51,7 +53,7 @@ export async function tablesOfOthers(sql: Sql, namespace: string): Promise<numbe
 }
 
 /** The tables that other namespaces' policies and minimums name, which may not have been claimed yet. */
-async function namedByOthers(sql: Sql, namespace: string): Promise<{ namespace: string; name: string }[]> {
+async function namedByOthers(sql: Sql, namespace: string): Promise<readonly { namespace: string; name: string }[]> {
   if (!(await isInstalled(sql))) return [];
   return readCatalog(
     sql,

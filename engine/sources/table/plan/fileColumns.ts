@@ -1,13 +1,12 @@
-import { currentVersion, policiesOf, type Rules } from "../../../rules/rules.ts";
+import { currentVersion, isSamePolicy, type PolicyName, policiesOf, type Rules } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { areKin, type Column, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, requireColumn, Unusable } from "../catalog/requirements.ts";
 import { clearingOf } from "./clearing.ts";
-import type { Cleared, FileColumn } from "./plan.ts";
+import { type Cleared, type FileColumn, specOf } from "./plan.ts";
 import { type Inspecting, whereOf } from "./selection.ts";
 
-export interface FilePolicy {
-  name: string;
+export interface FilePolicy extends PolicyName {
   spec: TableSpec;
   purge: string[];
 }
@@ -51,14 +50,16 @@ async function policiesWithTables(
   rules: Rules,
   own: FilePolicy,
 ): Promise<{ filing: FilePolicy; oid: number }[]> {
-  const others = policiesOf(rules, "table").flatMap((policy) => {
+  const policies = policiesOf(rules, "table");
+  if ([own.spec, ...policies.map(specOf)].every((spec) => spec?.purgeId === undefined)) return [];
+  const claimsOf = Map.groupBy(claims, ({ policyId }) => policyId);
+  const others = policies.flatMap((policy) => {
     const { table: spec, purge = [] } = currentVersion(policy)?.spec ?? {};
-    const claimed = claims.find(({ policyId, subjects }) => policyId === policy.id && subjects)?.relation;
-    if (!spec || policy.deleted || policy.name === own.name) return [];
+    const claimed = claimsOf.get(policy.id)?.find(({ subjects }) => subjects)?.relation;
+    if (!spec || policy.deleted || isSamePolicy(policy, own)) return [];
     return { filing: { name: policy.name, spec, purge }, claimed };
   });
   const all = [{ filing: own, claimed: undefined }, ...others];
-  if (all.every(({ filing }) => filing.spec.purgeId === undefined)) return [];
   const names = all.map(({ filing }) => filing.spec.name);
   const oids = await resolveTables(tx, names);
   return all.map(({ filing, claimed }, index) => ({ filing, oid: oids[index] ?? claimed ?? 0 }));

@@ -2,8 +2,9 @@ import type { Sql } from "../../../db/database.ts";
 import { SUBJECT_KINDS } from "../../../rules/hold.ts";
 import { isFromMap } from "../../../rules/mapPolicies.ts";
 import { PIN } from "../../../rules/people.ts";
-import { type Policy, policiesOf, type Rules } from "../../../rules/rules.ts";
+import { isSamePolicy, type Policy, type PolicyName, policiesOf, type Rules } from "../../../rules/rules.ts";
 import { dependentTables, type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
+import { remember } from "../catalog/reading.ts";
 import { areKin, describeRelation, primaryKeyOf, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, findColumn, Unusable } from "../catalog/requirements.ts";
 import { holdSubjects, isOwnedDirectly } from "../map/holding.ts";
@@ -29,6 +30,8 @@ interface Neighbour {
   gone: string | undefined;
   /** Whether editing the policy can mend it. If not, it never blocks other policies. */
   canMend: boolean;
+  /** The policy's name for the table now finds another, or none. */
+  isClaim: boolean;
 }
 
 interface Found {
@@ -68,44 +71,22 @@ export class HoldReach {
   static async around(
     inspecting: Inspecting,
     rules: Rules,
-    policyName: string,
+    policy: PolicyName,
     own: Named & Pick<TableSpec, "undoFor">,
   ): Promise<HoldReach> {
-    const { tx: sql, claims } = inspecting;
-    const neighbours: Neighbour[] = [];
-    const policies = policiesOf(rules, "table").filter((policy) => !isFromMap(policy));
-    const written = policies.flatMap((policy) => specOf(policy) ?? []).flatMap(tablesNamedBy);
-    const oids = new Map((await resolveTables(sql, written)).map((oid, index) => [written[index], oid]));
-    for (const policy of policies) {
-      // Of a policy that a newer release wrote, only its claims are known.
-      const spec = specOf(policy);
-      const names = spec ? [spec.name, ...dependentTables(spec)] : [];
-      const [oid, ...listed] = names.map((name) => oids.get(name));
-      const gone = names[[oid, ...listed].indexOf(undefined)];
-      const claimed = claims.filter(({ policyId }) => policyId === policy.id);
-      const changed = spec?.setNull.map((name) => oids.get(name)) ?? [];
-      const dependents = claimed.flatMap(({ subjects, relation }) =>
-        subjects || changed.includes(relation) ? [] : relation,
-      );
-      const cascade = [...new Set([...listed.filter((each) => each !== undefined), ...dependents])];
-      const canMend = !policy.deleted && policy.name !== policyName;
-      const add = async (table: Pick<Neighbour, "subjects" | "oid" | "gone" | "canMend">): Promise<void> => {
-        const linked = await linkedSubjects(inspecting, table);
-        neighbours.push({ ...table, policy, cascade, children: spec?.children ?? [], linked });
-      };
-      if (spec && policy.name !== policyName) await add({ subjects: spec.subjects, oid, gone, canMend });
-      for (const { relation, subjects } of claimed) {
-        if (subjects && relation !== oid)
-          await add({ subjects, oid: relation, gone: undefined, canMend: canMend && oid === undefined });
-      }
-    }
+    const { tx: sql } = inspecting;
+    const all = await remember(sql, rules.policies, () => readNeighbours(inspecting, rules));
+    // The policy's own spec is being replaced, so only its claims to other tables count.
+    const neighbours = all.flatMap((each) =>
+      isSamePolicy(each.policy, policy) ? (each.isClaim ? { ...each, canMend: false } : []) : each,
+    );
     const named = neighbours.flatMap(({ oid, subjects }) => (oid === undefined ? [] : { oid, subjects }));
     const isAnyoneHeld = rules.holds.holds.some(({ scope }) => scope.accounts.length > 0);
     return new HoldReach(sql, rules, {
       neighbours,
       otherNames: isAnyoneHeld ? await otherNames(inspecting, [own, ...named]) : [],
       pinnedTables: await pinnedTables(sql, rules),
-      map: await readMap(sql, rules),
+      map: rules.map && (await remember(sql, rules.map, () => readMap(sql, rules))),
       // An undo copy has to serve a rule that comes when the person's own row has gone.
       withIdentifiers: isAnyoneHeld || own.undoFor !== undefined,
     });
@@ -245,6 +226,37 @@ export class HoldReach {
       `A hold may reach these rows through policy ${policy.name}, so nothing is deleted until that is mended. ${cause}`,
     );
   }
+}
+
+async function readNeighbours(inspecting: Inspecting, rules: Rules): Promise<Neighbour[]> {
+  const neighbours: Neighbour[] = [];
+  const policies = policiesOf(rules, "table").filter((policy) => !isFromMap(policy));
+  const written = policies.flatMap((policy) => specOf(policy) ?? []).flatMap(tablesNamedBy);
+  const oids = new Map((await resolveTables(inspecting.tx, written)).map((oid, index) => [written[index], oid]));
+  const claims = Map.groupBy(inspecting.claims, ({ policyId }) => policyId);
+  for (const policy of policies) {
+    // Of a policy that a newer release wrote, only its claims are known.
+    const spec = specOf(policy);
+    const names = spec ? [spec.name, ...dependentTables(spec)] : [];
+    const [oid, ...listed] = names.map((name) => oids.get(name));
+    const gone = names[[oid, ...listed].indexOf(undefined)];
+    const claimed = claims.get(policy.id) ?? [];
+    const changed = spec?.setNull.map((name) => oids.get(name)) ?? [];
+    const dependents = claimed.flatMap(({ subjects, relation }) =>
+      subjects || changed.includes(relation) ? [] : relation,
+    );
+    const cascade = [...new Set([...listed.filter((each) => each !== undefined), ...dependents])];
+    const add = async (table: Pick<Neighbour, "subjects" | "oid" | "gone" | "canMend" | "isClaim">): Promise<void> => {
+      const linked = await linkedSubjects(inspecting, table);
+      neighbours.push({ ...table, policy, cascade, children: spec?.children ?? [], linked });
+    };
+    if (spec) await add({ subjects: spec.subjects, oid, gone, canMend: !policy.deleted, isClaim: false });
+    for (const { relation, subjects } of claimed) {
+      const canMend = !policy.deleted && oid === undefined;
+      if (subjects && relation !== oid) await add({ subjects, oid: relation, gone: undefined, canMend, isClaim: true });
+    }
+  }
+  return neighbours;
 }
 
 async function linkedSubjects(

@@ -1,11 +1,12 @@
 import type { Sql } from "../../../db/database.ts";
-import { currentVersion, policiesOf, type Rules } from "../../../rules/rules.ts";
+import { currentVersion, isSamePolicy, type PolicyName, policiesOf, type Rules } from "../../../rules/rules.ts";
 import { dependentTables, servesErasureAlone, type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
 import type { ActionPlan } from "../actions/action.ts";
 import { actionsOf } from "../actions/actions.ts";
 import { requireRights, requireWritable } from "../actions/rights.ts";
 import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
-import { describeRelation, type Relation, readingCatalogOnce, resolveTables } from "../catalog/relations.sql.ts";
+import { type Answers, readingCatalogOnce } from "../catalog/reading.ts";
+import { describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { requireColumn, requireOrdinary, Unusable } from "../catalog/requirements.ts";
 import { ownColumns } from "../map/owning.ts";
 import { type MapPlan, mappedAs } from "../map/read.ts";
@@ -35,14 +36,20 @@ export interface Inspection {
 }
 
 /** Resolves a spec against the catalog, in a transaction. Throws `Unusable` if deleting under it would be unsafe or impossible. */
-export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rules: Rules): Promise<Inspection> {
-  const tx = readingCatalogOnce(sql);
+export async function inspect(
+  sql: Sql,
+  policy: PolicyName,
+  spec: TableSpec,
+  rules: Rules,
+  answers?: Answers,
+): Promise<Inspection> {
+  const tx = readingCatalogOnce(sql, answers);
   const { table, cascade: listed, setNull } = await describeTables(tx, spec);
   const inspecting = await beginInspecting(tx, rules.namespace);
   const tables = [...new Set([table, ...listed, ...setNull])];
   await requireOwnNamespace(tx, rules.namespace, inspecting.claims, tables);
 
-  const reach = await HoldReach.around(inspecting, rules, policyName, { ...spec, oid: table.oid });
+  const reach = await HoldReach.around(inspecting, rules, policy, { ...spec, oid: table.oid });
   const mapped = mapEntryFor(reach.map, table, spec);
   const own = await subjectsOf(inspecting, table, spec.subjects);
   const subjects = reach.subjectsOf(table, own);
@@ -65,8 +72,8 @@ export async function inspect(sql: Sql, policyName: string, spec: TableSpec, rul
   const tree = { table, subjects, preserving: graph.preservingKeys(), cascade };
   const { minimums, lost } = await minimumsOn(inspecting, rules, { tables, reach, own, clear });
   const emptied = [...new Set([table, ...keys.flatMap(({ from, effect }) => (effect === "delete" ? from : []))])];
-  const current = policiesOf(rules, "table").find(({ name }) => name === policyName);
-  const filing = { name: policyName, spec, purge: (current && currentVersion(current)?.spec.purge) ?? [] };
+  const current = policiesOf(rules, "table").find((each) => isSamePolicy(each, policy));
+  const filing = { ...policy, spec, purge: (current && currentVersion(current)?.spec.purge) ?? [] };
   const { files, lost: lostFiles } = await fileColumnsOf(inspecting, rules, filing, emptied, clear);
   const { hasLargeObjects, obstacle } = await checkLargeObjects(tx, spec, write === "none" ? [] : emptied, clear);
   const accounts = mapped ? ownColumns(mapped) : own.filter(({ kind }) => kind === "accounts");

@@ -288,3 +288,15 @@ export function ageOfScan({ table, clock, minimums }: TablePlan, maxAge: number)
   const raising = minimums.filter((each) => each.table === table && coversAll(each) && isSame(each.clock));
   return Math.max(maxAge, ...raising.map(({ minAge }) => minAge));
 }
+
+/** Whether deleting a row touches nothing else, and the row itself says all that the verdict needs. */
+export function standsAlone(plan: TablePlan): boolean {
+  const { write, table, keys, owners, minimums, files, subjects } = plan;
+  return (
+    write === "delete" &&
+    keys.length + owners.length + minimums.length + files.length === 0 &&
+    !(table.hasDeleteTriggers || plan.hasLargeObjects) &&
+    !subjects.some(({ via }) => via) &&
+    expressionsOf(plan).every(({ reads }) => reads.length === 0)
+  );
+}

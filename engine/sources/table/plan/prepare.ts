@@ -2,11 +2,14 @@ import type { Sql } from "../../../db/database.ts";
 import type { Snapshot } from "../../../db/store.ts";
 import { subjectsNamedBy } from "../../../rules/coverage.ts";
 import type { Policy, Rules } from "../../../rules/rules.ts";
-import { type Relation, shapeStamp } from "../catalog/relations.sql.ts";
+import type { Answers } from "../catalog/reading.ts";
+import type { Relation } from "../catalog/relations.sql.ts";
 import { asUnusable, Unusable } from "../catalog/requirements.ts";
+import { shapeStamp } from "../catalog/stamps.sql.ts";
 import { type Inspection, inspect } from "./inspect.ts";
 import { specOf, type TablePlan, tablesEmptiedBy, tablesIn, tablesReadBy } from "./plan.ts";
 import type { Prepared } from "./prepared.ts";
+import { sharedReading } from "./sharedReading.ts";
 import { SubjectMatcher, subjectName } from "./subjects.ts";
 
 /** Sizes, role attributes and other namespaces' policies change without changing the stamp. */
@@ -17,8 +20,8 @@ const FEW_HELD = 1000;
 // A policy is a new object for each revision of the rules, so a change of holds empties this by itself.
 const cache = new WeakMap<Policy, Prepared>();
 
-/** The relations behind each policy when it was last prepared. Stamping them first usually saves reading the catalog twice. */
-const lastRelations = new Map<string, number[]>();
+/** By namespace: the relations behind each policy when it was last prepared. Stamping them first usually saves reading the catalog twice. */
+const lastRelations = new Map<string, Map<number, number[]>>();
 
 export function relationsBehind(plan: TablePlan): number[] {
   const above = plan.owners.flatMap(({ table, preserving }) => [table, ...preserving.map(({ from }) => from)]);
@@ -44,18 +47,17 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
   if (!spec) throw new Unusable("Unreadable", policy.fault ?? "The policy has no version.");
   const earlier = cache.get(policy);
   cache.delete(policy);
-  const look = async (): Promise<Inspection> => {
-    const inspection = await inspect(sql, policy.name, spec, rules);
+  const look = async (answers?: Answers): Promise<Inspection> => {
+    const inspection = await inspect(sql, policy, spec, rules, answers);
     if (inspection.lostReach) throw inspection.lostReach;
     return inspection;
   };
-  const key = `${rules.namespace}/${policy.id}`;
-  const guess = lastRelations.get(key);
-  const stampBefore = guess && (await shapeStamp(sql, guess));
-  const first = await look();
+  const last = lastRelations.get(rules.namespace) ?? new Map<number, number[]>();
+  const { answers, stampBefore } = await sharedReading(sql, rules, () => [...last.values()].flat());
+  const first = await look(answers);
   if (locking) await lockTables(sql, first.plan);
   const stamp = await shapeStamp(sql, relationsBehind(first.plan));
-  lastRelations.set(key, relationsBehind(first.plan));
+  lastRelations.set(rules.namespace, last.set(policy.id, relationsBehind(first.plan)));
   const shape = shapeOf(first.plan, first.lostRule ?? first.unfit);
   if (earlier?.stamp === stamp && shapeOf(earlier.plan, earlier.obstacle) === shape) {
     earlier.hints.checkedAt = performance.now();
@@ -64,7 +66,7 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
   }
   // The plan must be read after its stamp, or a change between the two would go unnoticed.
   // The first plan will do only if the stamp from before it is unchanged.
-  const { plan, unfit, lostRule } = stampBefore === stamp ? first : await look();
+  const { plan, unfit, lostRule } = stampBefore(relationsBehind(first.plan)) === stamp ? first : await look();
   const held = subjectsNamedBy(rules.holds.holds);
   const heldMatchers = new Map<Relation, SubjectMatcher>();
   for (const { table, subjects } of [plan, ...plan.cascade, ...plan.owners])
@@ -83,7 +85,17 @@ async function prepareAnew(sql: Sql, policy: Policy, rules: Rules, locking: bool
     heldMatchers,
     obstacle: lostRule ?? unfit,
     stamp,
-    hints: { dropRetries: new Map(), busyUntil: 0, metHeld, claimedTo: -Infinity, checkedAt: performance.now() },
+    hints: {
+      dropRetries: new Map(),
+      busyUntil: 0,
+      metHeld,
+      claimedTo: -Infinity,
+      begun: [],
+      unfinished: [],
+      vetoes: 0,
+      carefulBatches: 0,
+      checkedAt: performance.now(),
+    },
   };
   cache.set(policy, prepared);
   return prepared;

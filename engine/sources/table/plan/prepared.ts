@@ -31,6 +31,15 @@ export interface ScanHints {
   metHeld: Set<string>[];
   /** The end of the last window that a batch of this process took. The next starts there, and not at the high-water mark. */
   claimedTo: number;
+  /** Where its last few windows began. */
+  begun: number[];
+  /** What is left of windows whose batches stopped short. The high-water mark may have passed them. */
+  unfinished: { from: number; to: number }[];
+  /** Rows for each unit of the clock's index, in the last window that was deleted whole. */
+  density?: number | undefined;
+  /** How many windows in a row could not be deleted at once, and how many batches go by before that is tried again. */
+  vetoes: number;
+  carefulBatches: number;
   /** When the catalog was last read in full. */
   checkedAt: number;
 }

@@ -39,7 +39,7 @@ export class ReferenceGraph {
     const graph = new ReferenceGraph(sql, table, listed);
     const reached = new Set([table]);
     for (const parent of reached) {
-      const keys = await foreignKeysTo(sql, parent);
+      const keys = [...(await foreignKeysTo(sql, parent))];
       if (parent === table) keys.push(...(await declaredKeys(sql, table, listed.children)));
       graph.#keysTo.set(parent, keys);
       for (const child of keys.flatMap((key) => graph.#listed(key) ?? [])) reached.add(child);

@@ -2,6 +2,7 @@ import { type Sql, sqlState } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
 import { isZoneName } from "../../../rules/hours.ts";
 import type { RowSelection } from "../../../rules/tablePolicy.ts";
+import { remember } from "../catalog/reading.ts";
 import { type Column, currentRole, type Relation } from "../catalog/relations.sql.ts";
 import {
   requireColumn,
@@ -78,7 +79,9 @@ export async function whereOf(tx: Sql, table: Relation, { where }: RowSelection,
     const column = requireColumn(table, name, "where");
     if (values.length > 0) {
       requireSchemas(column.closedSchema ? [column.closedSchema] : [], column.sql, role);
-      await requireValues(tx, column, operator, values);
+      await remember(tx, JSON.stringify([column.typeOid, column.isArray, values]), () =>
+        requireValues(tx, column, operator, values),
+      );
     }
     tests.push({ column, operator, values });
   }

@@ -211,6 +211,11 @@ export class SubjectMatcher {
     return this.#columns.every(({ written }) => written.size === 0);
   }
 
+  /** Whether any row could match by this column. */
+  hasValuesFor(column: number): boolean {
+    return this.#columns[column]?.written.size !== 0;
+  }
+
   /** For each column, the values that any subject stands for. */
   values(): string[][] {
     return this.#columns.map(({ written }) => [...written.keys()]);

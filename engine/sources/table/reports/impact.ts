@@ -40,7 +40,7 @@ export async function tableImpact(proposal: Proposal): Promise<Impact> {
   if (isLonger || servesErasureAlone(after)) return { ...NO_IMPACT };
 
   const look = (spec: TableSpec): Promise<TablePlan> =>
-    database.transaction(async (tx) => (await inspect(tx, proposed.name, spec, rules)).plan);
+    database.transaction(async (tx) => (await inspect(tx, proposed, spec, rules)).plan);
   const plan = await look(after);
   const earlier = actsAlike ? await look(before).catch(asUnusable) : undefined;
   const comparable = earlier instanceof Unusable || earlier?.table.oid !== plan.table.oid ? undefined : earlier;

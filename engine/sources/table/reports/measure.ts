@@ -1,5 +1,6 @@
 import { PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
 import type { Snapshot, Store } from "../../../db/store.ts";
+import { Pace } from "../../../expiry/pace.ts";
 import { emptyMeasure, isLateWhenBlocked, type Measure, type Objection } from "../../../expiry/reporting.ts";
 import { formatDuration, HOUR, MINUTE } from "../../../rules/duration.ts";
 import { type Hours, hoursInWords, openingAt } from "../../../rules/hours.ts";
@@ -19,6 +20,8 @@ import { countFailed, countOverdue, countUpcoming, surveyClocks } from "./counts
 
 const IMPLAUSIBLY_LATE = Date.UTC(3000, 0, 1);
 
+const THROTTLED = { reason: "Throttled", message: "Deletes wait while the store's throttleQuery is true." };
+
 /** How long an idle table's counts are reused. Only its forecast can change meanwhile. */
 const IDLE_MEASURE = 5 * MINUTE;
 const whileIdle = new WeakMap<Policy, { measure: Measure; idleSince: number; goodUntil: number }>();
@@ -26,6 +29,7 @@ const whileIdle = new WeakMap<Policy, { measure: Measure; idleSince: number; goo
 export async function measureTables(store: Store, snapshots: readonly Snapshot[], near: number): Promise<Measure[]> {
   if (!snapshots.some(({ rules }) => policiesOf(rules, "table").length > 0)) return [];
   const marks = await readScanMarks(store.database);
+  const isThrottled = await Pace.of(store).isThrottled();
   const measures: Measure[] = [];
   for (const snapshot of snapshots) {
     for (const policy of policiesOf(snapshot.rules, "table").filter((each) => !each.deleted && !isFromMap(each))) {
@@ -43,6 +47,7 @@ export async function measureTables(store: Store, snapshots: readonly Snapshot[]
         trouble: { reason: error instanceof Unusable ? error.reason : "CheckFailed", message: causeOf(error) },
       });
       const measured = await measuring.catch(troubled);
+      if (isThrottled && measured.due > 0) measured.trouble ??= THROTTLED;
       const { idleSince } = mark ?? {};
       // Spread out, so that tables which became idle together are not counted together for ever.
       const goodUntil = snapshot.now + IDLE_MEASURE * (0.5 + Math.random() / 2);

@@ -2,6 +2,7 @@ import type { Batch } from "../../../expiry/engine.ts";
 import { judge, recordsOf } from "../../../expiry/judge.ts";
 import type { Candidates, Outcome, Scan } from "../../../expiry/work.ts";
 import { HOUR, SECOND } from "../../../rules/duration.ts";
+import { currentVersion } from "../../../rules/rules.ts";
 import { servesErasureAlone } from "../../../rules/tablePolicy.ts";
 import { OLDEST_ROW } from "../../../rules/verdict.ts";
 import { actionsOf } from "../actions/actions.ts";
@@ -10,17 +11,21 @@ import { ageOfScan, specOf } from "../plan/plan.ts";
 import { prepare } from "../plan/prepare.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import { firstPosition, positionAt } from "../sql/fragments.sql.ts";
+import { deleteWindow, mayDeleteFirst } from "./deleteFirst.ts";
 import { lockListed } from "./erasureList.ts";
-import { lockWindow, type Window } from "./lock.ts";
+import { type Locked, lockWindow } from "./lock.ts";
 import { clearBlocked, dropStaleBlocked, IDLE, readSurroundings, recordBlocked } from "./progress.sql.ts";
-import { Progress } from "./progress.ts";
+import { PARALLEL_SLICES, Progress } from "./progress.ts";
 import type { Row } from "./row.ts";
+import type { Window } from "./window.sql.ts";
 import { extentOf, nextClock, ownWindow, probeFor, windowFrom } from "./windows.ts";
 
 /** Index entries that a batch may step over, beyond those it takes. */
 const STEPPED_OVER = 10_000;
 /** In physical order, a batch reads one page for this many rows that it may take. */
 const ROWS_PER_PAGE = 16;
+/** A batch that deletes first takes this many times the rows in the same time. */
+const DELETE_FIRST_GAIN = 3;
 
 interface Scanning {
   batch: Batch;
@@ -28,7 +33,7 @@ interface Scanning {
   prepared: Prepared;
   progress: Progress;
   /** All that is due. */
-  due: Omit<Window, "held">;
+  due: Window;
   zoneOffset: number;
 }
 
@@ -50,7 +55,7 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
   const { plan } = prepared;
   const cutoff = now - ageOfScan(plan, prepared.spec.maxAge) - 1;
   const { zoneOffset, laggingReplica, hasBlocked } = await readSurroundings(tx, store, policy.id, plan, cutoff);
-  if (laggingReplica !== null) return progress.rest(SECOND, isErasure);
+  if (laggingReplica !== null || scan.isThrottled) return progress.rest(SECOND, isErasure);
   if (isErasure) return { ...(await lockListed(batch, prepared, progress)), overhead };
 
   for (const action of actionsOf(prepared.spec)) {
@@ -59,19 +64,21 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
   }
 
   const span = { from: firstPosition(plan), to: positionAt(plan, cutoff, zoneOffset) };
-  const due = { ...span, cutoff, now, blockedFor: hasBlocked ? policy.id : undefined, limit: progress.limit };
+  const held = prepared.hints.metHeld.map((values) => [...values]);
+  const due = { ...span, cutoff, now, held, blockedFor: hasBlocked ? policy.id : undefined, limit: progress.limit };
   const lockNext = plan.index.absent ? inPhysicalOrder : alongIndex;
-  const { records, next, lookedAt, finish } = await lockNext({ batch, scan, prepared, progress, due, zoneOffset });
-  return {
+  const asCandidates = ({ records, next, lookedAt, veto, finish }: Found): Candidates<Row> => ({
     records: plan.condition ? records.map((row) => ({ ...row, failedAt: lookedAt })) : records,
     next,
     overhead,
     allowance: prepared.spec.scanEvery,
+    veto: veto && (() => veto().then(asCandidates)),
     async finish(outcome): Promise<void> {
       await noteBlocked(batch, outcome, hasBlocked);
       await finish(outcome.destroyed);
     },
-  };
+  });
+  return asCandidates(await lockNext({ batch, scan, prepared, progress, due, zoneOffset }));
 }
 
 /** Records the rows that a related row keeps, or that Postgres refused, so that later batches skip them. */
@@ -88,42 +95,64 @@ async function noteBlocked({ tx, policy, now }: Batch, outcome: Outcome<Row>, ha
 interface Found extends Pick<Candidates<Row>, "records" | "next"> {
   /** When these rows were last looked at. */
   lookedAt?: number | undefined;
+  veto?: (() => Promise<Found>) | undefined;
   finish(destroyed: number): Promise<void>;
 }
 
-async function alongIndex({ batch, prepared, progress, due, zoneOffset }: Scanning): Promise<Found> {
-  const { tx, policy, now } = batch;
-  const { plan } = prepared;
+async function alongIndex(scanning: Scanning): Promise<Found> {
+  const { batch, prepared, progress, due } = scanning;
+  const { plan, hints } = prepared;
   const { limit, isParallel } = progress;
-  const [start, end, lookedAt] = [progress.start ?? due.from, due.to, progress.lookedAt(false)];
-  const startedAt = performance.now();
-  const unclaimed = progress.start === null ? start : Math.max(start, prepared.hints.claimedTo);
-  const { from, to } = isParallel
-    ? await ownWindow(batch, plan, { from: unclaimed, to: end }, limit)
-    : await windowFrom(tx, plan, start, end, limit + STEPPED_OVER);
-  if (isParallel) prepared.hints.claimedTo = to;
-  const { records, stoppedAt, lockedAt } = await lockWindow(batch, prepared, { ...due, from, to });
+  const [from, lookedAt, startedAt] = [progress.start ?? due.from, progress.lookedAt(false), performance.now()];
+  // A window has no exact number of rows, so one that is deleted whole could overshoot a low limit.
+  const isExact = progress.most < 10 * limit || currentVersion(batch.policy)?.spec.guard.maxPerHour !== undefined;
+  // Most of what a rescan or a sweep meets stays. Blocked rows are noted by their place, which a deleted row no longer has.
+  const deletesFirst = progress.isAhead && !isExact && !due.blockedFor && mayDeleteFirst(batch, prepared);
+  // A little under the limit, so that a batch finishes its window.
+  const rows = Math.floor(limit * (deletesFirst ? DELETE_FIRST_GAIN : 0.95));
+  if (progress.isAhead && !isParallel) Object.assign(hints, { claimedTo: -Infinity, begun: [] });
+  const end = progress.endBefore(hints.begun);
+  const span = isParallel
+    ? await ownWindow(batch, prepared, { from, to: due.to }, rows)
+    : await windowFrom(batch.tx, plan, from, Math.min(due.to, end), deletesFirst ? rows : limit + STEPPED_OVER);
+  if (isParallel) hints.begun = [...hints.begun.slice(-2 * PARALLEL_SLICES), span.from];
 
-  const stoppedShort = stoppedAt !== undefined;
-  const reached = stoppedShort ? Math.max(from, stoppedAt) : to;
-  if (isParallel && stoppedShort) prepared.hints.claimedTo = -Infinity;
-  const spent = stoppedShort ? 0 : lockedAt - startedAt;
-  const { hasMore, rescanEnded } = progress.advance(reached, !stoppedShort && to >= end, spent);
-  return {
-    records,
-    lookedAt,
-    next: hasMore ? reached : undefined,
-    async finish(destroyed: number): Promise<void> {
-      if (rescanEnded !== undefined && due.blockedFor) await dropStaleBlocked(tx, policy.id, rescanEnded);
-      if (hasMore) return progress.save(now, destroyed);
-      const awaitsDrop = plan.partitions.some(({ lastClock }) => lastClock <= due.cutoff);
-      const mayIdle = records.length === 0 && !due.blockedFor && !awaitsDrop;
-      const probe = mayIdle ? await probeFor(tx, prepared, now - due.cutoff, zoneOffset, 2 * IDLE) : undefined;
-      if (probe) return progress.save(now + IDLE, 0, probe);
-      const soon = await nextClock(tx, plan, end, positionAt(plan, due.cutoff + IDLE, zoneOffset) + 1);
-      return progress.save(Math.min(now + IDLE, (soon ?? Infinity) + now - due.cutoff + 1), destroyed);
-    },
+  const asFound = ({ records, stoppedAt, lockedAt, veto }: Locked): Found => {
+    const reached = stoppedAt === undefined ? span.to : Math.max(span.from, stoppedAt);
+    if (isParallel && stoppedAt !== undefined) hints.unfinished.push({ from: reached, to: span.to });
+    const taken = records.at(-1)?.members?.ids.length ?? 0;
+    if (progress.isAhead)
+      hints.density = taken > rows / 2 && taken < rows * 2 ? taken / (span.to - span.from) : undefined;
+    const atEnd = stoppedAt === undefined && span.to >= due.to && !(progress.isAhead && hints.unfinished.length > 0);
+    const spent = stoppedAt === undefined ? lockedAt - startedAt : 0;
+    const hasMore = progress.hasMoreAfter(atEnd);
+    return {
+      records,
+      lookedAt,
+      next: hasMore ? reached : undefined,
+      veto: veto && (() => veto().then(asFound)),
+      async finish(destroyed: number): Promise<void> {
+        const rescanEnded = progress.advance(reached, atEnd, spent, prepared, end);
+        if (rescanEnded !== undefined && due.blockedFor) await dropStaleBlocked(batch.tx, batch.policy.id, rescanEnded);
+        // A sweep that found nothing leaves an idle table idle.
+        if (scanning.scan.kind === "sweep" && !hasMore && records.length === 0) return;
+        return hasMore ? progress.save(batch.now, destroyed) : sleepUntilDue(scanning, records.length > 0, destroyed);
+      },
+    };
   };
+  return asFound(await (deletesFirst ? deleteWindow : lockWindow)(batch, prepared, { ...due, ...span }));
+}
+
+/** At the end of the index: the scan sleeps until its next row is due, or until a probe finds one. */
+async function sleepUntilDue(scanning: Scanning, metRows: boolean, destroyed: number): Promise<void> {
+  const { batch, prepared, progress, due, zoneOffset } = scanning;
+  const [{ tx, now }, { plan }] = [batch, prepared];
+  const awaitsDrop = plan.partitions.some(({ lastClock }) => lastClock <= due.cutoff);
+  const mayIdle = !metRows && !due.blockedFor && !awaitsDrop;
+  const probe = mayIdle ? await probeFor(tx, prepared, now - due.cutoff, zoneOffset, 2 * IDLE) : undefined;
+  if (probe) return progress.save(now + IDLE, 0, probe);
+  const soon = await nextClock(tx, plan, due.to, positionAt(plan, due.cutoff + IDLE, zoneOffset) + 1);
+  return progress.save(Math.min(now + IDLE, (soon ?? Infinity) + now - due.cutoff + 1), destroyed);
 }
 
 /** Reads the same pages of every partition at once, so that one number says how far the pass has come. */

@@ -1,8 +1,7 @@
 import { one, type Sql } from "../../../db/database.ts";
 import type { Batch } from "../../../expiry/engine.ts";
-import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
 import { traceRows } from "../cascade/trace.ts";
-import { type Column, rowsOf } from "../catalog/relations.sql.ts";
+import { rowsOf } from "../catalog/relations.sql.ts";
 import { expressionsOf, partsOfKey, type TablePlan } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import { causeOfFailure, despiteFailures } from "../sql/failures.sql.ts";
@@ -10,21 +9,27 @@ import {
   clockBetween,
   clockInstant,
   clockPosition,
-  comparesDirectly,
-  hasSubject,
-  isRetained,
   passes,
   passesWhere,
   rowIdentity,
   selectedClock,
   subjectValue,
-  type ValueLists,
 } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey, type RowLocation, rowKey, rowKeyOf } from "../sql/locations.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
-import { isBlocked, recordBlocked } from "./progress.sql.ts";
+import { recordBlocked } from "./progress.sql.ts";
 import { type Row, toRow } from "./row.ts";
 import type { RawRow } from "./rows.sql.ts";
+import {
+  hasPlainIds,
+  hasPlainValues,
+  inPages,
+  isCandidate,
+  type List,
+  listOf,
+  valuesIn,
+  type Window,
+} from "./window.sql.ts";
 
 export interface Locked {
   records: Row[];
@@ -32,12 +37,13 @@ export interface Locked {
   stoppedAt: number | undefined;
   /** On the monotonic clock: when the window had been read. */
   lockedAt: number;
+  /** Set if the rows have been deleted, and not only locked. It undoes that, and locks them. */
+  veto?(): Promise<Locked>;
 }
 
 /** Locks the due rows in a window, and gathers all that the verdict needs to know of them. */
-export async function lockWindow(batch: Batch, prepared: Prepared, bounds: Omit<Window, "held">): Promise<Locked> {
+export async function lockWindow(batch: Batch, prepared: Prepared, window: Window): Promise<Locked> {
   const { tx, policy } = batch;
-  const window = { ...bounds, held: prepared.hints.metHeld.map((values) => [...values]) };
   const locked = await despiteFailures(tx, prepared.plan, async (plan) => {
     const failing = plan.failure ? await failingRows(tx, plan, window) : [];
     const blocked = failing.map((row) => ({ ...row, cause: causeOfFailure(row.code) }));
@@ -76,32 +82,13 @@ export async function evaluateLocked(
 }
 
 /** Remembers the held values that these rows have, so that later batches filter such rows out in SQL. */
-function rememberHeld({ heldMatcher, hints }: Prepared, rows: readonly Row[]): void {
+export function rememberHeld({ heldMatcher, hints }: Prepared, rows: readonly Row[]): void {
   for (const { raw, accounts, conversations, records } of rows)
     if (accounts.length + conversations.length + records.length > 0) heldMatcher.collect(raw, hints.metHeld);
 }
 
 export interface LockedRow extends RawRow {
   position: number;
-}
-
-export interface Window {
-  from: number;
-  to: number;
-  /** For a table with no index on its clock: the pages to read, from the first and before the second. */
-  pages?: [number, number];
-  /** The latest instant that is due. */
-  cutoff: number;
-  now: number;
-  /** For each subject column, values known to be held. */
-  held: ValueLists;
-  /** The policy whose blocked rows to step over, if it has any. */
-  blockedFor: number | undefined;
-  limit: number;
-}
-
-function inPages({ pages }: Window): string {
-  return pages ? `t.ctid >= '(${pages[0]},0)' AND t.ctid < '(${pages[1]},0)'` : "true";
 }
 
 /** The rows in a window on which a guarded plan's expressions fail. */
@@ -118,7 +105,7 @@ function failingRows(tx: Sql, plan: TablePlan, window: Window): Promise<(RowLoca
 
 /** Locks the first candidates in a window. A row that changes meanwhile is tested again as it now is. */
 async function lockRows(tx: Sql, plan: TablePlan, window: Window): Promise<LockedRow[]> {
-  const { from, to, pages, cutoff, now, held, blockedFor, limit } = window;
+  const { pages, limit } = window;
   const parameters = new Parameters();
   const { table, clock, subjects, identity } = plan;
   const read = subjects.flatMap(({ column, via }) =>
@@ -126,36 +113,29 @@ async function lockRows(tx: Sql, plan: TablePlan, window: Window): Promise<Locke
   );
   const needed = new Set([...identity, ...read].map(({ sql }) => `, t.${sql}`));
   const isLocal = clock.timeZone !== undefined;
-  const isPlainKey = (column: Column): boolean => printsPlainly(column) && table.primaryKey.includes(column.name);
   const lists = [
     listOf("t.ctid", true),
-    listOf(rowIdentity(plan), identity.length > 0 && identity.every(isPlainKey)),
+    listOf(rowIdentity(plan), hasPlainIds(plan)),
     listOf(`(${clockInstant(selectedClock(plan))})::int8`, true),
     table.family.length > 1 ? listOf("t.tableoid", true) : "NULL",
     isLocal ? listOf(`(${clockPosition(selectedClock(plan))})::int8`, true) : "NULL",
-    ...subjects.map((subject) =>
-      listOf(subjectValue(subject, "t", parameters), printsPlainly(subject.column) && !subject.via),
-    ),
+    ...subjects.map((subject) => listOf(subjectValue(subject, "t", parameters), hasPlainValues(subject))),
   ];
-  const found = await one<Record<string, string | string[] | null>>(
+  const found = await one<Record<string, List>>(
     tx,
     `SELECT ${lists.map((list, index) => `${list} AS list${index}`).join(", ")} FROM (
        SELECT t.tableoid, t.ctid, ${clock.sql} AS lapse_clock${[...needed].join("")} FROM ${rowsOf(table)} t
-        WHERE ${inPages(window)} AND ${clockBetween(plan, from, to)} ${isLocal ? `AND ${clockInstant(plan)} BETWEEN ${EARLIEST_CLOCK} AND ${cutoff}` : ""}
-          AND ${passes(plan, parameters)} AND ${hasSubject(plan, held, parameters)} IS NOT TRUE AND NOT ${isRetained(plan, now, parameters)}
-          ${blockedFor === undefined ? "" : `AND NOT ${isBlocked(blockedFor)}`}
+        WHERE ${isCandidate(plan, window, parameters)}
         ${pages ? "" : `ORDER BY ${clock.sql}`} LIMIT ${limit} FOR UPDATE OF t SKIP LOCKED) t`,
     parameters.values,
   );
-  const [ctids, ids, clocks, relations, positions, ...values] = Object.values(found).map((list) =>
-    typeof list === "string" ? list.split(" ") : list,
-  );
+  const [ctids, ids, clocks, relations, positions, ...values] = Object.values(found).map(valuesIn);
   const fields = subjects.map((_, index) => `s${index}` as const);
   const rows = (ctids ?? []).map((ctid, at) => {
     const instant = Number(clocks?.[at]);
     // An instant is rounded up, and a position must not lie past its row.
-    const position = positions ? Number(positions[at]) : Math.floor((instant - 1) / clock.unit) - 1;
-    const relation = relations ? Number(relations[at]) : table.oid;
+    const position = isLocal ? Number(positions?.[at]) : Math.floor((instant - 1) / clock.unit) - 1;
+    const relation = table.family.length > 1 ? Number(relations?.[at]) : table.oid;
     const row: LockedRow = { relation, ctid, id: ids?.[at] ?? "", clock: instant, position };
     for (let index = 0; index < fields.length; index++)
       row[fields[index] as `s${number}`] = values[index]?.[at] ?? null;
@@ -163,16 +143,7 @@ async function lockRows(tx: Sql, plan: TablePlan, window: Window): Promise<Locke
   });
   // A partition can be attached under the batch's lock, with keys that the batch does not know.
   const known = new Set(table.family);
-  return relations ? rows.filter(({ relation }) => known.has(relation)) : rows;
-}
-
-/** A batch's values as one list, which costs both ends far less than a row each. `plain` values never contain a space. */
-function listOf(expression: string, plain: boolean): string {
-  return plain ? `string_agg(coalesce((${expression})::text, ''), ' ')` : `json_agg(${expression})`;
-}
-
-function printsPlainly(column: Column): boolean {
-  return comparesDirectly(column) && !column.isArray;
+  return rows.filter(({ relation }) => known.has(relation));
 }
 
 /** What the policy's expressions say of locked rows, in a snapshot that is newer than the locks. */

@@ -1,4 +1,5 @@
-import { one, plainArray, type Sql } from "../../../db/database.ts";
+import { one, plainArray, plannedOnce, type Sql } from "../../../db/database.ts";
+import { LOCKS } from "../../../db/locks.ts";
 import { NO_STANDBY } from "../../../db/state.sql.ts";
 import type { Store } from "../../../db/store.ts";
 import { SECOND } from "../../../rules/duration.ts";
@@ -19,6 +20,8 @@ export interface ScanProgress {
   /** When the last whole pass over the table began. */
   passedAt: number | null;
   throttledUntil: number;
+  /** How many batches may run at once. */
+  slices: number;
 }
 
 /** A table with a probe sleeps until the probe finds something, or for an hour at most. */
@@ -31,15 +34,16 @@ export const WAKING_TABLES = `SELECT p.id AS "policyId", p.namespace, work.*
               UNION ALL (SELECT 'erasure', 1 FROM lapse.erasure_rows WHERE policy_id = p.id AND retry_at <= now() ORDER BY retry_at LIMIT 1)) work
       WHERE p.source = 'table' AND p.retired_at IS NULL AND NOT p.suspended AND p.tripped_at IS NULL AND coalesce(w.paid_until <= now(), true)`;
 
-/** With `alone`, it locks the scan, and returns undefined if another batch has it. */
-export async function readProgress(tx: Sql, policyId: number, alone: boolean): Promise<ScanProgress | undefined> {
-  const read = (): Promise<ScanProgress[]> =>
-    tx.query(
-      `SELECT front AS "highWaterMark", back AS rescan, lapse.ms(back_began_at) AS "rescanBeganAt", back_spent_milliseconds AS "rescanSpent", lapse.ms(back_due_at) AS "rescanDueAt",
-              back_has_turn AS "rescanHasTurn", lapse.ms(passed_at) AS "passedAt", lapse.ms(paid_until) AS "throttledUntil"
-         FROM lapse.table_walks WHERE policy_id = $1 ${alone ? "FOR UPDATE SKIP LOCKED" : ""}`,
-      [policyId],
-    );
+const PROGRESS = `SELECT front AS "highWaterMark", back AS rescan, lapse.ms(back_began_at) AS "rescanBeganAt", back_spent_milliseconds AS "rescanSpent",
+  lapse.ms(back_due_at) AS "rescanDueAt", back_has_turn AS "rescanHasTurn", lapse.ms(passed_at) AS "passedAt", lapse.ms(paid_until) AS "throttledUntil", slices
+  FROM lapse.table_walks WHERE policy_id = $1`;
+
+/** Locks the scan, unless it is cut into slices. Undefined if another batch has it. */
+export async function readProgress(tx: Sql, policyId: number): Promise<ScanProgress | undefined> {
+  const text = plannedOnce(
+    `SELECT * FROM (${PROGRESS} AND slices = 1 FOR UPDATE SKIP LOCKED) alone UNION ALL ${PROGRESS} AND slices > 1`,
+  );
+  const read = (): Promise<ScanProgress[]> => tx.query(text, [policyId]);
   const [progress] = await read();
   if (progress) return progress;
   const made = await tx.query(
@@ -53,23 +57,41 @@ export interface ScanStep extends Omit<ScanProgress, "throttledUntil"> {
   wakeAt: number;
   /** What wakes an idle table before then. */
   probe: string | undefined;
-  slices: number;
+  /** If not, another batch may be at the rescan, and its fields are left as they are. */
+  ownsRescan: boolean;
   /** How much of the rate limit the batch used, and how far back it may be counted from. */
   cost: number;
   throttledFrom: number;
 }
 
 export async function writeProgress(tx: Sql, policyId: number, step: ScanStep): Promise<void> {
-  const { highWaterMark, wakeAt, slices, throttledFrom, cost, passedAt, probe = null } = step;
-  const rescan = [step.rescan, step.rescanBeganAt, step.rescanSpent, step.rescanDueAt, step.rescanHasTurn];
+  const { highWaterMark, wakeAt, slices, throttledFrom, cost, passedAt, probe = null, ownsRescan } = step;
+  const rescan = [step.rescan, step.rescanBeganAt, step.rescanSpent, step.rescanDueAt, passedAt];
   await tx.query(
     `UPDATE lapse.table_walks
-        SET front = greatest(front, $2), back = $3, back_began_at = lapse.at($4), back_spent_milliseconds = $5, back_due_at = lapse.at($6),
-            back_has_turn = $7, wake_at = lapse.at($8), slices = $9, paid_until = lapse.at(greatest(lapse.ms(paid_until), $10) + $11),
-            passed_at = lapse.at($12), probe = $13
+        SET front = greatest(front, $2), back_has_turn = $3, wake_at = lapse.at($4), slices = $5, probe = $6,
+            paid_until = lapse.at(greatest(lapse.ms(paid_until), $7) + $8)
+            ${ownsRescan ? ", back = $9, back_began_at = lapse.at($10), back_spent_milliseconds = $11, back_due_at = lapse.at($12), passed_at = lapse.at($13)" : ""}
       WHERE policy_id = $1`,
-    [policyId, highWaterMark, ...rescan, wakeAt, slices, throttledFrom, cost, passedAt, probe],
+    [
+      policyId,
+      highWaterMark,
+      step.rescanHasTurn,
+      wakeAt,
+      slices,
+      probe,
+      throttledFrom,
+      cost,
+      ...(ownsRescan ? rescan : []),
+    ],
   );
+}
+
+/** Claims a part of a scan until the transaction ends: the window that starts at a position, or the rescan. False if another batch has it. */
+export async function claimPart(tx: Sql, policyId: number, part: number | "rescan"): Promise<boolean> {
+  const text = "SELECT pg_try_advisory_xact_lock($1, hashfloat8($2)) AS claimed";
+  const values = [LOCKS.windows + policyId, part === "rescan" ? -1 : part];
+  return (await one<{ claimed: boolean }>(tx, text, values)).claimed;
 }
 
 export type ScanMarks = Pick<ScanProgress, "highWaterMark" | "passedAt" | "rescanBeganAt"> & {
@@ -174,10 +196,10 @@ export function readSurroundings(
   // A WAL archiver never replays, so its lag grows for ever, and it has no replay position.
   return one(
     sql,
-    `SELECT round(date_part('epoch', lapse.at($3) AT TIME ZONE $2) * 1000) - $3 AS "zoneOffset",
+    plannedOnce(`SELECT round(date_part('epoch', lapse.at($3) AT TIME ZONE $2) * 1000) - $3 AS "zoneOffset",
             (SELECT name FROM pg_stat_get_wal_senders() sender, LATERAL (SELECT application_name AS name FROM pg_stat_get_activity(sender.pid)) session
               WHERE replay_lsn IS NOT NULL AND date_part('epoch', replay_lag) * 1000 > $5 AND name <> ALL($4::text[]) LIMIT 1) AS "laggingReplica",
-            EXISTS (SELECT FROM lapse.blocked_rows WHERE policy_id = $1) AS "hasBlocked"`,
+            EXISTS (SELECT FROM lapse.blocked_rows WHERE policy_id = $1) AS "hasBlocked"`),
     [policyId, clock.timeZone ?? "UTC", Math.max(0, instant), ignored, settings.maxReplicaLag],
   );
 }

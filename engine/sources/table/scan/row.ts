@@ -20,6 +20,16 @@ export interface Row extends Readonly<RowFacts>, Readonly<RowLocation> {
   readonly failure?: string | undefined;
   /** Set if this record stands for a whole partition. */
   readonly whole?: { table: Relation; rows: number };
+  /** Set if the batch has deleted it already, pending the verdict. */
+  readonly deleted?: Deleted;
+  /** Set if this record stands for many such rows, which no hold names. Its clock is the latest of theirs. */
+  readonly members?: { ids: readonly string[]; clocks: readonly number[]; earliest: number };
+}
+
+/** What one statement has deleted. */
+export interface Deleted {
+  /** For a policy with `undoFor`: the copy's records, as JSON with commas between them. */
+  copied: string | undefined;
 }
 
 export function toRow(raw: RawRow, prepared: Prepared, matcher = prepared.matcher): Row {

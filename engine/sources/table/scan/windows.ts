@@ -1,9 +1,9 @@
 import pg from "pg";
 import { one, type Sql } from "../../../db/database.ts";
-import { LOCKS } from "../../../db/locks.ts";
 import type { Batch } from "../../../expiry/engine.ts";
 import { DAY } from "../../../rules/duration.ts";
-import { type Relation, shapeStampOf } from "../catalog/relations.sql.ts";
+import type { Relation } from "../catalog/relations.sql.ts";
+import { shapeStampOf } from "../catalog/stamps.sql.ts";
 import type { TablePlan } from "../plan/plan.ts";
 import { relationsBehind } from "../plan/prepare.ts";
 import type { Prepared } from "../plan/prepared.ts";
@@ -16,6 +16,7 @@ import {
   selectedClock,
 } from "../sql/fragments.sql.ts";
 import { Literals, Parameters } from "../sql/parameters.ts";
+import { claimPart } from "./progress.sql.ts";
 
 /** A probe that takes longer, as over dead index entries, is left to the rescan, which has a budget. */
 const SLOWEST_PROBE = 50;
@@ -41,11 +42,23 @@ export async function windowFrom(tx: Sql, plan: TablePlan, from: number, end: nu
 }
 
 /** The first window that no other batch is in, so that workers do not step over each other's locked rows. */
-export async function ownWindow(batch: Batch, plan: TablePlan, { from, to }: Span, limit: number): Promise<Span> {
-  // A little under the limit, so that a batch finishes its window.
-  const window = await windowFrom(batch.tx, plan, from, to, Math.floor(limit * 0.95));
-  const isOwn = window.to >= to || (await claimWindow(batch.tx, batch.policy.id, from));
-  return isOwn ? window : ownWindow(batch, plan, { from: window.to, to }, limit);
+export async function ownWindow(batch: Batch, prepared: Prepared, all: Span, rows: number): Promise<Span> {
+  const { plan, hints } = prepared;
+  const left = hints.unfinished.shift();
+  for (let from = left?.from ?? all.from; ; ) {
+    from = left ? from : Math.max(from, hints.claimedTo);
+    const end = left?.to ?? all.to;
+    const guess =
+      hints.density && !left && !process.env.PROBE ? Math.min(end, from + Math.ceil(rows / hints.density)) : undefined;
+    const window = guess ? { from, to: guess } : await windowFrom(batch.tx, plan, from, end, rows);
+    if (left && window.to < end) hints.unfinished.push({ from: window.to, to: end });
+    if (left) return window;
+    // Another batch of this process may have looked at the same time.
+    if (hints.claimedTo > from) continue;
+    hints.claimedTo = window.to;
+    if (window.to >= end || (await claimPart(batch.tx, batch.policy.id, from))) return window;
+    from = window.to;
+  }
 }
 
 /** The position of the index entry `rows` entries into the span, if it has that many. */
@@ -65,12 +78,6 @@ async function medianOfSome(tx: Sql, plan: TablePlan, span: Span, rows: number):
 
 function clocksBetween(plan: TablePlan, { from, to }: Span, parameters: Parameters): string {
   return `SELECT ${plan.clock.sql} AS lapse_clock FROM ${plan.table.sql} t WHERE ${clockBetween(plan, from, to)} AND ${inIndex(plan, parameters)}`;
-}
-
-/** Claims the window that starts at a position, until the transaction ends. False if another batch has it. */
-async function claimWindow(tx: Sql, policyId: number, from: number): Promise<boolean> {
-  const text = "SELECT pg_try_advisory_xact_lock($1, hashfloat8($2)) AS claimed";
-  return (await one<{ claimed: boolean }>(tx, text, [LOCKS.windows + policyId, from])).claimed;
 }
 
 /** The instant of the first clock between two positions. */

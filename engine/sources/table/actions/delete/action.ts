@@ -35,7 +35,7 @@ export const deleteAction: Action = {
     };
   },
   async apply({ tx }, plan, doomed): Promise<Destruction<Row>> {
-    if (plan.keys.length > 0 || tablesIn(plan).some((table) => table.hasTriggers))
+    if (plan.keys.length > 0 || tablesIn(plan).some((table) => table.hasDeleteTriggers))
       return applyByHalves(tx, doomed, (effects) => deleteExactly(tx, plan, effects));
     // With no foreign key and no trigger, nothing can refuse the delete or add rows to it.
     const { taken } = new DoomedRows(doomed).effects();

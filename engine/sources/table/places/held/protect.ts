@@ -127,7 +127,7 @@ async function writeAll(
   const rules = { ...inForce, map: inForce.map && { ...inForce.map } };
   const plans = await Array.fromAsync(
     policies,
-    async (policy) => (await inspect(tx, policy.name, specOf(policy) as TableSpec, rules)).plan,
+    async (policy) => (await inspect(tx, policy, specOf(policy) as TableSpec, rules)).plan,
   );
   const map = await readMap(tx, rules);
   const named = subjectsNamedBy(rules.holds.holds);

@@ -16,6 +16,7 @@ import { prepareToRead } from "../../plan/prepare.ts";
 import type { Prepared } from "../../plan/prepared.ts";
 import { canonicalValues, SubjectMatcher, subjectName } from "../../plan/subjects.ts";
 import { lockCandidates } from "../../scan/candidates.ts";
+import { keepDeleted } from "../../scan/deleteFirst.ts";
 import { advanceRank, countListed, leaveErasures, retryEntries, stalledErasures } from "../../scan/erasureList.sql.ts";
 import { rowsWithSubjects, rowsWithValue } from "../../scan/lookups.sql.ts";
 import { rescanNow, resetProgress, WAKING_TABLES } from "../../scan/progress.sql.ts";
@@ -24,7 +25,7 @@ import { guarded } from "../../sql/failures.sql.ts";
 import { filePurges, filesInTable, filesOf, originsOf, purgesOf } from "../files.ts";
 import type { RowPlace } from "../place.ts";
 import { continueReview, reviewOf, workIn } from "../reviews.ts";
-import { beginCopy } from "../undo/keep.ts";
+import { beginCopy, keepPrinted } from "../undo/keep.ts";
 
 const LIVE = "table";
 const askForReview = reviewOf(LIVE, "lapse.erasure_rows WHERE policy_id = p.id");
@@ -69,8 +70,10 @@ export const livePlace: RowPlace<Row> = {
 };
 
 async function destroy(batch: Batch, all: Doomed<Row>): Promise<Destruction<Row>> {
-  const { prepared, whole } = (all[0] as Judged<Row>).record;
+  const { prepared, whole, deleted } = (all[0] as Judged<Row>).record;
   const { plan } = prepared;
+  if (deleted?.copied) await keepPrinted(batch, plan, deleted.copied);
+  if (deleted) return keepDeleted(batch, all);
   const [byRow, inBulk] = actionsOf(prepared.spec);
   if (whole && inBulk) return inBulk.apply(batch, plan, all);
   const { doomed, tooLarge, keep } = await beginCopy(batch, plan, all);

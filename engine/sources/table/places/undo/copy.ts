@@ -40,11 +40,11 @@ function keysFor({ engine, store, tx }: Opening): Sql {
   return engine.keys === store.database ? tx : keyDatabase(engine);
 }
 
-/** The key is written first. If the batch then fails, the sweep finds an orphan. */
+/** The key is written first. If the batch then fails, the sweep finds an orphan. Content that names no files may come as JSON. */
 export async function sealCopy(
   sealing: Sealing,
   head: Omit<CopyHead, "id" | "policyId">,
-  content: Content,
+  content: Content | string,
   checkAt: number,
 ): Promise<void> {
   const { engine, store, policy, now, tx } = sealing;
@@ -52,7 +52,8 @@ export async function sealCopy(
   const wrapped = wrapKey(keyringFor(engine, sealing), id, key, neededUntil, now);
   const owner = store.name + UNDO_KEYS.suffix;
   await insertKeys(keysFor(sealing), [{ ...wrapped, namespace: policy.namespace, store: owner, neededUntil }]);
-  const fileHashes = content.records.flatMap(({ files = [] }) => files.map(([, file]) => fileHash(sealing, file)));
+  const records = typeof content === "string" ? [] : content.records;
+  const fileHashes = records.flatMap(({ files = [] }) => files.map(([, file]) => fileHash(sealing, file)));
   await tx.query(
     `INSERT INTO lapse.undo_copies (id, policy_id, sequence, destroyed_at, needed_until, check_at, files, sealed)
      VALUES ($1, $2, ${head.sequence ?? "DEFAULT"}, lapse.at($3), lapse.at($4), lapse.at($7), nullif($5::text[], '{}'), $6)`,
@@ -60,8 +61,8 @@ export async function sealCopy(
   );
 }
 
-function sealWith(key: Uint8Array, id: string, content: Content): Buffer {
-  return seal(key, Buffer.from(JSON.stringify(content)), id);
+function sealWith(key: Uint8Array, id: string, content: Content | string): Buffer {
+  return seal(key, Buffer.from(typeof content === "string" ? content : JSON.stringify(content)), id);
 }
 
 async function keyOf(sealing: Opening, id: string): Promise<Uint8Array | undefined> {

@@ -6,16 +6,18 @@ import { takenWith } from "../../cascade/cascade.ts";
 import type { Edges } from "../../cascade/removal.ts";
 import { specOf, type TablePlan } from "../../plan/plan.ts";
 import type { Row } from "../../scan/row.ts";
+import { rowIdentity } from "../../sql/fragments.sql.ts";
 import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
+import type { Parameters } from "../../sql/parameters.ts";
 import { subjectTypeOf, type Texts } from "../copySubjects.ts";
 import type { File, FileOrigin } from "../files.ts";
-import { sealCopy } from "./copy.ts";
+import { type CopyHead, sealCopy } from "./copy.ts";
 import type { Content, CopiedRecord, CopiedRow, CopiedTable } from "./format.ts";
 import { recordsIn } from "./records.ts";
-import { readSession, readTexts } from "./rows.sql.ts";
+import { readSession, readTexts, rowTexts } from "./rows.sql.ts";
 
 /** The most that one batch copies. A row that has more, with its dependents, is blocked. */
-const COPY_BYTES = 32 * 1024 * 1024;
+export const COPY_BYTES = 32 * 1024 * 1024;
 
 export interface Copying {
   /** As many of the rows as one copy can hold. */
@@ -27,7 +29,7 @@ export interface Copying {
 
 /** For a policy with `undoFor`: reads the rows that are about to go, and all that will go or change with them. */
 export async function beginCopy(batch: Batch, plan: TablePlan, all: Doomed<Row>): Promise<Copying> {
-  const { tx, policy, rules, now } = batch;
+  const { tx, policy, rules } = batch;
   const undoFor = specOf(policy)?.undoFor;
   const kindOf = (row: Row): "copied" | "uncopied" => (undoFor === undefined || row.listedBy ? "uncopied" : "copied");
   const { uncopied: erased = [], copied: wanted = [] } = Object.groupBy(recordsOf(all), kindOf);
@@ -53,18 +55,41 @@ export async function beginCopy(batch: Batch, plan: TablePlan, all: Doomed<Row>)
       files: files.size > 0 ? filesAt(shareOf(row), files) : undefined,
     }));
     if (records.length > 0) {
-      // The period starts after the delete, so that a stalled batch does not shorten it.
-      const neededUntil = (await clockOf(tx)) + (undoFor ?? 0);
-      const head = { policyId: policy.id, sequence: null, destroyedAt: now, neededUntil };
-      const content: Content = { format: 2, session: await readSession(tx), tables: described(plan), purges, records };
+      const { head, empty } = await newCopy(batch, plan);
+      const content: Content = { ...empty, purges, records };
       // A dependent may belong to an erased account. The copy is then judged at once, which takes that dependent out.
       const facts = rules.erasures.erasures.length > 0 ? await recordsIn(tx, rules, head, content) : [];
       const hasErased = facts.some((record) => verdict(record, policy, rules).erasures.length > 0);
-      await sealCopy(batch, head, content, hasErased ? -Infinity : neededUntil);
+      await sealCopy(batch, head, content, hasErased ? -Infinity : head.neededUntil);
     }
     return new Map(uncopied.map((row) => [row, filesAt(shareOf(row), files)]));
   }
   return { doomed: leftOut.size > 0 ? only(all, (row) => !leftOut.has(row)) : all, tooLarge, keep };
+}
+
+async function newCopy(
+  { tx, policy, now }: Batch,
+  plan: TablePlan,
+): Promise<{ head: Omit<CopyHead, "id">; empty: Omit<Content, "records"> }> {
+  const undoFor = specOf(policy)?.undoFor;
+  // The period starts after the delete, so that a stalled batch does not shorten it.
+  const neededUntil = (await clockOf(tx)) + (undoFor ?? 0);
+  return {
+    head: { policyId: policy.id, sequence: null, destroyedAt: now, neededUntil },
+    empty: { format: 2, session: await readSession(tx), tables: described(plan), purges: [] },
+  };
+}
+
+/** The row `t` as the JSON of a `CopiedRecord`, where nothing goes with it. */
+export function copiedRecord(plan: TablePlan, parameters: Parameters): string {
+  const texts = rowTexts({ ...plan, columns: plan.table.columns }, parameters);
+  return `'{"id":' || to_json(${rowIdentity(plan)}) || ',"rows":[' || json_build_array(0, ${texts}) || ']}'`;
+}
+
+/** Seals records that `copiedRecord` has printed, with no need to parse them. */
+export async function keepPrinted(batch: Batch, plan: TablePlan, records: string): Promise<void> {
+  const { head, empty } = await newCopy(batch, plan);
+  await sealCopy(batch, head, `${JSON.stringify(empty).slice(0, -1)},"records":[${records}]}`, head.neededUntil);
 }
 
 function filesAt(rows: readonly RowKey[], files: Edges<File>): File[] {

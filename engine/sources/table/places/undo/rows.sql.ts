@@ -23,16 +23,22 @@ interface Reading {
   expressions?: readonly string[];
 }
 
+/** Two arguments for `json_build_array`: the values of the row `t` as texts, and its subjects. */
+export function rowTexts({ columns, subjects, expressions = [] }: Reading, parameters: Parameters): string {
+  const values = [...columns.map(({ sql }) => `t.${sql}`), ...expressions].map((value) => `${value}::text COLLATE "C"`);
+  return `ARRAY[${values.join(", ")}], json_build_array(${subjects.map((each) => subjectValue(each, "t", parameters)).join(", ")})`;
+}
+
 /** Reads these columns of the rows as text. Rows past the limit of `bytes` are left out. */
 export async function readTexts(
   tx: Sql,
-  { table, columns, subjects, expressions = [] }: Reading,
+  reading: Reading,
   rows: readonly RowKey[],
   bytes = Infinity,
 ): Promise<{ rows: RowTexts[]; bytes: number }> {
+  const { table } = reading;
   const parameters = new Parameters();
-  const values = `ARRAY[${[...columns.map(({ sql }) => `t.${sql}`), ...expressions].map((value) => `${value}::text COLLATE "C"`).join(", ")}]`;
-  const line = `json_build_array(${rowKeyOf("t")}, ${values}, json_build_array(${subjects.map((each) => subjectValue(each, "t", parameters)).join(", ")}))::text`;
+  const line = `json_build_array(${rowKeyOf("t")}, ${rowTexts(reading, parameters)})::text`;
   const text = `SELECT coalesce(string_agg(line, ','), '') AS lines FROM (
       SELECT line, sum(octet_length(line)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
         FROM (SELECT ${line} AS line FROM ${rowsOf(table)} t WHERE ${isAt(table, "t", rows, parameters)} OFFSET 0) printed) summed

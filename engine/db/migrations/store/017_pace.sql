@@ -1,0 +1,7 @@
+-- While a store is busy, the batches of all workers take turns. Losing this costs one rest, so it is not logged.
+CREATE UNLOGGED TABLE lapse.pace (
+  only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+  -- What the store was busy with when a batch last rested.
+  signal text NOT NULL,
+  rests_until timestamptz NOT NULL
+);
