@@ -27,7 +27,7 @@ export class Activity {
     const reaper = new Reaper(this.#engine, this.#store);
     return [
       { name: "activity", every: ASK_EVERY, runOnce: () => this.#ask() },
-      { name: "wake", every: WAKE_EVERY, duty: 0.05, runOnce: () => reaper.wake() },
+      { name: "wake", every: WAKE_EVERY, runOnce: () => reaper.wake() },
     ];
   }
 

@@ -64,6 +64,7 @@ async function judgeCopies({ engine, store, signal }: StoreRun): Promise<boolean
 async function reap({ engine, store, signal, openErasures, look, lookEvery }: StoreRun): Promise<void> {
   if (signal.aborted) return;
   const done = new AbortController();
+  await new Reaper(engine, store).wake();
   const becameIdle = new Wakeup();
   let isIdle = false;
   const working = runWorker(engine, [store], AbortSignal.any([signal, done.signal]), (is) => {

@@ -58,3 +58,8 @@ export function plannedOnce(text: string): string {
 export function statementName(text: string): string | undefined {
   return statementNames.get(text);
 }
+
+/** A list parameter of such a statement. Postgres would plan it again for each length of list that it could see. */
+export function opaque(list: string): string {
+  return `coalesce((SELECT ${list}))`;
+}

@@ -66,17 +66,30 @@ export function openPostgres(settings: ConnectionSettings, label = "the database
     }
   }
 
+  /** The transaction begins with its first statement, so work that has all its answers already costs nothing. */
   async function runAfter<T>(begin: string, work: (tx: Sql) => Promise<T>, limits: Limits): Promise<T> {
-    const client = await connect();
-    try {
+    let client: pg.PoolClient | undefined;
+    let begun: Promise<Sql> | undefined;
+    async function open(): Promise<Sql> {
+      client = await connect();
       await client.query(begin);
-      const result = await work(withinLimits(client, limits, isDirect));
+      return withinLimits(client, limits, isDirect);
+    }
+    async function query<Row>(text: string, values?: unknown[]): Promise<Row[]> {
+      begun ??= open();
+      return (await begun).query(text, values);
+    }
+    try {
+      const result = await work({ query });
+      await begun;
       // After an error that was caught, Postgres answers COMMIT with a rollback and no complaint.
-      if ((await client.query("COMMIT")).command !== "COMMIT") throw new Error("The transaction was rolled back.");
-      client.release();
+      if (client && (await client.query("COMMIT")).command !== "COMMIT")
+        throw new Error("The transaction was rolled back.");
+      client?.release();
       return result;
     } catch (error) {
-      client.release(isHung(error) || !(await rollBack(client)));
+      await Promise.allSettled([begun]);
+      client?.release(isHung(error) || !(await rollBack(client)));
       throw error;
     }
   }

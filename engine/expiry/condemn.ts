@@ -2,6 +2,7 @@ import { appendEntry } from "../audit/entries.sql.ts";
 import { packReceipts } from "../crypto/receipts.ts";
 import type { Sql } from "../db/database.ts";
 import { keyringFor } from "../db/installation.ts";
+import { sumOf } from "../rules/count.ts";
 import { SECOND } from "../rules/duration.ts";
 import type { Facts, OrphanFacts } from "../rules/facts.ts";
 import type { Batch, Place } from "./engine.ts";
@@ -33,7 +34,7 @@ export async function condemn<R extends Facts | OrphanFacts>(
 ): Promise<Condemnation & Pick<Destruction<R>, "gone" | "blocked">> {
   const { tx, engine, policy, now } = batch;
   const destruction = doomed.length > 0 ? await place.destroy?.(batch, doomed) : undefined;
-  const { gone = doomed, blocked, dependents = 0, whole, members, cleanups = [] } = destruction ?? {};
+  const { gone = doomed, blocked, dependents = 0, wholes, members, cleanups = [] } = destruction ?? {};
 
   const membersOf = (group: readonly Judged<R>[]): Members => {
     const single = members ? group.filter(({ record }) => !members.has(record)) : group;
@@ -42,9 +43,16 @@ export async function condemn<R extends Facts | OrphanFacts>(
     return joined([{ ids, destroyAts: single.map(({ verdict }) => verdict.destroyAt) }, ...many]);
   };
   const destroyed: Members[] = [];
-  // One audit entry for each version and reason.
+  // One audit entry for each version and reason, or for each whole.
   for (const [version, ofVersion] of Map.groupBy(gone, ({ verdict }) => verdict.version)) {
-    for (const [reason, group] of Map.groupBy(ofVersion, ({ verdict }) => verdict.reason)) {
+    for (const group of Map.groupBy(
+      ofVersion,
+      ({ record, verdict }) => wholes?.get(record) ?? verdict.reason,
+    ).values()) {
+      const {
+        record,
+        verdict: { reason },
+      } = group[0] as Judged<R>;
       const { ids, destroyAts } = membersOf(group);
       const lags = destroyAts.map((destroyAt) => now - destroyAt);
       const detail = { policy: policy.name, source: policy.source, version, reason, records: ids.length };
@@ -56,7 +64,7 @@ export async function condemn<R extends Facts | OrphanFacts>(
           ...detail,
           ...(destroyed.length === 0 && dependents > 0 && { dependents }),
           ...(target && { target }),
-          ...whole,
+          ...wholes?.get(record),
         },
         receipts: packReceipts(keyringFor(engine, batch), policy.namespace, ids, lags),
       });
@@ -77,7 +85,7 @@ export async function condemn<R extends Facts | OrphanFacts>(
     if (isFinal) final = { id, kind: cleanup.kind };
   }
   const { ids, destroyAts } = joined(destroyed);
-  const others = whole ? whole.records - 1 : dependents;
+  const others = wholes ? sumOf([...wholes.values()], ({ records }) => records - 1) : dependents;
   return { gone, blocked, ids: ids as Condemned<string>, destroyAts, dependents: others, final };
 }
 

@@ -122,7 +122,7 @@ export interface ReportingSource<R extends Facts = Facts> {
 /** The extra duties of a source whose records are in the application's tables, which change without Lapse knowing. */
 export interface GuestSource {
   /** Notes the tables that a policy's names now stand for, which can change with no edit to it. */
-  claim(tx: Sql, rules: Pick<Rules, "namespace" | "holds">, policy: Policy): Promise<void>;
+  claim(tx: Sql, rules: Rules, policy: Policy): Promise<void>;
   /** Why a minimum does not fit the store, if it does not. */
   admitMinimum(tx: Sql, namespace: string, minimum: Minimum): Promise<Objection | undefined>;
   claimMinimum(tx: Sql, namespace: string, minimum: Minimum): Promise<void>;

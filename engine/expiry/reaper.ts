@@ -22,6 +22,9 @@ const GENTLE_BATCH_MILLISECONDS = Number(process.env.GENTLE ?? 25);
 const SMALL_BATCH_MILLISECONDS = 1500;
 
 const LONGEST_SLEEP = 400;
+/** Waking takes no more than this share of a process's time in a store, whoever asks for it. */
+const WAKE_DUTY = 0.05;
+const wokenUntil = new WeakMap<Store, number>();
 
 /** The size of a policy's next batch. It grows only after a batch that left more to do. */
 export function nextBatchSize(size: number, took: number, hadMore: boolean, isGentle = false): number {
@@ -66,7 +69,10 @@ export class Reaper {
 
   async wake(): Promise<void> {
     await this.#store.requireSchema();
+    const startedAt = performance.now();
+    if (startedAt < (wokenUntil.get(this.#store) ?? 0)) return;
     for (const { place } of placesOf(this.#engine)) await place.wake?.(this.#store);
+    wokenUntil.set(this.#store, startedAt + (performance.now() - startedAt) / WAKE_DUTY);
   }
 
   async detect(): Promise<Work[]> {

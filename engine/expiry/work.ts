@@ -62,8 +62,8 @@ export interface Destruction<R> {
   blocked?: ReadonlyMap<R, string> | undefined;
   /** Rows of other tables that went with them. */
   dependents?: number | undefined;
-  /** For one record that stands for many: what its receipt says of them. */
-  whole?: { partition: string; records: number };
+  /** For a record that stands for many, and has one receipt: what that says of them. */
+  wholes?: ReadonlyMap<R, { partition: string; records: number }>;
   /** For a record that stands for many, each of which gets a receipt of its own. */
   members?: ReadonlyMap<R, Members> | undefined;
   cleanups?: Cleanup[];

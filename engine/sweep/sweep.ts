@@ -107,10 +107,18 @@ export class StoreSweep {
     const policies = namespaces
       .flatMap((rules) => [...rules.policies.values()].filter((policy) => !isFromMap(policy)))
       .sort((first, second) => first.id - second.id);
+    let markedAt = -Infinity;
     for (const { id: policyId, namespace, source } of policies.filter(({ id }) => id >= (mark?.policyId ?? 0))) {
       const position = policyId === mark?.policyId ? mark.position : undefined;
-      const onBatch = ({ next }: Reaped): Promise<void> =>
-        writeBookmark(database, SCAN_BOOKMARK, { policyId: policyId + Number(next === undefined), position: next });
+      const onBatch = async ({ next }: Reaped): Promise<void> => {
+        // Among many small policies, losing the place costs less than noting it after each.
+        if (next === undefined && performance.now() < markedAt + 100) return;
+        markedAt = performance.now();
+        await writeBookmark(database, SCAN_BOOKMARK, {
+          policyId: policyId + Number(next === undefined),
+          position: next,
+        });
+      };
       const place = this.#engine.sources[source].places[0].name;
       const run = { source, place, policyId, namespace, slices: 1, scan: "sweep", position, onBatch } as const;
       if ((await this.#step(() => this.#follow(run, 0.75))) === false) return false;

@@ -43,7 +43,7 @@ export async function benchIdleRun(server: Server) {
     idleRunOneSeconds: one.later,
     idleRunTwoHundredSeconds: many.later,
     firstRunTwoHundredSeconds: [many.first],
-    reportTwoHundredSeconds: process.env.PROFILE ? [0] : [(await many.team.lapse("report", "--format", "json")).took],
+    reportTwoHundredSeconds: process.env.PROFILE ? [0] : [(await many.team.lapse("report", "-o", "json")).took],
   };
 }
 

@@ -5,3 +5,6 @@ CREATE UNLOGGED TABLE lapse.pace (
   signal text NOT NULL,
   rests_until timestamptz NOT NULL
 );
+
+-- A probe no longer ends after an hour, unless it says so itself.
+UPDATE lapse.table_walks SET probe = NULL;

@@ -20,8 +20,8 @@ export interface Action {
   check(checking: Checking, spec: TableSpec): Promise<ActionPlan>;
   /** What Lapse's role must be allowed on one of the plan's tables. */
   grants(plan: Acting, spec: TableSpec, table: Relation): Use;
-  /** For an action that takes many rows as one record: locks the next such record that is due. */
-  lockWhole?(batch: Batch, prepared: Prepared, cutoff: number): Promise<Row | undefined>;
+  /** For an action that takes many rows as one record: locks the next such records that are due. `limit` is the batch's size. */
+  lockWhole?(batch: Batch, prepared: Prepared, cutoff: number, limit: number): Promise<Row[]>;
   /** Destroys the rows. One that Postgres refuses is returned as blocked, and the others still go. */
   apply(batch: Batch, plan: TablePlan, doomed: Doomed<Row>): Promise<Destruction<Row>>;
   describe(spec: TableSpec): Partial<ActionInWords>;

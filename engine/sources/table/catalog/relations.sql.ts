@@ -1,4 +1,4 @@
-import { one, plannedOnce, type Sql } from "../../../db/database.ts";
+import { one, opaque, plannedOnce, type Sql } from "../../../db/database.ts";
 import { tableReadings } from "../../../rules/sqlName.ts";
 import { answersOf, remember } from "./reading.ts";
 
@@ -103,7 +103,7 @@ export function rowsOf({ family, sql }: Relation): string {
 }
 
 const NAMED =
-  plannedOnce(`SELECT nspname AS schema, relname AS name, c.oid FROM unnest($1::name[], $2::name[]) wanted (schema, name)
+  plannedOnce(`SELECT nspname AS schema, relname AS name, c.oid FROM unnest(${opaque("$1::name[]")}, ${opaque("$2::name[]")}) wanted (schema, name)
   JOIN pg_namespace n ON nspname = wanted.schema JOIN pg_class c ON relname = wanted.name AND relnamespace = n.oid`);
 
 /** Looks names up in the catalog itself, which needs no grant and cannot be sent elsewhere by a search path. */
@@ -157,7 +157,7 @@ const COLUMNS = `
       LATERAL (SELECT EXISTS (SELECT FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) AS collated) c
    WHERE attrelid = asked AND attnum > 0 AND NOT attisdropped ORDER BY attnum`;
 
-const DESCRIPTIONS = plannedOnce(`SELECT described.* FROM unnest($1::oid[]) asked, LATERAL (
+const DESCRIPTIONS = plannedOnce(`SELECT described.* FROM unnest(${opaque("$1::oid[]")}) asked, LATERAL (
      WITH RECURSIVE family AS (SELECT asked AS oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid),
           ancestors AS (SELECT inhparent AS oid FROM pg_inherits WHERE inhrelid = asked UNION SELECT inhparent FROM pg_inherits JOIN ancestors ON inhrelid = ancestors.oid)
      SELECT c.oid, relname AS name, nspname AS schema, quote_ident(nspname) AS "schemaSql", format('%I.%I', nspname, relname) AS sql, relkind AS kind,
@@ -203,7 +203,7 @@ export function bytesOf({ leaves }: Relation): number {
   return leaves.reduce((sum, { bytes }) => sum + bytes, 0);
 }
 
-const EXACT_COUNT = 1_000_000;
+export const EXACT_COUNT = 1_000_000;
 
 /** Exact up to `most` rows, and the planner's estimate beyond. */
 export async function countRows(tx: Sql, table: Relation, most = EXACT_COUNT): Promise<number> {

@@ -1,4 +1,4 @@
-import { one, plannedOnce, type Sql } from "../../../db/database.ts";
+import { one, opaque, plannedOnce, type Sql } from "../../../db/database.ts";
 
 const CHANGES = (catalog: string, test: string): string =>
   `(SELECT count(*) || '/' || sum(xmin::text::int8) FROM ${catalog} WHERE ${test})`;
@@ -13,7 +13,10 @@ const STAMPS = (
 
 const SUM = (oids: string): string => `(SELECT coalesce(sum(stamp), 0)::text FROM (${STAMPS(oids)}) stamps)`;
 
-const [EACH, ALL] = [plannedOnce(STAMPS("$1::oid[]")), plannedOnce(`SELECT ${SUM("$1::oid[]")} AS stamp`)];
+const [EACH, ALL] = [
+  plannedOnce(STAMPS(opaque("$1::oid[]"))),
+  plannedOnce(`SELECT ${SUM(opaque("$1::oid[]"))} AS stamp`),
+];
 
 /** One stamp for all these relations: the sum of theirs. */
 export async function shapeStamp(sql: Sql, oids: readonly number[]): Promise<string> {

@@ -1,12 +1,14 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Sql } from "../../../db/database.ts";
 import { LOCKS } from "../../../db/locks.ts";
 import type { Policy, Rules } from "../../../rules/rules.ts";
 import { type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
-import { readCatalog } from "../catalog/reading.ts";
+import { readCatalog, readingCatalogOnce } from "../catalog/reading.ts";
 import { areKin, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { OID_EPOCH } from "../catalog/renamed.ts";
 import { Unusable } from "../catalog/requirements.ts";
 import { specOf } from "./plan.ts";
+import { sharedReading } from "./sharedReading.ts";
 
 /** A table that a policy governs, or did. It follows the relation, whatever that is called now. */
 export interface Claim {
@@ -17,12 +19,15 @@ export interface Claim {
   relation: number;
   /** Null for a table that was only in `cascade`. */
   subjects: TableSpec["subjects"] | null;
+  /** It was noted under the relation's present oid and name. */
+  isUpToDate: boolean;
 }
 
 const HAS_HOLD = "EXISTS (SELECT FROM lapse.holds WHERE namespace = p.namespace AND released_at IS NULL)";
 
 const CLAIMS = `
-  SELECT g.policy_id, p.namespace, c.oid AS relation, g.subjects, p.retired_at IS NULL OR ${HAS_HOLD} AS binding
+  SELECT g.policy_id, p.namespace, c.oid AS relation, g.subjects, p.retired_at IS NULL OR ${HAS_HOLD} AS binding,
+         g.oid_epoch = ${OID_EPOCH} AND relname = g.table_name AND (SELECT nspname FROM pg_namespace WHERE oid = relnamespace) = g.schema_name AS up_to_date
     FROM lapse.governed_tables g JOIN lapse.policies p ON p.id = g.policy_id
     JOIN pg_class c ON c.oid = CASE WHEN g.oid_epoch = ${OID_EPOCH} THEN g.relation ELSE (
       SELECT m.oid FROM pg_class m JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = g.schema_name AND relname = g.table_name) END`;
@@ -37,8 +42,8 @@ export async function readClaims(sql: Sql): Promise<readonly Claim[]> {
   if (!(await isInstalled(sql))) return [];
   return readCatalog(
     sql,
-    `SELECT policy_id AS "policyId", namespace, relation, subjects, NULL AS minimum FROM (${CLAIMS}) claims WHERE binding
-     UNION ALL SELECT NULL, namespace, relation, NULL, name FROM lapse.minimums JOIN pg_class c ON c.oid = relation
+    `SELECT policy_id AS "policyId", namespace, relation, subjects, NULL AS minimum, up_to_date AS "isUpToDate" FROM (${CLAIMS}) claims WHERE binding
+     UNION ALL SELECT NULL, namespace, relation, NULL, name, true FROM lapse.minimums JOIN pg_class c ON c.oid = relation
       WHERE released_at IS NULL AND oid_epoch = ${OID_EPOCH}`,
   );
 }
@@ -99,19 +104,34 @@ export async function claimForMinimum(tx: Sql, namespace: string, name: string, 
  * Records the relations that a policy's names now stand for. Those that they used to stand for stay claimed
  * while a name finds nothing, and while the namespace has a hold.
  */
-export async function claimTables(tx: Sql, rules: Pick<Rules, "namespace" | "holds">, policy: Policy): Promise<void> {
+export async function claimTables(tx: Sql, rules: Rules, policy: Policy): Promise<void> {
   const spec = specOf(policy);
   if (!spec) return;
+  // A policy that is in force mostly has its claims already, which a reading that all share can tell.
+  const isInForce = rules.policies.get(policy.id) === policy;
+  const shared = isInForce && readingCatalogOnce(tx, (await sharedReading(tx, rules)).answers);
+  if (shared && (await wantedClaims(shared, rules, policy, spec)).areNoted) return;
+  await replaceClaims(tx, policy.id, (await wantedClaims(readingCatalogOnce(tx), rules, policy, spec)).claims);
+}
+
+async function wantedClaims(
+  tx: Sql,
+  rules: Rules,
+  policy: Policy,
+  spec: TableSpec,
+): Promise<{ claims: Map<number, Claim["subjects"]>; areNoted: boolean }> {
   const oids = await resolveTables(tx, tablesNamedBy(spec));
   const { own = [], others = [] } = Object.groupBy(await readClaims(tx), ownedBy(rules.namespace));
   const keepsEarlier = rules.holds.holds.length > 0 || oids.includes(undefined);
-  const earlier = own.filter(({ policyId }) => keepsEarlier && policyId === policy.id);
-  const claims = new Map(earlier.map(({ relation, subjects }) => [relation, subjects]));
+  const noted = own.filter(({ policyId }) => policyId === policy.id);
+  const claims = new Map((keepsEarlier ? noted : []).map(({ relation, subjects }) => [relation, subjects]));
   for (const oid of oids) {
     if (oid === undefined || others.some(({ relation }) => relation === oid)) continue;
     claims.set(oid, oid === oids[0] ? spec.subjects : (claims.get(oid) ?? null));
   }
-  await replaceClaims(tx, policy.id, claims);
+  const stands = ({ relation, subjects, isUpToDate }: Claim): boolean =>
+    isUpToDate && isDeepStrictEqual(claims.get(relation), subjects);
+  return { claims, areNoted: noted.length === claims.size && noted.every(stands) };
 }
 
 /** A hold reaches only its own namespace, so a second namespace's policy could delete what the first one holds. */

@@ -135,8 +135,7 @@ export interface MinimumOn extends Selection {
 }
 
 /** A range partition on the clock. */
-export interface Partition {
-  oid: number;
+export interface Partition extends Pick<Relation, "oid" | "sql" | "estimatedRows"> {
   /** The latest instant that a row of it could have. */
   lastClock: number;
   /** It could have a clock that is taken for unset. */

@@ -25,6 +25,8 @@ export type Prepared = Readonly<{
 export interface ScanHints {
   /** When each partition that could not be dropped is next tried. */
   dropRetries: Map<number, number>;
+  /** Several partitions could not be dropped together, so each is tried alone. */
+  dropsAlone?: boolean;
   /** The table was too busy for a drop, so none is tried until then. */
   busyUntil: number;
   /** For each subject column, the held values met so far, or all if they are few. Batches leave those rows in the database. */
@@ -35,8 +37,6 @@ export interface ScanHints {
   begun: number[];
   /** What is left of windows whose batches stopped short. The high-water mark may have passed them. */
   unfinished: { from: number; to: number }[];
-  /** Rows for each unit of the clock's index, in the last window that was deleted whole. */
-  density?: number | undefined;
   /** How many windows in a row could not be deleted at once, and how many batches go by before that is tried again. */
   vetoes: number;
   carefulBatches: number;

@@ -59,8 +59,9 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
   if (isErasure) return { ...(await lockListed(batch, prepared, progress)), overhead };
 
   for (const action of actionsOf(prepared.spec)) {
-    const whole = await action.lockWhole?.(batch, prepared, cutoff);
-    if (whole) return { records: [whole], next: scan.position ?? null, finish: () => progress.save(now, 0) };
+    const records = (await action.lockWhole?.(batch, prepared, cutoff, scan.limit)) ?? [];
+    if (records.length > 0)
+      return { records, next: scan.position ?? null, overhead, finish: () => progress.save(now, 0) };
   }
 
   const span = { from: firstPosition(plan), to: positionAt(plan, cutoff, zoneOffset) };
@@ -120,9 +121,6 @@ async function alongIndex(scanning: Scanning): Promise<Found> {
   const asFound = ({ records, stoppedAt, lockedAt, veto }: Locked): Found => {
     const reached = stoppedAt === undefined ? span.to : Math.max(span.from, stoppedAt);
     if (isParallel && stoppedAt !== undefined) hints.unfinished.push({ from: reached, to: span.to });
-    const taken = records.at(-1)?.members?.ids.length ?? 0;
-    if (progress.isAhead)
-      hints.density = taken > rows / 2 && taken < rows * 2 ? taken / (span.to - span.from) : undefined;
     const atEnd = stoppedAt === undefined && span.to >= due.to && !(progress.isAhead && hints.unfinished.length > 0);
     const spent = stoppedAt === undefined ? lockedAt - startedAt : 0;
     const hasMore = progress.hasMoreAfter(atEnd);
@@ -149,7 +147,7 @@ async function sleepUntilDue(scanning: Scanning, metRows: boolean, destroyed: nu
   const [{ tx, now }, { plan }] = [batch, prepared];
   const awaitsDrop = plan.partitions.some(({ lastClock }) => lastClock <= due.cutoff);
   const mayIdle = !metRows && !due.blockedFor && !awaitsDrop;
-  const probe = mayIdle ? await probeFor(tx, prepared, now - due.cutoff, zoneOffset, 2 * IDLE) : undefined;
+  const probe = mayIdle ? await probeFor(batch, prepared, now - due.cutoff, zoneOffset, 2 * IDLE) : undefined;
   if (probe) return progress.save(now + IDLE, 0, probe);
   const soon = await nextClock(tx, plan, due.to, positionAt(plan, due.cutoff + IDLE, zoneOffset) + 1);
   return progress.save(Math.min(now + IDLE, (soon ?? Infinity) + now - due.cutoff + 1), destroyed);

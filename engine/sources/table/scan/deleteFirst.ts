@@ -19,7 +19,7 @@ import { type Row, toRow } from "./row.ts";
 import type { SubjectValues } from "./rows.sql.ts";
 import { hasPlainIds, hasPlainValues, isCandidate, type List, listOf, valuesIn, type Window } from "./window.sql.ts";
 
-/** A delete cannot skip a locked row, so it gives way at once. The time limit stops one whose window has far more rows than was thought. */
+/** A delete cannot skip a locked row, so it gives way at once. The time limit stops one that meets a great many rows with one clock. */
 const LIMITS = "SET LOCAL lock_timeout = 1; SET LOCAL statement_timeout = 1000";
 const USUAL = `SET LOCAL lock_timeout = 500; SET LOCAL statement_timeout = ${USUAL_LIMITS.statement}`;
 /** After each veto in a row, twice as many batches lock their rows first, up to this many. */

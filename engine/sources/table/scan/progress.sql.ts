@@ -24,8 +24,8 @@ export interface ScanProgress {
   slices: number;
 }
 
-/** A table with a probe sleeps until the probe finds something, or for an hour at most. */
-const IS_IDLE = "probe IS NOT NULL AND wake_at > now() - interval '1 hour'";
+/** A table with a probe sleeps until the probe finds something. The sweep looks at it all the same. */
+const IS_IDLE = "probe IS NOT NULL";
 
 /** Table policies whose time to look has come, or that have rows on an erasure's list. One that has never run has no row yet. */
 export const WAKING_TABLES = `SELECT p.id AS "policyId", p.namespace, work.*
@@ -112,11 +112,11 @@ export async function readScanMarks(sql: Sql): Promise<Map<number, ScanMarks>> {
  * After a change of rules, rows behind the high-water mark may be free. A rescan that is under way first goes on to its end,
  * or rules that kept changing would keep it from ever getting there.
  */
-export async function rescanNow(tx: Sql, namespace: string): Promise<void> {
+export async function rescanNow(tx: Sql, namespace: string, wakesIdle: boolean): Promise<void> {
   await tx.query(
     `UPDATE lapse.table_walks SET back_due_at = '-infinity', wake_at = '-infinity', probe = NULL, rules_changed_at = clock_timestamp()
-      WHERE policy_id IN (SELECT id FROM lapse.policies WHERE source = 'table' AND $1 IN (namespace, '*'))`,
-    [namespace],
+      WHERE policy_id IN (SELECT id FROM lapse.policies WHERE source = 'table' AND $1 IN (namespace, '*')) AND ($2 OR NOT ${IS_IDLE})`,
+    [namespace, wakesIdle],
   );
 }
 

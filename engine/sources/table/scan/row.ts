@@ -18,8 +18,8 @@ export interface Row extends Readonly<RowFacts>, Readonly<RowLocation> {
   readonly linked?: Link | undefined;
   /** Why the policy's expressions could not be worked out for it. */
   readonly failure?: string | undefined;
-  /** Set if this record stands for a whole partition. */
-  readonly whole?: { table: Relation; rows: number };
+  /** Set if this record stands for a whole partition, whose name is its id. */
+  readonly whole?: { rows: number };
   /** Set if the batch has deleted it already, pending the verdict. */
   readonly deleted?: Deleted;
   /** Set if this record stands for many such rows, which no hold names. Its clock is the latest of theirs. */

@@ -1,7 +1,7 @@
 import pg from "pg";
 import { one, type Sql } from "../../../db/database.ts";
 import type { Batch } from "../../../expiry/engine.ts";
-import { DAY } from "../../../rules/duration.ts";
+import { DAY, HOUR } from "../../../rules/duration.ts";
 import type { Relation } from "../catalog/relations.sql.ts";
 import { shapeStampOf } from "../catalog/stamps.sql.ts";
 import type { TablePlan } from "../plan/plan.ts";
@@ -42,22 +42,25 @@ export async function windowFrom(tx: Sql, plan: TablePlan, from: number, end: nu
 }
 
 /** The first window that no other batch is in, so that workers do not step over each other's locked rows. */
-export async function ownWindow(batch: Batch, prepared: Prepared, all: Span, rows: number): Promise<Span> {
-  const { plan, hints } = prepared;
+export async function ownWindow(
+  { tx, policy }: Batch,
+  { plan, hints }: Prepared,
+  all: Span,
+  rows: number,
+): Promise<Span> {
   const left = hints.unfinished.shift();
-  for (let from = left?.from ?? all.from; ; ) {
-    from = left ? from : Math.max(from, hints.claimedTo);
-    const end = left?.to ?? all.to;
-    const guess =
-      hints.density && !left && !process.env.PROBE ? Math.min(end, from + Math.ceil(rows / hints.density)) : undefined;
-    const window = guess ? { from, to: guess } : await windowFrom(batch.tx, plan, from, end, rows);
-    if (left && window.to < end) hints.unfinished.push({ from: window.to, to: end });
-    if (left) return window;
-    // Another batch of this process may have looked at the same time.
+  if (left) {
+    const window = await windowFrom(tx, plan, left.from, left.to, rows);
+    if (window.to < left.to) hints.unfinished.push({ from: window.to, to: left.to });
+    return window;
+  }
+  for (;;) {
+    const from = Math.max(all.from, hints.claimedTo);
+    const window = await windowFrom(tx, plan, from, all.to, rows);
+    // Another batch of this process has taken it meanwhile.
     if (hints.claimedTo > from) continue;
     hints.claimedTo = window.to;
-    if (window.to >= end || (await claimPart(batch.tx, batch.policy.id, from))) return window;
-    from = window.to;
+    if (window.to >= all.to || (await claimPart(tx, policy.id, from))) return window;
   }
 }
 
@@ -96,22 +99,23 @@ export function extentOf(tx: Sql, { leaves }: Relation, page: number): Promise<{
 
 /** A query by which `lapse.wake_tables` notices work in an idle table. Undefined if a row is due within `ahead`. */
 export async function probeFor(
-  tx: Sql,
+  { tx, now }: Batch,
   prepared: Prepared,
   age: number,
   zoneOffset: number,
   ahead: number,
 ): Promise<string | undefined> {
   const { plan, stamp } = prepared;
-  const { sql, type, unit } = plan.clock;
+  const { sql, type, unit, timeZone } = plan.clock;
   const instant = `($1::float8 + ${ahead - age + zoneOffset - (type === "date" ? DAY : 0)})`;
   const time = `to_timestamp(greatest(${instant}, 0) / 1000)`;
   const timestamp = type === "timestamptz" ? time : `(${time} AT TIME ZONE 'UTC')`;
   const end = INTEGER_TYPES.includes(type) ? `(${instant} / ${unit})::int8` : timestamp;
-  const probe = `SELECT EXISTS (SELECT FROM ${plan.table.sql} t WHERE ${sql} < ${end} AND ${inIndex(plan, new Literals())})
+  // A zone's offset changes twice a year.
+  const isStale = timeZone === undefined ? "" : `$1::float8 > ${now + HOUR} OR `;
+  const probe = `SELECT ${isStale}EXISTS (SELECT FROM ${plan.table.sql} t WHERE ${sql} < ${end} AND ${inIndex(plan, new Literals())})
     OR ${shapeStampOf(relationsBehind(plan))} <> ${pg.escapeLiteral(stamp)} AS has_work`;
   const startedAt = performance.now();
-  const probeNow = probe.replace(instant, instant.replace("$1::float8", "(SELECT lapse.clock())"));
-  const { has_work } = await one<{ has_work: boolean }>(tx, probeNow);
+  const { has_work } = await one<{ has_work: boolean }>(tx, probe, [now]);
   return has_work || performance.now() - startedAt > SLOWEST_PROBE ? undefined : probe;
 }

@@ -48,7 +48,8 @@ export const livePlace: RowPlace<Row> = {
       (change.before?.table?.name !== change.after.table?.name || change.after.table?.keep)
     )
       await leaveErasures(tx, change.policyId);
-    await rescanNow(tx, namespace);
+    // An idle table has no old row at all, so only a minimum that had raised its age can free any.
+    await rescanNow(tx, namespace, change.kind === "minimumReleased");
     await askForReview(tx, namespace);
   },
   destroy,
