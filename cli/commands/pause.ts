@@ -55,8 +55,13 @@ export function addPause(program: Command): void {
 }
 
 async function resetBreaker(engine: Engine, name: string, options: PauseOptions): Promise<void> {
-  const results = await Array.fromAsync(
+  // A template's parts share one breaker.
+  const found = Map.groupBy(
     await findPolicy(engine, name, options.namespace),
+    ({ snapshot, policy }) => `${snapshot.store.name} ${policy.templateId ?? policy.id}`,
+  );
+  const results = await Array.fromAsync(
+    found.values().flatMap((parts) => parts.slice(0, 1)),
     async ({ snapshot: { store }, policy }) => {
       const resumed = { by: options.by, reason: options.reason };
       const changed = await setBreaker(engine, store, { namespace: policy.namespace, policyId: policy.id }, resumed);

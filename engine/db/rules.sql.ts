@@ -6,11 +6,11 @@ import { isFromMap, mapPolicySpec } from "../rules/mapPolicies.ts";
 import { type Minimum, minimumSpec } from "../rules/minimum.ts";
 import { policySpec, type SourceName, sourceOf } from "../rules/policy.ts";
 import { check, inOneLine } from "../rules/problems.ts";
-import { governingVersions, type Policy, type PolicyVersion, type Rules } from "../rules/rules.ts";
+import { governingVersions, type Policy, type PolicyVersion, type Rules, versionInSchema } from "../rules/rules.ts";
 import { one, type Sql } from "./database.ts";
 
 export interface StoredRules {
-  rules: Pick<Rules, "policies" | "holds" | "released" | "minimums" | "erasures" | "map">;
+  rules: Pick<Rules, "policies" | "templates" | "holds" | "released" | "minimums" | "erasures" | "map">;
   /** All the rules but the erasures, as they were read. */
   standing: string;
   revision: string | null;
@@ -20,10 +20,18 @@ export interface StoredRules {
 }
 
 interface PolicyRow extends Omit<Policy, "versions" | "fault"> {
+  isTemplate: boolean;
   versions: { version: number; inForceAt: number; spec: unknown }[] | null;
 }
 
+/** A template's part for one schema. */
+type PartRow = [id: number, templateId: number, schema: string, version: number, coveredAt: number, deleted: boolean];
+
+/** As a policy's `schema_name`: it is a template. */
+export const EVERY_SCHEMA = "*";
+
 interface RulesRow {
+  parts: PartRow[] | null;
   revision: string | null;
   policies: PolicyRow[] | null;
   holds: { name: string; version: string; scope: unknown; releasedAt: number | null }[] | null;
@@ -75,10 +83,12 @@ export async function loadRules(sql: Sql, namespace: string, earlier?: StoredRul
     `SELECT (SELECT revision FROM lapse.namespaces WHERE name = $1) AS revision,
        (SELECT json_agg(p ORDER BY id) FROM (
           SELECT id, namespace, name, source, suspended, retired_at IS NOT NULL AS deleted, tripped_at IS NOT NULL AS tripped,
-                 coalesce(lapse.ms(resumed_at), 0) AS "resumedAt",
+                 coalesce(lapse.ms(resumed_at), 0) AS "resumedAt", schema_name = '${EVERY_SCHEMA}' AS "isTemplate",
                  (SELECT json_agg(json_build_object('version', version, 'inForceAt', lapse.ms(in_force_at), 'spec', spec) ORDER BY version)
                     FROM lapse.policy_versions WHERE policy_id = policies.id) AS versions
-            FROM lapse.policies WHERE namespace = $1) p) AS policies,
+            FROM lapse.policies WHERE namespace = $1 AND template_id IS NULL) p) AS policies,
+       (SELECT json_agg(json_build_array(id, template_id, schema_name, template_version, lapse.ms(covered_at), retired_at IS NOT NULL) ORDER BY id)
+          FROM lapse.policies WHERE template_id IN (SELECT id FROM lapse.policies WHERE namespace = $1 AND template_id IS NULL)) AS parts,
        (SELECT json_agg(json_build_object('name', name, 'version', version, 'releasedAt', lapse.ms(released_at),
                                           'scope', CASE WHEN version NOT IN (SELECT unnest($2::text[])) THEN scope END) ORDER BY id)
           FROM lapse.holds h, concat(stamp, h.xmin) version
@@ -93,6 +103,7 @@ export async function loadRules(sql: Sql, namespace: string, earlier?: StoredRul
   const erasures = new ErasureIndex(row.erasures ?? []);
   const standing = JSON.stringify([
     row.policies,
+    row.parts,
     row.minimums,
     row.map,
     row.holds?.map(({ scope: _, ...hold }) => hold),
@@ -123,14 +134,34 @@ export async function loadRules(sql: Sql, namespace: string, earlier?: StoredRul
     minimums,
     erasures,
     map: row.map && mapSpec ? { ...row.map, spec: mapSpec } : undefined,
-    policies: new Map((row.policies ?? []).map((policy) => [policy.id, readPolicy(policy)])),
+    ...readPolicies(row.policies ?? [], row.parts ?? []),
     holds: new HoldIndex(holds.filter((hold) => hold.releasedAt === null)),
     released: new HoldIndex(holds.filter((hold) => hold.releasedAt !== null)),
   };
   return { rules, standing, revision: row.revision, scopes, hasUnreadableHold };
 }
 
-function readPolicy(row: PolicyRow): Policy {
+function readPolicies(rows: readonly PolicyRow[], parts: readonly PartRow[]): Pick<Rules, "policies" | "templates"> {
+  const byId = (all: Policy[]): Map<number, Policy> => new Map(all.map((policy) => [policy.id, policy]));
+  const { templates = [], plain = [] } = Object.groupBy(rows, ({ isTemplate }) => (isTemplate ? "templates" : "plain"));
+  const policies = plain.map(readPolicy);
+  for (const row of templates) {
+    const own = parts.filter(([, templateId]) => templateId === row.id);
+    for (const [followed, alike] of Map.groupBy(own, ([, , , version]) => version)) {
+      const template = readPolicy({
+        ...row,
+        versions: row.versions?.filter(({ version }) => version === followed) ?? null,
+      });
+      for (const [id, templateId, schema, , inForceAt, deleted] of alike) {
+        const versions = template.versions.map((version) => versionInSchema({ ...version, inForceAt }, schema));
+        policies.push({ ...template, id, templateId, schema, versions, deleted: deleted || template.deleted });
+      }
+    }
+  }
+  return { policies: byId(policies), templates: byId(templates.map(readPolicy)) };
+}
+
+function readPolicy({ isTemplate: _, ...row }: PolicyRow): Policy {
   const governing = row.versions && governingVersions(row.source, row.versions);
   const versions: PolicyVersion[] = [];
   let fault = governing ? null : "The policy has no version in this store.";

@@ -6,6 +6,7 @@ import { summariseCleanups } from "../expiry/tombstones.sql.ts";
 import { mergeCounts } from "../rules/count.ts";
 import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
 import { isFromMap, isMapped, liveMap, MAP_PREFIX } from "../rules/mapPolicies.ts";
+import { areUniversal } from "../rules/people.ts";
 import type { SourceName } from "../rules/policy.ts";
 import { isOptedIn } from "../rules/reach.ts";
 import { currentVersion, type Policy } from "../rules/rules.ts";
@@ -192,12 +193,12 @@ async function surveyStore(
     const isReached = (policy: Policy): boolean =>
       stored.policyIds.includes(policy.id) && (isOptedIn(policy) || policy.fault !== null);
     const reachesMap = stored.reached.some((place) => place.startsWith(`${store.name}/${MAP_PREFIX}`));
-    const places = [...snapshot.rules.policies.values()].flatMap((policy): PolicyOutcome | [] => {
+    const outcomeOf = (policy: Policy): PolicyOutcome | undefined => {
       const gone = erased.find(({ policyId }) => policyId === policy.id);
       // A policy that the erasure does not reach keeps its own rows. Its copies may still have another policy's.
       const own = left.filter((each) => each.policyId === policy.id && (isReached(policy) || each.isCopy));
       const isListed = isOpen(stored) ? isReached(policy) || own.length > 0 : stored.policyIds.includes(policy.id);
-      if (!gone && !isListed && !(reachesMap && isFromMap(policy) && !policy.deleted)) return [];
+      if (!gone && !isListed && !(reachesMap && isFromMap(policy) && !policy.deleted)) return undefined;
       const counts: Record<string, number> = policy.fault !== null && isOpen(stored) ? { UnreadablePolicy: 1 } : {};
       const stop = snapshot.rules.stoppedBy === "paused" ? PAUSED : policy.suspended ? "Suspended" : WAITING;
       for (const { cause: found, records } of own) {
@@ -225,14 +226,21 @@ async function surveyStore(
         awaitsPurge:
           isOpen(stored) && owed.some(({ policyId, owedSince }) => policyId === policy.id && owedSince <= lastOwedAt),
       };
-    });
+    };
+    const outcomes = new Map([...snapshot.rules.policies].map(([id, policy]) => [id, outcomeOf(policy)]));
+    const places = [...outcomes.values()].filter((place) => place !== undefined);
     const leftRows = ({ id, deleted }: Policy): boolean =>
       deleted && left.some(({ policyId, isCopy }) => policyId === id && !isCopy);
     const concerned = [
       ...withAccounts.filter((policy) => !(reachesMap && isCoveredByMap(snapshot, policy))),
       ...[...snapshot.rules.policies.values()].filter(leftRows),
     ];
-    const notReached = concerned.filter((policy) => !isReached(policy)).map(({ name }) => name);
+    // The search answers for the schemas that a reached template has come to cover since.
+    const isSearched = ({ name, schema }: Policy): boolean =>
+      schema !== undefined && stored.reached.includes(`${store.name}/${name}`);
+    const notReached = concerned
+      .filter((policy) => !isReached(policy) && (!isSearched(policy) || !isOptedIn(policy)))
+      .map(({ name }) => name);
 
     const open =
       snapshot.rules.erasures.erasures.find(({ id }) => id === stored.id) ??
@@ -247,14 +255,16 @@ async function surveyStore(
       const listed = left.filter((each) => !each.isCopy);
       const awaited = new Set(search?.found.unmapped.flatMap(({ table, policyId }) => (policyId ? [] : table)));
       search = await searchStore(engine, snapshot, open, listed);
+      const mayExtend = (table: string, policyId: number): boolean =>
+        snapshot.rules.policies.get(policyId)?.schema === undefined ? awaited.has(table) : areUniversal(open.accounts);
       const mapped = search.found.unmapped.flatMap(({ table, policyId }) =>
-        policyId && awaited.has(table) ? policyId : [],
+        policyId && mayExtend(table, policyId) ? policyId : [],
       );
       if (hastening && mapped.length > 0 && (await extendErasure(engine, snapshot, stored, mapped))) search = undefined;
       if (hastening) await saveSearch(store.database, stored.id, search);
     }
     for (const { policyId, rows, spared, ...counts } of search?.found.policies ?? []) {
-      const place = places.find(({ policy }) => policy === snapshot.rules.policies.get(policyId)?.name);
+      const place = outcomes.get(policyId);
       if (place) Object.assign(place, counts, place.keep ? { spared: rows } : { spared, later: rows });
     }
     const isDone = isFresh && isIdle && !isKept && search !== undefined && isClear(search.found);

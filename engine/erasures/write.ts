@@ -7,7 +7,7 @@ import type { Identities } from "../expiry/reporting.ts";
 import { identifyAll, reconsider } from "../expiry/sources.ts";
 import { brokenLimit } from "../rules/guard.ts";
 import { isFromMap, MAP_PREFIX } from "../rules/mapPolicies.ts";
-import { personIn } from "../rules/people.ts";
+import { areUniversal, personIn } from "../rules/people.ts";
 import { isOptedIn } from "../rules/reach.ts";
 import { Refusal } from "../rules/refusal.ts";
 import { currentVersion, type Policy } from "../rules/rules.ts";
@@ -99,9 +99,15 @@ export async function assessErasure(
     isFromMap(policy) ? placeOf(snapshot.store, policy) : policy.name;
   for (const stores of Map.groupBy(parts, countedTogether).values()) {
     const sum = { withinHour: 0, total: 0 };
+    const schemas: string[] = [];
     for (const { snapshot, policy, accounts } of stores) {
       const { withinHour, total } = await engine.sources[policy.source].erasureImpact(snapshot, policy, accounts);
-      assessment.byPolicy.push({ store: snapshot.store.name, policy: policy.name, records: withinHour });
+      const own = { store: snapshot.store.name, policy: policy.name, records: 0 };
+      const known =
+        policy.schema && assessment.byPolicy.find((each) => each.store === own.store && each.policy === own.policy);
+      if (!known) assessment.byPolicy.push(own);
+      (known || own).records += withinHour;
+      if (policy.schema && withinHour > 0) schemas.push(policy.schema);
       sum.withinHour += withinHour;
       sum.total += total;
     }
@@ -109,6 +115,8 @@ export async function assessErasure(
     const broken = brokenLimit(sum, guards);
     assessment.records += sum.withinHour;
     assessment.broken ??= broken && `${sum.withinHour} records of policy ${stores[0]?.policy.name} are ${broken}`;
+    if (schemas.length > 1 && !areUniversal(erasing.accounts))
+      assessment.broken ??= `the account has rows in ${schemas.length} schemas, where it may stand for different people`;
   }
   assessment.broken ??= erasing.doubt;
   return assessment;

@@ -11,7 +11,11 @@ export class PastHourlyLimit extends Error {}
 
 export async function requireWithinHourlyLimit({ tx, policy }: Batch, records: number): Promise<void> {
   const limit = currentVersion(policy)?.spec.guard.maxPerHour;
-  if (limit !== undefined && records > 0 && (await countTowardsBreaker(tx, policy.id, records)) > limit)
+  if (
+    limit !== undefined &&
+    records > 0 &&
+    (await countTowardsBreaker(tx, policy.templateId ?? policy.id, records)) > limit
+  )
     throw new PastHourlyLimit();
 }
 
@@ -46,10 +50,11 @@ async function countTowardsBreaker(tx: Sql, policyId: number, records: number): 
 /** Returns the policy's name, unless it was so already. Resetting gives it a whole new hour's worth. */
 async function setTripped(tx: Sql, policyId: number, tripped: boolean): Promise<string | undefined> {
   const [changed] = await tx.query<{ name: string }>(
-    `WITH changed AS (
+    `WITH whole AS (SELECT coalesce(template_id, id) FROM lapse.policies WHERE id = $1),
+     changed AS (
        UPDATE lapse.policies SET tripped_at = CASE WHEN $2 THEN now() END, resumed_at = CASE WHEN $2 THEN resumed_at ELSE now() END
-        WHERE id = $1 AND (tripped_at IS NOT NULL) <> $2 RETURNING name),
-     forgotten AS (DELETE FROM lapse.breaker_counts WHERE policy_id = $1 AND NOT $2 AND EXISTS (TABLE changed))
+        WHERE id = (TABLE whole) AND (tripped_at IS NOT NULL) <> $2 RETURNING name),
+     forgotten AS (DELETE FROM lapse.breaker_counts WHERE policy_id = (TABLE whole) AND NOT $2 AND EXISTS (TABLE changed))
      TABLE changed`,
     [policyId, tripped],
   );

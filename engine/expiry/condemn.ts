@@ -55,7 +55,14 @@ export async function condemn<R extends Facts | OrphanFacts>(
       } = group[0] as Judged<R>;
       const { ids, destroyAts } = membersOf(group);
       const lags = destroyAts.map((destroyAt) => now - destroyAt);
-      const detail = { policy: policy.name, source: policy.source, version, reason, records: ids.length };
+      const detail = {
+        policy: policy.name,
+        schema: policy.schema,
+        source: policy.source,
+        version,
+        reason,
+        records: ids.length,
+      };
       await appendEntry(tx, {
         at: now,
         namespace: policy.namespace,

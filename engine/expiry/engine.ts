@@ -121,8 +121,12 @@ export interface ReportingSource<R extends Facts = Facts> {
 
 /** The extra duties of a source whose records are in the application's tables, which change without Lapse knowing. */
 export interface GuestSource {
-  /** Notes the tables that a policy's names now stand for, which can change with no edit to it. */
-  claim(tx: Sql, rules: Rules, policy: Policy): Promise<void>;
+  /** Notes the tables that these policies' names now stand for, which can change with no edit to them. */
+  claim(tx: Sql, rules: Rules, policies: readonly Policy[]): Promise<void>;
+  /** The schemas that a template's pattern matches, each with a stamp that changes when its table comes or goes. */
+  schemasOf(sql: Sql, spec: TableSpec): Promise<Map<string, string>>;
+  /** What the template of a proposal would do in each of its `schemas`, or why it does not fit there. */
+  assessSchemas(proposal: Proposal): Promise<Map<string, Impact | Objection>>;
   /** Why a minimum does not fit the store, if it does not. */
   admitMinimum(tx: Sql, namespace: string, minimum: Minimum): Promise<Objection | undefined>;
   claimMinimum(tx: Sql, namespace: string, minimum: Minimum): Promise<void>;

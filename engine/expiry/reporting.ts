@@ -56,12 +56,16 @@ export interface Proposal extends Snapshot {
   proposed: Policy;
   /** The transaction that is about to write it, behind the fence. */
   tx?: Sql;
+  /** For a template: the schemas in question. Default: all that it matches. */
+  schemas?: readonly string[] | undefined;
 }
 
 /** Whether a spec can be put in force, and what its author should know if so. */
 export interface Admission {
   objection?: Objection | undefined;
   warnings?: string[];
+  /** For a new version of a template: the schemas that it fits. */
+  schemas?: string[] | undefined;
 }
 
 export interface Measure {
@@ -92,8 +96,8 @@ export interface Measure {
   /** Nothing is due, and nothing has changed shape, since it was last looked at. */
   isIdle?: boolean;
   /** Why it destroys nothing now, as it was asked to. */
-  rest?: Objection;
-  trouble?: Objection;
+  rest?: Objection | undefined;
+  trouble?: Objection | undefined;
 }
 
 /** Whether a row with this cause in `blockedBy` is late. One that a hold or a minimum keeps is not. */

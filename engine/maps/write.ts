@@ -97,7 +97,7 @@ async function writePolicies(
       { namespace, name, source: "table", version: (head?.version ?? 0) + 1, digest, written },
       now,
     );
-    await engine.sources.table.guest?.claim(tx, rules, { ...withVersion(current, spec, now), id: policyId });
+    await engine.sources.table.guest?.claim(tx, rules, [{ ...withVersion(current, spec, now), id: policyId }]);
     if (head)
       await reconsider(engine, tx, namespace, {
         kind: "version",

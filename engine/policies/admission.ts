@@ -6,7 +6,7 @@ import { addImpacts, brokenLimit, type Impact, NO_IMPACT } from "../rules/guard.
 import { coversPolicy, overruledBy } from "../rules/minimum.ts";
 import { type PolicySpec, sourceOf } from "../rules/policy.ts";
 import type { ResourceName } from "../rules/resource.ts";
-import { blankPolicy, currentVersion, policiesOf, withVersion } from "../rules/rules.ts";
+import { blankPolicy, currentVersion, isSamePolicy, isTemplate, policiesOf, withVersion } from "../rules/rules.ts";
 import { isOpenTo } from "../runtime/settings.ts";
 
 export async function propose(store: Store, id: ResourceName, spec: PolicySpec): Promise<Proposal> {
@@ -15,8 +15,8 @@ export async function propose(store: Store, id: ResourceName, spec: PolicySpec):
 
 export function proposalIn(snapshot: Snapshot, { namespace, name }: ResourceName, spec: PolicySpec): Proposal {
   const source = sourceOf(spec);
-  const current =
-    policiesOf(snapshot.rules, source).find((policy) => policy.name === name) ?? blankPolicy(namespace, name, source);
+  const alike = isTemplate(spec) ? [...snapshot.rules.templates.values()] : policiesOf(snapshot.rules, source);
+  const current = alike.find((policy) => isSamePolicy(policy, { name })) ?? blankPolicy(namespace, name, source);
   return { ...snapshot, current, proposed: withVersion(current, spec, snapshot.now) };
 }
 
@@ -42,19 +42,24 @@ export async function admit(
     return { objection: { reason: "UnknownPurgeTarget", message } };
   }
   const warnings = new Set<string>();
+  let schemas: string[] | undefined;
   for (const proposal of proposals) {
     const admission = await source.admit(engine, proposal);
     if (admission.objection) return admission;
+    // A table policy is in one store.
+    schemas = admission.schemas;
     const overruling = proposal.rules.minimums.filter((minimum) => coversPolicy(minimum, proposal.proposed));
     for (const warning of [...overruling.map(overruledBy), ...(admission.warnings ?? [])]) warnings.add(warning);
   }
-  return { warnings: [...warnings] };
+  return { warnings: [...warnings], schemas };
 }
 
 export interface Assessment {
   impact: Impact;
   /** The guard's limit that it breaks. */
   broken: string | undefined;
+  /** For a template: the schemas that were counted. */
+  schemas?: readonly string[] | undefined;
 }
 
 /** What the spec would do in these stores. `plan` and `dryRun` report just this. */
@@ -63,5 +68,5 @@ export async function assess(engine: Engine, spec: PolicySpec, proposals: readon
   const impact = impacts.reduce(addImpacts, NO_IMPACT);
   // A deleted policy's guard counts too, or deleting and re-creating it would get round the guard.
   const guards = [spec.guard, ...proposals.flatMap(({ current }) => currentVersion(current)?.spec.guard ?? [])];
-  return { impact, broken: brokenLimit(impact, guards) };
+  return { impact, broken: brokenLimit(impact, guards), schemas: proposals[0]?.schemas };
 }

@@ -1,5 +1,6 @@
 import { appendEntry } from "../audit/entries.sql.ts";
 import { one, type Sql } from "../db/database.ts";
+import { EVERY_SCHEMA } from "../db/rules.sql.ts";
 import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import type { Objection } from "../expiry/reporting.ts";
@@ -8,25 +9,27 @@ import type { Authorship } from "../rules/authorship.ts";
 import { agesInWords, type PolicySpec } from "../rules/policy.ts";
 import { Refusal } from "../rules/refusal.ts";
 import type { ResourceName } from "../rules/resource.ts";
-import { currentVersion, type Policy } from "../rules/rules.ts";
+import { currentVersion, isTemplate, type Policy, partsOf } from "../rules/rules.ts";
 import { admit, proposalIn } from "./admission.ts";
+import { replaceParts } from "./schemas.ts";
 
 /** A policy's row and its latest version, as a writer needs them. */
 export interface PolicyHead extends Pick<Policy, "id" | "namespace" | "name" | "source" | "suspended" | "deleted"> {
+  isTemplate: boolean;
   stamp: string;
   version: number;
   digest: string;
 }
 
-/** Every policy, or those of one name. A name has a row for each source that it has ever governed. */
+/** Every policy, or those of one name. A name has a row for each source that it has ever governed, and one more if it has had `schemas`. */
 export function policyHeads(sql: Sql, only?: ResourceName): Promise<PolicyHead[]> {
   return sql.query(
     `SELECT p.id, p.namespace, p.name, p.source, p.stamp, p.suspended, p.retired_at IS NOT NULL AS deleted,
-            coalesce(v.version, 0) AS version, v.digest
+            schema_name = '${EVERY_SCHEMA}' AS "isTemplate", coalesce(v.version, 0) AS version, v.digest
        FROM lapse.policies p
        LEFT JOIN LATERAL (
          SELECT version, digest FROM lapse.policy_versions WHERE policy_id = p.id ORDER BY version DESC LIMIT 1) v ON true
-      WHERE $1::text IS NULL OR (p.namespace = $1 AND p.name = $2)
+      WHERE template_id IS NULL AND ($1::text IS NULL OR (p.namespace = $1 AND p.name = $2))
       ORDER BY p.id`,
     [only?.namespace ?? null, only?.name ?? null],
   );
@@ -35,17 +38,19 @@ export function policyHeads(sql: Sql, only?: ResourceName): Promise<PolicyHead[]
 export interface NewVersion extends Pick<PolicyHead, "namespace" | "name" | "source" | "version" | "digest"> {
   written: unknown;
   authorship?: Authorship;
+  /** For a template: the schemas that it was admitted and counted for. */
+  schemas?: readonly string[] | undefined;
 }
 
 /** Adds a version, reviving the policy if it was deleted, and returns the policy's id. */
 export async function addVersion(tx: Sql, added: NewVersion, now: number): Promise<number> {
-  const { namespace, name, source, version, digest, written, authorship } = added;
+  const { namespace, name, source, version, digest, written, authorship, schemas } = added;
   const { id } = await one<{ id: number }>(
     tx,
-    `INSERT INTO lapse.policies (namespace, name, source) VALUES ($1, $2, $3)
-     ON CONFLICT (namespace, name, source) DO UPDATE SET retired_at = NULL, stamp = gen_random_uuid()
+    `INSERT INTO lapse.policies (namespace, name, source, schema_name) VALUES ($1, $2, $3, $4)
+     ON CONFLICT (namespace, name, source, schema_name) WHERE template_id IS NULL DO UPDATE SET retired_at = NULL, stamp = gen_random_uuid()
      RETURNING id`,
-    [namespace, name, source],
+    [namespace, name, source, schemas ? EVERY_SCHEMA : ""],
   );
   await tx.query(
     "INSERT INTO lapse.policy_versions (policy_id, version, digest, spec, in_force_at, authorship) VALUES ($1, $2, $3, $4, lapse.at($5), $6)",
@@ -55,10 +60,10 @@ export async function addVersion(tx: Sql, added: NewVersion, now: number): Promi
 }
 
 export async function retirePolicy(tx: Sql, policyId: number, now: number): Promise<void> {
-  await tx.query("UPDATE lapse.policies SET retired_at = lapse.at($2), stamp = gen_random_uuid() WHERE id = $1", [
-    policyId,
-    now,
-  ]);
+  await tx.query(
+    "UPDATE lapse.policies SET retired_at = lapse.at($2), stamp = gen_random_uuid() WHERE $1 IN (id, template_id) AND retired_at IS NULL",
+    [policyId, now],
+  );
 }
 
 async function setSuspended(tx: Sql, policyId: number, suspended: boolean, now: number): Promise<void> {
@@ -86,10 +91,11 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
   const { namespace, name, seen, change, suspended } = write;
   const live = seen.filter((head) => !head.deleted);
   const version = change === "delete" ? undefined : change;
+  const goesOn = (head: PolicyHead): boolean =>
+    head.source === version?.source && head.isTemplate === isTemplate(version.spec);
   // Deleting a policy ends its suspension: nobody could lift it later, and its records would never expire.
-  const wantsSuspended = (head: PolicyHead): boolean =>
-    suspended && change !== "delete" && (!version || head.source === version.source);
-  const deleting = change ? live.filter((head) => head.source !== version?.source) : [];
+  const wantsSuspended = (head: PolicyHead): boolean => suspended && change !== "delete" && (!version || goesOn(head));
+  const deleting = change ? live.filter((head) => !goesOn(head)) : [];
   if (!version && deleting.length === 0 && live.every((head) => head.suspended === wantsSuspended(head)))
     return undefined;
 
@@ -97,7 +103,11 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
     const stamps = (heads: readonly PolicyHead[]): string => heads.map(({ stamp }) => stamp).join();
     if (stamps(await policyHeads(tx, { namespace, name })) !== stamps(seen))
       throw new Refusal("unavailable", "Another operator changed the policy at the same time.");
-    const proposal = version && { ...proposalIn(await store.snapshotIn(tx, namespace), version, version.spec), tx };
+    const proposal = version && {
+      ...proposalIn(await store.snapshotIn(tx, namespace), version, version.spec),
+      tx,
+      schemas: version.schemas,
+    };
     const objection = proposal && (await admit(engine, version, version.spec, [proposal])).objection;
     if (objection) return objection;
     const audit = (event: string, { source, version }: PolicyHead | NewVersion, more = {}): Promise<number> => {
@@ -109,7 +119,7 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
       await audit("retired", head);
     }
     for (const head of live) {
-      if (head.source === version?.source || head.suspended === wantsSuspended(head)) continue;
+      if (goesOn(head) || head.suspended === wantsSuspended(head)) continue;
       await setSuspended(tx, head.id, wantsSuspended(head), now);
       await audit(wantsSuspended(head) ? "suspended" : "resumed", head);
     }
@@ -118,17 +128,26 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
     const policyId = await addVersion(tx, version, now);
     await setSuspended(tx, policyId, suspended, now);
     await audit("inForce", version, { digest, ages: agesInWords(after), suspended, ...version.authorship });
-    await engine.sources[source].guest?.claim(tx, proposal.rules, { ...proposal.proposed, id: policyId });
+    const written = { ...proposal.proposed, id: policyId };
+    if (version.schemas)
+      await replaceParts(engine, { ...proposal, tx, now }, written, version.version, version.schemas);
+    else await engine.sources[source].guest?.claim(tx, proposal.rules, [written]);
     const before = currentVersion(proposal.current)?.spec;
     return void (await reconsider(engine, tx, namespace, { kind: "version", policyId, before, after }));
   });
 }
 
 /** Has a policy in force note what it now governs: a table may have been renamed, or swapped for another. */
-export async function renewClaims(engine: Engine, store: Store, { id, namespace, source }: PolicyHead): Promise<void> {
+export async function renewClaims(
+  engine: Engine,
+  store: Store,
+  { id, namespace, source, isTemplate }: PolicyHead,
+): Promise<void> {
   const claim = engine.sources[source].guest?.claim;
   if (!claim) return;
   const { rules } = await store.snapshot(namespace);
-  const policy = rules.policies.get(id);
-  if (policy) await store.database.transaction((tx) => claim(tx, rules, policy));
+  const policies = isTemplate
+    ? [...partsOf(rules, id).values()].filter(({ deleted }) => !deleted)
+    : [rules.policies.get(id) ?? []].flat();
+  await store.database.transaction((tx) => claim(tx, rules, policies));
 }

@@ -9,7 +9,7 @@ import type { Engine } from "../expiry/engine.ts";
 import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
 import { policySpec, type SourceName } from "../rules/policy.ts";
 import { currentVersion } from "../rules/rules.ts";
-import { isSameTable } from "../rules/sqlName.ts";
+import { inSchema, isSameTable } from "../rules/sqlName.ts";
 import { dependentTables, type TableSpec } from "../rules/tablePolicy.ts";
 import { type Keeper, type Reason, verdict } from "../rules/verdict.ts";
 
@@ -85,7 +85,7 @@ export async function explain(
     const read = (tx: Sql): Promise<ReceiptEntry[]> => findReceipts(tx, rules.namespace, idHash, only);
     for (const { at, kind, detail, receipts } of await store.database.transaction(read, RECEIPT_LIMITS)) {
       const lag = lagOnReceipt(receipts, idHash);
-      const { policy, source, version, reason, target } = detail as unknown as Destroyed;
+      const { policy, schema, source, version, reason, target } = detail as unknown as Destroyed & { schema?: string };
       if (lag === undefined) continue;
       const table = await tableUnder(snapshot, policy, version);
       found.push({
@@ -94,7 +94,7 @@ export async function explain(
         source,
         version,
         reason,
-        table: table?.name,
+        table: table && schema !== undefined ? inSchema(table.name, schema) : table?.name,
         columns: kind === "receipt" && table?.clear ? [...Object.keys(table.clear), ...table.stamp] : undefined,
         state: kind === "receipt" ? "destroyed" : "partlyPurged",
         at: formatInstant(at),
@@ -104,9 +104,9 @@ export async function explain(
     }
   }
   // A cleared row is still there, and has nothing left for that policy to do.
-  const isCleared = (name: string): boolean =>
-    found.some((each) => "columns" in each && each.columns && each.policy === name);
-  return found.filter((each) => !("hideAt" in each && each.hideAt === null && isCleared(each.policy)));
+  const isCleared = ({ policy, table }: Whereabouts): boolean =>
+    found.some((each) => "columns" in each && each.columns && each.policy === policy && each.table === table);
+  return found.filter((each) => !("hideAt" in each && each.hideAt === null && isCleared(each)));
 }
 
 /** A snapshot has only the versions that still govern, and a receipt's may be older. */

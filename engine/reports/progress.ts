@@ -42,7 +42,8 @@ export async function followProgress(engine: Engine, store: Store): Promise<() =
     const waiting = new Set((await reaper.detect()).map(({ policyId }) => policyId));
     unscanned = unscanned?.intersection(waiting) ?? waiting;
     const whole = await reportOn(engine, store);
-    const { policies, cleanups } = whole;
+    const { policies, cleanups, templateIds } = whole;
+    const scanning = new Set([...unscanned].map((id) => templateIds.get(id) ?? id));
     const receipts = await destroyedAfter(store.database, firstEntry);
     const now = await clockOf(store.database);
     const { lagObjective } = engine.settings;
@@ -74,7 +75,7 @@ export async function followProgress(engine: Engine, store: Store): Promise<() =
       if (policy.deleted && !gone && due + owed.length === 0) return [];
       const obstacle = problems.get(keyOf(policy))?.find(({ cause }) => CAUSES[cause].effect === "stopped");
       // What falls due while the run goes on is the next run's, or a busy table would keep it going for ever.
-      const isDrained = (due === 0 || (oldestDueAt ?? 0) > beganAt) && !unscanned?.has(policy.id);
+      const isDrained = (due === 0 || (oldestDueAt ?? 0) > beganAt) && !scanning.has(policy.id);
       return {
         namespace,
         name,

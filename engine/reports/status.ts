@@ -13,8 +13,9 @@ import { isFromMap } from "../rules/mapPolicies.ts";
 import { keyOf } from "../rules/resource.ts";
 import { currentVersion, type Policy, type Rules } from "../rules/rules.ts";
 import { FINDINGS_BOOKMARK, type Findings } from "../sweep/sweep.ts";
+import { sumParts, type TemplateMeasure } from "./templates.ts";
 
-export interface PolicyReport extends Measure {
+export interface PolicyReport extends TemplateMeasure {
   policy: Policy;
   stoppedBy: Rules["stoppedBy"];
   /** How long the oldest record that should have gone has waited, in milliseconds. */
@@ -35,6 +36,8 @@ export interface StoreReport {
   state: StoreState;
   pauses: Pause[];
   policies: PolicyReport[];
+  /** For each part of a template, that template, whose report has the part's figures. */
+  templateIds: ReadonlyMap<number, number>;
   cleanups: CleanupSummary[];
   load: StoreLoad;
   pace: PaceReport;
@@ -44,17 +47,30 @@ export interface StoreReport {
 export async function reportOn(engine: Engine, store: Store): Promise<StoreReport> {
   const snapshots = await store.snapshots();
   const state = await storeState(store.database);
-  const cleanups = await summariseCleanups(store.database);
+  const parts = snapshots.flatMap(({ rules }) => [...rules.policies.values()].filter(({ templateId }) => templateId));
+  const templateIds = new Map(parts.map(({ id, templateId }) => [id, templateId ?? id]));
+  const cleanups = (await summariseCleanups(store.database)).map((each) => ({
+    ...each,
+    policyId: templateIds.get(each.policyId) ?? each.policyId,
+  }));
   const near = Math.max(5 * MINUTE, 3 * engine.settings.operator.podStartup);
   const measures = new Map<number, Measure>();
   for (const source of Object.values(engine.sources)) {
     for (const measure of await source.measure(store, snapshots, near)) measures.set(measure.policyId, measure);
   }
+  for (const template of snapshots.flatMap(({ rules }) => [...rules.templates.values()])) {
+    const own = parts.flatMap(({ id, templateId, schema = "" }) => {
+      const measure = templateId === template.id && measures.get(id);
+      return measure ? { schema, measure } : [];
+    });
+    measures.set(template.id, sumParts(template, own));
+  }
   // A map's policies have no age, and its erasures report on them.
   const isShown = (policy: Policy): boolean =>
-    !isFromMap(policy) || policy.tripped === true || cleanups.some(({ policyId }) => policyId === policy.id);
+    !policy.templateId &&
+    (!isFromMap(policy) || policy.tripped === true || cleanups.some(({ policyId }) => policyId === policy.id));
   const policies = snapshots.flatMap(({ rules }) =>
-    [...rules.policies.values()].filter(isShown).map((policy): PolicyReport => {
+    [...rules.policies.values(), ...rules.templates.values()].filter(isShown).map((policy): PolicyReport => {
       const measure = measures.get(policy.id) ?? emptyMeasure(policy.id);
       // What was stopped on purpose is not late, and lag counts from when it was let go.
       const stopped = policy.suspended || policy.tripped || rules.stoppedBy === "paused";
@@ -91,6 +107,7 @@ export async function reportOn(engine: Engine, store: Store): Promise<StoreRepor
     state,
     pauses,
     policies,
+    templateIds,
     cleanups,
     load,
     pace,

@@ -3,7 +3,8 @@ import { aboutFields } from "./about.ts";
 import { duration, durationInWords } from "./duration.ts";
 import { person, reason } from "./hold.ts";
 import { SOURCES, type SourceName } from "./policy.ts";
-import { rowSelection } from "./tablePolicy.ts";
+import { namesSchema } from "./sqlName.ts";
+import { NAME_WITH_SCHEMAS, rowSelection } from "./tablePolicy.ts";
 
 const ONE_SOURCE = "needs exactly one of messages, external and table";
 
@@ -20,6 +21,7 @@ export const minimumSpec = z
     messages: accepted.describe("Covers messages, from when they were sent. Write {} for all.").optional(),
     external: accepted.describe("Covers external ids, from when they were registered. Write {} for all.").optional(),
     table: rowSelection
+      .refine(({ schemas, name }) => !schemas || !namesSchema(name), { path: ["name"], error: NAME_WITH_SCHEMAS })
       .describe("Covers the rows of a table. A row whose clock or condition is NULL is kept.")
       .optional(),
     release: z
@@ -62,7 +64,11 @@ export function coversPolicy(spec: MinimumSpec, { source, name }: { source: Sour
 
 export function minimumInWords({ minAge, messages, external, table }: MinimumSpec): string {
   const policies = (messages ?? external)?.policies ?? [];
-  const what = table ? `rows of ${table.name}` : messages ? "messages" : "external ids";
+  const what = table
+    ? `rows of ${table.name}${table.schemas ? ` in schemas like ${table.schemas.like}` : ""}`
+    : messages
+      ? "messages"
+      : "external ids";
   return `${what}${policies.length > 0 ? ` under ${policies.join(", ")}` : ""} for ${durationInWords(minAge)}`;
 }
 

@@ -59,3 +59,8 @@ export function accountsOf(subjects: {
   const people = subjects.people.flatMap(Object.entries<string>);
   return [...subjects.accounts, ...people.map(([identifier, value]) => asAccount({ identifier, value }))];
 }
+
+/** Whether these accounts mean the same people in every schema. Each tenant may have a customer 7 of its own. */
+export function areUniversal(accounts: readonly string[]): boolean {
+  return accounts.every((account) => account[0] === PIN || isAddressOrUuid(personIn(account)?.value ?? account));
+}

@@ -23,7 +23,11 @@ export function tableReach(snapshots: readonly { rules: Rules }[], scope: Scope)
       else if (lacking.length > 0) reach.tablesPartlyReached.push(`${policy.name} (${lacking.join(", ")})`);
     }
   }
-  return reach;
+  // A template has a part of its name for each schema.
+  return {
+    tablesOutOfReach: [...new Set(reach.tablesOutOfReach)],
+    tablesPartlyReached: [...new Set(reach.tablesPartlyReached)],
+  };
 }
 
 /** Whether erasures reach a policy. A deleted policy's messages and external ids are still Lapse's to destroy. Its table is not. */

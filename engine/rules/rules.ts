@@ -4,6 +4,7 @@ import { ErasureIndex } from "./erasure.ts";
 import type { Minimum } from "./minimum.ts";
 import type { PolicySpec, SourceName } from "./policy.ts";
 import { Refusal } from "./refusal.ts";
+import { specInSchema } from "./tablePolicy.ts";
 
 export interface PolicyVersion {
   version: number;
@@ -16,8 +17,9 @@ export interface Policy {
   id: number;
   namespace: string;
   name: string;
-  /** A policy with `schemas` is stored once as it was written, and once for each schema that it covers. Those parts have this. */
+  /** Set if it is the part for one schema of a policy with `schemas`, which is its template. */
   schema?: string | undefined;
+  templateId?: number | undefined;
   source: SourceName;
   /** The readable versions, oldest first. A table has only its current one. */
   versions: PolicyVersion[];
@@ -39,6 +41,8 @@ export type StopReason = "unconfirmed" | "paused" | "unreadableHold";
 export interface Rules {
   namespace: string;
   policies: ReadonlyMap<number, Policy>;
+  /** The policies with `schemas`, as they were written. They do nothing themselves: their parts are among `policies`. */
+  templates: ReadonlyMap<number, Policy>;
   holds: HoldIndex;
   /** Holds released lately. Lag counts from the release. */
   released: HoldIndex;
@@ -90,12 +94,40 @@ export function withVersion(policy: Policy, spec: PolicySpec, now: number): Poli
   return { ...policy, deleted: false, versions: governingVersions(policy.source, [...policy.versions, next]) };
 }
 
+export function isTemplate(spec: PolicySpec | undefined): boolean {
+  return spec?.table?.schemas !== undefined;
+}
+
+/** One of a template's versions, as its part for a schema has it. */
+export function versionInSchema({ spec, ...version }: PolicyVersion, schema: string): PolicyVersion {
+  return { ...version, spec: { ...spec, table: spec.table && specInSchema(spec.table, schema) } };
+}
+
+/** A template's parts, deleted ones too, by their schemas. */
+export function partsOf(rules: Rules, templateId: number): Map<string, Policy> {
+  const parts = policiesOf(rules, "table").filter((policy) => policy.templateId === templateId);
+  return new Map(parts.map((part) => [part.schema ?? "", part]));
+}
+
+/** For each of these schemas: a template's part as it is, and as it would be under the proposed version. */
+export function proposedParts(
+  { rules, now, current, proposed }: { rules: Rules; now: number; current: Policy; proposed: Policy },
+  schemas: readonly string[],
+): { schema: string; current: Policy; proposed: Policy }[] {
+  const [stored, version] = [partsOf(rules, current.id), currentVersion(proposed) as PolicyVersion];
+  return schemas.map((schema) => {
+    const part = stored.get(schema) ?? { ...blankPolicy(rules.namespace, proposed.name, "table"), schema };
+    return { schema, current: part, proposed: withVersion(part, versionInSchema(version, schema).spec, now) };
+  });
+}
+
 /** The rules of a namespace that has none. */
 export function noRules(namespace: string): Rules {
   const [holds, erasures] = [new HoldIndex([]), new ErasureIndex([])];
   return {
     namespace,
     policies: new Map(),
+    templates: new Map(),
     holds,
     released: holds,
     minimums: [],

@@ -24,6 +24,16 @@ export function tableReadings(text: string): SqlName[] {
   return readingsOf(schema).flatMap((inSchema) => readingsOf(name).map((each) => ({ schema: inSchema, name: each })));
 }
 
+export function namesSchema(text: string): boolean {
+  return QUALIFIED.exec(text)?.[1] !== undefined;
+}
+
+/** The name in this schema, unless it has one of its own. */
+export function inSchema(text: string, schema: string): string {
+  const written = /^[a-z_][a-z0-9_]*$/.test(schema) ? schema : `"${schema.replaceAll('"', '""')}"`;
+  return namesSchema(text) ? text : `${written}.${text.trim()}`;
+}
+
 /** Names from the database for a sentence, each in backticks. */
 export function namesInWords(names: readonly string[]): string {
   return new Intl.ListFormat("en-GB").format(names.map((name) => `\`${name}\``));
@@ -33,4 +43,12 @@ export function namesInWords(names: readonly string[]): string {
 export function isSameTable(first: string, second: string): boolean {
   const readings = new Set(tableReadings(first).map((each) => JSON.stringify(each)));
   return tableReadings(second).some((each) => readings.has(JSON.stringify(each)));
+}
+
+const SCHEMAS_NAMED = 10;
+
+export function schemasInWords(schemas: readonly string[]): string {
+  const more = schemas.length > SCHEMAS_NAMED ? [`${schemas.length - SCHEMAS_NAMED} more`] : [];
+  const list = new Intl.ListFormat("en-GB").format([...schemas.slice(0, SCHEMAS_NAMED), ...more]);
+  return `schema${schemas.length > 1 ? "s" : ""} ${list}`;
 }

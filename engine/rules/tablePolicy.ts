@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { duration } from "./duration.ts";
 import { hoursSpec } from "./hours.ts";
+import { inSchema, namesSchema } from "./sqlName.ts";
 
 export const columnName = z.string().min(1).max(128);
 export const tableName = z.string().min(1).max(260);
@@ -63,6 +64,17 @@ export const rowSelection = z.strictObject({
     .describe("The installation's name for the database. Default: default.")
     .default("default"),
   name: tableName.describe('The table, as SQL spells it: public.invoice, or sales."Order Lines".'),
+  schemas: z
+    .strictObject({
+      like: z
+        .string()
+        .min(1)
+        .max(256)
+        .refine((pattern) => !/(?<!\\)(\\\\)*\\$/.test(pattern), "ends in a backslash, which has nothing to escape.")
+        .describe("A LIKE pattern, such as 'tenant\\_%'. A bare _ stands for any one character."),
+    })
+    .describe("Means the table of that name in every schema that matches. Write the name with no schema.")
+    .optional(),
   clock,
   where: z.array(columnTest).max(16).describe("Only rows that pass every test are meant.").default([]),
   condition: sqlText.describe("A boolean SQL expression that a row must also pass.").optional(),
@@ -102,6 +114,8 @@ const child = z
   })
   .refine((written) => !written.on !== !written.true, { path: ["on"], error: "is required, once." })
   .transform((written) => ({ table: written.table, on: written.on ?? written.true ?? {} }));
+
+export const NAME_WITH_SCHEMAS = "names a schema, and so does schemas. Write the table's name alone.";
 
 const NOT_ZERO = { shortest: "1s", longest: "1000y" };
 
@@ -186,6 +200,7 @@ function problemsOf(spec: TableFields): [Field, string][] {
       "purgeId",
       "needs clear to have only constants: by those Lapse tells that a row no longer uses its file.",
     ]);
+  if (spec.schemas && namesSchema(spec.name)) problems.push(["name", NAME_WITH_SCHEMAS]);
   if (spec.dropPartitions && spec.clock?.expression)
     problems.push(["dropPartitions", "cannot go with clock.expression: it needs the partition key as the clock."]);
   for (const field of ["scanEvery", "undoFor"] as const)
@@ -237,4 +252,20 @@ export function dependentTables({ cascade, children }: TableSpec): string[] {
 /** The policy's table, and then every other that it may write to. */
 export function tablesNamedBy(spec: TableSpec): string[] {
   return [spec.name, ...dependentTables(spec), ...spec.setNull];
+}
+
+/** A spec with `schemas`, as it reads in one of them. A table that is named with no schema is the one in that schema. */
+export function specInSchema(spec: TableSpec, schema: string): TableSpec {
+  const table = (name: string): string => inSchema(name, schema);
+  // A subject may be a column of another table, written as table.column.
+  const columns = (names: string[]): string[] => names.map((name) => name.replace(/^(.+)(?=\.[^.]+$)/, table));
+  const { accounts, conversations, records } = spec.subjects;
+  return {
+    ...spec,
+    name: table(spec.name),
+    cascade: spec.cascade.map(table),
+    setNull: spec.setNull.map(table),
+    children: spec.children.map((child) => ({ ...child, table: table(child.table) })),
+    subjects: { accounts: columns(accounts), conversations: columns(conversations), records: columns(records) },
+  };
 }

@@ -98,6 +98,13 @@ const causes = {
     alert: "LapsePurgeFailing",
     effect: "stopped",
   },
+  SchemaStopped: {
+    severity: "problem",
+    means: "A policy with `schemas` cannot run in some of them, and goes on in the others.",
+    fix: "Its message names them, with the cause.",
+    alert: "LapsePolicyStopped",
+    effect: "late",
+  },
   Blocked: {
     severity: "problem",
     means: "Rows are due, and a foreign key, a trigger or the like keeps them.",

@@ -5,6 +5,7 @@ import { isLateWhenBlocked } from "../../expiry/reporting.ts";
 import { count } from "../../rules/count.ts";
 import { durationInWords, roughly, SECOND } from "../../rules/duration.ts";
 import { keyOf } from "../../rules/resource.ts";
+import { schemasInWords } from "../../rules/sqlName.ts";
 import type { PolicyReport, StoreReport } from "../status.ts";
 import { blockedCauseInWords } from "./blocked.ts";
 import { CAUSES } from "./causes.ts";
@@ -20,7 +21,7 @@ export function policySymptoms(report: StoreReport, stopped: ReadonlySet<string>
     const { namespace, name } = part.policy;
     const stop = stopOf(part);
     const delay = stop || stopped.has(keyOf(part.policy)) ? [] : (delayOf(part, state.now, objective) ?? []);
-    return [stop ?? [], blocksOf(part), delay].flat().map((own) => ({
+    return [stop ?? stopInSchemas(part), blocksOf(part), delay].flat().map((own) => ({
       ...own,
       subject: { kind: POLICY, namespace, name },
       stores: [store.name],
@@ -48,6 +49,15 @@ function stopOf({ policy, trouble }: PolicyReport): Own | undefined {
   const command = `lapse resume --policy ${policy.name} -n ${policy.namespace}`;
   const message = `${CAUSES.BreakerTripped.means} Find out why so much is due, and then run \`${command}\`.`;
   return { cause: "BreakerTripped", state: "is stopped", message };
+}
+
+function stopInSchemas({ stoppedIn = [] }: PolicyReport): Own[] {
+  return [...Map.groupBy(stoppedIn, ({ reason }) => reason)].map(([reason, alike]) => ({
+    cause: "SchemaStopped",
+    reason,
+    state: `is stopped in ${schemasInWords(alike.map(({ schema }) => schema))}`,
+    message: `It is stopped in ${schemasInWords(alike.map(({ schema }) => schema))}, which its counts may leave out. ${alike[0]?.message}`,
+  }));
 }
 
 function blocksOf({ blockedBy, blockedSince, trouble }: PolicyReport): Own[] {

@@ -29,7 +29,7 @@ function causeOf({ kind }: Filed, { type, reason }: Unmet): [cause: CauseName, s
   if (reason === DRY_RUN) return ["DryRun", "is a dry run"];
   if (reason === COUNTING || reason === WAITING_FOR_RULES) return ["Pending", "is on its way"];
   if (reason === "AwaitingApproval") return [kind === POLICY ? reason : usual[0], "waits for approval"];
-  return usual;
+  return kind === POLICY && reason === "SchemaUnfit" ? [usual[0], "does not cover every schema"] : usual;
 }
 
 export function resourceSymptoms(filed: Filed, now: number): Symptom[] {

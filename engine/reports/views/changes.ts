@@ -15,6 +15,7 @@ export interface ChangeView {
 const EVENTS: Record<string, string> = {
   inForce: "came into force",
   retired: "was deleted",
+  schemas: "followed schemas that came or went",
   effective: "took effect",
   adopted: "was taken up by another manifest",
   began: "began",

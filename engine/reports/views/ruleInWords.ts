@@ -64,6 +64,7 @@ function tableRule(spec: TableSpec, { fate, details }: ActionInWords = { fate: "
     subject: name,
     summary: `A row ${fate} ${whenInWords(spec)}.`,
     details: present(
+      spec.schemas && `It is the table of that name in every schema like ${code(spec.schemas.like)}.`,
       // With no clock, the condition is when the row goes, and has been said.
       selectionInWords(clock ? spec : { where: spec.where }),
       ...details,

@@ -18,8 +18,9 @@ import { SHRED_COPY, UNDO_KEYS } from "./places/undo/copy.ts";
 import { admitTable } from "./plan/admit.ts";
 import { claimTables } from "./plan/claims.ts";
 import { admitMinimum, claimMinimum } from "./plan/minimums.ts";
+import { schemasOf } from "./plan/parts.ts";
 import { countRetainedRows } from "./reports/counts.sql.ts";
-import { erasureImpact, tableImpact } from "./reports/impact.ts";
+import { assessSchemas, erasureImpact, tableImpact } from "./reports/impact.ts";
 import { measureTables } from "./reports/measure.ts";
 import { listForErasure } from "./scan/erasureList.ts";
 import type { Row } from "./scan/row.ts";
@@ -43,6 +44,8 @@ export const tableSource: Source<Row> = {
   erasureImpact,
   guest: {
     claim: claimTables,
+    schemasOf,
+    assessSchemas,
     admitMinimum,
     claimMinimum,
     protect: renewProtection,

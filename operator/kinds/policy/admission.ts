@@ -31,7 +31,9 @@ export interface PolicyState extends ResourceName {
 export interface Decision {
   /** Why the spec is not put in force. */
   withheld?: Objection | undefined;
-  status?: Pick<PolicyStatus, "wouldDestroy" | "wouldDestroyByTable" | "warnings">;
+  status?: Pick<PolicyStatus, "wouldDestroy" | "wouldDestroyByTable" | "warnings" | "schemas" | "digest">;
+  /** For a new version of a template: the schemas to put it in force in. */
+  schemas?: readonly string[] | undefined;
   countMilliseconds?: number;
 }
 
@@ -67,25 +69,26 @@ export async function decide(
         },
       };
     const proposals = await Promise.all(reachable.map((store) => propose(store, policy, spec)));
-    const { objection, warnings = [] } = await admit(engine, policy, spec, proposals);
+    const { objection, warnings = [], schemas } = await admit(engine, policy, spec, proposals);
     if (objection) return { withheld: objection };
     const unreadable = proposals.find(({ store, current }) => current.fault !== null && !lacking.includes(store));
     const fault = unreadable && `Store ${unreadable.store.name}: ${unreadable.current.fault}`;
     if (fault) return { withheld: { reason: "Unreadable", message: fault } };
     const status = { warnings: warnings.length > 0 ? warnings : undefined };
     const approved = isApproved(policy.resource.metadata.annotations, policy.digest);
-    if (!spec.dryRun && (approved || lacking.length === 0)) return { status };
+    if (!spec.dryRun && (approved || lacking.length === 0)) return { status, schemas };
 
     const versions = lacking.map((store) => `${store.name} ${liveHead(policy, store)?.version}`);
     const basis = [policy.digest, ...versions].join();
-    const changing = proposals.filter(({ store }) => lacking.includes(store));
+    const changing = proposals.filter(({ store }) => lacking.includes(store)).map((each) => ({ ...each, schemas }));
     const counted = await counts.take(keyOf(policy), basis, () => assess(engine, spec, changing));
     if (!counted)
       return { status, withheld: { reason: COUNTING, message: "Lapse is counting what this spec would destroy." } };
     countMilliseconds = counted.milliseconds;
     const assessment = await counted.result;
     const withheld = reasonToWait(policy, spec, assessment);
-    if (!withheld) return { status, countMilliseconds };
+    // A schema that has appeared during the count goes through the guard by itself.
+    if (!withheld) return { status, countMilliseconds, schemas: assessment.schemas };
     const { withinHour: wouldDestroy, byTable: wouldDestroyByTable } = assessment.impact;
     return { withheld, countMilliseconds, status: { ...status, wouldDestroy, wouldDestroyByTable } };
   } catch (error) {

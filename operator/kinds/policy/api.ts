@@ -9,6 +9,7 @@ const status = statusSchema(
     source: z.string().describe("messages, external or table."),
     version: z.int().describe("The version in force. Versions only rise."),
     ages: z.string().describe("The ages of the version in force, in words."),
+    schemas: z.int().describe("With `schemas`: how many it covers."),
     digest: z.string().describe("The value of the lapse.dev/approve annotation that approves this spec."),
     wouldDestroy: z
       .int()

@@ -8,7 +8,8 @@ import { count } from "../../../engine/rules/count.ts";
 import { isFromMap } from "../../../engine/rules/mapPolicies.ts";
 import { agesInWords, type PolicySpec, sourceOf } from "../../../engine/rules/policy.ts";
 import { isApproved, keyOf, type Resource } from "../../../engine/rules/resource.ts";
-import type { Rules } from "../../../engine/rules/rules.ts";
+import { isTemplate, proposedParts, type Rules } from "../../../engine/rules/rules.ts";
+import { schemasInWords } from "../../../engine/rules/sqlName.ts";
 import { isInEffect } from "../../../engine/rules/status.ts";
 import { type Reading, reading } from "../../../engine/runtime/metrics.ts";
 import { checkSql, writesOf } from "../../../engine/sources/table/sql/expression.ts";
@@ -19,6 +20,7 @@ import { awaitingApproval, howSoon, listed, type Plan, type ReadPlanned } from "
 import { type PolicyStatus, policyApi } from "./api.ts";
 import { ImpactCounts } from "./impactCounts.ts";
 import { type PolicyMemory, reconcilePolicy } from "./reconcile.ts";
+import { schemasLoop } from "./schemas.ts";
 import { publishMeasures } from "./survey.ts";
 
 export const retentionPolicy: KindDefinition<PolicySpec, PolicyStatus> = {
@@ -36,7 +38,12 @@ export const retentionPolicy: KindDefinition<PolicySpec, PolicyStatus> = {
 function start(context: Context): Controller<PolicySpec, PolicyStatus, PolicyHead[]> {
   const { cluster, periods, leading } = context;
   const { board, queue } = context.of(policyApi);
-  const memory: PolicyMemory = { counts: new ImpactCounts((key) => queue.addFirst(key), leading), idle: new Set() };
+  const onLate = (key: string): unknown => queue.addFirst(key);
+  const memory: PolicyMemory = {
+    counts: new ImpactCounts(onLate, leading),
+    newcomers: new ImpactCounts(onLate, leading),
+    idle: new Set(),
+  };
   return {
     read: policyHeads,
     reconcile: (request) => reconcilePolicy(context, memory, request),
@@ -46,9 +53,12 @@ function start(context: Context): Controller<PolicySpec, PolicyStatus, PolicyHea
       ...(await cluster.list(policyApi.name)).map(({ metadata }) => keyOf(metadata)),
       ...(await policyHeads(database)).filter((head) => !head.deleted && !isFromMap(head)).map(keyOf),
     ],
-    loops: [{ name: "status", every: periods.status, duty: 0.2, runOnce: () => publishMeasures(context, memory) }],
+    loops: [
+      { name: "status", every: periods.status, duty: 0.2, runOnce: () => publishMeasures(context, memory) },
+      schemasLoop(context),
+    ],
     gauges: () => board.all().flatMap(gaugesOf),
-    drained: () => memory.counts.drained(),
+    drained: async () => void (await Promise.all([memory.counts.drained(), memory.newcomers.drained()])),
   };
 }
 
@@ -72,10 +82,17 @@ async function rulesWithPolicy(
   const proposal = proposalIn(snapshot, manifest, spec);
   // Only a table has records before its policy exists.
   if (!spec.table && proposal.current.versions.length === 0) return {};
-  if ((await admit(engine, manifest, spec, [proposal])).objection) return {};
-  // No stored policy has an id below zero.
-  const id = proposal.proposed.id || -1 - rules.policies.size;
-  return { policies: new Map(rules.policies).set(id, { ...proposal.proposed, id }) };
+  const { objection, schemas } = await admit(engine, manifest, spec, [proposal]);
+  if (objection) return {};
+  const policies = new Map(rules.policies);
+  for (const policy of isTemplate(spec)
+    ? proposedParts(proposal, schemas ?? []).map(({ proposed }) => proposed)
+    : [proposal.proposed]) {
+    // No stored policy has an id below zero.
+    const id = policy.id || -1 - policies.size;
+    policies.set(id, { ...policy, id });
+  }
+  return { policies };
 }
 
 async function planPolicy(engine: Engine, manifest: Manifest<PolicySpec>, read: ReadPlanned): Promise<Plan> {
@@ -85,12 +102,18 @@ async function planPolicy(engine: Engine, manifest: Manifest<PolicySpec>, read: 
   const proposals = (await read(namespace, storesConcerned(engine, namespace, spec))).map((each) =>
     proposalIn({ ...each, rules: { ...each.rules, policies: each.inForce.policies } }, manifest, spec),
   );
-  const { objection, warnings } = await admit(engine, manifest, spec, proposals);
+  const { objection, warnings = [], schemas } = await admit(engine, manifest, spec, proposals);
   if (objection)
     return {
       result: { ages, digest, outcome: "refused", objection },
       lines: [`Ages: ${ages}.`, `It would be refused (${objection.reason}): ${objection.message}`],
     };
+  const matching =
+    spec.table?.schemas &&
+    proposals[0] &&
+    (await engine.sources.table.guest?.schemasOf(proposals[0].store.database, spec.table));
+  const unfit = [...(matching?.keys() ?? [])].filter((schema) => schemas && !schemas.includes(schema));
+  if (unfit.length > 0) warnings.push(`It does not fit ${schemasInWords(unfit)}, and would leave out their rows.`);
   const { impact, broken: guard } = await assess(engine, spec, proposals);
   const { held, retained = 0, byTable = {} } = impact;
   const tables = Object.entries(byTable).map(([table, rows]) => `${count(rows)} in ${table}`);
@@ -103,7 +126,7 @@ async function planPolicy(engine: Engine, manifest: Manifest<PolicySpec>, read: 
       `Holds would save ${count(held)} of those due within an hour.`,
       ...(retained > 0 ? [`Minimums would keep ${count(retained)} more.`] : []),
       ...(guard ? [`That is ${guard}.`] : []),
-      ...(warnings ?? []).map((warning) => `Warning: ${warning}`),
+      ...warnings.map((warning) => `Warning: ${warning}`),
       ending,
       `Digest: ${digest}`,
     ],

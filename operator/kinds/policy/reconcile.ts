@@ -3,11 +3,12 @@ import type { Store } from "../../../engine/db/store.ts";
 import type { Objection } from "../../../engine/expiry/reporting.ts";
 import { storesConcerned } from "../../../engine/expiry/sources.ts";
 import type { Assessment } from "../../../engine/policies/admission.ts";
+import type { Newcomers } from "../../../engine/policies/schemas.ts";
 import { type PolicyHead, renewClaims, writePolicy } from "../../../engine/policies/write.ts";
 import { authorshipOf } from "../../../engine/rules/authorship.ts";
 import { agesInWords, type PolicySpec, sourceOf } from "../../../engine/rules/policy.ts";
 import { Refusal } from "../../../engine/rules/refusal.ts";
-import { currentVersion } from "../../../engine/rules/rules.ts";
+import { currentVersion, isTemplate } from "../../../engine/rules/rules.ts";
 import { COUNTING } from "../../../engine/rules/status.ts";
 import { type Finding, met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
@@ -17,6 +18,7 @@ import { renewPins } from "../hold/pins.ts";
 import { type Decision, decide, liveHead, type PolicyState } from "./admission.ts";
 import { type PolicyStatus, policyApi } from "./api.ts";
 import type { ImpactCounts } from "./impactCounts.ts";
+import { followSchemas } from "./schemas.ts";
 
 /** The longest time between reconciles of a policy that is in force and idle. */
 const POLICY_RESYNC = 3_600_000;
@@ -24,6 +26,7 @@ const POLICY_RESYNC = 3_600_000;
 /** What the policies' reconciles and loops share. */
 export interface PolicyMemory {
   counts: ImpactCounts<Assessment>;
+  newcomers: ImpactCounts<Newcomers>;
   /** The keys of policies whose tables have not changed shape, and have nothing due. */
   idle: ReadonlySet<string>;
 }
@@ -47,6 +50,7 @@ export async function reconcilePolicy(
   await health.inEach(heads.results.keys(), renew, heads.failures);
   if (!resource) {
     memory.counts.forget(key);
+    memory.newcomers.forget(key);
     const remove = (store: Store): Promise<unknown> => {
       const seen = heads.results.get(store) ?? [];
       return writePolicy(engine, store, { namespace, name, seen, change: "delete", suspended: false });
@@ -65,11 +69,26 @@ export async function reconcilePolicy(
     : { withheld: { reason: "Invalid", message: problem } };
   if (decision.withheld?.reason !== COUNTING) memory.counts.forget(key);
   context.leading.throwIfAborted();
-  const result = decision.withheld ?? (await putInForce(context, policy, spec as PolicySpec));
-  const { ready, status } = "ready" in result ? result : await withhold(context, policy, spec, result);
+  const result = decision.withheld ?? (await putInForce(context, policy, spec as PolicySpec, decision.schemas));
+  const written = "ready" in result ? result : await withhold(context, policy, spec, result);
+  // An earlier version that goes on takes in new schemas too.
+  const withTemplate = [...heads.results].flatMap(([store, own]) =>
+    !heads.failures.has(store.name) && (spec?.table?.schemas || own.some((head) => head.isTemplate && !head.deleted))
+      ? store
+      : [],
+  );
+  const followed = await health.inEach(
+    withTemplate,
+    (store) => followSchemas(context, memory.newcomers, policy, store),
+    heads.failures,
+  );
+  const coverage = followed.results.values().find(({ status }) => status) ?? {};
+  const gap = written.ready.isMet ? coverage.withheld : undefined;
+  const ready = gap ? unmet("Ready", gap.reason, `${gap.message} It goes on in the other schemas.`) : written.ready;
+  const status = { ...written.status, ...(gap ? coverage.status : { schemas: coverage.status?.schemas }) };
 
   // A dry run on a large source is counted again less often, in step with what it costs, also if its status is refused.
-  const cost = Math.max(decision.countMilliseconds ?? 0, performance.now() - beganAt);
+  const cost = Math.max(decision.countMilliseconds ?? 0, coverage.countMilliseconds ?? 0, performance.now() - beganAt);
   const again = Math.max(context.periods.recheck, 50 * cost);
   if (ready.reason === COUNTING && showsCount(context, policy)) return { findings: [], again, retryStatusAfter: again };
   // A table can be renamed or swapped with no edit to the policy, so it is checked again unless it is idle.
@@ -92,7 +111,12 @@ function showsCount(context: Context, { resource }: PolicyState): boolean {
 }
 
 /** An objection means that something changed since the spec was admitted. */
-async function putInForce(context: Context, policy: PolicyState, spec: PolicySpec): Promise<Written | Objection> {
+async function putInForce(
+  context: Context,
+  policy: PolicyState,
+  spec: PolicySpec,
+  fitting: readonly string[] = [],
+): Promise<Written | Objection> {
   const { engine, health } = context;
   const { namespace, name, heads, digest, highest } = policy;
   const concerned = storesConcerned(engine, namespace, spec);
@@ -100,7 +124,8 @@ async function putInForce(context: Context, policy: PolicyState, spec: PolicySpe
     liveHead(policy, store)?.digest === digest && liveHead(policy, store)?.version === version;
   const version = concerned.some((store) => isCurrent(store, highest)) ? highest : highest + 1;
   const [written, authorship] = [policy.resource.spec, authorshipOf(policy.resource, digest)];
-  const added = { namespace, name, source: sourceOf(spec), version, digest, written, spec, authorship };
+  const schemas = isTemplate(spec) ? fitting : undefined;
+  const added = { namespace, name, source: sourceOf(spec), version, digest, written, spec, authorship, schemas };
   const write = async (store: Store): Promise<Objection | undefined> => {
     const change = !concerned.includes(store) ? "delete" : isCurrent(store, version) ? undefined : added;
     const beginsToAct = !spec.suspend && (change === added || (!change && liveHead(policy, store)?.suspended));
@@ -137,7 +162,8 @@ async function withhold(
   const { namespace, name, heads, highest } = policy;
   const keep = async (store: Store): Promise<{ version: number; suspended: boolean } | undefined> => {
     const head = liveHead(policy, store);
-    const stored = head && (await store.snapshot(namespace)).rules.policies.get(head.id);
+    const { rules } = await store.snapshot(namespace);
+    const stored = head && (head.isTemplate ? rules.templates : rules.policies).get(head.id);
     if (!head || !stored) return undefined;
     const suspended =
       !spec || spec.suspend || head.version < highest || (currentVersion(stored)?.spec.suspend ?? head.suspended);

@@ -6,9 +6,11 @@ import { formatInstantOrNull } from "../../../rules/instant.ts";
 import { isFromMap, MAP_PREFIX } from "../../../rules/mapPolicies.ts";
 import { PIN, pinOf } from "../../../rules/people.ts";
 import { isOptedIn } from "../../../rules/reach.ts";
-import { type Policy, policiesOf } from "../../../rules/rules.ts";
+import { type Policy, partsOf, policiesOf, type Rules } from "../../../rules/rules.ts";
+import { inSchema } from "../../../rules/sqlName.ts";
 import { describeRelation, resolveTables } from "../catalog/relations.sql.ts";
 import { requireColumn } from "../catalog/requirements.ts";
+import { matchingSchemas } from "../catalog/schemas.sql.ts";
 import { identifyInMap } from "../map/identities.ts";
 import { type Owning, owningInMap, owningOf, pinRows, subjectOfLink } from "../map/owning.ts";
 import { type MapPlan, readMap, readWholeMap } from "../map/read.ts";
@@ -58,6 +60,8 @@ export async function searchForErasure({ store, rules, now }: Snapshot, erasure:
       found.policies.push({ policyId: policy.id, ...counts, minimums });
       found.unmapped.push(...(await findReferring(tx, { plan, policyId: policy.id, erasure, covered, followed, all })));
     }
+    for (const templateId of new Set(reached.flatMap((policy) => policy.templateId ?? [])))
+      found.unmapped.push(...(await searchOtherSchemas(tx, rules, templateId, erasure)));
     for (const suspect of await lookPersonal(tx, rules, map ?? (await readMap(tx, rules)))) {
       // A map can say that a table is nobody's. Without one, only the person's own values in it count.
       const rows = map && !suspect.isView ? null : await countSuspect(tx, suspect, erasure);
@@ -67,6 +71,28 @@ export async function searchForErasure({ store, rules, now }: Snapshot, erasure:
     return { ...found, unmapped: [...new Map(found.unmapped.map((each) => [each.table, each])).values()] };
   }
   return reached.length > 0 ? store.database.transaction(search, PATIENT_LIMITS) : { policies: [], unmapped: [] };
+}
+
+/** The template's tables in which the erasure listed nothing: they were not covered when it took effect, or still are not. */
+async function searchOtherSchemas(
+  tx: Sql,
+  rules: Rules,
+  templateId: number,
+  erasure: Erasure,
+): Promise<Search["unmapped"]> {
+  const [spec, parts] = [specOf(rules.templates.get(templateId) as Policy), partsOf(rules, templateId)];
+  const found: Search["unmapped"] = [];
+  for (const { schema, oid } of spec ? await matchingSchemas(tx, spec) : []) {
+    const part = parts.get(schema);
+    if (oid === null) continue;
+    if (!part || part.deleted) found.push({ table: inSchema(spec?.name ?? "", schema), rows: null });
+    else if (!erasure.policyIds.includes(part.id)) {
+      const { plan } = await prepare(tx, part, rules, false);
+      const { rows } = await countOwn(tx, plan, await owningOf(tx, plan, erasure.accounts), erasure.accounts);
+      if (rows > 0) found.push({ table: plan.table.sql, rows, policyId: part.id });
+    }
+  }
+  return found;
 }
 
 /** It looks the people up again, and goes down the map again, as well as using what the erasure has pinned. */

@@ -4,7 +4,7 @@ import type { Engine } from "../../../expiry/engine.ts";
 import type { Admission, Objection, Proposal } from "../../../expiry/reporting.ts";
 import { SUBJECT_KINDS } from "../../../rules/hold.ts";
 import { type Minimum, overruledBy } from "../../../rules/minimum.ts";
-import { currentVersion } from "../../../rules/rules.ts";
+import { currentVersion, partsOf } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
 import { readingCatalogOnce } from "../catalog/reading.ts";
@@ -12,6 +12,7 @@ import { areKin, describeRelation, type Relation, resolveTables, triggersOn } fr
 import { asUnusable, findColumn, Unusable } from "../catalog/requirements.ts";
 import { lockClaims, readClaims } from "./claims.ts";
 import { inspect } from "./inspect.ts";
+import { proposalsBySchema, proposesTemplate, type TableProposal } from "./parts.ts";
 import { specOf, type TablePlan, tablesEmptiedBy } from "./plan.ts";
 import { sharedReading } from "./sharedReading.ts";
 
@@ -24,25 +25,55 @@ export async function admitTable(engine: Engine, proposal: Proposal): Promise<Ad
   const message = "undoFor needs somewhere to keep its keys. Set keys.url or keys.colocate in the installation.";
   const objection = table?.undoFor && !engine.keys ? { reason: "NotInstalled", message } : sharedTarget(engine, purge);
   if (objection) return { objection };
-  if (!proposal.tx) return proposal.store.database.transaction((tx) => admit(tx, proposal));
-  await lockClaims(proposal.tx);
-  return admit(proposal.tx, proposal);
+  if (proposal.tx) await lockClaims(proposal.tx);
+  return proposesTemplate(proposal) ? admitTemplate(proposal) : admitOne(proposal);
 }
 
-async function admit(tx: Sql, proposal: Proposal): Promise<Admission> {
-  const { current, proposed, rules } = proposal;
+export function admitOne(proposal: TableProposal): Promise<Admission> {
+  return proposal.tx ? admit(proposal.tx, proposal) : proposal.store.database.transaction((tx) => admit(tx, proposal));
+}
+
+function isInForce({ tx, current, proposed }: Proposal): boolean {
+  return !tx && !current.deleted && canonicalJson(specOf(current)) === canonicalJson(specOf(proposed));
+}
+
+/** A schema that does not fit stops no other. A spec that fits none is more likely a mistake, and one that a hold forbids in any is refused. */
+async function admitTemplate(proposal: Proposal): Promise<Admission> {
+  const { rules, current, tx } = proposal;
+  const covered = [...partsOf(rules, current.id)].flatMap(([schema, { deleted }]) => (deleted ? [] : schema));
+  const isNew = !isInForce(proposal);
+  // One schema shows a template's warnings. Behind the fence only a new hold could change the answer.
+  const schemas = !isNew ? covered.slice(0, 1) : tx ? (rules.holds.holds.length > 0 ? covered : []) : proposal.schemas;
+  const admissions = await Array.fromAsync(
+    await proposalsBySchema({ ...proposal, schemas }),
+    async ([schema, part]) => ({
+      schema,
+      ...(await admitOne(part)),
+    }),
+  );
+  const { fitting = [], unfit = [] } = Object.groupBy(admissions, ({ objection }) => (objection ? "unfit" : "fitting"));
+  const forbidden = unfit.find(({ objection }) => objection?.reason.startsWith("HoldRelies"));
+  const { objection } = forbidden ?? (!tx && fitting.length === 0 ? unfit[0] : undefined) ?? {};
+  const isEmpty = (isNew ? admissions : covered).length === 0;
+  const warnings = isEmpty
+    ? [`It covers no schema so far. It looks for those like ${specOf(proposal.proposed)?.schemas?.like}.`]
+    : fitting[0]?.warnings;
+  return isNew ? { objection, warnings, schemas: fitting.map(({ schema }) => schema) } : { warnings };
+}
+
+async function admit(tx: Sql, proposal: TableProposal): Promise<Admission> {
+  const { proposed, rules } = proposal;
   const spec = specOf(proposed) as TableSpec;
   const refuse = ({ reason, message }: Unusable): Admission => ({ objection: { reason, message } });
   // A spec that is in force already is only being looked at again, as all the others are.
-  const isInForce = !proposal.tx && !current.deleted && canonicalJson(specOf(current)) === canonicalJson(spec);
-  const answers = isInForce ? (await sharedReading(tx, rules)).answers : undefined;
+  const answers = proposal.answers ?? (isInForce(proposal) ? (await sharedReading(tx, rules)).answers : undefined);
   const inspection = await inspect(tx, proposed, spec, rules, answers).catch(asUnusable);
   if (inspection instanceof Unusable) return refuse(inspection);
   const { plan, unfit } = inspection;
   if (unfit) return refuse(unfit);
   const objection =
     (await droppedHoldColumn(readingCatalogOnce(tx, answers), proposal, plan)) ??
-    (await droppedHoldTable(tx, proposal, plan));
+    (await droppedHoldTable(tx, { ...proposal, answers }, plan));
   const overrules = ({ name, minAge }: Minimum): boolean =>
     plan.minimums.some(
       (each) =>
@@ -53,7 +84,7 @@ async function admit(tx: Sql, proposal: Proposal): Promise<Admission> {
 }
 
 /** Refuses to drop a table from a policy while a hold reaches it that way, or others could delete its held rows. */
-async function droppedHoldTable(tx: Sql, proposal: Proposal, plan: TablePlan): Promise<Objection | undefined> {
+async function droppedHoldTable(tx: Sql, proposal: TableProposal, plan: TablePlan): Promise<Objection | undefined> {
   const { rules, current, proposed } = proposal;
   const before = specOf(current);
   if (!before || agreeOn(before, specOf(proposed) as TableSpec, ["name", "cascade", "children"])) return undefined;
@@ -62,7 +93,7 @@ async function droppedHoldTable(tx: Sql, proposal: Proposal, plan: TablePlan): P
   );
   if (!isRelied) return undefined;
   // If the old version no longer fits its tables, any change that mends it is allowed.
-  const earlier = await inspect(tx, current, before, rules).catch(asUnusable);
+  const earlier = await inspect(tx, current, before, rules, proposal.answers).catch(asUnusable);
   if (earlier instanceof Unusable) return undefined;
   const kept = tablesEmptiedBy(plan);
   const dropped = tablesEmptiedBy(earlier.plan).find(({ oid }) => !kept.some((table) => areKin(table, oid)));

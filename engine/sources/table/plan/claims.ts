@@ -34,7 +34,7 @@ const CLAIMS = `
 
 /** `plan` also runs where Lapse has never been installed. */
 async function isInstalled(sql: Sql): Promise<boolean> {
-  return (await resolveTables(sql, ["lapse.minimums"]))[0] !== undefined;
+  return (await resolveTables(sql, ["lapse.minimum_tables"]))[0] !== undefined;
 }
 
 /** The claims of every minimum and live policy, and of deleted ones whose namespace has a hold. */
@@ -44,7 +44,9 @@ export async function readClaims(sql: Sql): Promise<readonly Claim[]> {
     sql,
     `SELECT policy_id AS "policyId", namespace, relation, subjects, NULL AS minimum, up_to_date AS "isUpToDate" FROM (${CLAIMS}) claims WHERE binding
      UNION ALL SELECT NULL, namespace, relation, NULL, name, true FROM lapse.minimums JOIN pg_class c ON c.oid = relation
-      WHERE released_at IS NULL AND oid_epoch = ${OID_EPOCH}`,
+      WHERE released_at IS NULL AND oid_epoch = ${OID_EPOCH}
+     UNION ALL SELECT NULL, namespace, c.oid, NULL, name, true FROM lapse.minimums m JOIN lapse.minimum_tables kept ON minimum_id = m.id
+       JOIN pg_class c ON c.oid = kept.relation WHERE released_at IS NULL AND kept.oid_epoch = ${OID_EPOCH}`,
   );
 }
 
@@ -65,8 +67,8 @@ async function namedByOthers(sql: Sql, namespace: string): Promise<readonly { na
     `SELECT DISTINCT p.namespace, jsonb_array_elements_text(jsonb_path_query_array(v.spec, '$.table.cascade[*]')
               || jsonb_path_query_array(v.spec, '$.table.setNull[*]') || jsonb_path_query_array(v.spec, '$.table.children[*].table') || (v.spec #> '{table,name}')) AS name
        FROM lapse.policies p, LATERAL (SELECT spec FROM lapse.policy_versions WHERE policy_id = p.id ORDER BY version DESC LIMIT 1) v
-      WHERE p.source = 'table' AND p.namespace <> $1 AND (p.retired_at IS NULL OR ${HAS_HOLD})
-     UNION SELECT namespace, spec#>>'{table,name}' FROM lapse.minimums WHERE namespace <> $1 AND released_at IS NULL AND spec ? 'table'`,
+      WHERE p.source = 'table' AND p.schema_name = '' AND p.namespace <> $1 AND (p.retired_at IS NULL OR ${HAS_HOLD})
+     UNION SELECT namespace, spec#>>'{table,name}' FROM lapse.minimums WHERE namespace <> $1 AND released_at IS NULL AND spec ? 'table' AND NOT spec->'table' ? 'schemas'`,
     [namespace],
   );
 }
@@ -76,18 +78,27 @@ export async function lockClaims(tx: Sql): Promise<void> {
   await tx.query(`SELECT pg_advisory_xact_lock(${LOCKS.tableClaims}, 0)`);
 }
 
-/** Makes these relations, with their subjects, a policy's claims. It writes nothing if they already are. */
-async function replaceClaims(tx: Sql, policyId: number, claims: Map<number, Claim["subjects"]>): Promise<void> {
+/** The relations that a policy should claim, each with its subjects. */
+interface Wanted {
+  policyId: number;
+  claims: Map<number, Claim["subjects"]>;
+}
+
+/** Makes these the policies' claims. */
+async function replaceClaims(tx: Sql, wanted: readonly Wanted[]): Promise<void> {
+  const rows = wanted.flatMap(({ policyId, claims }) =>
+    [...claims].map(([relation, subjects]) => ({ policy_id: policyId, relation, subjects })),
+  );
   await tx.query(
     `WITH wanted AS (
-       SELECT $1::int AS policy_id, c.oid AS relation, ${OID_EPOCH} AS oid_epoch, nspname::text, relname::text, claim.subjects
-         FROM jsonb_to_recordset($2) claim (relation oid, subjects jsonb)
+       SELECT policy_id, c.oid AS relation, ${OID_EPOCH} AS oid_epoch, nspname::text, relname::text, claim.subjects
+         FROM jsonb_to_recordset($2) claim (policy_id int, relation oid, subjects jsonb)
          JOIN pg_class c ON c.oid = claim.relation JOIN pg_namespace n ON n.oid = relnamespace),
-     dropped AS (DELETE FROM lapse.governed_tables WHERE policy_id = $1 AND relation NOT IN (SELECT relation FROM wanted))
-     INSERT INTO lapse.governed_tables (SELECT * FROM wanted EXCEPT SELECT * FROM lapse.governed_tables WHERE policy_id = $1)
+     dropped AS (DELETE FROM lapse.governed_tables WHERE policy_id = ANY($1::int[]) AND (policy_id, relation) NOT IN (SELECT policy_id, relation FROM wanted))
+     INSERT INTO lapse.governed_tables (SELECT * FROM wanted EXCEPT SELECT * FROM lapse.governed_tables WHERE policy_id = ANY($1::int[]))
      ON CONFLICT (policy_id, relation) DO UPDATE SET (oid_epoch, schema_name, table_name, subjects)
        = (excluded.oid_epoch, excluded.schema_name, excluded.table_name, excluded.subjects)`,
-    [policyId, JSON.stringify([...claims].map(([relation, subjects]) => ({ relation, subjects })))],
+    [wanted.map(({ policyId }) => policyId), JSON.stringify(rows)],
   );
 }
 
@@ -100,38 +111,57 @@ export async function claimForMinimum(tx: Sql, namespace: string, name: string, 
   );
 }
 
-/**
- * Records the relations that a policy's names now stand for. Those that they used to stand for stay claimed
- * while a name finds nothing, and while the namespace has a hold.
- */
-export async function claimTables(tx: Sql, rules: Rules, policy: Policy): Promise<void> {
-  const spec = specOf(policy);
-  if (!spec) return;
-  // A policy that is in force mostly has its claims already, which a reading that all share can tell.
-  const isInForce = rules.policies.get(policy.id) === policy;
-  const shared = isInForce && readingCatalogOnce(tx, (await sharedReading(tx, rules)).answers);
-  if (shared && (await wantedClaims(shared, rules, policy, spec)).areNoted) return;
-  await replaceClaims(tx, policy.id, (await wantedClaims(readingCatalogOnce(tx), rules, policy, spec)).claims);
+/** One with `schemas` keeps every table that it has found. */
+export async function claimAllForMinimum(
+  tx: Sql,
+  namespace: string,
+  name: string,
+  relations: readonly number[],
+): Promise<void> {
+  await tx.query(
+    `INSERT INTO lapse.minimum_tables SELECT id, unnest($3::oid[]), ${OID_EPOCH} FROM lapse.minimums
+      WHERE namespace = $1 AND name = $2 AND released_at IS NULL ON CONFLICT DO NOTHING`,
+    [namespace, name, relations],
+  );
 }
 
-async function wantedClaims(
-  tx: Sql,
-  rules: Rules,
-  policy: Policy,
-  spec: TableSpec,
-): Promise<{ claims: Map<number, Claim["subjects"]>; areNoted: boolean }> {
-  const oids = await resolveTables(tx, tablesNamedBy(spec));
+/**
+ * Records the relations that the policies' names now stand for. Those that they used to stand for stay claimed
+ * while a name finds nothing, and while the namespace has a hold.
+ */
+export async function claimTables(tx: Sql, rules: Rules, policies: readonly Policy[]): Promise<void> {
+  if (policies.length === 0) return;
+  // Policies that are in force mostly have their claims already, which a reading that all share can tell.
+  const areInForce = policies.every((policy) => rules.policies.get(policy.id) === policy);
+  const shared = areInForce && readingCatalogOnce(tx, (await sharedReading(tx, rules)).answers);
+  if (shared && (await unnotedClaims(shared, rules, policies)).length === 0) return;
+  await replaceClaims(tx, await unnotedClaims(readingCatalogOnce(tx), rules, policies));
+}
+
+async function unnotedClaims(tx: Sql, rules: Rules, policies: readonly Policy[]): Promise<Wanted[]> {
   const { own = [], others = [] } = Object.groupBy(await readClaims(tx), ownedBy(rules.namespace));
-  const keepsEarlier = rules.holds.holds.length > 0 || oids.includes(undefined);
-  const noted = own.filter(({ policyId }) => policyId === policy.id);
-  const claims = new Map((keepsEarlier ? noted : []).map(({ relation, subjects }) => [relation, subjects]));
-  for (const oid of oids) {
-    if (oid === undefined || others.some(({ relation }) => relation === oid)) continue;
-    claims.set(oid, oid === oids[0] ? spec.subjects : (claims.get(oid) ?? null));
+  const [notedBy, taken] = [
+    Map.groupBy(own, ({ policyId }) => policyId),
+    new Set(others.map(({ relation }) => relation)),
+  ];
+  await resolveTables(tx, policies.flatMap((policy) => specOf(policy) ?? []).flatMap(tablesNamedBy));
+  const unnoted: Wanted[] = [];
+  for (const policy of policies) {
+    const [spec, noted] = [specOf(policy), notedBy.get(policy.id) ?? []];
+    if (!spec) continue;
+    const oids = await resolveTables(tx, tablesNamedBy(spec));
+    const keepsEarlier = rules.holds.holds.length > 0 || oids.includes(undefined);
+    const claims = new Map((keepsEarlier ? noted : []).map(({ relation, subjects }) => [relation, subjects]));
+    for (const oid of oids)
+      if (oid !== undefined && !taken.has(oid))
+        claims.set(oid, oid === oids[0] ? spec.subjects : (claims.get(oid) ?? null));
+    const stands = ({ relation, subjects, isUpToDate }: Claim): boolean =>
+      isUpToDate && isDeepStrictEqual(claims.get(relation), subjects);
+    // A deleted policy's claims are not read, so one that comes back may have some that are no longer wanted.
+    const isBack = rules.policies.get(policy.id)?.deleted === true;
+    if (isBack || noted.length !== claims.size || !noted.every(stands)) unnoted.push({ policyId: policy.id, claims });
   }
-  const stands = ({ relation, subjects, isUpToDate }: Claim): boolean =>
-    isUpToDate && isDeepStrictEqual(claims.get(relation), subjects);
-  return { claims, areNoted: noted.length === claims.size && noted.every(stands) };
+  return unnoted;
 }
 
 /** A hold reaches only its own namespace, so a second namespace's policy could delete what the first one holds. */

@@ -3,26 +3,55 @@ import type { Objection } from "../../../expiry/reporting.ts";
 import type { Minimum } from "../../../rules/minimum.ts";
 import type { Rules } from "../../../rules/rules.ts";
 import { tableReadings } from "../../../rules/sqlName.ts";
-import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
+import { readingCatalogOnce, remember } from "../catalog/reading.ts";
+import { areKin, describeAhead, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, requireSelectable, Unusable } from "../catalog/requirements.ts";
+import { matchingSchemas } from "../catalog/schemas.sql.ts";
 import { keysIn } from "../map/holding.ts";
 import { type Edge, keysAlong, readEdges, waysUp } from "./ancestors.ts";
-import { claimForMinimum, lockClaims } from "./claims.ts";
+import { claimAllForMinimum, claimForMinimum, lockClaims } from "./claims.ts";
 import type { HoldReach } from "./holdReach.ts";
 import { type Cleared, expressionsOf, type MinimumOn, type SubjectColumn } from "./plan.ts";
 import { beginInspecting, type Inspecting, selectionOf } from "./selection.ts";
 
-/** The tables that a minimum is on: the one that has its name now, and the one that had it when it was placed. */
-async function tablesKeptBy({ tx, claims }: Inspecting, namespace: string, minimum: Minimum): Promise<Relation[]> {
-  const [named] = await resolveTables(tx, [minimum.table?.name ?? ""]);
-  const claimed = claims.filter((claim) => claim.namespace === namespace && claim.minimum === minimum.name);
-  const oids = new Set([named ?? [], claimed.map(({ relation }) => relation)].flat());
-  if (oids.size === 0)
-    throw new Unusable(
-      "NoSuchTable",
-      `There is no table ${minimum.table?.name}. Write it as SQL does: schema.table, with mixed case in double quotes.`,
-    );
-  return Array.fromAsync(oids, (oid) => describeRelation(tx, oid));
+/** The tables that a minimum's name now stands for. */
+async function tablesNamedIn(tx: Sql, { table }: Minimum): Promise<number[]> {
+  const oids = table?.schemas
+    ? (await matchingSchemas(tx, table)).map(({ oid }) => oid)
+    : await resolveTables(tx, [table?.name ?? ""]);
+  return oids.filter((oid) => typeof oid === "number");
+}
+
+/** The tables that a minimum is on: those that have its name now, and those that had it earlier. */
+function tablesKeptBy({ tx, claims }: Inspecting, namespace: string, minimum: Minimum): Promise<number[]> {
+  return remember(tx, minimum, async () => {
+    const claimed = claims.filter((claim) => claim.namespace === namespace && claim.minimum === minimum.name);
+    const oids = new Set([...(await tablesNamedIn(tx, minimum)), ...claimed.map(({ relation }) => relation)]);
+    if (oids.size > 0) return [...oids];
+    const { name, schemas } = minimum.table ?? {};
+    const where = schemas
+      ? ` in any schema like ${schemas.like}.`
+      : ". Write it as SQL does: schema.table, with mixed case in double quotes.";
+    throw new Unusable("NoSuchTable", `There is no table ${name}${where}`);
+  });
+}
+
+/** Of a minimum's tables in many schemas, those that could bear on ours: their kin, all above them, and those that refer to them. */
+async function near(inspecting: Inspecting, ours: Destroying, kept: readonly number[]): Promise<number[]> {
+  const own = new Set(ours.tables.flatMap(({ family, ancestors }) => [...family, ...ancestors]));
+  const edges = await edgesAround(inspecting, ours);
+  const above = waysUp(
+    edges,
+    ours.tables,
+    () => true,
+    () => true,
+  );
+  const below = new Set(edges.flatMap(({ child, parent }) => (own.has(parent) ? child : [])));
+  return kept.filter((oid) => own.has(oid) || above.has(oid) || below.has(oid));
+}
+
+async function edgesAround({ tx }: Inspecting, { reach }: Destroying): Promise<Edge[]> {
+  return [...(await readEdges(tx)), ...keysIn(reach.map).map(({ from, to }) => ({ child: from.oid, parent: to.oid }))];
 }
 
 /** A minimum on `kept`, for reading rows through `table`, which is that table or its kin. */
@@ -56,10 +85,7 @@ async function minimumElsewhere(
 ): Promise<MinimumOn[]> {
   const { tables, reach, own, clear } = ours;
   const links = keysIn(reach.map);
-  const edges = [
-    ...(await readEdges(inspecting.tx)),
-    ...links.map(({ from, to }) => ({ child: from.oid, parent: to.oid })),
-  ];
+  const edges = await edgesAround(inspecting, ours);
   const isKept = (oid: number): boolean => areKin(kept, oid);
   const hasOwnSubjects = (table: Relation): boolean =>
     reach.hasSubjects(table.oid, false) || (table === tables[0] && own.some(({ via }) => !via));
@@ -103,7 +129,9 @@ export async function minimumsOn(
   let lost: Unusable | undefined;
   for (const minimum of minimums.filter(({ table }) => table)) {
     try {
-      for (const kept of await tablesKeptBy(inspecting, namespace, minimum)) {
+      const all = await tablesKeptBy(inspecting, namespace, minimum);
+      for (const oid of minimum.table?.schemas ? await near(inspecting, ours, all) : all) {
+        const kept = await describeRelation(inspecting.tx, oid);
         const kin = ours.tables.filter((each) => areKin(each, kept.oid));
         for (const table of kin) found.push(await minimumOn(inspecting, minimum, kept, table));
         if (kin.length === 0) found.push(...(await minimumElsewhere(inspecting, minimum, kept, ours)));
@@ -119,9 +147,13 @@ export async function minimumsOn(
   return { minimums: found, lost };
 }
 
-export async function inspectMinimum(tx: Sql, namespace: string, minimum: Minimum): Promise<MinimumOn[]> {
+export async function inspectMinimum(sql: Sql, namespace: string, minimum: Minimum): Promise<MinimumOn[]> {
+  const tx = readingCatalogOnce(sql);
   const inspecting = await beginInspecting(tx, namespace);
-  return Array.fromAsync(await tablesKeptBy(inspecting, namespace, minimum), async (table) => {
+  const oids = await tablesKeptBy(inspecting, namespace, minimum);
+  await describeAhead(tx, oids);
+  return Array.fromAsync(oids, async (oid) => {
+    const table = await describeRelation(tx, oid);
     await inspecting.requireReadable(table);
     return minimumOn(inspecting, minimum, table);
   });
@@ -130,10 +162,14 @@ export async function inspectMinimum(tx: Sql, namespace: string, minimum: Minimu
 export async function admitMinimum(tx: Sql, namespace: string, minimum: Minimum): Promise<Objection | undefined> {
   await lockClaims(tx);
   const found = await inspectMinimum(tx, namespace, minimum).catch(asUnusable);
-  return found instanceof Unusable ? { reason: found.reason, message: found.message } : undefined;
+  if (!(found instanceof Unusable)) return undefined;
+  // No policy of the namespace can delete from such a table either, so the other schemas need not stop for it.
+  const isApart = minimum.table?.schemas && ["MissingGrant", "RowSecurity", "OtherNamespace"].includes(found.reason);
+  return { reason: isApart ? "SchemaUnfit" : found.reason, message: found.message };
 }
 
-export async function claimMinimum(tx: Sql, namespace: string, { name, table }: Minimum): Promise<void> {
-  const [oid] = await resolveTables(tx, [table?.name ?? ""]);
-  if (oid !== undefined) await claimForMinimum(tx, namespace, name, oid);
+export async function claimMinimum(tx: Sql, namespace: string, minimum: Minimum): Promise<void> {
+  const oids = await tablesNamedIn(tx, minimum);
+  if (minimum.table?.schemas) await claimAllForMinimum(tx, namespace, minimum.name, oids);
+  else if (oids[0] !== undefined) await claimForMinimum(tx, namespace, minimum.name, oids[0]);
 }

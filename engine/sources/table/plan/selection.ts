@@ -39,7 +39,8 @@ export async function beginInspecting(tx: Sql, namespace: string): Promise<Inspe
   return { tx, role, claims, requireReadable };
 }
 
-export async function selectionOf(compiling: Compiling & Inspecting, spec: RowSelection): Promise<Selection> {
+export async function selectionOf(inspecting: Compiling & Inspecting, spec: RowSelection): Promise<Selection> {
+  const compiling = { ...inspecting, staysInSchema: spec.schemas !== undefined };
   const { tx, table, role } = compiling;
   return {
     table,

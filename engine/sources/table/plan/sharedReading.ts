@@ -27,9 +27,9 @@ const readings = new WeakMap<Rules["policies"], { reading: Promise<SharedReading
 export function sharedReading(tx: Sql, rules: Rules, others: () => number[] = () => []): Promise<SharedReading> {
   const known = readings.get(rules.policies);
   // It may have failed with a transaction that is not this one.
-  if (known && performance.now() < known.goodUntil) return known.reading.catch(() => read(tx, [], others()));
+  if (known && performance.now() < known.goodUntil) return known.reading.catch(() => readAhead(tx, [], others()));
   const specs = policiesOf(rules, "table").flatMap((policy) => (policy.deleted ? [] : (specOf(policy) ?? [])));
-  const entry = { reading: read(tx, specs.flatMap(tablesNamedBy), others()), goodUntil: Infinity };
+  const entry = { reading: readAhead(tx, specs.flatMap(tablesNamedBy), others()), goodUntil: Infinity };
   readings.set(rules.policies, entry);
   const serves = (span: number): number => (entry.goodUntil = performance.now() + span);
   entry.reading.then(
@@ -39,7 +39,12 @@ export function sharedReading(tx: Sql, rules: Rules, others: () => number[] = ()
   return entry.reading;
 }
 
-async function read(tx: Sql, names: readonly string[], others: readonly number[]): Promise<SharedReading> {
+/** A reading that begins with all these tables described. */
+export async function readAhead(
+  tx: Sql,
+  names: readonly string[],
+  others: readonly number[] = [],
+): Promise<SharedReading> {
   const named = [...new Set(await resolveTables(tx, names))].filter((oid) => oid !== undefined);
   // The names are looked up again after this. Otherwise a table that was renamed in between would pass for unchanged.
   const stampBefore = await stampEach(tx, [...(await familiesOf(tx, named)), ...others]);

@@ -1,19 +1,21 @@
 import { type Database, PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
 import type { Snapshot } from "../../../db/store.ts";
-import type { Proposal } from "../../../expiry/reporting.ts";
-import { sumOf } from "../../../rules/count.ts";
+import type { Objection, Proposal } from "../../../expiry/reporting.ts";
+import { mergeCounts, sumOf } from "../../../rules/count.ts";
 import { subjectsNamedBy } from "../../../rules/coverage.ts";
 import { DAY } from "../../../rules/duration.ts";
-import { countChange, type Impact, NO_IMPACT, totalNeeded } from "../../../rules/guard.ts";
+import { addImpacts, countChange, type Impact, NO_IMPACT, totalNeeded } from "../../../rules/guard.ts";
 import type { Policy } from "../../../rules/rules.ts";
 import { currentVersion } from "../../../rules/rules.ts";
+import { tableReadings } from "../../../rules/sqlName.ts";
 import { isSoftDelete, servesErasureAlone, type TableSpec } from "../../../rules/tablePolicy.ts";
 import { verdict } from "../../../rules/verdict.ts";
 import { countRows } from "../catalog/relations.sql.ts";
 import { asUnusable, Unusable } from "../catalog/requirements.ts";
 import { owningOf } from "../map/owning.ts";
-import { agreeOn } from "../plan/admit.ts";
+import { admitOne, agreeOn } from "../plan/admit.ts";
 import { inspect } from "../plan/inspect.ts";
+import { proposalsBySchema, proposesTemplate, type TableProposal } from "../plan/parts.ts";
 import { specOf, type TablePlan, tablesEmptiedBy } from "../plan/plan.ts";
 import { prepare } from "../plan/prepare.ts";
 import { SubjectMatcher } from "../plan/subjects.ts";
@@ -27,8 +29,24 @@ import { type RowKey, relationOf, rowKey } from "../sql/locations.sql.ts";
 /** Beyond this many rows, a dependent that two parents share counts twice. */
 const MOST_REMEMBERED = 5_000_000;
 
-/** Dependents count as records too: they are destroyed as surely as their parent. */
+/** A template's is the sum over the schemas that it fits, by the tables' names alone. */
 export async function tableImpact(proposal: Proposal): Promise<Impact> {
+  if (!proposesTemplate(proposal)) return impactOnTable(proposal);
+  const impacts = [...(await assessSchemas(proposal)).values()].filter((outcome) => "total" in outcome);
+  const byName = impacts.flatMap(({ byTable = {} }) => Object.entries(byTable));
+  const byTable = mergeCounts(byName.map(([table, rows]) => ({ [tableReadings(table)[0]?.name ?? table]: rows })));
+  return { ...impacts.reduce(addImpacts, NO_IMPACT), byTable };
+}
+
+export async function assessSchemas(proposal: Proposal): Promise<Map<string, Impact | Objection>> {
+  const outcomes = new Map<string, Impact | Objection>();
+  for (const [schema, part] of await proposalsBySchema(proposal))
+    outcomes.set(schema, (await admitOne(part)).objection ?? (await impactOnTable(part).catch(asUnusable)));
+  return outcomes;
+}
+
+/** Dependents count as records too: they are destroyed as surely as their parent. */
+async function impactOnTable(proposal: TableProposal): Promise<Impact> {
   const { store, rules, now, current, proposed } = proposal;
   const { database } = store;
   const [before, after] = [current.deleted ? undefined : specOf(current), specOf(proposed) as TableSpec];
@@ -40,7 +58,7 @@ export async function tableImpact(proposal: Proposal): Promise<Impact> {
   if (isLonger || servesErasureAlone(after)) return { ...NO_IMPACT };
 
   const look = (spec: TableSpec): Promise<TablePlan> =>
-    database.transaction(async (tx) => (await inspect(tx, proposed, spec, rules)).plan);
+    database.transaction(async (tx) => (await inspect(tx, proposed, spec, rules, proposal.answers)).plan);
   const plan = await look(after);
   const earlier = actsAlike ? await look(before).catch(asUnusable) : undefined;
   const comparable = earlier instanceof Unusable || earlier?.table.oid !== plan.table.oid ? undefined : earlier;

@@ -220,8 +220,9 @@ export async function retryEntries(tx: Sql, namespace: string, after: number): P
 /** Takes a policy out of open erasures when it changes to another table, whose rows they never listed. */
 export async function leaveErasures(tx: Sql, policyId: number): Promise<void> {
   await tx.query(
-    `WITH forgotten AS (DELETE FROM lapse.erasure_rows WHERE policy_id = $1)
-     UPDATE lapse.erasures SET policy_ids = array_remove(policy_ids, $1) WHERE accounts IS NOT NULL AND $1 = ANY(policy_ids)`,
+    `WITH own AS (SELECT id FROM lapse.policies WHERE id = $1 OR template_id = $1),
+          forgotten AS (DELETE FROM lapse.erasure_rows WHERE policy_id IN (TABLE own))
+     UPDATE lapse.erasures SET policy_ids = ARRAY(SELECT unnest(policy_ids) EXCEPT TABLE own) WHERE accounts IS NOT NULL AND policy_ids && ARRAY(TABLE own)`,
     [policyId],
   );
 }

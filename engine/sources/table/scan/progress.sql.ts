@@ -29,10 +29,12 @@ const IS_IDLE = "probe IS NOT NULL";
 
 /** Table policies whose time to look has come, or that have rows on an erasure's list. One that has never run has no row yet. */
 export const WAKING_TABLES = `SELECT p.id AS "policyId", p.namespace, work.*
-       FROM lapse.policies p LEFT JOIN lapse.table_walks w ON w.policy_id = p.id, LATERAL (
+       FROM lapse.policies p LEFT JOIN lapse.table_walks w ON w.policy_id = p.id
+       JOIN lapse.policies whole ON whole.id = coalesce(p.template_id, p.id) LEFT JOIN lapse.table_walks shared ON shared.policy_id = p.template_id, LATERAL (
               SELECT 'due' AS scan, coalesce(w.slices, 1) AS slices WHERE coalesce(w.wake_at <= now() AND NOT (${IS_IDLE}), true) AND p.name NOT LIKE '${MAP_PREFIX}%'
               UNION ALL (SELECT 'erasure', 1 FROM lapse.erasure_rows WHERE policy_id = p.id AND retry_at <= now() ORDER BY retry_at LIMIT 1)) work
-      WHERE p.source = 'table' AND p.retired_at IS NULL AND NOT p.suspended AND p.tripped_at IS NULL AND coalesce(w.paid_until <= now(), true)`;
+      WHERE p.source = 'table' AND p.retired_at IS NULL AND (p.schema_name = '' OR p.template_id IS NOT NULL)
+        AND NOT whole.suspended AND whole.tripped_at IS NULL AND coalesce(greatest(w.paid_until, shared.paid_until) <= now(), true)`;
 
 const PROGRESS = `SELECT front AS "highWaterMark", back AS rescan, lapse.ms(back_began_at) AS "rescanBeganAt", back_spent_milliseconds AS "rescanSpent",
   lapse.ms(back_due_at) AS "rescanDueAt", back_has_turn AS "rescanHasTurn", lapse.ms(passed_at) AS "passedAt", lapse.ms(paid_until) AS "throttledUntil", slices
@@ -87,6 +89,20 @@ export async function writeProgress(tx: Sql, policyId: number, step: ScanStep): 
   );
 }
 
+/** A template's parts share one rate limit. This is when that lets their next batch by. */
+export async function readSharedThrottle(tx: Sql, templateId: number): Promise<number> {
+  const text = "SELECT lapse.ms(paid_until) AS until FROM lapse.table_walks WHERE policy_id = $1";
+  return (await tx.query<{ until: number }>(text, [templateId]))[0]?.until ?? -Infinity;
+}
+
+export async function addToSharedThrottle(tx: Sql, templateId: number, from: number, cost: number): Promise<void> {
+  await tx.query(
+    `INSERT INTO lapse.table_walks AS old (policy_id, paid_until) VALUES ($1, lapse.at($2::float8 + $3))
+     ON CONFLICT (policy_id) DO UPDATE SET paid_until = lapse.at(greatest(lapse.ms(old.paid_until), $2) + $3)`,
+    [templateId, from, cost],
+  );
+}
+
 /** Claims a part of a scan until the transaction ends: the window that starts at a position, or the rescan. False if another batch has it. */
 export async function claimPart(tx: Sql, policyId: number, part: number | "rescan"): Promise<boolean> {
   const text = "SELECT pg_try_advisory_xact_lock($1, hashfloat8($2)) AS claimed";
@@ -123,7 +139,9 @@ export async function rescanNow(tx: Sql, namespace: string, wakesIdle: boolean):
 /** A new version may have another table or clock, so nothing learnt under the old one is kept. */
 export async function resetProgress(tx: Sql, policyId: number): Promise<void> {
   await tx.query(
-    "WITH blocked AS (DELETE FROM lapse.blocked_rows WHERE policy_id = $1) DELETE FROM lapse.table_walks WHERE policy_id = $1",
+    `WITH own AS (SELECT ARRAY(SELECT id FROM lapse.policies WHERE id = $1 OR template_id = $1)),
+          blocked AS (DELETE FROM lapse.blocked_rows WHERE policy_id = ANY((TABLE own)::int[]))
+     DELETE FROM lapse.table_walks WHERE policy_id = ANY((TABLE own)::int[])`,
     [policyId],
   );
 }

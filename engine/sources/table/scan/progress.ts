@@ -4,7 +4,15 @@ import { SECOND } from "../../../rules/duration.ts";
 import { actionsOf } from "../actions/actions.ts";
 import { specOf, standsAlone } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
-import { claimPart, IDLE, readProgress, type ScanProgress, writeProgress } from "./progress.sql.ts";
+import {
+  addToSharedThrottle,
+  claimPart,
+  IDLE,
+  readProgress,
+  readSharedThrottle,
+  type ScanProgress,
+  writeProgress,
+} from "./progress.sql.ts";
 
 /** Rescanning held and blocked rows takes no more than this share of the time. */
 const RESCAN_DUTY = 0.02;
@@ -52,6 +60,8 @@ export class Progress {
     const { tx, policy, now } = batch;
     const state = await readProgress(tx, policy.id);
     if (!state || state.throttledUntil > now) return undefined;
+    const isShared = specOf(policy)?.maxRowsPerSecond !== undefined;
+    if (isShared && policy.templateId && (await readSharedThrottle(tx, policy.templateId)) > now) return undefined;
     if (scan.kind === "sweep") return new Progress(batch, scan, state, "sweep");
     const isRescanDue = state.highWaterMark !== null && (state.rescan !== null || state.rescanDueAt <= now);
     const rescans =
@@ -120,9 +130,11 @@ export class Progress {
     return state.passedAt;
   }
 
-  save(wakeAt: number, destroyed: number, probe?: string): Promise<void> {
+  async save(wakeAt: number, destroyed: number, probe?: string): Promise<void> {
     const { tx, policy, now } = this.#batch;
-    const throttle = { cost: Math.max(this.#rest, (destroyed / this.#rate) * SECOND), throttledFrom: now - BURST / 2 };
+    const [spent, throttledFrom] = [(destroyed / this.#rate) * SECOND, now - BURST / 2];
+    if (policy.templateId && spent > 0) await addToSharedThrottle(tx, policy.templateId, throttledFrom, spent);
+    const throttle = { cost: Math.max(this.#rest, spent), throttledFrom };
     return writeProgress(tx, policy.id, { ...this.#state, ...throttle, wakeAt, probe, ownsRescan: !this.isParallel });
   }
 

@@ -1,6 +1,7 @@
 import pg from "pg";
 import { one, type Sql, sqlState } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
+import { remember } from "../catalog/reading.ts";
 import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { Unusable } from "../catalog/requirements.ts";
 import { printField, type SqlField, type Writes } from "./expression.ts";
@@ -21,6 +22,8 @@ export interface Compiling {
   table: Relation;
   /** What the text calls it, if not by its own name. */
   name?: string | undefined;
+  /** The rule has `schemas`, so a name with no schema is never in public. */
+  staysInSchema?: boolean;
   writes: Writes;
   /** Throws unless the rule may read this table. */
   requireReadable(table: Relation): Promise<void>;
@@ -47,7 +50,7 @@ export async function compileTree(compiling: Compiling, field: SqlField, tree: N
     tableOf: (written) => ({ relation: named.get(written), isOwn: areKin(table, named.get(written)?.oid) }),
   };
   const sql = printField(field, tree, setting, writes, table);
-  const override = await findOverride(tx);
+  const override = await remember(tx, "override", () => findOverride(tx));
   if (override)
     throw new SqlProblem(`The database has its own ${override}, which Postgres could call without being asked.`);
   const type = await withSavepoint(tx, () => typeOfExpression(tx, table, sql));
@@ -57,11 +60,14 @@ export async function compileTree(compiling: Compiling, field: SqlField, tree: N
 }
 
 /** A name with no schema is in public, or beside the rule's own table. */
-async function tablesIn({ tx, table, requireReadable }: Compiling, tree: Node): Promise<Map<Table, Relation>> {
+async function tablesIn(
+  { tx, table, staysInSchema, requireReadable }: Compiling,
+  tree: Node,
+): Promise<Map<Table, Relation>> {
   const named = new Map<Table, Relation>();
   for (const written of findAll(tree, "RangeVar")) {
     const { schemaname, relname = "" } = written;
-    const names = (schemaname ? [schemaname] : ["public", table.schema]).map(
+    const names = (schemaname ? [schemaname] : staysInSchema ? [table.schema] : ["public", table.schema]).map(
       (schema) => `${pg.escapeIdentifier(schema)}.${pg.escapeIdentifier(relname)}`,
     );
     const [oid, other] = new Set((await resolveTables(tx, names)).filter(Boolean));
