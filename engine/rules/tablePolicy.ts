@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { duration } from "./duration.ts";
 import { hoursSpec } from "./hours.ts";
+import { instant } from "./instant.ts";
 import { inSchema, namesSchema } from "./sqlName.ts";
 
 export const columnName = z.string().min(1).max(128);
@@ -44,10 +45,17 @@ const sqlText = z.string().trim().min(1).max(LONGEST_SQL);
 
 const clock = z
   .strictObject({
-    column: columnName.describe("The column that a row's age counts from.").optional(),
+    column: columnName.describe("The column that a row's age counts from. It may be a UUID of version 7.").optional(),
     expression: sqlText.describe("Or a SQL expression, such as coalesce(used_at, created_at).").optional(),
     timeZone: z.string().min(1).max(64).describe("The zone of a timestamp or date clock, such as UTC.").optional(),
     unit: z.enum(["s", "ms", "us"]).describe("The unit of an integer clock, counted from 1970.").optional(),
+    epoch: instant("For an integer clock: when it was zero, if that was not 1970.").optional(),
+    shift: z
+      .int()
+      .min(1)
+      .max(62)
+      .describe("For an id such as a Snowflake: how many bits lie below its time.")
+      .optional(),
   })
   .refine(({ column, expression }) => !column !== !expression, "needs exactly one of column and expression.")
   .meta({

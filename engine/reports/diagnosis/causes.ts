@@ -215,7 +215,7 @@ const causes = {
   OutsideHours: { severity: "notice", means: "A policy waits for its hours.", fix: "Nothing." },
   UnsetClocks: {
     severity: "notice",
-    means: "Rows have a clock before 1971, which is taken for unset, so they never expire.",
+    means: "Rows have a clock before 1971, or an id with no time in it. That is taken for unset, so they never expire.",
     fix: "Mend the values, or the clock's unit.",
   },
   DryRun: {

@@ -3,7 +3,8 @@ import { withSavepoint } from "../../../db/transactions.sql.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { bytesOf, type Column, type Leaf, type Relation } from "../catalog/relations.sql.ts";
 import { requireColumn } from "../catalog/requirements.ts";
-import { clockBetween, foldedText, passesWhere, positionAt } from "../sql/fragments.sql.ts";
+import { clockBetween, positionAt } from "../sql/clock.sql.ts";
+import { foldedText, passesWhere } from "../sql/fragments.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 import type { ClockIndex, TablePlan } from "./plan.ts";
 

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Erase } from "../../../rules/dataMap.ts";
 import type { SubjectKind } from "../../../rules/hold.ts";
 import { currentVersion, type Policy } from "../../../rules/rules.ts";
@@ -100,6 +101,8 @@ export interface Clock {
   timeZone: string | undefined;
   /** Milliseconds in one of an integer's units. */
   unit: number;
+  /** Set for an integer that counts from another time than 1970, or has other bits below its time. */
+  packing?: { epoch: number; shift: number } | undefined;
 }
 
 /** A column, and what a policy sets it to. */
@@ -282,7 +285,10 @@ export function tablesReadBy(plan: TablePlan): Relation[] {
 /** How old a row must be before it is worth locking: a minimum on every row, by the same clock, raises the policy's age. */
 export function ageOfScan({ table, clock, minimums }: TablePlan, maxAge: number): number {
   const isSame = (other: Clock): boolean =>
-    other.sql === clock.sql && other.timeZone === clock.timeZone && other.unit === clock.unit;
+    other.sql === clock.sql &&
+    other.timeZone === clock.timeZone &&
+    other.unit === clock.unit &&
+    isDeepStrictEqual(other.packing, clock.packing);
   const coversAll = ({ only, condition, where }: MinimumOn): boolean => !only && !condition && where.length === 0;
   const raising = minimums.filter((each) => each.table === table && coversAll(each) && isSame(each.clock));
   return Math.max(maxAge, ...raising.map(({ minAge }) => minAge));

@@ -52,17 +52,19 @@ export async function selectionOf(inspecting: Compiling & Inspecting, spec: RowS
 }
 
 async function clockOf(compiling: Compiling, spec: NonNullable<RowSelection["clock"]>): Promise<Clock> {
-  const { timeZone, unit } = spec;
+  const { timeZone, unit, epoch = 0, shift = 0 } = spec;
+  const packing = epoch !== 0 || shift !== 0 ? { epoch, shift } : undefined;
   const column = spec.column === undefined ? undefined : requireColumn(compiling.table, spec.column, "clock.column");
   const expression = column ? undefined : await compile(compiling, "clock.expression", spec.expression ?? "");
   const type = expression?.type ?? `${column?.type}${column?.isArray ? "[]" : ""}`;
   const [isInteger, isLocal] = [INTEGER_TYPES.includes(type), ["timestamp", "date"].includes(type)];
   const refuse = (problem: string): Unusable =>
     new Unusable("UnusableClock", `The clock ${column?.sql ?? "expression"} is of type ${type}, ${problem}`);
-  if (!(isInteger || isLocal || type === "timestamptz"))
-    throw refuse("and must be a timestamptz, a timestamp, a date or an integer. Cast it in clock.expression.");
+  if (!(isInteger || isLocal || type === "timestamptz" || type === "uuid"))
+    throw refuse("and must be a timestamptz, a timestamp, a date, an integer or a uuid. Cast it in clock.expression.");
   if (isInteger !== (unit !== undefined))
     throw refuse(isInteger ? "so it needs clock.unit: s, ms or us." : "so it takes no clock.unit.");
+  if (packing && !isInteger) throw refuse("so it takes no clock.epoch or clock.shift.");
   if (isLocal && timeZone === undefined)
     throw refuse("which has no zone. Set clock.timeZone to the one that the application writes in, such as UTC.");
   if (timeZone !== undefined && !isZoneName(timeZone))
@@ -71,7 +73,15 @@ async function clockOf(compiling: Compiling, spec: NonNullable<RowSelection["clo
       `clock.timeZone ${timeZone} is not a zone's full name. Write UTC, or one like America/New_York.`,
     );
   const sql = expression?.sql ?? `t.${column?.sql}`;
-  return { sql, type, column, expression, timeZone: isLocal ? timeZone : undefined, unit: UNITS[unit ?? "ms"] };
+  return {
+    sql,
+    type,
+    column,
+    expression,
+    timeZone: isLocal ? timeZone : undefined,
+    unit: UNITS[unit ?? "ms"],
+    packing,
+  };
 }
 
 export async function whereOf(tx: Sql, table: Relation, { where }: RowSelection, role: string): Promise<Where> {

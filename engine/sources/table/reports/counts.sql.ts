@@ -7,19 +7,9 @@ import { FAR_BUCKET, NEAR_BUCKET, SAMPLED_PAGES } from "../../schedule/counts.sq
 import { bytesOf, type Relation } from "../catalog/relations.sql.ts";
 import { inspectMinimum } from "../plan/minimums.ts";
 import type { MinimumOn, TablePlan } from "../plan/plan.ts";
+import { clockBetween, clockFrom, clockInstant, clockIsEarly, clockIsNoTime, positionAt } from "../sql/clock.sql.ts";
 import { EXPRESSION_FAILED, guardedSelection, orGuarded } from "../sql/failures.sql.ts";
-import {
-  clockBetween,
-  clockCompared,
-  clockInstant,
-  firstPosition,
-  hasSubject,
-  inIndex,
-  isRetained,
-  passes,
-  positionAt,
-  type ValueLists,
-} from "../sql/fragments.sql.ts";
+import { hasSubject, inIndex, isRetained, passes, type ValueLists } from "../sql/fragments.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 
 /** Each count stops here, so that a first run on a vast table does not read all of it just to report. */
@@ -95,11 +85,15 @@ export function countFailed(tx: Sql, table: Relation, policyId: number): Promise
 export function surveyClocks(tx: Sql, plan: TablePlan): Promise<{ unset: number; earliest: number | null }> {
   const parameters = new Parameters();
   const { from, weight } = countedRows(plan);
+  const [isNoTime, sample] = [clockIsNoTime(plan), sampleOf(plan.table, Boolean(plan.failure))];
+  const timeless = isNoTime
+    ? `(SELECT round(count(*) * ${sample.weight})::float8 FROM ${sample.from} WHERE ${isNoTime} AND NOT ${clockIsEarly(plan)} AND ${passes(plan, parameters)})`
+    : 0;
   return one(
     tx,
     `SELECT (SELECT round(count(*) * ${weight})::float8 FROM (
-               SELECT FROM ${from} WHERE ${clockCompared(plan, "<", firstPosition(plan))} AND ${passes(plan, parameters)} LIMIT ${COUNT_LIMIT}) old) AS unset,
-            (SELECT ${clockInstant(plan)} FROM ${from} WHERE ${clockCompared(plan, ">=", firstPosition(plan))} AND ${inIndex(plan, parameters)}
+               SELECT FROM ${from} WHERE ${clockIsEarly(plan)} AND ${passes(plan, parameters)} LIMIT ${COUNT_LIMIT}) old) + ${timeless} AS unset,
+            (SELECT ${clockInstant(plan)} FROM ${from} WHERE ${clockFrom(plan, 0)} AND ${inIndex(plan, parameters)}
               ORDER BY ${plan.clock.sql} LIMIT 1) AS earliest`,
     parameters.values,
   );

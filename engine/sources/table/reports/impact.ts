@@ -22,8 +22,8 @@ import { SubjectMatcher } from "../plan/subjects.ts";
 import { countRowsOf } from "../scan/erasureList.sql.ts";
 import { type ProposedRow, proposedRows } from "../scan/lookups.sql.ts";
 import { rowFacts } from "../scan/row.ts";
+import { positionAt } from "../sql/clock.sql.ts";
 import { despiteFailures, guarded, orGuarded } from "../sql/failures.sql.ts";
-import { positionAt } from "../sql/fragments.sql.ts";
 import { type RowKey, relationOf, rowKey } from "../sql/locations.sql.ts";
 
 /** Beyond this many rows, a dependent that two parents share counts twice. */

@@ -159,6 +159,11 @@ function clockTrouble(
   { unset, earliest }: { unset: number; earliest: number | null },
 ): Objection | undefined {
   const column = plan.clock.column?.sql ?? "clock.expression";
+  if (unset > 0 && earliest === null && plan.clock.type === "uuid")
+    return {
+      reason: "UnusableClock",
+      message: `No UUID in ${column} is of version 7, so none has a time, and nothing is deleted.`,
+    };
   if (unset > 0 && earliest === null) {
     const hint =
       spec.clock?.unit === "ms" ? "If it counts seconds, set clock.unit: s." : "Such a clock is taken for unset.";

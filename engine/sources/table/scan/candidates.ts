@@ -10,7 +10,7 @@ import { asUnusable, Unusable } from "../catalog/requirements.ts";
 import { ageOfScan, specOf } from "../plan/plan.ts";
 import { prepare } from "../plan/prepare.ts";
 import type { Prepared } from "../plan/prepared.ts";
-import { firstPosition, positionAt } from "../sql/fragments.sql.ts";
+import { firstPosition, positionAt } from "../sql/clock.sql.ts";
 import { deleteWindow, mayDeleteFirst } from "./deleteFirst.ts";
 import { lockListed } from "./erasureList.ts";
 import { type Locked, lockWindow } from "./lock.ts";

@@ -4,17 +4,9 @@ import { traceRows } from "../cascade/trace.ts";
 import { rowsOf } from "../catalog/relations.sql.ts";
 import { expressionsOf, partsOfKey, type TablePlan } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
+import { clockBetween, clockInstant, clockPosition, positionAt, selectedClock } from "../sql/clock.sql.ts";
 import { causeOfFailure, despiteFailures } from "../sql/failures.sql.ts";
-import {
-  clockBetween,
-  clockInstant,
-  clockPosition,
-  passes,
-  passesWhere,
-  rowIdentity,
-  selectedClock,
-  subjectValue,
-} from "../sql/fragments.sql.ts";
+import { passes, passesWhere, rowIdentity, subjectValue } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey, type RowLocation, rowKey, rowKeyOf } from "../sql/locations.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 import { recordBlocked } from "./progress.sql.ts";
@@ -134,7 +126,7 @@ async function lockRows(tx: Sql, plan: TablePlan, window: Window): Promise<Locke
   const rows = (ctids ?? []).map((ctid, at) => {
     const instant = Number(clocks?.[at]);
     // An instant is rounded up, and a position must not lie past its row.
-    const position = isLocal ? Number(positions?.[at]) : Math.floor((instant - 1) / clock.unit) - 1;
+    const position = isLocal ? Number(positions?.[at]) : positionAt(plan, instant - 1, 0) - 2;
     const relation = table.family.length > 1 ? Number(relations?.[at]) : table.oid;
     const row: LockedRow = { relation, ctid, id: ids?.[at] ?? "", clock: instant, position };
     for (let index = 0; index < fields.length; index++)

@@ -4,8 +4,9 @@ import { type Database, PATIENT_LIMITS, type Sql } from "../../../db/database.ts
 import { asTexts, countedDependents, wholeDependents } from "../cascade/related.sql.ts";
 import { type Column, rowsOf } from "../catalog/relations.sql.ts";
 import type { TablePlan } from "../plan/plan.ts";
+import { clockBetween, clockInstant } from "../sql/clock.sql.ts";
 import type { ValueLists } from "../sql/fragments.sql.ts";
-import { clockBetween, clockInstant, hasSubject, hasValue, passes, passesWhere } from "../sql/fragments.sql.ts";
+import { hasSubject, hasValue, passes, passesWhere } from "../sql/fragments.sql.ts";
 import { isAt, type RowKey } from "../sql/locations.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 import { type RawRow, rowColumns } from "./rows.sql.ts";

@@ -1,5 +1,6 @@
 import type { SubjectColumn, TablePlan } from "../plan/plan.ts";
-import { clockInstant, minimumClocks, rowIdentity, subjectValue } from "../sql/fragments.sql.ts";
+import { clockInstant } from "../sql/clock.sql.ts";
+import { minimumClocks, rowIdentity, subjectValue } from "../sql/fragments.sql.ts";
 import type { RowLocation } from "../sql/locations.sql.ts";
 import type { Parameters } from "../sql/parameters.ts";
 

@@ -1,15 +1,8 @@
 import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
 import type { Column } from "../catalog/relations.sql.ts";
 import type { SubjectColumn, TablePlan } from "../plan/plan.ts";
-import {
-  clockBetween,
-  clockInstant,
-  comparesDirectly,
-  hasSubject,
-  isRetained,
-  passes,
-  type ValueLists,
-} from "../sql/fragments.sql.ts";
+import { clockBetween, clockInstant } from "../sql/clock.sql.ts";
+import { comparesDirectly, hasSubject, isRetained, passes, type ValueLists } from "../sql/fragments.sql.ts";
 import type { Parameters } from "../sql/parameters.ts";
 import { isBlocked } from "./progress.sql.ts";
 

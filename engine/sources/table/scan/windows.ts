@@ -1,20 +1,14 @@
 import pg from "pg";
 import { one, type Sql } from "../../../db/database.ts";
 import type { Batch } from "../../../expiry/engine.ts";
-import { DAY, HOUR } from "../../../rules/duration.ts";
+import { HOUR } from "../../../rules/duration.ts";
 import type { Relation } from "../catalog/relations.sql.ts";
 import { shapeStampOf } from "../catalog/stamps.sql.ts";
 import type { TablePlan } from "../plan/plan.ts";
 import { relationsBehind } from "../plan/prepare.ts";
 import type { Prepared } from "../plan/prepared.ts";
-import {
-  clockBetween,
-  clockInstant,
-  clockPosition,
-  INTEGER_TYPES,
-  inIndex,
-  selectedClock,
-} from "../sql/fragments.sql.ts";
+import { clockBefore, clockBetween, clockInstant, clockPosition, selectedClock } from "../sql/clock.sql.ts";
+import { inIndex } from "../sql/fragments.sql.ts";
 import { Literals, Parameters } from "../sql/parameters.ts";
 import { claimPart } from "./progress.sql.ts";
 
@@ -106,14 +100,11 @@ export async function probeFor(
   ahead: number,
 ): Promise<string | undefined> {
   const { plan, stamp } = prepared;
-  const { sql, type, unit, timeZone } = plan.clock;
-  const instant = `($1::float8 + ${ahead - age + zoneOffset - (type === "date" ? DAY : 0)})`;
-  const time = `to_timestamp(greatest(${instant}, 0) / 1000)`;
-  const timestamp = type === "timestamptz" ? time : `(${time} AT TIME ZONE 'UTC')`;
-  const end = INTEGER_TYPES.includes(type) ? `(${instant} / ${unit})::int8` : timestamp;
+  const { timeZone } = plan.clock;
+  const isSoon = clockBefore(plan, `$1::float8 + ${ahead - age}`, zoneOffset);
   // A zone's offset changes twice a year.
   const isStale = timeZone === undefined ? "" : `$1::float8 > ${now + HOUR} OR `;
-  const probe = `SELECT ${isStale}EXISTS (SELECT FROM ${plan.table.sql} t WHERE ${sql} < ${end} AND ${inIndex(plan, new Literals())})
+  const probe = `SELECT ${isStale}EXISTS (SELECT FROM ${plan.table.sql} t WHERE ${isSoon} AND ${inIndex(plan, new Literals())})
     OR ${shapeStampOf(relationsBehind(plan))} <> ${pg.escapeLiteral(stamp)} AS has_work`;
   const startedAt = performance.now();
   const { has_work } = await one<{ has_work: boolean }>(tx, probe, [now]);

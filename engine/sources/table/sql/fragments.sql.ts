@@ -1,9 +1,9 @@
 import pg from "pg";
-import { DAY } from "../../../rules/duration.ts";
 import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
 import type { Comparison, Direction } from "../catalog/foreignKeys.sql.ts";
 import type { Column, Relation } from "../catalog/relations.sql.ts";
 import type { Cleared, ForeignKey, Hop, MinimumOn, Selection, SubjectColumn, TablePlan } from "../plan/plan.ts";
+import { clockInstant } from "./clock.sql.ts";
 import { type OidList, oidList } from "./locations.sql.ts";
 import type { Parameters } from "./parameters.ts";
 
@@ -11,47 +11,6 @@ import type { Parameters } from "./parameters.ts";
 
 const INTEGER_BITS: Record<string, number> = { int2: 16, int4: 32, int8: 64 };
 export const INTEGER_TYPES = Object.keys(INTEGER_BITS);
-const LATEST_CLOCK = Date.UTC(9999, 0, 1);
-
-type Clocked = Pick<Selection, "clock">;
-
-/** The instant that the clock stands for, in epoch milliseconds, rounded up. Postgres reads an ambiguous time as the later. */
-export function clockInstant({ clock: { sql, type, timeZone, unit } }: Clocked): string {
-  if (INTEGER_TYPES.includes(type)) return `ceil(${sql}::float8 * ${unit})`;
-  const local = type === "date" ? `(${sql} + 1)::timestamp` : sql;
-  return `ceil(date_part('epoch', ${timeZone ? `${local} AT TIME ZONE ${pg.escapeLiteral(timeZone)}` : local}) * 1000)`;
-}
-
-/** A row's position along the clock's index: an integer's own value, or else milliseconds with no regard to zones. */
-export function clockPosition({ clock: { sql, type } }: Clocked): string {
-  return INTEGER_TYPES.includes(type) ? `${sql}::float8` : `floor(date_part('epoch', ${sql}) * 1000 - 0.001)`;
-}
-
-/** The position of an instant, given how far the policy's zone is ahead of UTC then. Rows before it have clocks before it. */
-export function positionAt({ clock: { type, unit } }: Clocked, instant: number, zoneOffset: number): number {
-  if (INTEGER_TYPES.includes(type)) return Math.ceil(instant / unit);
-  return instant + zoneOffset - (type === "date" ? DAY : 0);
-}
-
-/** Compares the bare clock, so that its index and partition pruning both apply. */
-export function clockCompared({ clock: { sql, type } }: Clocked, operator: "<" | ">=", position: number): string {
-  if (INTEGER_TYPES.includes(type)) return `${sql} ${operator} ${Math.trunc(position)}::int8`;
-  const time = new Date(Math.min(LATEST_CLOCK, Math.max(0, position))).toISOString();
-  return `${sql} ${operator} '${time}'::${type === "timestamptz" ? "timestamptz" : "timestamp"}`;
-}
-
-/** For a query over a subquery that has selected the clock as `lapse_clock`. */
-export function selectedClock({ clock }: Clocked): Clocked {
-  return { clock: { ...clock, sql: "t.lapse_clock" } };
-}
-
-export function firstPosition(plan: Clocked): number {
-  return positionAt(plan, EARLIEST_CLOCK, 0);
-}
-
-export function clockBetween(plan: Clocked, from: number, to: number): string {
-  return `${clockCompared(plan, ">=", Math.max(from, firstPosition(plan)))} AND ${clockCompared(plan, "<", to)}`;
-}
 
 /** The rule's `where`, for rows that are not cleared yet. Postgres reads each list as values of its column's type. */
 export function passesWhere({ where, clear }: Pick<Selection, "where" | "clear">, parameters: Parameters): string {

@@ -16,9 +16,10 @@ import { selectionOf } from "../../plan/selection.ts";
 import { IDLE } from "../../scan/progress.sql.ts";
 import { type Row, toRow } from "../../scan/row.ts";
 import { type SubjectValues, subjectColumns } from "../../scan/rows.sql.ts";
+import { boundInstant, clockIsEarly, clockIsNoTime } from "../../sql/clock.sql.ts";
 import { despiteFailures } from "../../sql/failures.sql.ts";
 import type { ValueLists } from "../../sql/fragments.sql.ts";
-import { clockCompared, clockInstant, firstPosition, hasSubject, minimumClock } from "../../sql/fragments.sql.ts";
+import { hasSubject, minimumClock } from "../../sql/fragments.sql.ts";
 import { Parameters } from "../../sql/parameters.ts";
 import type { Action, Checking } from "../action.ts";
 import { deleteAction } from "../delete/action.ts";
@@ -67,7 +68,7 @@ async function partitionsOf(checking: Checking, spec: TableSpec): Promise<Partit
 function boundedPartitions(sql: Sql, { table, clock }: Selection): Promise<(Partition & { owner: string | null })[]> {
   const bound = (index: number): string =>
     `nullif(btrim(bounds[${index}], chr(39)), 'MINVALUE')::${clock.column?.typeSql}`;
-  const instant = (value: string): string => clockInstant({ clock: { ...clock, sql: value } });
+  const instant = (value: string): string => boundInstant({ clock: { ...clock, sql: value } });
   // The upper bound is exclusive. For a date, the last value is a whole day earlier.
   const last = clock.type === "date" ? `(${bound(2)} - 1)` : `(${bound(2)})`;
   return sql.query(
@@ -198,7 +199,7 @@ export interface PartitionFacts {
 function readPartitionFacts(tx: Sql, plan: TablePlan, partition: Partition, held: ValueLists): Promise<PartitionFacts> {
   const parameters = new Parameters();
   const from = `FROM ${partition.sql} t`;
-  const isUnset = partition.reachesBefore1971 ? clockCompared(plan, "<", firstPosition(plan)) : "false";
+  const isUnset = `${partition.reachesBefore1971 ? clockIsEarly(plan) : "false"} OR ${clockIsNoTime(plan) ?? "false"}`;
   const latest = plan.minimums.map((minimum) => `(SELECT max(${minimumClock(minimum, parameters)}) ${from})`);
   const text = `SELECT EXISTS (SELECT ${from} WHERE ${isUnset}) AS "hasUnsetClock", ARRAY[${latest.join(", ")}]::float8[] AS minimums,
     (SELECT count(*)::int FROM (SELECT ${from} LIMIT ${EXACT_COUNT}) counted) AS counted,
