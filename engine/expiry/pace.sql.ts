@@ -1,4 +1,4 @@
-import { one, type Sql } from "../db/database.ts";
+import { LOCK_NOT_AVAILABLE, one, plannedOnce, type Sql, sqlState } from "../db/database.ts";
 import { NO_STANDBY } from "../db/state.sql.ts";
 import type { Store } from "../db/store.ts";
 import { SECOND } from "../rules/duration.ts";
@@ -27,11 +27,11 @@ export interface Load {
   slotLag: number;
 }
 
-// Another role's state is hidden, but any role can see that a session has a snapshot, as it does while a statement runs.
+// Another role's state is hidden, but any role can see that a session has a snapshot or is writing.
 // Autovacuum has no user, and a physical standby no database.
 const OTHERS = `SELECT FROM pg_stat_get_activity(NULL) WHERE usesysid IS NOT NULL AND datid IS NOT NULL
   AND application_name <> current_setting('application_name') AND coalesce(backend_type = 'client backend', true)
-  AND coalesce(state = 'active', backend_xmin IS NOT NULL)`;
+  AND coalesce(state = 'active' OR state_change > now() - interval '2 milliseconds', coalesce(backend_xmin, backend_xid) IS NOT NULL)`;
 
 const LAST_ARCHIVED = `SELECT substring(coalesce(last_archived_wal, last_failed_wal) FROM '^[0-9A-F]{24}') AS file FROM pg_stat_archiver
   WHERE current_setting('archive_mode') <> 'off'`;
@@ -40,7 +40,7 @@ const partOfName = (from: number): string => `('x' || substr(file, ${from}, 8)):
 export function readLoad({ database, settings }: Store): Promise<Load> {
   return one(
     database,
-    `SELECT (SELECT count(*)::int FROM (${OTHERS}) others) AS active,
+    plannedOnce(`SELECT (SELECT count(*)::int FROM (${OTHERS}) others) AS active,
             (SELECT count(*)::int FROM (${OTHERS} AND pg_blocking_pids(pid) <> '{}') others) AS waiting,
             (SELECT coalesce(date_part('epoch', max(replay_lag)) * 1000, 0) FROM pg_stat_replication
               WHERE replay_lsn IS NOT NULL AND application_name <> ALL($1::text[])) AS "replicaLag",
@@ -49,12 +49,14 @@ export function readLoad({ database, settings }: Store): Promise<Load> {
                         FROM (${LAST_ARCHIVED}) last), 0)::float8 AS "archiveLag",
             (SELECT coalesce(max(pg_current_wal_lsn() - coalesce(confirmed_flush_lsn, restart_lsn)), 0)::float8
                FROM pg_replication_slots, LATERAL pg_stat_get_activity(active_pid) reader
-              WHERE active AND reader.application_name <> ALL($1::text[])) AS "slotLag"`,
+              WHERE active AND reader.application_name <> ALL($1::text[])) AS "slotLag"`),
     [[...settings.ignoreReplicas, NO_STANDBY]],
   );
 }
 
-/** What the store's `throttleQuery` says, or why it says nothing. */
+const TIMED_OUT = ["57014", LOCK_NOT_AVAILABLE];
+
+/** What the store's `throttleQuery` says, or why it says nothing. A server that is too busy to answer says to wait. */
 export async function askThrottleQuery({ database, settings }: Store): Promise<boolean | { failure: string }> {
   async function ask(tx: Sql): Promise<boolean | { failure: string }> {
     await tx.query("SET TRANSACTION READ ONLY");
@@ -63,7 +65,9 @@ export async function askThrottleQuery({ database, settings }: Store): Promise<b
     const isBoolean = more.length === 0 && (answer === null || typeof answer === "boolean");
     return isBoolean ? answer === true : { failure: "it has to give one boolean column" };
   }
-  return database.transaction(ask, { statement: SECOND, lock: SECOND }).catch((error) => ({ failure: causeOf(error) }));
+  return database
+    .transaction(ask, { statement: SECOND, lock: SECOND })
+    .catch((error) => (TIMED_OUT.includes(sqlState(error) ?? "") ? true : { failure: causeOf(error) }));
 }
 
 /** Books the time that a batch `took`, and its `rest`, after the others that are booked. Returns how long it is until that ends. */

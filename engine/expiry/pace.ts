@@ -9,7 +9,7 @@ const FULL_SHARE = 2;
 const DOUBLES_EVERY = 3 * SECOND;
 /** No signal slows a store's backlogs below this many records a second, since late deletion breaks a promise too. */
 export const SLOWEST_RATE = 5000;
-const SAMPLE_EVERY = 50;
+const [SAMPLE_EVERY, FIRST_LOOKS] = [50, 20];
 /** The weight of a sample in the average of active sessions. One session, seen once, stays under the threshold. */
 const [WEIGHT, BUSY] = [0.2, 0.21];
 const SLOW_COMMIT = 250;
@@ -85,8 +85,11 @@ export class Pace {
     const elapsed = performance.now() - this.#sampledAt;
     if (elapsed >= SAMPLE_EVERY) {
       this.#sampledAt = performance.now();
-      const load = { ...(await readLoad(this.#store)), commit };
-      this.#state = nextPace(this.#state, load, elapsed, this.#store.settings.maxReplicaLag);
+      // One look can miss an application whose transactions are short, so a backlog begins with several.
+      for (let look = 0; look < (elapsed > DOUBLES_EVERY ? FIRST_LOOKS : 1); look++) {
+        const load = { ...(await readLoad(this.#store)), commit: look === 0 ? commit : 0 };
+        this.#state = nextPace(this.#state, load, look === 0 ? elapsed : 0, this.#store.settings.maxReplicaLag);
+      }
     }
     const { share, signal } = this.#state;
     if (!signal) return 0;

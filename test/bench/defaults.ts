@@ -55,7 +55,6 @@ export async function benchUnderLoad(server: Server) {
   const [app, team, pgbench] = [await createDatabase(server.url), await newTeam(server), join(POSTGRES_15, "pgbench")];
   execFileSync(pgbench, ["--initialize", "--scale=10", "--quiet", app], { stdio: "pipe" });
   const size = await fastestLoopSize(team.url, () => refill(server, team, BACKLOG_UNDER_LOAD / 5));
-  const startJob = await pgCronLoop(server, team, size);
 
   async function p99s(drain: () => Promise<{ from: number; to: number }>) {
     const flags = ["--no-vacuum", "--client=4", `--rate=${APP_RATE}`, "--time=200", "--log", "--log-prefix=latencies"];
@@ -82,11 +81,11 @@ export async function benchUnderLoad(server: Server) {
     return { calm: p99(from - CALM_SECONDS, from), draining: p99(from, to), took: to - from };
   }
 
-  return byKey(
+  await refill(server, team, BACKLOG_UNDER_LOAD);
+  const job = await p99s(() => pgCronLoop(server, team, size));
+  await team.sql("DROP TABLE event");
+  const figures = byKey(
     await rounds(async () => {
-      await refill(server, team, BACKLOG_UNDER_LOAD);
-      const job = await p99s(startJob);
-      await team.sql("DROP TABLE event");
       let own: typeof job;
       const rate = await firstRun(server, BACKLOG_UNDER_LOAD, async (run) => {
         own = await p99s(async () => {
@@ -100,29 +99,28 @@ export async function benchUnderLoad(server: Server) {
         appDrainRowsPerSecond: rate,
         appP99CalmMilliseconds: own.calm,
         appP99DrainingMilliseconds: own.draining,
-        pgCronAppP99Ratio: job.draining / job.calm,
-        pgCronDrainRowsPerSecond: BACKLOG_UNDER_LOAD / job.took,
       };
     }),
   );
+  return {
+    ...figures,
+    pgCronAppP99Ratio: [job.draining / job.calm],
+    pgCronDrainRowsPerSecond: [BACKLOG_UNDER_LOAD / job.took],
+  };
 }
 
-/** Returns a function that has pg_cron run the loop once. This pg_cron has no finer schedule than minutes, or its own start. */
+/** Has pg_cron run the loop once, at the next full minute, and returns when that began and ended. */
 async function pgCronLoop({ admin }: Server, team: Team, size: number) {
   await team.sql(`CREATE PROCEDURE clean_up() LANGUAGE plpgsql AS $$ BEGIN ${LOOP_SETTINGS};
     LOOP ${loopStatement(size)}; EXIT WHEN NOT FOUND; COMMIT; END LOOP; END $$`);
-  const database = new URL(team.url).pathname.slice(1);
-  await admin(
-    `CREATE EXTENSION pg_cron; SELECT cron.schedule_in_database('clean-up', '@reboot', 'CALL clean_up()', '${database}')`,
-  );
+  await admin(`CREATE EXTENSION pg_cron;
+    SELECT cron.schedule_in_database('clean-up', '* * * * *', 'CALL clean_up()', '${new URL(team.url).pathname.slice(1)}')`);
   const ended = () =>
     admin(`SELECT return_message, date_part('epoch', start_time) AS "from", date_part('epoch', end_time) AS "to"
-      FROM cron.job_run_details WHERE end_time IS NOT NULL ORDER BY runid DESC`);
-  return async () => {
-    const before = (await ended()).length;
-    await admin("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'pg_cron launcher'");
-    await until(async () => (await ended()).length > before, 100);
-    if ((await team.count("event")) > 0) throw new Error(`The job left rows: ${JSON.stringify((await ended())[0])}`);
-    return (await ended())[0];
-  };
+      FROM cron.job_run_details WHERE end_time IS NOT NULL`);
+  await until(async () => (await ended()).length > 0, 500);
+  const [run] = await ended();
+  await admin("SELECT cron.unschedule('clean-up')");
+  if ((await team.count("event")) > 0) throw new Error(`The job left rows: ${run.return_message}`);
+  return run;
 }

@@ -241,6 +241,17 @@ spec:
                       minLength: 1
                       maxLength: 260
                       description: 'The table, as SQL spells it: public.invoice, or sales."Order Lines".'
+                    schemas:
+                      type: object
+                      required:
+                        - like
+                      description: Means the table of that name in every schema that matches. Write the name with no schema.
+                      properties:
+                        like:
+                          type: string
+                          minLength: 1
+                          maxLength: 256
+                          description: A LIKE pattern, such as 'tenant\_%'. A bare _ stands for any one character.
                     clock:
                       type: object
                       description: Where a row's age comes from.
@@ -254,7 +265,7 @@ spec:
                           type: string
                           minLength: 1
                           maxLength: 128
-                          description: The column that a row's age counts from.
+                          description: The column that a row's age counts from. It may be a UUID of version 7.
                         expression:
                           type: string
                           minLength: 1
@@ -272,6 +283,16 @@ spec:
                             - ms
                             - us
                           description: The unit of an integer clock, counted from 1970.
+                        epoch:
+                          description: "For an integer clock: when it was zero, if that was not 1970."
+                          format: date-time
+                          type: string
+                          maxLength: 64
+                        shift:
+                          type: integer
+                          minimum: 1
+                          maximum: 62
+                          description: "For an id such as a Snowflake: how many bits lie below its time."
                     where:
                       maxItems: 16
                       type: array
@@ -493,7 +514,7 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 9007199254740991
-                      description: "The deletion rate, shared by all workers. Default: 5000."
+                      description: "A cap on the deletion rate, shared by all workers. Default: as fast as the database can spare."
                 purge:
                   maxItems: 16
                   type: array
@@ -593,6 +614,11 @@ spec:
                 ages:
                   type: string
                   description: The ages of the version in force, in words.
+                schemas:
+                  type: integer
+                  minimum: -9007199254740991
+                  maximum: 9007199254740991
+                  description: "With `schemas`: how many it covers."
                 digest:
                   type: string
                   description: The value of the lapse.dev/approve annotation that approves this spec.

@@ -214,7 +214,10 @@ async function unsettledRules(context: Context, namespace: string): Promise<Prog
   const policies = (await own(policyApi)).flatMap((each) => {
     const spec = policySpec.safeParse(each.spec).data;
     const optsIn = spec ? spec.erasure && !spec.dryRun : (each.spec as { erasure?: unknown }).erasure === true;
-    return optsIn ? { name: each.metadata.name, ready: context.of(policyApi).board.conditionOf(each, "Ready") } : [];
+    const { board } = context.of(policyApi);
+    // It is in force in its other schemas. Those that it leaves out keep the request open.
+    if (board.statusOf(each).schemasLeftOut && board.conditionOf(each, "Ready")) return [];
+    return optsIn ? { name: each.metadata.name, ready: board.conditionOf(each, "Ready") } : [];
   });
   const opting = [...maps, ...policies];
   const isPending = [...keepers, ...opting.map(({ ready }) => ready)].some(

@@ -31,7 +31,10 @@ export interface PolicyState extends ResourceName {
 export interface Decision {
   /** Why the spec is not put in force. */
   withheld?: Objection | undefined;
-  status?: Pick<PolicyStatus, "wouldDestroy" | "wouldDestroyByTable" | "warnings" | "schemas" | "digest">;
+  status?: Pick<
+    PolicyStatus,
+    "wouldDestroy" | "wouldDestroyByTable" | "warnings" | "schemas" | "schemasLeftOut" | "digest"
+  >;
   /** For a new version of a template: the schemas to put it in force in. */
   schemas?: readonly string[] | undefined;
   countMilliseconds?: number;

@@ -10,6 +10,7 @@ const status = statusSchema(
     version: z.int().describe("The version in force. Versions only rise."),
     ages: z.string().describe("The ages of the version in force, in words."),
     schemas: z.int().describe("With `schemas`: how many it covers."),
+    schemasLeftOut: z.int().describe("How many more it matches, that do not fit or wait for approval."),
     digest: z.string().describe("The value of the lapse.dev/approve annotation that approves this spec."),
     wouldDestroy: z
       .int()

@@ -94,7 +94,12 @@ export async function reconcilePolicy(
   // A table can be renamed or swapped with no edit to the policy, so it is checked again unless it is idle.
   const canChange = spec && engine.sources[sourceOf(spec)].guest;
   const isQuiet = (): boolean => (!canChange || memory.idle.has(key)) && performance.now() - beganAt < POLICY_RESYNC;
-  const blank = { wouldDestroy: undefined, wouldDestroyByTable: undefined, warnings: undefined };
+  const blank = {
+    wouldDestroy: undefined,
+    wouldDestroyByTable: undefined,
+    warnings: undefined,
+    schemasLeftOut: undefined,
+  };
   return {
     findings: [ready],
     status: { source: spec && sourceOf(spec), digest, ...blank, ...decision.status, ...status },

@@ -49,7 +49,10 @@ export async function followSchemas(
 
   const [misfit] = unfit.values();
   const leftOut = misfit && `It does not fit ${schemasInWords([...unfit.keys()])}. ${misfit.message}`;
-  const [countMilliseconds, status] = [counted.milliseconds, { schemas: already + covered.length - removed.length }];
+  const [countMilliseconds, status] = [
+    counted.milliseconds,
+    { schemas: already + covered.length - removed.length, schemasLeftOut: added.size - covered.length },
+  ];
   if (!waiting || isLetBy)
     return { countMilliseconds, status, withheld: leftOut ? { reason: "SchemaUnfit", message: leftOut } : undefined };
   const { schemas, impact, broken, digest } = waiting;

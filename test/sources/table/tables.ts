@@ -9,6 +9,9 @@ import { eventually } from "../../support/processes.ts";
 export const OLD = "now() - interval '100 days'";
 export const UNGUARDED = { maxRecords: 1e9, maxPercent: 100 };
 
+/** With this many more held values, a scan leaves none out in SQL until it has met it. So only the verdict keeps their rows. */
+export const MANY_OTHERS = Array.from({ length: 1001 }, (_, index) => String(900_000_000 + index));
+
 export function tableSpec(table: object, rest: object = { guard: UNGUARDED }) {
   return { table: { name: "item", clock: { column: "at" }, maxAge: "90d", subjects: {}, ...table }, ...rest };
 }

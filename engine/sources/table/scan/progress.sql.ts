@@ -30,7 +30,7 @@ const IS_IDLE = "probe IS NOT NULL";
 /** Table policies whose time to look has come, or that have rows on an erasure's list. One that has never run has no row yet. */
 export const WAKING_TABLES = `SELECT p.id AS "policyId", p.namespace, work.*
        FROM lapse.policies p LEFT JOIN lapse.table_walks w ON w.policy_id = p.id
-       JOIN lapse.policies whole ON whole.id = coalesce(p.template_id, p.id) LEFT JOIN lapse.table_walks shared ON shared.policy_id = p.template_id, LATERAL (
+       JOIN lapse.policies whole ON whole.id = coalesce(p.template_id, p.id) LEFT JOIN (SELECT policy_id AS id, paid_until FROM lapse.table_walks) shared ON shared.id = p.template_id, LATERAL (
               SELECT 'due' AS scan, coalesce(w.slices, 1) AS slices WHERE coalesce(w.wake_at <= now() AND NOT (${IS_IDLE}), true) AND p.name NOT LIKE '${MAP_PREFIX}%'
               UNION ALL (SELECT 'erasure', 1 FROM lapse.erasure_rows WHERE policy_id = p.id AND retry_at <= now() ORDER BY retry_at LIMIT 1)) work
       WHERE p.source = 'table' AND p.retired_at IS NULL AND (p.schema_name = '' OR p.template_id IS NOT NULL)
