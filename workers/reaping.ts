@@ -4,6 +4,7 @@ import { ensureReapQueue, REAP_QUEUE, startJobs } from "../engine/db/jobs.ts";
 import type { Store } from "../engine/db/store.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
 import type { WorkDone } from "../engine/expiry/forecast.ts";
+import { Pace } from "../engine/expiry/pace.ts";
 import { Reaper } from "../engine/expiry/reaper.ts";
 import type { Work } from "../engine/expiry/work.ts";
 import { delay, runLoop, Wakeup } from "../engine/runtime/loop.ts";
@@ -24,6 +25,10 @@ interface ReapJob extends Work {
   trace: TraceCarrier;
 }
 
+function keyOf({ place, policyId, namespace, scan, slice }: Omit<ReapJob, "trace">): string {
+  return `${place}/${policyId || namespace}/${scan}/${slice}`;
+}
+
 /** Detects due work in one store, queues it, and does it. `done` is added to as it goes, and `onIdle` is told whether any is left. */
 export async function runReaping(
   engine: Engine,
@@ -39,12 +44,12 @@ export async function runReaping(
   let boss: PgBoss | undefined;
   let queueSeenAt = performance.now();
   /** Jobs that are running, and whether one has ended since work was last looked for. */
-  const jobs = { running: 0, ended: false };
+  const jobs = { running: new Set<ReapJob>(), ended: false };
 
   async function enqueue(found: ReapJob[]): Promise<void> {
     const rows = found.map((data) => ({
       data,
-      singletonKey: `${data.place}/${data.policyId || data.namespace}/${data.scan}/${data.slice}`,
+      singletonKey: keyOf(data),
       priority: data.slices > 1 ? 0 : 1,
     }));
     await boss?.insert(REAP_QUEUE, rows);
@@ -54,7 +59,7 @@ export async function runReaping(
   async function detect(): Promise<void> {
     jobs.ended = false;
     const found = await reaper.detect();
-    onIdle?.(found.length === 0 && jobs.running === 0);
+    onIdle?.(found.length === 0 && jobs.running.size === 0);
     boss ??= await startJobs(store.database, (error) =>
       engine.log.warn({ store: store.name, err: error }, "pg-boss failed"),
     );
@@ -66,11 +71,16 @@ export async function runReaping(
       queueSeenAt = performance.now();
       return;
     }
+    // While batches take turns, more jobs for one backlog would only wait.
+    const { isSlowed } = Pace.of(store);
+    const running = new Set(isSlowed ? jobs.running.values().map(keyOf) : []);
+    const wanted = found
+      .flatMap((work) => Array.from({ length: isSlowed ? 1 : work.slices }, (_, slice) => ({ ...work, slice })))
+      .filter((job) => !(job.slices > 1 && running.has(keyOf(job))));
+    if (wanted.length === 0) return;
     await traced("detect", { "lapse.store": store.name }, () => {
       const trace = currentTrace();
-      return enqueue(
-        found.flatMap((work) => Array.from({ length: work.slices }, (_, slice) => ({ ...work, slice, trace }))),
-      );
+      return enqueue(wanted.map((job) => ({ ...job, trace })));
     });
     // A long queue takes a while to work through, and filling it again meanwhile would only add to that.
     if (found.length > LONG_QUEUE) await drained.wait(found.length, signal);
@@ -80,13 +90,13 @@ export async function runReaping(
   async function execute(): Promise<boolean> {
     const [job] = (await boss?.fetch<ReapJob>(REAP_QUEUE)) ?? [];
     if (!job) {
-      if (jobs.ended && jobs.running === 0) {
+      if (jobs.ended && jobs.running.size === 0) {
         drained.notify();
         if (onIdle) activity.lookNow();
       }
       return false;
     }
-    jobs.running++;
+    jobs.running.add(job.data);
     const startedAt = performance.now();
     queueSeenAt = startedAt;
     try {
@@ -99,7 +109,7 @@ export async function runReaping(
       jobs.ended ||= end === "done";
       done.records += records;
       done.busyMilliseconds += (performance.now() - startedAt) / concurrency;
-      if (end === "yielded") await enqueue([job.data]);
+      if (end === "yielded" && (job.data.slice === 0 || !Pace.of(store).isSlowed)) await enqueue([job.data]);
       if (end === "busy") {
         done.refusedBatches++;
         await delay(DETECT_EVERY / 4, signal);
@@ -111,7 +121,7 @@ export async function runReaping(
       engine.metrics.count("lapse_loop_failures_total", { loop: "job" });
       engine.log.warn({ store: store.name, tenant: job.data.namespace, err: error }, "a batch failed");
     } finally {
-      jobs.running--;
+      jobs.running.delete(job.data);
       await boss?.deleteJob(REAP_QUEUE, job.id);
     }
     return true;
