@@ -17,7 +17,7 @@ if (edit) {
   registerHooks({
     load(url, context, next) {
       const loaded = next(url, context);
-      return url.endsWith(edit.file)
+      return url.replace(/\.ts$/, ".js").endsWith(edit.file.replace(/^dist/, ""))
         ? { ...loaded, source: String(loaded.source).replace(edit.from, edit.to) }
         : loaded;
     },

@@ -18,6 +18,7 @@ const SABOTAGES: Record<string, Sabotage> = {
     from: "({ verdict }) => verdict.destroyAt <= now",
     to: "({ record }) => (record.dueAt ?? 0) <= now",
   },
+  veto: { file: "dist/engine/expiry/batch.js", from: "judge(batch, found.records).spared.length === 0", to: "true" },
   fence: { file: "dist/engine/db/rules.sql.js", from: "lapse.fence($1, false)", to: "lapse.state_of($1)" },
   "read-check": {
     file: "dist/engine/sources/messages/present.js",
@@ -49,4 +50,11 @@ export function sabotageNamed(name: string) {
   const { file, from } = sabotage;
   if (!readFileSync(join(ROOT, file), "utf8").includes(from)) throw new Error(`${file} no longer has: ${from}`);
   return sabotage;
+}
+
+/** For a process that this one starts: an environment that takes out what WITHOUT names, from the source or the build. */
+export function sabotagedEnvironment(name = process.env.WITHOUT) {
+  if (!name) return process.env;
+  const preload = join(import.meta.dirname, "preload.js");
+  return { ...process.env, NODE_OPTIONS: `--import ${preload}`, EDIT: JSON.stringify(sabotageNamed(name)) };
 }

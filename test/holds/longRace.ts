@@ -1,10 +1,12 @@
-// Usage: node test/holds/longRace.ts [messages] [erasures]
+// Usage: node test/holds/longRace.ts [messages] [erasures] [table]. WITHOUT=veto takes that out of the last.
 import { startPostgres } from "../support/postgres.ts";
 import { raceErasures } from "./mapRace.ts";
 import { startRace } from "./race.ts";
+import { raceTable } from "./tableRace.ts";
 
 const STORMS = 100;
 const ERASURES = 20;
+const TABLE_STORMS = 30;
 
 async function raceMessages(serverUrl: string) {
   const race = await startRace(serverUrl);
@@ -19,7 +21,11 @@ async function raceMessages(serverUrl: string) {
   }
 }
 
-const RACES = { messages: raceMessages, erasures: (serverUrl: string) => raceErasures(serverUrl, ERASURES) };
+const RACES = {
+  messages: raceMessages,
+  erasures: (serverUrl: string) => raceErasures(serverUrl, ERASURES),
+  table: (serverUrl: string) => raceTable(serverUrl, TABLE_STORMS),
+};
 const server = await startPostgres();
 try {
   for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(RACES)) {

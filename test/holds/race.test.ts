@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, inject, test } from "vitest";
 import { startRace } from "./race.ts";
+import { raceTable } from "./tableRace.ts";
 
 let race: Awaited<ReturnType<typeof startRace>>;
 beforeAll(async () => {
@@ -25,4 +26,9 @@ test("the same race loses held records once the fence is taken out", async () =>
     ({ lost } = await race.tally());
   }
   expect(lost).toBeGreaterThan(0);
+});
+
+test("holds lose no row of a table whose windows are deleted first, and do once the veto is taken out", async () => {
+  expect((await raceTable(inject("postgresUrl"), 1)).lost).toBe(0);
+  expect((await raceTable(inject("postgresUrl"), 2, "veto")).lost).toBeGreaterThan(0);
 });

@@ -52,6 +52,7 @@ export function checkLedger(history: LedgerHistory, evidence: LedgerEvidence, re
     "rows erased": count(({ row, ends }) => ends.length > 0 && erasureOf(row, history)),
     "rows cleared": count(({ ends }) => ends.some(({ operation }) => operation === "UPDATE")),
     "rows dropped with a partition": count(({ ends }) => ends.some(({ operation }) => operation === "DROP")),
+    "rows deleted with no trigger": count(({ row, ends }) => row.table === "visit" && ends.length > 0),
     "rows restored": count(({ inserts }) => inserts.length > 1),
     "files purged": count(({ purges }) => purges.length > 0),
     "held rows overwritten": overwritten.length,

@@ -2,7 +2,7 @@
 import type { Call, Evidence, Hold, Span } from "./history.ts";
 
 /** A note has a condition, a contact is cleared, an upload has a file and an undo copy, metrics are partitioned, and profiles protected. */
-export type Table = "note" | "contact" | "upload" | "metric" | "profile";
+export type Table = "note" | "contact" | "upload" | "metric" | "profile" | "visit";
 
 export interface LedgerRow {
   table: Table;

@@ -20,6 +20,7 @@ export function countReceipts(
     (receipt) => receipt.slice(0, 24),
   );
   return {
+    hashOf,
     of: (id: string) => byHash.get(hashOf(id))?.length ?? 0,
     strays: new Set(byHash.keys()).difference(new Set(ids.map(hashOf))).size,
   };

@@ -15,6 +15,8 @@ const FIELDS: Record<Table, object> = {
   upload: { purgeId: "id", undoFor: `${UNDO_FOR / 1000}s` },
   metric: { dropPartitions: true },
   profile: {},
+  // It has no trigger, so its windows are deleted before the verdict is asked.
+  visit: {},
 };
 export const TABLES = Object.keys(FIELDS) as Table[];
 

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type pg from "pg";
 import { HOUR } from "../../../engine/rules/duration.ts";
+import { MANY_OTHERS } from "../../sources/table/tables.ts";
 import { type Dice, dice } from "../../support/dice.ts";
 import { query } from "../../support/postgres.ts";
 import { eventually } from "../../support/processes.ts";
@@ -14,7 +15,7 @@ const HELD_THROUGHOUT = "litigant";
 
 const OUTSTANDING = `SELECT FROM note WHERE is_done AND at < now() UNION ALL SELECT FROM lapse.erasures WHERE effective_at IS NOT NULL AND completed_at IS NULL
   UNION ALL SELECT FROM contact WHERE text <> '' AND at < now() UNION ALL SELECT FROM upload WHERE at < now()
-  UNION ALL SELECT FROM metric UNION ALL SELECT FROM lapse.held_copies UNION ALL SELECT FROM lapse.undo_copies
+  UNION ALL SELECT FROM visit UNION ALL SELECT FROM metric UNION ALL SELECT FROM lapse.held_copies UNION ALL SELECT FROM lapse.undo_copies
   UNION ALL SELECT FROM lapse.tombstones LIMIT 1`;
 
 /** Writes to the ledger's tables, and changes their rules, until `finish`. */
@@ -37,13 +38,17 @@ export async function startLedger(world: World, pool: pg.Pool, seed: number) {
   const protection = await world.command("protect", "profile");
   if (protection.code !== 0) throw new Error(protection.output);
   await query(world.storeUrl(), protection.output.replace(/^\{.*/gm, ""));
-  const lasting = await changes.holds.place([HELD_THROUGHOUT]);
+  const lasting = await changes.holds.place([HELD_THROUGHOUT, ...MANY_OTHERS]);
 
   const streams: Record<string, (dice: Dice) => Promise<unknown>> = {
     async rows(dice) {
       for (const table of ["note", "contact", "upload", "metric"] as const)
         await app.insert(table, dice.pick(CUSTOMERS), { isDone: dice.chance(0.8) });
       await sleep(250);
+    },
+    async visits(dice) {
+      await app.insert("visit", dice.pick([...CUSTOMERS, HELD_THROUGHOUT]));
+      await sleep(100);
     },
     profiles: () => app.overwrite(HELD_THROUGHOUT).then(() => sleep(500)),
     notes: (dice) => changes.changePolicy("note", dice),

@@ -5,6 +5,7 @@ import { policyHeads, writePolicy } from "../../../../engine/policies/write.ts";
 import { policySpec } from "../../../../engine/rules/policy.ts";
 import { startLapse } from "../../../support/lapse.ts";
 import { connect } from "../../../support/postgres.ts";
+import { MANY_OTHERS } from "../tables.ts";
 import { cascadedBy, type Reference, removedWith } from "./rule.ts";
 import { generateSchema, type Schema, SHARED_TYPES } from "./schemas.ts";
 
@@ -17,13 +18,22 @@ type State = Record<number, Record<string, unknown>>;
 export async function openOracle(serverUrl?: string) {
   const lapse = await startLapse({ serverUrl, worker: false, settings: { keys: undefined } });
   await lapse.hold("case", { subjects: { accounts: ["held"] } }, { namespace: "holding" });
+  await lapse.hold("case", { subjects: { accounts: ["held", ...MANY_OTHERS] } }, { namespace: "crowded" });
   await lapse.stopOperator();
   await lapse.sql(SHARED_TYPES);
   const client = await connect(lapse.storeUrl());
   const { engine } = lapse;
   const store = engine.stores.get("default");
   const rows = async (text: string) => (await client.query(text)).rows;
-  const tally = { schemas: 0, deleted: 0, changed: 0, ofLiveRows: 0, blocked: {} as Record<string, number> };
+  const tally = {
+    schemas: 0,
+    deleted: 0,
+    changed: 0,
+    ofLiveRows: 0,
+    deletedAlone: 0,
+    heldAlone: 0,
+    blocked: {} as Record<string, number>,
+  };
 
   let atStart: Reference[] = [];
 
@@ -160,22 +170,51 @@ export async function openOracle(serverUrl?: string) {
     ).length;
   }
 
+  /** The policy's table again, with no key or trigger. Its window is deleted first, and only the veto keeps a held row. */
+  async function checkAlone(schema: Schema) {
+    await rows(`CREATE SCHEMA app; SET search_path = app; ${schema.bareDdl}; SET search_path = public, extra`);
+    const ids = async (test: string) =>
+      (await rows(`SELECT id FROM app.t0 WHERE ${test} ORDER BY 1`)).map(({ id }) => id);
+    const [all, due] = [await ids("true"), await ids(schema.due)];
+    const id = { namespace: "crowded", name: "alone" };
+    const { policyId } = await putInForce({ ...schema, listed: [] }, id);
+    const work = { source: "table", place: "table", policyId, namespace: id.namespace, slices: 1 } as const;
+    let counted = 0;
+    for (let batch = 0, next: unknown = null; next !== undefined && batch < MOST_PASSES; batch++) {
+      const reaped = await reapBatch(engine, store, work, {
+        kind: "due",
+        limit: schema.batchSize,
+        position: undefined,
+      });
+      assert(typeof reaped === "object");
+      counted += reaped.ids.length;
+      next = reaped.next;
+    }
+    const left = all.filter((each) => !due.includes(each) || schema.heldIds.includes(each));
+    assert.deepEqual(await ids("true"), left, "Alone, the table loses the due rows that are not held.");
+    assert.equal(counted, all.length - left.length, "Receipts count every row.");
+    tally.deletedAlone += counted;
+    tally.heldAlone += due.length - counted;
+  }
+
+  async function cleanUp() {
+    await rows("DROP SCHEMA IF EXISTS app, twin CASCADE; UPDATE lapse.policies SET retired_at = now()");
+    // The next schema has the same names, and may be another namespace's.
+    await rows(
+      "UPDATE lapse.policy_versions SET spec = jsonb_set(spec #- '{table,cascade}', '{table,name}', '\"app.gone\"') WHERE spec #>> '{table,name}' = 'app.t0'",
+    );
+  }
+
   return {
     tally,
     /** Throws, with the schema, unless Lapse and Postgres agree on it. */
     async agree(seed: number) {
       const schema = generateSchema(seed);
       try {
-        await check(schema);
+        for (const each of [check, checkAlone]) await each(schema).finally(cleanUp);
       } catch (error) {
         error.message += `\nSeed ${seed}, cascade [${schema.listed}], due: ${schema.due}\n${schema.ddl}`;
         throw error;
-      } finally {
-        await rows("DROP SCHEMA IF EXISTS app, twin CASCADE; UPDATE lapse.policies SET retired_at = now()");
-        // The next schema has the same names, and may be another namespace's.
-        await rows(
-          "UPDATE lapse.policy_versions SET spec = jsonb_set(spec #- '{table,cascade}', '{table,name}', '\"app.gone\"') WHERE spec #>> '{table,name}' = 'app.t0'",
-        );
       }
     },
     async close() {

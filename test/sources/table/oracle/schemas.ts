@@ -223,6 +223,7 @@ export function generateSchema(seed: number) {
     tables: tables.map(({ name }) => name),
     listed: tables.filter(({ isListed }) => isListed).map(({ name }) => name),
     ddl: ddl(({ action }) => action),
+    bareDdl: createTable(own),
     keys: keys.map(described),
     // Only a listed table's keys to the policy's table cascade. The oracle itself deletes what goes through the others.
     twinDdl: ddl(
