@@ -40,7 +40,7 @@ export function largestWithoutPolicy(sql: Sql, limit: number): Promise<TableSize
        JOIN pg_class root ON root.oid = coalesce(pg_partition_root(c.oid), c.oid) JOIN pg_namespace n ON n.oid = root.relnamespace
       WHERE c.relkind = 'r' AND nspname !~ '^(pg_.*|information_schema|lapse|lapse_keys|lapse_jobs)$'
         AND (nspname::text, root.relname::text) NOT IN (
-          SELECT schema_name, table_name FROM lapse.governed_tables g JOIN lapse.policies p ON p.id = g.policy_id WHERE p.retired_at IS NULL)
+          SELECT g.schema_name, table_name FROM lapse.governed_tables g JOIN lapse.policies p ON p.id = g.policy_id WHERE p.retired_at IS NULL)
       GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT $1`,
     [limit],
   );
