@@ -132,12 +132,15 @@ const FIRST_COLUMNS = (method: string): string =>
           WHERE indrelid = m.oid AND indisvalid AND amname = '${method}'
             AND (indpred IS NULL OR pg_get_expr(indpred, indrelid) = format('(%I IS NOT NULL)', attname)))`;
 
+/** A join would have the planner read all of a catalog for each table. */
+const IN_FAMILY = "ANY(ARRAY(TABLE family))";
+
 const LEAVES = `
   SELECT m.oid::int8, format('%I.%I', mn.nspname, m.relname) AS sql, m.relkind AS kind, pg_relation_size(m.oid) AS bytes,
          ${FIRST_COLUMNS("btree")} AS indexed, ${FIRST_COLUMNS("hash")} AS hashed,
          ARRAY(SELECT pg_get_expr(indexprs, indrelid) FROM pg_index WHERE indrelid = m.oid AND indisvalid AND indexprs IS NOT NULL) AS expressions
-    FROM family f JOIN pg_class m ON m.oid = f.oid JOIN pg_namespace mn ON mn.oid = m.relnamespace
-   WHERE m.relkind <> 'p' ORDER BY 2`;
+    FROM pg_class m JOIN pg_namespace mn ON mn.oid = m.relnamespace
+   WHERE m.oid = ${IN_FAMILY} AND m.relkind <> 'p' ORDER BY 2`;
 
 const COLUMNS = `
   SELECT attname AS name, attnum AS number, quote_ident(attname) AS sql, base.typname AS type, base.oid::int8 AS "typeOid", base.is_array AS "isArray",
@@ -165,13 +168,13 @@ const DESCRIPTIONS = plannedOnce(`SELECT described.* FROM unnest(${opaque("$1::o
             (SELECT coalesce(json_agg(leaf), '[]') FROM (${LEAVES}) leaf) AS leaves,
             (SELECT coalesce(json_agg(col), '[]') FROM (${COLUMNS}) col) AS columns,
             coalesce((SELECT ${NAMES_OF("conrelid", "conkey")} FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'), '{}') AS "primaryKey",
-            (SELECT coalesce(sum(greatest(m.reltuples, 0)), 0)::float8 FROM family JOIN pg_class m USING (oid) WHERE m.relkind = 'r') AS "estimatedRows",
+            (SELECT coalesce(sum(greatest(m.reltuples, 0)), 0)::float8 FROM pg_class m WHERE m.oid = ${IN_FAMILY} AND m.relkind = 'r') AS "estimatedRows",
             has_schema_privilege(n.oid, 'USAGE') AS "canUseSchema", has_table_privilege(c.oid, 'SELECT') AS "canSelect",
             has_table_privilege(c.oid, 'DELETE') AS "canDelete", has_any_column_privilege(c.oid, 'UPDATE') AS "canLock",
             has_table_privilege(c.oid, 'INSERT') AS "canInsert", EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '2') AS "hasUpdateRule",
             row_security_active(c.oid) AS "hidesRows", EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '4') AS "hasDeleteRule",
-            EXISTS (SELECT FROM pg_trigger JOIN family ON tgrelid = family.oid WHERE tgtype & ${EVENTS.delete} <> 0) AS "hasDeleteTriggers",
-            EXISTS (SELECT FROM pg_trigger JOIN family ON tgrelid = family.oid WHERE NOT tgisinternal AND tgname NOT LIKE 'lapse\\_protect%') AS "hasUserTriggers"
+            EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ${IN_FAMILY} AND tgtype & ${EVENTS.delete} <> 0) AS "hasDeleteTriggers",
+            EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ${IN_FAMILY} AND NOT tgisinternal AND tgname NOT LIKE 'lapse\\_protect%') AS "hasUserTriggers"
        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = asked) described`);
 
 /** Describes many tables in one statement, for `describeRelation` to find. */

@@ -134,7 +134,9 @@ async function alongIndex(scanning: Scanning): Promise<Found> {
         if (rescanEnded !== undefined && due.blockedFor) await dropStaleBlocked(batch.tx, batch.policy.id, rescanEnded);
         // A sweep that found nothing leaves an idle table idle.
         if (scanning.scan.kind === "sweep" && !hasMore && records.length === 0) return;
-        return hasMore ? progress.save(batch.now, destroyed) : sleepUntilDue(scanning, records.length > 0, destroyed);
+        return hasMore
+          ? progress.save(batch.now, destroyed)
+          : sleepUntilDue(scanning, destroyed < records.length, destroyed);
       },
     };
   };
@@ -142,15 +144,14 @@ async function alongIndex(scanning: Scanning): Promise<Found> {
 }
 
 /** At the end of the index: the scan sleeps until its next row is due, or until a probe finds one. */
-async function sleepUntilDue(scanning: Scanning, metRows: boolean, destroyed: number): Promise<void> {
+async function sleepUntilDue(scanning: Scanning, keptRows: boolean, destroyed: number): Promise<void> {
   const { batch, prepared, progress, due, zoneOffset } = scanning;
   const [{ tx, now }, { plan }] = [batch, prepared];
   const awaitsDrop = plan.partitions.some(({ lastClock }) => lastClock <= due.cutoff);
-  const mayIdle = !metRows && !due.blockedFor && !awaitsDrop;
-  const probe = mayIdle ? await probeFor(batch, prepared, now - due.cutoff, zoneOffset, 2 * IDLE) : undefined;
-  if (probe) return progress.save(now + IDLE, 0, probe);
   const soon = await nextClock(tx, plan, due.to, positionAt(plan, due.cutoff + IDLE, zoneOffset) + 1);
-  return progress.save(Math.min(now + IDLE, (soon ?? Infinity) + now - due.cutoff + 1), destroyed);
+  const mayIdle = soon === undefined && !keptRows && !due.blockedFor && !awaitsDrop;
+  const probe = mayIdle ? await probeFor(batch, prepared, now - due.cutoff, zoneOffset, 2 * IDLE) : undefined;
+  return progress.save(Math.min(now + IDLE, (soon ?? Infinity) + now - due.cutoff + 1), destroyed, probe);
 }
 
 /** Reads the same pages of every partition at once, so that one number says how far the pass has come. */

@@ -81,6 +81,8 @@ export class Progress {
       if (ends) state.passedAt = state.rescanBeganAt;
       if (!isAskedAgain) state.rescanDueAt = now + Math.max(IDLE / 2, state.rescanSpent / RESCAN_DUTY);
     }
+    // A scan from the very beginning leaves nothing behind it to look at again just yet.
+    if (this.isAhead && this.start === null) Object.assign(state, { passedAt: now, rescanDueAt: now + IDLE / 2 });
     state.highWaterMark = reached;
     // A finished rescan keeps the turn, so that an idle table costs one batch a wake and not two.
     state.rescanHasTurn = this.#turn !== "rescan" || ends;
@@ -94,7 +96,7 @@ export class Progress {
     if (!atEnd || this.#turn === "sweep") return !atEnd;
     // A rescan that was asked for again on its way begins anew.
     if (this.#turn === "rescan") return rescan !== null && rescanDueAt === -Infinity;
-    return rescan !== null || rescanDueAt <= this.#batch.now;
+    return this.start !== null && (rescan !== null || rescanDueAt <= this.#batch.now);
   }
 
   /** Where this batch's window has to end. A rescan keeps out of the windows that other batches have `begun`, and may still be in. */
