@@ -7,6 +7,7 @@ import { formatInstant } from "../engine/rules/instant.ts";
 import { delay } from "../engine/runtime/loop.ts";
 import type { WebhookSettings } from "../engine/runtime/settings.ts";
 import { markPushed, owePush, takeOwedPushes } from "../engine/sources/messages/sync/devices.sql.ts";
+import { parseInbox } from "../engine/sources/messages/sync/inbox.ts";
 import { type LogPosition, tailLog } from "../engine/sources/messages/sync/log.sql.ts";
 import { postWebhook } from "./targets/webhook.ts";
 
@@ -29,10 +30,7 @@ export async function sendPushes(engine: Engine, webhook: WebhookSettings, signa
   const { database } = defaultStore(engine);
   const owed = await takeOwedPushes(database, DEVICES_PER_CALL);
   if (owed.length === 0) return false;
-  const devices = owed.map(({ inbox, id, pushToken }) => {
-    const slash = inbox.indexOf("/");
-    return { namespace: inbox.slice(0, slash), account: inbox.slice(slash + 1), deviceId: id, pushToken };
-  });
+  const devices = owed.map(({ inbox, id, pushToken }) => ({ ...parseInbox(inbox), deviceId: id, pushToken }));
   const payload = { type: "lapse.push", timestamp: formatInstant(engine.clock()), data: { devices } };
   const failure = await postWebhook(
     webhook,

@@ -14,6 +14,7 @@ import { markMediaPurged } from "./media.sql.ts";
 import { deleteMessages, MESSAGES, type StoredMessage } from "./messages.sql.ts";
 import { addUpdates } from "./present.ts";
 import { SyncEvents } from "./sync/log.sql.ts";
+import { type AddressedEvent, writeBatchEvents } from "./sync/sharedRows.sql.ts";
 import { readViews } from "./views.sql.ts";
 
 const [SHRED, WITHDRAW, REMOVE_BLOBS] = ["keys", "conceal", "blobs"];
@@ -44,10 +45,11 @@ export function identify({ id, conversationId, mediaIds }: StoredMessage): Purge
 
 export async function hide(batch: Batch, judged: readonly Judged<StoredMessage>[]): Promise<Cleanup[]> {
   const hidden = newlyHidden(batch, judged);
-  const events = new SyncEvents();
-  for (const { record, verdict } of hidden)
-    events.add(record.accounts, ["delete", record.id, verdict.hideAt, DELETE_REASONS[verdict.reason] ?? "expired"]);
-  await events.write(batch.tx, batch.policy.namespace);
+  const deletes = hidden.map(({ record, verdict }): AddressedEvent => ({
+    accounts: record.accounts,
+    event: ["delete", record.id, verdict.hideAt, DELETE_REASONS[verdict.reason] ?? "expired"],
+  }));
+  await writeBatchEvents(batch.tx, batch.policy.namespace, deletes);
   return purgesOwed(batch, hidden, "hide", identify);
 }
 

@@ -13,7 +13,8 @@ import {
   swapAcknowledgement,
   writeDevice,
 } from "./devices.sql.ts";
-import { inboxOf, readLog } from "./log.sql.ts";
+import { inboxOf } from "./inbox.ts";
+import { readLog } from "./log.sql.ts";
 import { cursorAtEnd } from "./pages.ts";
 
 const ROWS_COUNTED = 2000;

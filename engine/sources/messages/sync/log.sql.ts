@@ -1,6 +1,7 @@
 import { coalesce } from "../../../db/coalesce.ts";
 import { one, type Sql } from "../../../db/database.ts";
 import type { SyncEvent } from "../../wire.ts";
+import { bucketOf, inboxOf, parseInbox, sharedInboxOf } from "./inbox.ts";
 
 type DeleteReason = Extract<SyncEvent, { type: "message.delete" }>["reason"];
 
@@ -11,23 +12,20 @@ export type LoggedEvent =
 
 export const EVENTS_PER_ROW = 100;
 
-/** A namespace has no slash in it, so this is unambiguous. */
-export function inboxOf(namespace: string, account: string): string {
-  return `${namespace}/${account}`;
-}
-
 /** The events of one transaction, gathered so that each account costs one row. */
 export class SyncEvents {
   readonly #byAccount = new Map<string, string[]>();
 
   add(accounts: readonly string[], event: LoggedEvent): this {
     const encoded = JSON.stringify(event);
-    for (const account of accounts) {
-      const events = this.#byAccount.get(account);
-      if (events) events.push(encoded);
-      else this.#byAccount.set(account, [encoded]);
-    }
+    for (const account of accounts) this.addEncoded(account, encoded);
     return this;
+  }
+
+  addEncoded(account: string, json: string): void {
+    const events = this.#byAccount.get(account);
+    if (events) events.push(json);
+    else this.#byAccount.set(account, [json]);
   }
 
   async write(tx: Sql, namespace: string): Promise<void> {
@@ -76,31 +74,41 @@ export interface LogPage {
 }
 
 /** Nearly every read finds fewer rows than this. A longer page gets a statement of its own, which bounds memory. */
-const SHARED_READ_ROWS = 8;
+const COALESCED_READ_ROWS = 8;
 
 export async function readLog(sql: Sql, inbox: string, range: LogRange, limit: number): Promise<LogPage> {
-  const page = await readCoalesced(sql, { ...range, inbox, most: Math.min(limit, SHARED_READ_ROWS) });
-  if (page.rows.length < SHARED_READ_ROWS) return page;
+  const page = await readCoalesced(sql, { ...range, inbox, most: Math.min(limit, COALESCED_READ_ROWS) });
+  if (page.rows.length < COALESCED_READ_ROWS) return page;
   return (await readLogs(sql, [{ ...range, inbox, most: limit }]))[0] as LogPage;
 }
 
 const readCoalesced = coalesce(readLogs);
 
 function readLogs(sql: Sql, reads: (LogRange & { inbox: string; most: number })[]): Promise<LogPage[]> {
+  const asked = reads.map((read) => {
+    const { namespace, account } = parseInbox(read.inbox);
+    return { ...read, account, shared: sharedInboxOf(namespace, bucketOf(account)) };
+  });
+  const unread = `xid >= pg_snapshot_xmin(r.since) AND seq > r.after AND NOT pg_visible_in_snapshot(xid, r.since)
+    AND pg_visible_in_snapshot(xid, coalesce(r.until, pg_current_snapshot()))`;
   return sql.query(
     `SELECT (SELECT lapse.incarnation()) AS incarnation, (SELECT lapse.clock()) AS now, pg_current_snapshot()::text AS snapshot,
             coalesce((SELECT trimmed_through FROM lapse.sync_horizon) >= pg_snapshot_xmin(r.since), false)
               OR pg_snapshot_xmax(r.since) > pg_snapshot_xmax(pg_current_snapshot()) AS lost,
-            (SELECT coalesce(json_agg(page), '[]') FROM (
-               SELECT seq, events::json FROM lapse.sync_log
-                WHERE inbox = r.inbox AND xid >= pg_snapshot_xmin(r.since) AND seq > r.after
-                  AND NOT pg_visible_in_snapshot(xid, r.since)
-                  AND pg_visible_in_snapshot(xid, coalesce(r.until, pg_current_snapshot()))
+            (SELECT coalesce(json_agg(json_build_object('seq', seq, 'events', events::json)), '[]') FROM (
+               SELECT seq, events FROM lapse.sync_log WHERE inbox = r.inbox AND ${unread}
+               UNION ALL
+               SELECT seq, '[' || array_to_string(ARRAY(
+                        SELECT split_part(events, E'\\t', n) FROM unnest(array_positions(accounts, r.account)) n), ',') || ']'
+                 FROM lapse.sync_log
+                WHERE inbox = r.shared AND ${unread} AND r.account = ANY(accounts)
                 ORDER BY seq LIMIT r.most) page) AS rows
-       FROM unnest($1::text[], $2::text[]::pg_snapshot[], $3::text[]::pg_snapshot[], $4::bigint[], $5::int[])
-            WITH ORDINALITY AS r (inbox, since, until, after, most, ordinal)
+       FROM unnest($1::text[], $2::text[], $3::text[], $4::text[]::pg_snapshot[], $5::text[]::pg_snapshot[], $6::bigint[], $7::int[])
+            WITH ORDINALITY AS r (inbox, shared, account, since, until, after, most, ordinal)
       ORDER BY r.ordinal`,
-    (["inbox", "from", "to", "afterSeq", "most"] as const).map((field) => reads.map((read) => read[field])),
+    (["inbox", "shared", "account", "from", "to", "afterSeq", "most"] as const).map((field) =>
+      asked.map((read) => read[field]),
+    ),
   );
 }
 
@@ -114,7 +122,9 @@ export function tailLog(sql: Sql, since: LogPosition | undefined): Promise<LogPo
   return one(
     sql,
     `SELECT lapse.incarnation() AS incarnation, pg_current_snapshot()::text AS snapshot,
-            ARRAY(SELECT DISTINCT inbox FROM lapse.sync_log
+            ARRAY(SELECT DISTINCT unnest(CASE WHEN accounts IS NULL THEN ARRAY[inbox]
+                                              ELSE ARRAY(SELECT split_part(inbox, '/', 2) || '/' || unnest(accounts)) END)
+                    FROM lapse.sync_log
                    WHERE $1 = lapse.incarnation() AND xid < pg_snapshot_xmax(pg_current_snapshot())
                      AND ${between("$2::text::pg_snapshot", "pg_current_snapshot()")}) AS inboxes`,
     [since?.incarnation ?? "", since?.snapshot ?? BEFORE_ALL],

@@ -6,7 +6,8 @@ import { formatInstant, formatInstantOrNull } from "../../../rules/instant.ts";
 import { Refusal } from "../../../rules/refusal.ts";
 import { LIMITS, type SyncEvent, type SyncPage } from "../../wire.ts";
 import { type Cursor, decodeCursor, encodeCursor, type StorePosition } from "./cursor.ts";
-import { BEFORE_ALL, EVENTS_PER_ROW, inboxOf, type LoggedEvent, type LogPage, readLog } from "./log.sql.ts";
+import { inboxOf } from "./inbox.ts";
+import { BEFORE_ALL, EVENTS_PER_ROW, type LoggedEvent, type LogPage, readLog } from "./log.sql.ts";
 
 interface Answer {
   store: Store;
