@@ -45,12 +45,13 @@ const FIELDS_BEFORE_ACCOUNTS = 12;
 const NOTHING: readonly string[] = [];
 
 // A page comes as one text, a line for each message, which costs both ends a fraction of a row each. No id has a tab.
-const LINE = `concat(ctid, E'\\t', id, E'\\t', policy_id, E'\\t', version, E'\\t', lane, E'\\t', lapse.ms(due_at), E'\\t',
-  lapse.ms(accepted_at)::int8, E'\\t', lapse.ms(nullif(announced_hide_at, due_at)), E'\\t', conversation_id, E'\\t', kind, E'\\t', saving, E'\\t',
+// concat_ws leaves out a null, so no field may be one.
+const LINE = `concat_ws(E'\\t', ctid, id, policy_id, version, lane, lapse.ms(due_at), lapse.ms(accepted_at)::int8,
+  coalesce(lapse.ms(nullif(announced_hide_at, due_at))::text, ''), conversation_id, kind, saving,
   CASE WHEN has_views OR num_nonnulls(ttl_seconds, replays, all_opened_at, unsaved_at, deleted_at, hidden_at, saved_by, media_ids) > 0
     THEN json_build_array(ttl_seconds, ttl_on_read, replays, has_views, lapse.ms(all_opened_at), lapse.ms(unsaved_at),
-                          lapse.ms(deleted_at), lapse.ms(hidden_at), saved_by, media_ids) END,
-  E'\\t', array_to_string(accounts, E'\\t'))`;
+                          lapse.ms(deleted_at), lapse.ms(hidden_at), saved_by, media_ids)::text ELSE '' END,
+  array_to_string(accounts, E'\\t'))`;
 
 function toMessage(line: string): StoredMessage {
   const fields = line.split("\t");
