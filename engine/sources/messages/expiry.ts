@@ -13,8 +13,9 @@ import { newlyHidden, reschedule } from "../schedule/reschedule.ts";
 import { markMediaPurged } from "./media.sql.ts";
 import { deleteMessages, MESSAGES, type StoredMessage } from "./messages.sql.ts";
 import { addUpdates } from "./present.ts";
+import type { LoggedDelete } from "./sync/deletes.ts";
 import { SyncEvents } from "./sync/log.sql.ts";
-import { type AddressedEvent, writeBatchEvents } from "./sync/sharedRows.sql.ts";
+import { writeDeletes } from "./sync/sharedRows.sql.ts";
 import { readViews } from "./views.sql.ts";
 
 const [SHRED, WITHDRAW, REMOVE_BLOBS] = ["keys", "conceal", "blobs"];
@@ -43,13 +44,13 @@ export function identify({ id, conversationId, mediaIds }: StoredMessage): Purge
   return mediaIds.length > 0 ? { id, conversationId, mediaIds: [...mediaIds] } : { id, conversationId };
 }
 
+function deleteOf({ record, verdict }: Judged<StoredMessage>): LoggedDelete {
+  return ["delete", record.id, verdict.hideAt, DELETE_REASONS[verdict.reason] ?? "expired"];
+}
+
 export async function hide(batch: Batch, judged: readonly Judged<StoredMessage>[]): Promise<Cleanup[]> {
   const hidden = newlyHidden(batch, judged);
-  const deletes = hidden.map(({ record, verdict }): AddressedEvent => ({
-    accounts: record.accounts,
-    event: ["delete", record.id, verdict.hideAt, DELETE_REASONS[verdict.reason] ?? "expired"],
-  }));
-  await writeBatchEvents(batch.tx, batch.policy.namespace, deletes);
+  await writeDeletes(batch.tx, batch.policy.namespace, hidden, deleteOf);
   return purgesOwed(batch, hidden, "hide", identify);
 }
 

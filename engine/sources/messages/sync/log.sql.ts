@@ -1,14 +1,12 @@
 import { coalesce } from "../../../db/coalesce.ts";
 import { one, type Sql } from "../../../db/database.ts";
-import type { SyncEvent } from "../../wire.ts";
+import { DELETE_BYTES, type LoggedDelete, unpackDelete } from "./deletes.ts";
 import { bucketOf, inboxOf, parseInbox, sharedInboxOf } from "./inbox.ts";
-
-type DeleteReason = Extract<SyncEvent, { type: "message.delete" }>["reason"];
 
 /** An event as logged: its type, the message, the deadline (null while saved), and for a delete the reason. */
 export type LoggedEvent =
   | [type: "new" | "update", id: string, at: number | null]
-  | [type: "delete", id: string, at: number, reason: DeleteReason];
+  | LoggedDelete;
 
 export const EVENTS_PER_ROW = 100;
 
@@ -18,14 +16,12 @@ export class SyncEvents {
 
   add(accounts: readonly string[], event: LoggedEvent): this {
     const encoded = JSON.stringify(event);
-    for (const account of accounts) this.addEncoded(account, encoded);
+    for (const account of accounts) {
+      const events = this.#byAccount.get(account);
+      if (events) events.push(encoded);
+      else this.#byAccount.set(account, [encoded]);
+    }
     return this;
-  }
-
-  addEncoded(account: string, json: string): void {
-    const events = this.#byAccount.get(account);
-    if (events) events.push(json);
-    else this.#byAccount.set(account, [json]);
   }
 
   async write(tx: Sql, namespace: string): Promise<void> {
@@ -84,32 +80,38 @@ export async function readLog(sql: Sql, inbox: string, range: LogRange, limit: n
 
 const readCoalesced = coalesce(readLogs);
 
-function readLogs(sql: Sql, reads: (LogRange & { inbox: string; most: number })[]): Promise<LogPage[]> {
+/** A row of the account's own has `events`. Of a shared row, `deletes` are those for the account, in hex. */
+type ReadRow = { seq: number; events: LoggedEvent[] | null; deletes: string[] };
+
+async function readLogs(sql: Sql, reads: (LogRange & { inbox: string; most: number })[]): Promise<LogPage[]> {
   const asked = reads.map((read) => {
     const { namespace, account } = parseInbox(read.inbox);
     return { ...read, account, shared: sharedInboxOf(namespace, bucketOf(account)) };
   });
   const unread = `xid >= pg_snapshot_xmin(r.since) AND seq > r.after AND NOT pg_visible_in_snapshot(xid, r.since)
     AND pg_visible_in_snapshot(xid, coalesce(r.until, pg_current_snapshot()))`;
-  return sql.query(
+  const fields = ["inbox", "shared", "account", "from", "to", "afterSeq", "most"] as const;
+  const pages = await sql.query<Omit<LogPage, "rows"> & { rows: ReadRow[] }>(
     `SELECT (SELECT lapse.incarnation()) AS incarnation, (SELECT lapse.clock()) AS now, pg_current_snapshot()::text AS snapshot,
             coalesce((SELECT trimmed_through FROM lapse.sync_horizon) >= pg_snapshot_xmin(r.since), false)
               OR pg_snapshot_xmax(r.since) > pg_snapshot_xmax(pg_current_snapshot()) AS lost,
-            (SELECT coalesce(json_agg(json_build_object('seq', seq, 'events', events::json)), '[]') FROM (
-               SELECT seq, events FROM lapse.sync_log WHERE inbox = r.inbox AND ${unread}
-               UNION ALL
-               SELECT seq, '[' || array_to_string(ARRAY(
-                        SELECT split_part(events, E'\\t', n) FROM unnest(array_positions(accounts, r.account)) n), ',') || ']'
+            (SELECT coalesce(json_agg(page), '[]') FROM (
+               SELECT seq, events::json, ARRAY(
+                        SELECT encode(substr(deletes, (n - 1) * ${DELETE_BYTES} + 1, ${DELETE_BYTES}), 'hex')
+                          FROM unnest(array_positions(accounts, r.account)) n) AS deletes
                  FROM lapse.sync_log
-                WHERE inbox = r.shared AND ${unread} AND r.account = ANY(accounts)
+                WHERE inbox IN (r.inbox, r.shared) AND ${unread} AND (accounts IS NULL OR r.account = ANY(accounts))
                 ORDER BY seq LIMIT r.most) page) AS rows
        FROM unnest($1::text[], $2::text[], $3::text[], $4::text[]::pg_snapshot[], $5::text[]::pg_snapshot[], $6::bigint[], $7::int[])
             WITH ORDINALITY AS r (inbox, shared, account, since, until, after, most, ordinal)
       ORDER BY r.ordinal`,
-    (["inbox", "shared", "account", "from", "to", "afterSeq", "most"] as const).map((field) =>
-      asked.map((read) => read[field]),
-    ),
+    fields.map((field) => asked.map((read) => read[field])),
   );
+  return pages.map((page) => ({ ...page, rows: page.rows.map(toLogRow) }));
+}
+
+function toLogRow({ seq, events, deletes }: ReadRow): LogPage["rows"][number] {
+  return { seq, events: events ?? deletes.map((hex) => unpackDelete(Buffer.from(hex, "hex"))) };
 }
 
 export interface LogPosition {
