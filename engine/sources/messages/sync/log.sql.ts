@@ -4,9 +4,7 @@ import { DELETE_BYTES, type LoggedDelete, unpackDelete } from "./deletes.ts";
 import { bucketOf, inboxOf, parseInbox, sharedInboxOf } from "./inbox.ts";
 
 /** An event as logged: its type, the message, the deadline (null while saved), and for a delete the reason. */
-export type LoggedEvent =
-  | [type: "new" | "update", id: string, at: number | null]
-  | LoggedDelete;
+export type LoggedEvent = [type: "new" | "update", id: string, at: number | null] | LoggedDelete;
 
 export const EVENTS_PER_ROW = 100;
 

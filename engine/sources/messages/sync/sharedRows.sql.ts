@@ -67,7 +67,11 @@ async function writeSharedRows<H extends Hidden>(
       rows.map(({ bucket }) => sharedInboxOf(namespace, bucket)),
       rows.map(({ accounts }) => accounts.join("\t")).join("\n"),
       rows.map(({ accounts }) => accounts.length * DELETE_BYTES),
-      Buffer.concat(rows.map(({ bucket, accounts }) => packed.subarray(bucket * ROW_BYTES, bucket * ROW_BYTES + accounts.length * DELETE_BYTES))),
+      Buffer.concat(
+        rows.map(({ bucket, accounts }) =>
+          packed.subarray(bucket * ROW_BYTES, bucket * ROW_BYTES + accounts.length * DELETE_BYTES),
+        ),
+      ),
     ],
   );
   return overflowing;
