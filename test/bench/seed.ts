@@ -18,7 +18,7 @@ export interface Seeding {
 
 /** Writes the rows that sends would have written, much faster: direct messages among 10,000 accounts, each with its key. */
 export async function seedMessages(
-  { store, keys }: Rig,
+  { store, keys }: Pick<Rig, "store" | "keys">,
   { count, dueAt, spread, namespace = "chat", sender }: Seeding,
 ) {
   const series = `(
