@@ -619,6 +619,11 @@ spec:
                   minimum: -9007199254740991
                   maximum: 9007199254740991
                   description: "With `schemas`: how many it covers."
+                schemasLeftOut:
+                  type: integer
+                  minimum: -9007199254740991
+                  maximum: 9007199254740991
+                  description: How many more it matches, that do not fit or wait for approval.
                 digest:
                   type: string
                   description: The value of the lapse.dev/approve annotation that approves this spec.
