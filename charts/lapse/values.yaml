@@ -11,6 +11,7 @@ stores: {}
 #     namespaces: [chat]                            # default: all
 #     poolSize: 10
 #     maxBatches: 32                                # batches in flight, across all workers
+#     throttleQuery: SELECT busy FROM ops.flags     # while it gives true, table policies wait
 #     maxReplicaLag: 30s
 
 # Where message keys live: a database apart from the stores, or `colocate: true`. Only messages need it.

@@ -3,7 +3,7 @@ import { SECOND } from "../rules/duration.ts";
 import { askThrottleQuery, bookRest, type Load, readLoad, recentSignal, type Signal } from "./pace.sql.ts";
 
 /** The share of one connection's time that backlogs get beside one active session, and when anything falls behind. */
-const [BESIDE_ONE, LEAST_SHARE] = [Number(process.env.SHARE ?? 0.3), 0.05];
+const [BESIDE_ONE, LEAST_SHARE] = [0.3, 0.05];
 /** From this share on, batches do not rest. */
 const FULL_SHARE = 2;
 const DOUBLES_EVERY = 3 * SECOND;

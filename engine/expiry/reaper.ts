@@ -14,7 +14,7 @@ const LARGEST_BATCH = 4000;
 /** A batch holds row locks and the fence, so its size is steered towards this duration. */
 const BATCH_MILLISECONDS = 200;
 /** In a busy store, others' commits wait behind a batch's WAL, so there is less of it at a time. */
-const GENTLE_BATCH_MILLISECONDS = Number(process.env.GENTLE ?? 50);
+const GENTLE_BATCH_MILLISECONDS = 50;
 /**
  * A small batch may take this long. Its time is mostly round trips and the commit, so shrinking it would not help, and a
  * slow database would end up with one record a batch. This is less than a rule's writer waits for the fence.

@@ -29,7 +29,8 @@ test("a transaction on a connection that has gone silent is known to be hung, an
   const database = openPostgres(settings);
   onTestFinished(database.close);
   const silenced = database.transaction(
-    (tx) => {
+    async (tx) => {
+      await tx.query("SELECT");
       proxy.silence();
       return tx.query("SELECT");
     },

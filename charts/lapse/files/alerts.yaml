@@ -31,7 +31,7 @@ groups:
         annotations:
           summary: "The policy {{ $labels.tenant }}/{{ $labels.policy }} is not in force: {{ $labels.reason }}."
       - alert: LapsePolicyStopped
-        expr: max by (tenant, policy, reason) (lapse_problems{cause="Stopped"}) > 0
+        expr: max by (tenant, policy, reason) (lapse_problems{cause=~"Stopped|SchemaStopped"}) > 0
         for: 15m
         labels: { severity: warning }
         annotations:

@@ -59,7 +59,7 @@ test("a later schema is covered through the guard, and one that waits or does no
   expect(waiting.message).toMatch(/In schema tenant_large, 499 records.*does not fit schema tenant_odd.*not a column/);
   await lapse.expectLeft([2], "tenant_b.item");
   expect([await lapse.count("tenant_large.item"), await lapse.ids("tenant_odd.item")]).toEqual([500, [1, 2]]);
-  expect((await lapse.cli("status", "--check")).code).toBe(1);
+  await eventually(async () => expect((await lapse.cli("status", "--check")).code).toBe(1) ?? true);
 
   await lapse.policy("items", spec, { annotations: { [APPROVE_ANNOTATION]: waiting.digest }, reason: "SchemaUnfit" });
   await lapse.expectIn("tenant_large.item", [2]);
