@@ -22,8 +22,10 @@ export async function startRig(options: LapseOptions = {}, postgresSettings = {}
     ...options,
     settings: { api: { port: apiPort, requestsPerMinute: 1e9 }, ...options.settings },
   });
-  const store = new pg.Pool({ connectionString: lapse.storeUrl(), max: 8 });
-  const keys = new pg.Pool({ connectionString: lapse.keysUrl, max: 8 });
+  // These ask 40 times a second whether the work is done. Under another name, the worker would give way to them.
+  const watching = { max: 8, application_name: "lapse" };
+  const store = new pg.Pool({ connectionString: lapse.storeUrl(), ...watching });
+  const keys = new pg.Pool({ connectionString: lapse.keysUrl, ...watching });
   // The built program, as installed: stripping types at start would add to its memory.
   const children: Started[] = [];
   const run = (role: string) => {
