@@ -23,7 +23,7 @@ const THROUGH = "(SELECT through FROM lapse.totals_progress)";
 const DAY = "(at AT TIME ZONE 'UTC')::date";
 const COUNTED = `namespace, coalesce(detail->>'policy', '') AS policy,
   coalesce((detail->>'records')::float8, 0) AS records, coalesce((detail->>'dependents')::float8, 0) AS dependents`;
-const IS_CHANGE = "kind NOT IN ('receipt', 'purge', 'trim')";
+const IS_CHANGE = "kind NOT IN ('receipt', 'purge', 'move', 'trim')";
 /** The entries that have not been added up yet, in two parts that each have an index. */
 const TAIL = `(SELECT id, at, namespace, kind, detail FROM lapse.audit WHERE position > ${THROUGH}
   UNION ALL SELECT id, at, namespace, kind, detail FROM lapse.audit WHERE position IS NULL) tail`;

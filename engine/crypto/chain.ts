@@ -4,6 +4,7 @@ import type { Keyring } from "./keyring.ts";
 export type AuditKind =
   | "receipt"
   | "purge"
+  | "move"
   | "policy"
   | "hold"
   | "export"

@@ -34,7 +34,7 @@ export async function condemn<R extends Facts | OrphanFacts>(
 ): Promise<Condemnation & Pick<Destruction<R>, "gone" | "blocked">> {
   const { tx, engine, policy, now } = batch;
   const destruction = doomed.length > 0 ? await place.destroy?.(batch, doomed) : undefined;
-  const { gone = doomed, blocked, dependents = 0, wholes, members, cleanups = [] } = destruction ?? {};
+  const { gone = doomed, blocked, dependents = 0, wholes, members, moved, cleanups = [] } = destruction ?? {};
 
   const membersOf = (group: readonly Judged<R>[]): Members => {
     const single = members ? group.filter(({ record }) => !members.has(record)) : group;
@@ -43,11 +43,11 @@ export async function condemn<R extends Facts | OrphanFacts>(
     return joined([{ ids, destroyAts: single.map(({ verdict }) => verdict.destroyAt) }, ...many]);
   };
   const destroyed: Members[] = [];
-  // One audit entry for each version and reason, or for each whole.
+  // One audit entry for each version and reason, or for each whole. Moved records have entries of their own.
   for (const [version, ofVersion] of Map.groupBy(gone, ({ verdict }) => verdict.version)) {
     for (const group of Map.groupBy(
       ofVersion,
-      ({ record, verdict }) => wholes?.get(record) ?? verdict.reason,
+      ({ record, verdict }) => wholes?.get(record) ?? `${verdict.reason} ${moved?.has(record)}`,
     ).values()) {
       const {
         record,
@@ -55,6 +55,7 @@ export async function condemn<R extends Facts | OrphanFacts>(
       } = group[0] as Judged<R>;
       const { ids, destroyAts } = membersOf(group);
       const lags = destroyAts.map((destroyAt) => now - destroyAt);
+      const movedTo = moved?.has(record) ? moved.to : undefined;
       const detail = {
         policy: policy.name,
         schema: policy.schema,
@@ -66,11 +67,11 @@ export async function condemn<R extends Facts | OrphanFacts>(
       await appendEntry(tx, {
         at: now,
         namespace: policy.namespace,
-        kind: target ? "purge" : "receipt",
+        kind: movedTo ? "move" : target ? "purge" : "receipt",
         detail: {
           ...detail,
           ...(destroyed.length === 0 && dependents > 0 && { dependents }),
-          ...(target && { target }),
+          ...((movedTo ?? target) && { target: movedTo ?? target }),
           ...wholes?.get(record),
         },
         receipts: packReceipts(keyringFor(engine, batch), policy.namespace, ids, lags),

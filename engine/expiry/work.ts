@@ -66,6 +66,8 @@ export interface Destruction<R> {
   wholes?: ReadonlyMap<R, { partition: string; records: number }>;
   /** For a record that stands for many, each of which gets a receipt of its own. */
   members?: ReadonlyMap<R, Members> | undefined;
+  /** Those of them that live on in an archive, and its name. Their receipts say that they were moved. */
+  moved?: { to: string; has(record: R): boolean } | undefined;
   cleanups?: Cleanup[];
 }
 

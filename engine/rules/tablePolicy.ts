@@ -127,6 +127,34 @@ export const NAME_WITH_SCHEMAS = "names a schema, and so does schemas. Write the
 
 const NOT_ZERO = { shortest: "1s", longest: "1000y" };
 
+const archive = z
+  .strictObject({
+    table: tableName.describe("The table that rows are inserted into, by column name.").optional(),
+    dependents: z
+      .record(tableName, tableName)
+      .describe("With table: each table in cascade and children, and its own archive table.")
+      .optional(),
+    target: z.string().min(1).max(40).describe("Or one of the installation's archiveTargets.").optional(),
+    keepFor: duration("With target: how long a row stays in the archive.", NOT_ZERO).optional(),
+  })
+  .refine(({ table, target }) => !table !== !target, "needs exactly one of table and target.")
+  .refine(({ target, keepFor }) => !target || keepFor, {
+    path: ["keepFor"],
+    error: "is required with target, and is at least 1s.",
+  })
+  .refine(({ table, keepFor }) => !table || keepFor === undefined, {
+    path: ["keepFor"],
+    error: "goes with target. To expire an archive table, give it a policy of its own.",
+  })
+  .refine(({ target, dependents }) => !target || !dependents, {
+    path: ["dependents"],
+    error: "goes with table. A target gets every dependent.",
+  })
+  .meta({
+    description: "Moves rows to an archive as it deletes them. An erasure archives nothing.",
+    oneOf: [{ required: ["table"] }, { required: ["target"] }],
+  });
+
 const tableFields = rowSelection.extend({
   clock: clock.optional(),
   maxAge: duration("A row goes this long after its clock. Write 0s for an expires_at column.").optional(),
@@ -145,6 +173,7 @@ const tableFields = rowSelection.extend({
   purgeId: columnName.describe("The column whose value the purge targets get as {id}.").optional(),
   during: hoursSpec.describe("The hours outside which nothing is destroyed.").optional(),
   undoFor: duration("Keeps a sealed copy of what goes for this long, for `lapse restore`.", NOT_ZERO).optional(),
+  archive: archive.optional(),
   subjects: z
     .strictObject({
       accounts: columns.describe("Columns matched against a hold's or an erasure's accounts."),
@@ -185,6 +214,9 @@ const NEEDS: [Field, Field][] = [
 const CONFLICTS: [Field, Field[], why: string][] = [
   ["clear", ["cascade", "children", "setNull", "dropPartitions"], "a cleared row stays"],
   ["stamp", ["cascade", "children", "setNull", "dropPartitions"], "a stamped row stays"],
+  ["archive", ["clear", "stamp"], "a row that stays is not moved"],
+  ["archive", ["undoFor"], "the archive has the row"],
+  ["archive", ["purgeId"], "an archived row would name a file that is gone"],
   ["dropPartitions", ["where", "condition"], "a partition goes only if every row that it could have is due"],
   ["dropPartitions", ["cascade", "children", "setNull", "purgeId", "undoFor"], "a dropped partition is never read"],
 ];
@@ -211,6 +243,8 @@ function problemsOf(spec: TableFields): [Field, string][] {
   if (spec.schemas && namesSchema(spec.name)) problems.push(["name", NAME_WITH_SCHEMAS]);
   if (spec.dropPartitions && spec.clock?.expression)
     problems.push(["dropPartitions", "cannot go with clock.expression: it needs the partition key as the clock."]);
+  if (spec.dropPartitions && spec.archive?.target)
+    problems.push(["dropPartitions", "cannot go with archive.target: a dropped partition is never read."]);
   for (const field of ["scanEvery", "undoFor"] as const)
     if (spec[field] === 0) problems.push([field, "must be at least 1s."]);
   return problems;
