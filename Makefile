@@ -11,7 +11,7 @@ NODE_PACKAGES := nodejs=24.16
 SERVER_PACKAGES := postgresql=18.6 etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3 \
   kubernetes-helm=4.2.0 valkey-server=9.1.0 minio-server=2025.01.20
 SERVER_PROGRAMS := postgres pg_dump etcd kube-apiserver kube-controller-manager kubectl helm valkey-server minio
-CHECKER_PACKAGES := actionlint=1.7.12 shellcheck=0.11.0 lua=5.1.5
+CHECKER_PACKAGES := actionlint=1.7.12 shellcheck=0.11.0 lua=5.1.5 duckdb-cli=1.5.1
 
 .PHONY: $(shell grep -oE '^[a-z-]+:' Makefile | tr -d :)
 
@@ -26,7 +26,7 @@ servers:
 	@scripts/install-tools.sh $(TOOLS)/servers "$(SERVER_PACKAGES)" "$(SERVER_PROGRAMS)"
 
 checkers:
-	@scripts/install-tools.sh $(TOOLS)/checkers "$(CHECKER_PACKAGES)" "actionlint shellcheck lua"
+	@scripts/install-tools.sh $(TOOLS)/checkers "$(CHECKER_PACKAGES)" "actionlint shellcheck lua duckdb"
 
 node_modules/.package-lock.json: package-lock.json | node
 	@npm ci --ignore-scripts --no-audit --no-fund --loglevel=error >&2

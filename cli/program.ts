@@ -20,6 +20,7 @@ const COMMANDS: Record<string, Record<string, Loader>> = {
     explain: async () => (await import("./commands/explain.ts")).addExplain,
     "pause resume": async () => (await import("./commands/pause.ts")).addPause,
     restore: async () => (await import("./commands/restore.ts")).addRestore,
+    archive: async () => (await import("./commands/archive.ts")).addArchive,
     hold: async () => (await import("./commands/hold.ts")).addHold,
     protect: async () => (await import("./commands/protect.ts")).addProtect,
     "find export": async () => (await import("./commands/people.ts")).addPeople,

@@ -4,7 +4,7 @@ import type { Targets } from "../engine/expiry/cleanup.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
 import { addWorkSample, type WorkDone } from "../engine/expiry/forecast.ts";
 import { type Loop, runLoop } from "../engine/runtime/loop.ts";
-import { keepUp } from "../engine/sweep/upkeep.ts";
+import { keepUp, tendPlaces } from "../engine/sweep/upkeep.ts";
 import { Activity } from "./activity.ts";
 import { runCleanups, withTargets } from "./cleanups.ts";
 import { notePushes, sendPushes } from "./push.ts";
@@ -42,6 +42,7 @@ async function workOn(
   const loops: Loop[] = [
     { name: "report", every: 2000, runOnce: reportWork },
     activity.gated({ name: "seal", every: 1000, runOnce: () => keepUp(engine, store, "catchUp") }),
+    activity.gated({ name: "archive", every: 500, runOnce: () => tendPlaces(engine, store) }),
     ...activity.loops(),
     { name: "trim", every: 10_000, runOnce: () => keepUp(engine, store, "trim") },
   ];

@@ -39,6 +39,10 @@ purgeTargets: {}
 #   cache: { redis: { urlSecret: { name: cache, key: url }, keys: ["message:{id}"] } }
 #   thumbnails: { s3: { bucket: thumbnails, credentialsSecret: { name: s3 }, keys: ["{mediaId}.jpg"] } }
 
+# Where a policy's `archive.target` moves rows to, as Parquet.
+archiveTargets: {}
+#   cold: { s3: { bucket: archive, credentialsSecret: { name: s3 } }, namespaces: [billing] }
+
 push: {}
 #   webhook: { url: "https://push.example.com/wake", secret: { name: push, key: secret } }
 

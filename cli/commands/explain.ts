@@ -73,7 +73,7 @@ export function asText(record: Present | Destroyed): string[] {
   }
   const { state, hideAt, destroyAt, keptBy, holds, reachedBack, note } = record;
   const deadline = hideAt
-    ? `Its deadline ${state === "live" ? "is" : "was"} ${hideAt}, set by ${REASONS[reason]}${reachedBack ? ", which it had already passed when that version came into force" : ""}.`
+    ? `Its deadline ${state === "live" || state === "archived" ? "is" : "was"} ${hideAt}, set by ${REASONS[reason]}${reachedBack ? ", which it had already passed when that version came into force" : ""}.`
     : `It has no deadline: ${REASONS[reason]}.`;
   const keeper =
     keptBy === "hold"
@@ -89,5 +89,8 @@ export function asText(record: Present | Destroyed): string[] {
         ? `Its policy's hours next begin at ${destroyAt}.`
         : `It has been destroyable since ${destroyAt}, and waits for a worker.`
       : undefined;
-  return [["Still here.", deadline, keeper, note ?? waiting].filter(Boolean).join(" "), under];
+  return [
+    [state === "archived" ? "Archived." : "Still here.", deadline, keeper, note ?? waiting].filter(Boolean).join(" "),
+    under,
+  ];
 }

@@ -1,7 +1,8 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { DURATION_SPELLING, parseDuration } from "../../engine/rules/duration.ts";
 import { instant } from "../../engine/rules/instant.ts";
-import { type Restored, restore } from "../../engine/sources/table/places/undo/restore.ts";
+import { inArchive } from "../../engine/sources/table/places/archive/restore.ts";
+import { inUndoCopies, type Restored, restore } from "../../engine/sources/table/places/undo/restore.ts";
 import { actorOption } from "../actor.ts";
 import { findPolicy } from "../findPolicy.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
@@ -14,6 +15,7 @@ interface RestoreOptions extends InstallationOptions, OutputOptions {
   since?: number;
   record?: string;
   dryRun?: boolean;
+  fromArchive?: boolean;
   allowWritesTo?: string[];
   by: string;
 }
@@ -30,11 +32,12 @@ function sinceArgument(text: string): number {
 
 export function addRestore(program: Command): void {
   withOutputOption(withInstallationOptions(program.command("restore")))
-    .description("Put back rows that a policy with undoFor has destroyed. It overwrites nothing")
+    .description("Put back rows from undo copies, or from an archive target. It overwrites nothing")
     .argument("<policy>", "the RetentionPolicy's name")
     .addOption(namespaceOption("the policy's namespace, if its name is in several"))
     .option("--since <time>", "only rows destroyed since then: 2h, or 2026-01-31T09:00:00Z", sinceArgument)
     .option("--record <id>", "only this row, with its dependents")
+    .option("--from-archive", "take them from the policy's archive target, which then no longer has them")
     .option("--dry-run", "try it, say what would happen, and roll it back")
     .option("--allow-writes-to <table...>", "tables that triggers may change meanwhile, such as an audit log")
     .addOption(actorOption())
@@ -42,17 +45,26 @@ export function addRestore(program: Command): void {
       withEngine(options, async (engine) => {
         const { since = 0, record, dryRun = false, allowWritesTo = [], by } = options;
         const total: Restored = { records: 0, rowsByTable: {}, notRestored: [], referencesLeft: 0 };
+        const request = { since, record: record?.trim(), dryRun, allowWritesTo, by };
+        const kept = options.fromArchive ? inArchive : inUndoCopies;
         for (const { snapshot, policy } of await findPolicy(engine, name, options.namespace))
-          await restore(engine, snapshot, policy, { since, record: record?.trim(), dryRun, allowWritesTo, by }, total);
-        print(options, { dryRun, ...total }, () => asText(total, dryRun));
+          await restore(engine, snapshot, policy, request, total, kept(policy, request));
+        print(options, { dryRun, ...total }, () => asText(total, options));
         if (total.notRestored.length > 0 || total.records === 0) process.exitCode = 1;
       }),
     );
 }
 
-function asText({ records, rowsByTable, notRestored, referencesLeft }: Restored, dryRun: boolean): string[] {
+function asText(
+  { records, rowsByTable, notRestored, referencesLeft }: Restored,
+  { dryRun, fromArchive }: RestoreOptions,
+): string[] {
+  if (records === 0 && notRestored.length === 0 && fromArchive)
+    return ["The policy has no such row in an archive target."];
   if (records === 0 && notRestored.length === 0)
-    return ["There is no such undo copy. A policy keeps them only with undoFor, and only for that long."];
+    return [
+      "There is no such undo copy. A policy keeps them only with undoFor, and only for that long. For an archive target, add --from-archive.",
+    ];
   const tables = Object.entries(rowsByTable).map(([table, rows]) => `${count(rows)} in ${table}`);
   return [
     `${dryRun ? "Would restore" : "Restored"} ${count(records)} records${tables.length > 0 ? `, with these rows: ${tables.join(", ")}` : ""}.`,

@@ -8,7 +8,7 @@ import type { PolicyProgress } from "../../engine/reports/progress.ts";
 import { SECOND } from "../../engine/rules/duration.ts";
 import { delay, Wakeup } from "../../engine/runtime/loop.ts";
 import { hasSourceWork } from "../../engine/sweep/anyWork.sql.ts";
-import { keepUp } from "../../engine/sweep/upkeep.ts";
+import { keepUp, tendPlaces } from "../../engine/sweep/upkeep.ts";
 import { runWorker } from "../../workers/worker.ts";
 import { sweepIfDue } from "./sweeps.ts";
 
@@ -34,7 +34,7 @@ export interface StoreRun {
 export async function finishStore(run: StoreRun): Promise<boolean> {
   const { engine, store, signal, look } = run;
   const catchUp = async (): Promise<void> => {
-    while (!signal.aborted && (await judgeCopies(run)));
+    while (!signal.aborted && ((await judgeCopies(run)) || (await tendPlaces(engine, store, true))));
     while (!signal.aborted && (await keepUp(engine, store, "catchUp")));
   };
   await reap(run);

@@ -30,6 +30,7 @@ export function describeRemains(sql: Sql, schemas: readonly string[]): Promise<R
                      AND identity !~ ('(^| )(' || array_to_string($1::text[], '|') || ')[.]') ORDER BY 1) AS dependents,
             json_build_object('entries of the audit log', (SELECT count(*) FROM lapse.audit), 'messages', (SELECT count(*) FROM lapse.messages),
               'external ids', (SELECT count(*) FROM lapse.externals), 'undo copies', (SELECT count(*) FROM lapse.undo_copies),
+              'rows in archive files, which would stay and never expire', (SELECT coalesce(sum(records), 0) FROM lapse.archive_bundles),
               'purges that are still owed', (SELECT count(*) FROM lapse.tombstones),
               'open erasures', (SELECT count(*) FROM lapse.erasures WHERE accounts IS NOT NULL)) AS counts`,
     [schemas],

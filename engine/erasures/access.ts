@@ -1,8 +1,8 @@
-// An access request: what there is of a person now. It reads no copy and no hidden message, since only a hold keeps those.
+// An access request: what there is of a person now. It reads archives, but no other copy and no hidden message.
 
 import type { Snapshot } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
-import type { ExportedRecord } from "../expiry/reporting.ts";
+import type { ExportedRecord, PersonRows } from "../expiry/reporting.ts";
 import { snapshotsOf } from "../expiry/sources.ts";
 import { type ExportRequest, type ExportResult, ExportWriter } from "../holds/exportWriter.ts";
 import { unknownPeople } from "../rules/dataMap.ts";
@@ -52,18 +52,18 @@ async function* pagesOfRecords(engine: Engine, { snapshots, accounts }: People):
   for (const snapshot of snapshots) {
     const { store, rules, now } = snapshot;
     for (const source of SOURCES) {
-      const {
-        guest,
-        places: [place],
-      } = engine.sources[source];
-      for await (const { table, rows } of guest?.rowsOf(snapshot, accounts) ?? [])
-        yield {
-          store: store.name,
-          source,
-          name: table,
-          records: rows.length,
-          read: async () => rows.map((row) => ({ fields: { table, row } })),
-        };
+      const { guest, places } = engine.sources[source];
+      const [place] = places;
+      const pageOf = ({ table, rows }: PersonRows, archive?: string): Page => ({
+        store: store.name,
+        source,
+        name: archive ? `${table} (archived)` : table,
+        records: rows.length,
+        read: async () => rows.map((row) => ({ fields: { table, row, copy: archive } })),
+      });
+      for await (const rows of guest?.rowsOf(snapshot, accounts) ?? []) yield pageOf(rows);
+      for (const each of places)
+        for await (const rows of each.rowsOf?.(engine, snapshot, accounts) ?? []) yield pageOf(rows, each.name);
       for await (const { policy, records } of guest ? [] : place.list(engine, snapshot, scope, true)) {
         const own = records.filter(
           (record) =>

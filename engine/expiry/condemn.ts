@@ -34,7 +34,17 @@ export async function condemn<R extends Facts | OrphanFacts>(
 ): Promise<Condemnation & Pick<Destruction<R>, "gone" | "blocked">> {
   const { tx, engine, policy, now } = batch;
   const destruction = doomed.length > 0 ? await place.destroy?.(batch, doomed) : undefined;
-  const { gone = doomed, blocked, dependents = 0, wholes, members, moved, cleanups = [] } = destruction ?? {};
+  const {
+    gone = doomed,
+    blocked,
+    dependents = 0,
+    wholes,
+    members,
+    moved,
+    lastKeptIn,
+    cleanups = [],
+  } = destruction ?? {};
+  const isCopy = target !== undefined && lastKeptIn === undefined;
 
   const membersOf = (group: readonly Judged<R>[]): Members => {
     const single = members ? group.filter(({ record }) => !members.has(record)) : group;
@@ -56,6 +66,7 @@ export async function condemn<R extends Facts | OrphanFacts>(
       const { ids, destroyAts } = membersOf(group);
       const lags = destroyAts.map((destroyAt) => now - destroyAt);
       const movedTo = moved?.has(record) ? moved.to : undefined;
+      const where = movedTo ?? lastKeptIn ?? target;
       const detail = {
         policy: policy.name,
         schema: policy.schema,
@@ -67,11 +78,11 @@ export async function condemn<R extends Facts | OrphanFacts>(
       await appendEntry(tx, {
         at: now,
         namespace: policy.namespace,
-        kind: movedTo ? "move" : target ? "purge" : "receipt",
+        kind: movedTo ? "move" : isCopy ? "purge" : "receipt",
         detail: {
           ...detail,
           ...(destroyed.length === 0 && dependents > 0 && { dependents }),
-          ...((movedTo ?? target) && { target: movedTo ?? target }),
+          ...(where && { target: where }),
           ...wholes?.get(record),
         },
         receipts: packReceipts(keyringFor(engine, batch), policy.namespace, ids, lags),
@@ -83,7 +94,7 @@ export async function condemn<R extends Facts | OrphanFacts>(
     const reaching = gone.flatMap(({ verdict }) => verdict.erasures);
     for (const [{ id }, { length }] of Map.groupBy(reaching, (erasure) => erasure)) {
       const share = Math.round((dependents * length) / gone.length);
-      await noteErased(tx, id, policy.id, target ? { copies: length } : { records: length, dependents: share });
+      await noteErased(tx, id, policy.id, isCopy ? { copies: length } : { records: length, dependents: share });
     }
   }
   let final: Condemnation["final"];

@@ -16,6 +16,7 @@ import type { PurgeFailure, PurgeItem } from "./purgeTarget.ts";
 import type {
   ActionInWords,
   Admission,
+  ArchiveTrouble,
   ExportedRecord,
   Identities,
   Left,
@@ -84,6 +85,15 @@ export interface Place<R extends Facts | OrphanFacts = Facts | OrphanFacts> {
   destroy(batch: Batch, doomed: Doomed<R>): Promise<Destruction<R>>;
   /** What receipts and purge targets know the record by. */
   identify(record: R): PurgeItem;
+
+  // Only for a place outside the store.
+  /** A step of the work that needs the network, which no batch may wait for. With `isLast`, nothing is put off. True if there may be more. */
+  tend?(engine: Engine, store: Store, isLast: boolean): Promise<boolean>;
+  troubles?(store: Store): Promise<ArchiveTrouble[]>;
+  /** For `explain`: the policy's records that have this id, each with where it is. */
+  find?(engine: Engine, snapshot: Snapshot, policy: Policy, id: string): Promise<(Facts & { note?: string })[]>;
+  /** For an access request: the rows that are these accounts' own. */
+  rowsOf?(engine: Engine, snapshot: Snapshot, accounts: readonly string[]): AsyncIterable<PersonRows>;
 
   // What it has of some subjects.
   /** Pages of the namespace's records, unlocked and each once, among them all that `scope` covers. */

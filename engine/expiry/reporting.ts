@@ -192,3 +192,11 @@ export interface MapNode {
   erase: string;
   children: MapNode[];
 }
+
+/** A policy has files in an archive target that could not be worked on, or that have been due since some time. */
+export interface ArchiveTrouble {
+  policyId: number;
+  target: string;
+  failure: string | null;
+  since: number;
+}

@@ -68,6 +68,8 @@ export interface Destruction<R> {
   members?: ReadonlyMap<R, Members> | undefined;
   /** Those of them that live on in an archive, and its name. Their receipts say that they were moved. */
   moved?: { to: string; has(record: R): boolean } | undefined;
+  /** The archive that they were in. Nothing is left of them now, so their receipts say that they were destroyed. */
+  lastKeptIn?: string | undefined;
   cleanups?: Cleanup[];
 }
 

@@ -26,7 +26,7 @@ interface Whereabouts {
 }
 
 export interface Present extends Whereabouts {
-  state: "live" | "kept" | "due";
+  state: "live" | "archived" | "kept" | "due";
   hideAt: string | null;
   destroyAt: string | null;
   keptBy: Keeper | null;
@@ -58,7 +58,12 @@ export async function explain(
   const where = { store: store.name, namespace: rules.namespace };
   const found: (Present | Destroyed)[] = [];
   for (const policy of rules.policies.values().filter(({ name }) => name === (only ?? name))) {
-    for (const record of await engine.sources[policy.source].find(engine, snapshot, policy, id)) {
+    const source = engine.sources[policy.source];
+    const records = await Array.fromAsync(
+      [source, ...source.places],
+      (each) => each.find?.(engine, snapshot, policy, id) ?? [],
+    );
+    for (const record of records.flat()) {
       const { hideAt, dueAt, destroyAt, keptBy, minimum, reason, version } = verdict(record, policy, rules, now);
       found.push({
         ...where,
@@ -69,7 +74,7 @@ export async function explain(
         reason,
         keptBy,
         minimum,
-        state: dueAt > now ? "live" : keptBy ? "kept" : "due",
+        state: dueAt > now ? (record.source === "copy" ? "archived" : "live") : keptBy ? "kept" : "due",
         hideAt: formatInstantOrNull(hideAt),
         destroyAt: formatInstantOrNull(destroyAt),
         holds: rules.holds.covering(record).map(({ name }) => name),

@@ -6,7 +6,8 @@ import type { Engine } from "../expiry/engine.ts";
 import { type Bucket, readWorkSamples, type StoreLoad } from "../expiry/forecast.ts";
 import type { Signal } from "../expiry/pace.sql.ts";
 import { Pace, type PaceReport, SLOWEST_RATE } from "../expiry/pace.ts";
-import { emptyMeasure, type Measure } from "../expiry/reporting.ts";
+import { type ArchiveTrouble, emptyMeasure, type Measure } from "../expiry/reporting.ts";
+import { placesOf } from "../expiry/sources.ts";
 import { type CleanupSummary, summariseCleanups } from "../expiry/tombstones.sql.ts";
 import { MINUTE, SECOND } from "../rules/duration.ts";
 import { isFromMap } from "../rules/mapPolicies.ts";
@@ -39,6 +40,7 @@ export interface StoreReport {
   /** For each part of a template, that template, whose report has the part's figures. */
   templateIds: ReadonlyMap<number, number>;
   cleanups: CleanupSummary[];
+  archives: ArchiveTrouble[];
   load: StoreLoad;
   pace: PaceReport;
   lastSweep: Bookmark<Findings> | undefined;
@@ -53,6 +55,7 @@ export async function reportOn(engine: Engine, store: Store): Promise<StoreRepor
     ...each,
     policyId: templateIds.get(each.policyId) ?? each.policyId,
   }));
+  const archives = (await Array.fromAsync(placesOf(engine), ({ place }) => place.troubles?.(store) ?? [])).flat();
   const near = Math.max(5 * MINUTE, 3 * engine.settings.operator.podStartup);
   const measures = new Map<number, Measure>();
   for (const source of Object.values(engine.sources)) {
@@ -109,6 +112,7 @@ export async function reportOn(engine: Engine, store: Store): Promise<StoreRepor
     policies,
     templateIds,
     cleanups,
+    archives: archives.map((each) => ({ ...each, policyId: templateIds.get(each.policyId) ?? each.policyId })),
     load,
     pace,
     lastSweep: await readBookmark(store.database, FINDINGS_BOOKMARK),

@@ -55,9 +55,10 @@ export interface OrphanFacts {
   isKeptElsewhere: boolean;
 }
 
-/** A row that has left its table, and is kept aside for `lapse restore` or for a hold. */
-export interface CopyFacts extends Holdable {
+/** A row that has left its table, and is kept aside for `lapse restore`, for a hold, or in an archive. */
+export interface CopyFacts extends Holdable, Pick<RowFacts, "minimumClocks"> {
   source: "copy";
+  isArchived?: boolean;
   /** The row's accounts under each policy that governs it. Erasures match these, and holds match all its subjects. */
   owners: readonly { policyId: number; accounts: readonly string[] }[];
   neededUntil: number;

@@ -281,6 +281,11 @@ export function servesErasureAlone({ clock, condition }: RowSelection): boolean 
   return !clock && !condition;
 }
 
+/** How long a sealed copy of what it deletes is needed: for an undo, or for an archive target. Undefined if it makes none. */
+export function copyPeriod({ undoFor, archive }: Pick<TableSpec, "undoFor" | "archive">): number | undefined {
+  return undoFor ?? archive?.keepFor;
+}
+
 /** It sets its `stamp`, and clears nothing. */
 export function isSoftDelete({ clear }: Pick<TableSpec, "clear">): boolean {
   return clear !== undefined && Object.keys(clear).length === 0;

@@ -1,5 +1,6 @@
+import { isAbsolute } from "node:path";
 import { z } from "zod";
-import { DAY, duration, SECOND } from "../rules/duration.ts";
+import { DAY, duration, HOUR, MINUTE, SECOND } from "../rules/duration.ts";
 import { SOURCES } from "../rules/policy.ts";
 import { NAMESPACE_NAME } from "../rules/resource.ts";
 
@@ -119,6 +120,34 @@ const purgeTarget = z
     "needs exactly one of webhook, redis and s3.",
   );
 
+const archiveTarget = z
+  .strictObject({
+    s3: bucket
+      .extend({
+        prefix: z
+          .string()
+          .regex(/.\/$/, "must end with /.")
+          .describe("Lapse touches nothing outside it.")
+          .default("lapse-archive/"),
+      })
+      .optional(),
+    folder: z
+      .string()
+      .refine(isAbsolute, "must be an absolute path.")
+      .describe("Or a folder that exists, and that every Lapse process can reach.")
+      .optional(),
+    namespaces,
+    gatherFor: duration("How long moved rows wait in the store for others to share a file with. At most 1h.")
+      .refine((wait) => wait <= HOUR, "must be at most 1h.")
+      .default(10 * MINUTE),
+    maxBacklogBytes: z
+      .int()
+      .min(1)
+      .describe("A policy waits while this much of its rows is in the store, on its way here.")
+      .default(1024 ** 3),
+  })
+  .refine(({ s3, folder }) => !s3 !== !folder, "needs exactly one of s3 and folder.");
+
 const word = z.string().min(1);
 const oneOrMore = z.union([word, z.array(word).min(1)], { error: "must be a name or a list of names." });
 
@@ -197,6 +226,7 @@ export const settingsSchema = z.strictObject({
     })
     .optional(),
   purgeTargets: z.record(name, purgeTarget).default({}),
+  archiveTargets: z.record(name, archiveTarget).default({}),
   push: z.strictObject({ webhook }).optional(),
   api: z
     .strictObject({
@@ -262,10 +292,11 @@ export type GuestSettings = Pick<StoreSettings, "backupRole" | "acceptPublicatio
 export type BucketSettings = z.output<typeof bucket>;
 export type WebhookSettings = z.output<typeof webhook>;
 export type PurgeTargetSettings = z.output<typeof purgeTarget>;
+export type ArchiveTargetSettings = z.output<typeof archiveTarget>;
 export type IssuerSettings = z.output<typeof issuer>;
 export type FleetSettings = z.output<typeof fleet>;
 
-/** Whether a store, an issuer or a purge target may be used from this namespace. */
+/** Whether a store, an issuer or a target may be used from this namespace. */
 export function isOpenTo(setting: { namespaces?: string[] | undefined }, namespace: string): boolean {
   return setting.namespaces?.includes(namespace) ?? true;
 }

@@ -10,7 +10,7 @@ import { isFromMap } from "../rules/mapPolicies.ts";
 import type { Rules } from "../rules/rules.ts";
 import { causeOf } from "../runtime/log.ts";
 import { delay } from "../runtime/loop.ts";
-import { keepUp } from "./upkeep.ts";
+import { keepUp, tendPlaces } from "./upkeep.ts";
 
 export const FINDINGS_BOOKMARK = "sweep.findings";
 
@@ -73,6 +73,7 @@ export class StoreSweep {
       await this.#step(() => this.#reaper.wake());
       await this.#followAll(0.5);
       finished = (await this.#step(() => this.#judgeAll(namespaces))) ?? false;
+      while (this.#within(0.8) && (await this.#step(() => tendPlaces(engine, store))));
       await this.#step(() => this.#cleanUp(0, 0.85));
       const searches = Object.values(engine.sources).flatMap(({ orphans = {} }) => Object.entries(orphans));
       for (const [index, [finding, search]] of searches.entries()) {

@@ -75,6 +75,7 @@ function installationValues(settings: Schema): Schema {
     redis: reshape(target.properties.redis, ["url"], { urlSecret: secretKey }, ["urlSecret"]),
     s3: bucket(target.properties.s3),
   });
+  const archive = settings.archiveTargets.additionalProperties;
   const { health, operator, worker, api, ...passedOn } = settings;
   return {
     ...passedOn,
@@ -86,6 +87,13 @@ function installationValues(settings: Schema): Schema {
     purgeTargets: {
       ...settings.purgeTargets,
       additionalProperties: { ...purgeTarget, ...oneOf("webhook", "redis", "s3") },
+    },
+    archiveTargets: {
+      ...settings.archiveTargets,
+      additionalProperties: {
+        ...reshape(archive, [], { s3: bucket(archive.properties.s3) }),
+        ...oneOf("s3", "folder"),
+      },
     },
     push: object({ webhook }),
   };

@@ -5,6 +5,7 @@ import { cpus, totalmem } from "node:os";
 import { join } from "node:path";
 import { table } from "../../cli/output.ts";
 import { ROOT } from "../support/processes.ts";
+import { benchArchive } from "./archive.ts";
 import { benchConsole } from "./console.ts";
 import { startServer } from "./cron.ts";
 import { benchDefaultRun, benchUnderLoad, PG_CRON } from "./defaults.ts";
@@ -41,6 +42,7 @@ const SUITES = {
 const RUN_SUITES = {
   "default-run": [benchDefaultRun],
   "under-load": [benchUnderLoad, PG_CRON],
+  archive: [benchArchive],
   "idle-run": [benchIdleRun],
   schemas: [benchSchemas],
   partitions: [benchPartitions, MANY_LOCKS],
@@ -71,6 +73,8 @@ const TARGETS: Record<string, ["≥" | "≤", number]> = {
   schemasPeakRssMiB: ["≤", 250],
   dropVsPartman: ["≥", 0.5],
   conditionVsPlain: ["≥", 0.8],
+  archiveVsUndo: ["≥", 0.5],
+  archiveMemoryTenTimesRatio: ["≤", 1.2],
   undoVsPlain: ["≥", 0.5],
   scanMemoryTenTimesRatio: ["≤", 1.2],
   protectedUpdateRatio: ["≤", 1.15],

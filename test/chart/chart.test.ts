@@ -48,6 +48,7 @@ test("every Pod with settings can read them, with each credential from its own S
         cache: { redis: { url: "redis://cache/url", keys: EVERYTHING.purgeTargets.cache.redis.keys } },
         thumbnails: { s3: { secretAccessKey: "from-the-secret://s3/key" } },
       },
+      archiveTargets: { cold: { s3: { secretAccessKey: "from-the-secret://cold/AWS_SECRET_ACCESS_KEY" } } },
       push: { webhook: { secret: "from-the-secret://push/secret" } },
       operator: { fleets: [{ deployment: "lapse-worker" }, { deployment: "lapse-worker-eu", min: 2, max: 20 }] },
     });

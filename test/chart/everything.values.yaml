@@ -29,6 +29,8 @@ purgeTargets:
         credentialsSecret: { name: s3, accessKeyIdKey: id, secretAccessKeyKey: key },
         keys: ["{mediaId}.jpg"],
       }
+archiveTargets:
+  cold: { s3: { bucket: archive, credentialsSecret: { name: cold } }, namespaces: [billing], gatherFor: 5m }
 push: { webhook: { url: "https://push.example.com/wake", secret: { name: push, key: secret } } }
 telemetry: { otlpEndpoint: "http://collector.example.com:4318" }
 image: { repository: registry.example.com/lapse, tag: "1.10", pullSecrets: [{ name: registry }] }

@@ -58,6 +58,7 @@ const FAULTS: [alert: string, minutesToFire: number, fault: Levels][] = [
   ["LapseSweepKeepsFindingWork", 60, { 'lapse_sweep_findings{store="eu",kind="overdue"}': 1 }],
   ["LapseSweepNotRunning", 5, { 'lapse_sweep_age_seconds{store="eu"}': 7300 }],
   ["LapsePurgeFailing", 15, problem("PurgeFailing")],
+  ["LapseArchiveFailing", 15, problem("ArchiveFailing")],
   ["LapsePurgeLate", 5, { 'lapse_purge_oldest_seconds{store="eu",target="search"}': 1000 }],
   ["LapsePurgeDeadLetters", 5, { 'lapse_purge_dead_letters{store="eu",target="search"}': 1 }],
   ["LapseHoldNotActive", 2, { [`lapse_hold_active${HOLD}`]: 0 }],

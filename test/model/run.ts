@@ -6,7 +6,7 @@ import { deleteMessage } from "../../engine/sources/messages/actions.ts";
 import { putConversation } from "../../engine/sources/messages/conversations.ts";
 import { readConversationMessages } from "../../engine/sources/messages/read.ts";
 import { sendMessage } from "../../engine/sources/messages/send.ts";
-import { restore } from "../../engine/sources/table/places/undo/restore.ts";
+import { inUndoCopies, restore } from "../../engine/sources/table/places/undo/restore.ts";
 import { sendRequest } from "../../engine/sources/wire.ts";
 import { Breach, type Entry, type Erasure, Promises, type Stored } from "./promises.ts";
 import type { Rig } from "./rig.ts";
@@ -187,13 +187,8 @@ class Run {
     const policy = [...snapshot.rules.policies.values()].find(({ name }) => name === kind);
     if (!policy) return;
     const report = { records: 0, rowsByTable: {}, notRestored: [], referencesLeft: 0 };
-    await restore(
-      engine,
-      snapshot,
-      policy,
-      { since: 0, record: undefined, dryRun: false, allowWritesTo: [], by: "a model" },
-      report,
-    );
+    const request = { since: 0, record: undefined, dryRun: false, allowWritesTo: [], by: "a model" };
+    await restore(engine, snapshot, policy, request, report, inUndoCopies(policy, request));
     const { live, copies } = await this.#look();
     const wanted = model.restorable(kind);
     for (const copy of model.entries("copy", kind)) {

@@ -88,6 +88,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A purge target keeps failing for {{ $labels.store }}."
+      - alert: LapseArchiveFailing
+        expr: max by (tenant, policy) (lapse_problems{cause="ArchiveFailing"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The archive of {{ $labels.tenant }}/{{ $labels.policy }} cannot be written, read or cleared."
       - alert: LapsePurgeLate
         expr: max by (store, target) (lapse_purge_oldest_seconds) > 900
         for: 5m

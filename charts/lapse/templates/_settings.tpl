@@ -6,7 +6,7 @@ in the settings and an entry in `env`. Variables are written <<{NAME} here, so t
 {{- $values := deepCopy .Values }}
 {{- $out := dict "env" list "authorities" list "passwords" list }}
 {{- $settings := dict }}
-{{- range $key, $value := pick $values "stores" "keys" "auth" "blobs" "purgeTargets" "push" "telemetry" "lagObjective" "syncHorizon" "auditRetention" "erasureLedgerRetention" "logLevel" }}
+{{- range $key, $value := pick $values "stores" "keys" "auth" "blobs" "purgeTargets" "archiveTargets" "push" "telemetry" "lagObjective" "syncHorizon" "auditRetention" "erasureLedgerRetention" "logLevel" }}
   {{- if $value }}{{ $_ := set $settings $key $value }}{{ end }}
 {{- end }}
 
@@ -22,6 +22,9 @@ in the settings and an entry in `env`. Variables are written <<{NAME} here, so t
   {{- with $target.webhook }}{{ include "lapse.variable" (list $out . "secret" .secret $owner) }}{{ end }}
   {{- with $target.redis }}{{ include "lapse.database" (list $out . $owner) }}{{ end }}
   {{- with $target.s3 }}{{ include "lapse.bucket" (list $out . $owner) }}{{ end }}
+{{- end }}
+{{- range $name, $target := $values.archiveTargets }}
+  {{- with $target.s3 }}{{ include "lapse.bucket" (list $out . (printf "archive-%s" $name)) }}{{ end }}
 {{- end }}
 
 {{- $fleets := list }}

@@ -6,6 +6,7 @@ const ADVICE: Record<string, string> = {
   Trigger: "A trigger refuses or skips the delete. Ask the table's owner.",
   Constraint: "A constraint refuses the delete. Ask the table's owner.",
   UnreadableUndoCopy: "Their undo copy cannot be read. The log has the cause.",
+  ArchiveFailing: "Their archive file cannot be read, rewritten or removed. `lapse status` has the cause.",
   Locked: "The application has a row locked. Lapse tries again by itself.",
   TooSlow: "The delete takes too long. Check that the foreign keys to this table have indexes.",
   TooManyDependents: "Too many rows depend on them. Give the dependent table a policy of its own.",
@@ -13,7 +14,7 @@ const ADVICE: Record<string, string> = {
   UnseenChange: "The delete changed more rows than Lapse had checked, and was undone. Look for a trigger.",
   ExpressionFailed: "The policy's condition or clock fails on them. Mend the rows, or the expression.",
   TooLargeToCopy:
-    "They are too large for an undo copy. Give their dependents a policy of their own, or remove undoFor.",
+    "They are too large for one copy. Give their dependents a policy of their own, or remove undoFor or archive.",
   ClockBefore1971: "Their clock is before 1971, which is taken for unset. Mend the values, or the clock's unit.",
 };
 

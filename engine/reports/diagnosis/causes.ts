@@ -98,6 +98,13 @@ const causes = {
     alert: "LapsePurgeFailing",
     effect: "stopped",
   },
+  ArchiveFailing: {
+    severity: "problem",
+    means: "One of a policy's archive files cannot be uploaded, read or removed.",
+    fix: "Mend the target. Lapse tries again by itself.",
+    alert: "LapseArchiveFailing",
+    effect: "late",
+  },
   SchemaStopped: {
     severity: "problem",
     means: "A policy with `schemas` cannot run in some of them, and goes on in the others.",

@@ -8,7 +8,7 @@ import { erasureSymptoms } from "./erasures.ts";
 import { policySymptoms } from "./policies.ts";
 import { ERASURE, POLICY, type Problem, type Subject, type Symptom } from "./problem.ts";
 import { resourceSymptoms } from "./resources.ts";
-import { type KnownStore, storeSymptoms } from "./stores.ts";
+import { archiveSymptoms, type KnownStore, storeSymptoms } from "./stores.ts";
 
 /** What is known of an installation. A caller leaves out what it has not looked at. */
 export interface Known {
@@ -49,6 +49,7 @@ export function diagnose(known: Known, showSecrets = false): Problem[] {
   const inStores = [
     ...wide,
     ...stores.flatMap(({ name, report }) => (report ? policySymptoms(report, stoppedIn(name), lagObjective) : [])),
+    ...stores.flatMap(({ report }) => (report ? archiveSymptoms(report, lagObjective) : [])),
   ];
   const symptoms = [
     ...withResources(inStores, filed, now),

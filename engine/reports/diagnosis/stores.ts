@@ -4,7 +4,8 @@ import { EVERY_NAMESPACE } from "../../db/store.ts";
 import { cleanupName } from "../../expiry/tombstones.sql.ts";
 import { keyOf, splitKey } from "../../rules/resource.ts";
 import type { PolicyReport, StoreReport } from "../status.ts";
-import type { Symptom } from "./problem.ts";
+import { CAUSES } from "./causes.ts";
+import { POLICY, type Symptom } from "./problem.ts";
 
 export interface KnownStore {
   name: string;
@@ -68,4 +69,18 @@ export function storeSymptoms({ name, error, report, keyringTrouble, isSkewed }:
       ),
     });
   return found;
+}
+
+/** An archive outlives its policy, so this is said of deleted ones too. */
+export function archiveSymptoms({ store, state, policies, archives }: StoreReport, objective: number): Symptom[] {
+  return archives.flatMap(({ policyId, target, failure, since }): Symptom | [] => {
+    const { policy } = policies.find((each) => each.policy.id === policyId) ?? {};
+    if (!policy || (failure === null && state.now - since <= objective)) return [];
+    const subject = { kind: POLICY, namespace: policy.namespace, name: policy.name };
+    const about = { subject, stores: [store.name], policies: [keyOf(policy)], since };
+    if (failure === null)
+      return { ...about, cause: "Late", reason: "Lagging", state: `has files in ${target} that are overdue` };
+    const message = `The archive target ${target} fails: ${failure} ${CAUSES.ArchiveFailing.fix}`;
+    return { ...about, cause: "ArchiveFailing", state: "has an archive that fails", message };
+  });
 }

@@ -2,7 +2,7 @@
 
 import { type Sql, sqlState } from "../../../db/database.ts";
 import { withSavepoint } from "../../../db/transactions.sql.ts";
-import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import { copyPeriod, type TableSpec } from "../../../rules/tablePolicy.ts";
 import { readCatalog } from "../catalog/reading.ts";
 import type { Relation } from "../catalog/relations.sql.ts";
 import { grantsOf, requireUsable, Unusable, type Use } from "../catalog/requirements.ts";
@@ -19,7 +19,7 @@ export function requireRights(plan: Acting, spec: TableSpec, role: string): void
   const refusals = tablesIn(plan).flatMap((table) => {
     try {
       requireUsable(table, useOf(table), role);
-      if (spec.undoFor !== undefined) requireRestorable(table, spec);
+      if (copyPeriod(spec) !== undefined) requireRestorable(table, spec);
       return [];
     } catch (error) {
       return { table, error: error as Unusable };
@@ -44,7 +44,10 @@ export async function requireWritable(tx: Sql, plan: Acting): Promise<void> {
 
 function requireRestorable(table: Relation, spec: TableSpec): void {
   if (table.kind === "r" && table.family.length > 1)
-    throw new Unusable("NoUndo", `undoFor cannot put rows back into the tables that inherit from ${table.sql}.`);
+    throw new Unusable(
+      "NoUndo",
+      `${spec.archive ? "archive" : "undoFor"} cannot put rows back into the tables that inherit from ${table.sql}.`,
+    );
   if (spec.clear && table.primaryKey.length === 0)
     throw new Unusable("NoUndo", `With clear, undoFor needs a primary key on ${table.sql}, to find each row again.`);
 }

@@ -3,7 +3,7 @@ import { subjectsNamedBy } from "../../../rules/coverage.ts";
 import { SUBJECT_KINDS, type SubjectKind, type Subjects } from "../../../rules/hold.ts";
 import type { Rules } from "../../../rules/rules.ts";
 import type { Matching, SubjectColumn } from "../plan/plan.ts";
-import { type ColumnType, canonicalValues, textsFor } from "../plan/subjects.ts";
+import { type ColumnType, canonicalValues, subjectName, textsFor } from "../plan/subjects.ts";
 
 export type Texts = (string | null)[];
 
@@ -11,6 +11,8 @@ export type Texts = (string | null)[];
 export interface SubjectType extends Omit<ColumnType, "parts">, Matching, Pick<SubjectColumn, "kind"> {
   /** The copied row has this column itself, so an erasure can compare its exact value. */
   isOwn?: boolean;
+  /** In an archive: the column, with any way to it through other tables. */
+  column?: string;
 }
 
 export interface StoredSubject extends SubjectType {
@@ -23,6 +25,14 @@ export function subjectTypeOf({ column, via, named: _, ...matching }: SubjectCol
   return { ...matching, isOwn: !via && !parts, type, typeOid, ignoresCase };
 }
 
+/** An archive also notes which column it is, so that it can tell which of a table's later subjects it lacks. */
+export function archivedSubjectOf(subject: SubjectColumn): SubjectType {
+  return {
+    ...subjectTypeOf(subject),
+    column: subjectName({ ...subject, kind: "accounts", pinsOf: undefined, identifier: undefined }),
+  };
+}
+
 /** For a row whose subject columns are not known: any of its values may be any kind of subject. */
 export function anyValueOf(row: Record<string, string | null>): StoredSubject[] {
   const value = Object.values(row).flatMap((text) => (text === null ? [] : [text, ...text.split(/[\s"{}[\],]+/)]));
@@ -32,12 +42,12 @@ export function anyValueOf(row: Record<string, string | null>): StoredSubject[] 
 }
 
 /** Normalises a text for matching. The column's collation is unknown here, so this errs towards a match. */
-function folded(text: string): string {
+export function folded(text: string): string {
   return text.trim().normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
 }
 
 /** Types that the session which made a copy may have printed in another zone or style. */
-const PRINTED_BY_SETTINGS = /^(date|timestamp(tz)?|interval|bytea|float[48])$/;
+export const PRINTED_BY_SETTINGS = /^(date|timestamp(tz)?|interval|bytea|float[48])$/;
 
 /** Finds which of some named subjects a copy has. */
 export class CopyMatcher {
@@ -51,7 +61,7 @@ export class CopyMatcher {
   }
 
   /** For the subjects that holds name, and the accounts that open erasures name under these policies. */
-  static heldOrErased(sql: Sql, { holds, erasures }: Rules, policyIds: readonly number[]): CopyMatcher {
+  static heldOrErased(sql: Sql, { holds, erasures }: Rules, policyIds: readonly (number | undefined)[]): CopyMatcher {
     const held = subjectsNamedBy(holds.holds);
     const erased = policyIds.flatMap((id) => erasures.accountsIn(id));
     return new CopyMatcher(sql, { ...held, accounts: [...held.accounts, ...erased] });
@@ -61,7 +71,7 @@ export class CopyMatcher {
     const found: Record<SubjectKind, string[]> = { accounts: [], conversations: [], records: [] };
     for (const subject of stored) {
       if (this.#named[subject.kind].length === 0) continue;
-      const written = await this.#spellings(subject);
+      const written = await this.spellings(subject);
       const texts = [subject.value ?? []].flat().map((value) => value ?? "");
       const values = PRINTED_BY_SETTINGS.test(subject.type) ? await canonicalValues(this.#sql, subject, texts) : texts;
       for (const [index, value] of values.entries())
@@ -70,7 +80,8 @@ export class CopyMatcher {
     return found;
   }
 
-  async #spellings(type: SubjectType): Promise<Map<string, string[]>> {
+  /** The named subjects that a column of this type can have, by their folded values. */
+  async spellings(type: SubjectType): Promise<Map<string, string[]>> {
     const key = JSON.stringify({ ...type, value: undefined });
     const known = this.#byType.get(key);
     if (known) return known;

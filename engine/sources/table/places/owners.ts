@@ -55,6 +55,15 @@ export class OwnerFinder {
     return this.#columns.length + this.#mapped.length === 0;
   }
 
+  /** The columns of a table by which it finds owners. */
+  subjectsOf({ oid }: Relation): SubjectColumn[] {
+    return this.#columns.flatMap(({ table, name, subject }) =>
+      areKin(table, oid)
+        ? { ...subject, column: { ...subject.column, sql: findColumn(table, name)?.sql ?? name } }
+        : [],
+    );
+  }
+
   /** The erased owners of each of `rows` copied rows. `textsOf` gives their values in a column. */
   async ownersOf(table: Relation, rows: number, textsOf: (column: string) => Texts): Promise<Owners[]> {
     const owners = Array.from({ length: rows }, (): Owners[number][] => []);

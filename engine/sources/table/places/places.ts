@@ -3,6 +3,7 @@ import type { Batch, CheckedPurge } from "../../../expiry/engine.ts";
 import type { PurgeItem } from "../../../expiry/purgeTarget.ts";
 import type { Tombstone } from "../../../expiry/tombstones.sql.ts";
 import type { Row } from "../scan/row.ts";
+import { archivePlace } from "./archive/place.ts";
 import { type FileOrigin, findFileColumns } from "./files.ts";
 import { heldPlace } from "./held/place.ts";
 import { livePlace } from "./live/place.ts";
@@ -10,7 +11,7 @@ import type { RowPlace } from "./place.ts";
 import { undoPlace } from "./undo/place.ts";
 
 /** Searched in this order. A row moves only from its table to a copy, so a search finds one that moves meanwhile. */
-export const PLACES: readonly [RowPlace<Row>, ...RowPlace[]] = [livePlace, undoPlace, heldPlace];
+export const PLACES: readonly [RowPlace<Row>, ...RowPlace[]] = [livePlace, undoPlace, heldPlace, archivePlace];
 
 /** Checks the files before each attempt at a purge: a new row or a copy may have started to use one. */
 export async function beginFilePurge(batch: Batch, tombstone: Tombstone): Promise<CheckedPurge> {

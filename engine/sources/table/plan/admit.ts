@@ -5,7 +5,8 @@ import type { Admission, Objection, Proposal } from "../../../expiry/reporting.t
 import { SUBJECT_KINDS } from "../../../rules/hold.ts";
 import { type Minimum, overruledBy } from "../../../rules/minimum.ts";
 import { currentVersion, partsOf } from "../../../rules/rules.ts";
-import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import { copyPeriod, type TableSpec } from "../../../rules/tablePolicy.ts";
+import { isOpenTo } from "../../../runtime/settings.ts";
 import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
 import { readingCatalogOnce } from "../catalog/reading.ts";
 import { areKin, describeRelation, type Relation, resolveTables, triggersOn } from "../catalog/relations.sql.ts";
@@ -22,11 +23,23 @@ export function agreeOn(before: TableSpec, after: TableSpec, fields: readonly (k
 
 export async function admitTable(engine: Engine, proposal: Proposal): Promise<Admission> {
   const { table, purge = [] } = currentVersion(proposal.proposed)?.spec ?? {};
-  const message = "undoFor needs somewhere to keep its keys. Set keys.url or keys.colocate in the installation.";
-  const objection = table?.undoFor && !engine.keys ? { reason: "NotInstalled", message } : sharedTarget(engine, purge);
+  const objection = (table && notInstalled(engine, proposal.rules.namespace, table)) ?? sharedTarget(engine, purge);
   if (objection) return { objection };
   if (proposal.tx) await lockClaims(proposal.tx);
   return proposesTemplate(proposal) ? admitTemplate(proposal) : admitOne(proposal);
+}
+
+function notInstalled({ settings, keys }: Engine, namespace: string, spec: TableSpec): Objection | undefined {
+  const { target } = spec.archive ?? {};
+  const open = Object.entries(settings.archiveTargets).flatMap(([name, each]) =>
+    isOpenTo(each, namespace) ? name : [],
+  );
+  if (target !== undefined && !open.includes(target)) {
+    const message = `No archive target named ${target} is open to namespace ${namespace}. Open to it: ${open.join(", ") || "none"}.`;
+    return { reason: "UnknownArchiveTarget", message };
+  }
+  const message = `${target ? "archive.target" : "undoFor"} needs somewhere to keep its keys. Set keys.url or keys.colocate in the installation.`;
+  return copyPeriod(spec) && !keys ? { reason: "NotInstalled", message } : undefined;
 }
 
 export function admitOne(proposal: TableProposal): Promise<Admission> {

@@ -3,7 +3,7 @@ import { SUBJECT_KINDS } from "../../../rules/hold.ts";
 import { isFromMap } from "../../../rules/mapPolicies.ts";
 import { PIN } from "../../../rules/people.ts";
 import { isSamePolicy, type Policy, type PolicyName, policiesOf, type Rules } from "../../../rules/rules.ts";
-import { dependentTables, type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
+import { copyPeriod, dependentTables, type TableSpec, tablesNamedBy } from "../../../rules/tablePolicy.ts";
 import { remember } from "../catalog/reading.ts";
 import { areKin, describeRelation, primaryKeyOf, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, findColumn, Unusable } from "../catalog/requirements.ts";
@@ -72,7 +72,7 @@ export class HoldReach {
     inspecting: Inspecting,
     rules: Rules,
     policy: PolicyName,
-    own: Named & Pick<TableSpec, "undoFor">,
+    own: Named & Pick<TableSpec, "undoFor" | "archive">,
   ): Promise<HoldReach> {
     const { tx: sql } = inspecting;
     const all = await remember(sql, rules.policies, () => readNeighbours(inspecting, rules));
@@ -87,8 +87,8 @@ export class HoldReach {
       otherNames: isAnyoneHeld ? await otherNames(inspecting, [own, ...named]) : [],
       pinnedTables: await pinnedTables(sql, rules),
       map: rules.map && (await remember(sql, rules.map, () => readMap(sql, rules))),
-      // An undo copy has to serve a rule that comes when the person's own row has gone.
-      withIdentifiers: isAnyoneHeld || own.undoFor !== undefined,
+      // A copy has to serve a rule that comes when the person's own row has gone.
+      withIdentifiers: isAnyoneHeld || copyPeriod(own) !== undefined,
     });
   }
 

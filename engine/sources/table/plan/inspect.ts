@@ -76,6 +76,11 @@ export async function inspect(
   const filing = { ...policy, spec, purge: (current && currentVersion(current)?.spec.purge) ?? [] };
   const { files, lost: lostFiles } = await fileColumnsOf(inspecting, rules, filing, emptied, clear);
   const { hasLargeObjects, obstacle } = await checkLargeObjects(tx, spec, write === "none" ? [] : emptied, clear);
+  if (spec.archive?.target && files[0])
+    throw new Unusable(
+      "NoArchive",
+      `Policy ${files[0].policy} purges the files that ${files[0].table.sql} names, so an archived row would name a file that is gone. Remove archive.`,
+    );
   const accounts = mapped ? ownColumns(mapped) : own.filter(({ kind }) => kind === "accounts");
   const record = own.find(({ kind, column, via }) => kind === "records" && !column.isArray && !via)?.column;
   const plan: TablePlan = {

@@ -1,6 +1,6 @@
 import pg from "pg";
 import type { Sql } from "../../../db/database.ts";
-import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import { copyPeriod, type TableSpec } from "../../../rules/tablePolicy.ts";
 import {
   type Column,
   describeRelation,
@@ -30,8 +30,9 @@ export async function checkLargeObjects(
   const [first] = named;
   const isInUse = first && (await tx.query("SELECT FROM pg_largeobject_metadata LIMIT 1")).length > 0;
   if (!isInUse) return { hasLargeObjects: false };
-  if (spec.undoFor !== undefined) {
-    const message = `undoFor cannot keep the large objects that ${first.table.sql}.${first.column.sql} may name. Remove undoFor.`;
+  if (copyPeriod(spec) !== undefined) {
+    const field = spec.archive ? "archive" : "undoFor";
+    const message = `${field} cannot keep the large objects that ${first.table.sql}.${first.column.sql} may name. Remove ${field}.`;
     return { hasLargeObjects: true, obstacle: new Unusable("NoUndo", message) };
   }
   const left: typeof named = [];

@@ -7,6 +7,7 @@ import { servesErasureAlone } from "../../../rules/tablePolicy.ts";
 import { OLDEST_ROW } from "../../../rules/verdict.ts";
 import { actionsOf } from "../actions/actions.ts";
 import { asUnusable, Unusable } from "../catalog/requirements.ts";
+import { isBacklogged } from "../places/archive/bundles.sql.ts";
 import { ageOfScan, specOf } from "../plan/plan.ts";
 import { prepare } from "../plan/prepare.ts";
 import type { Prepared } from "../plan/prepared.ts";
@@ -57,6 +58,7 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
   const { zoneOffset, laggingReplica, hasBlocked } = await readSurroundings(tx, store, policy.id, plan, cutoff);
   if (laggingReplica !== null || scan.isThrottled) return progress.rest(SECOND, isErasure);
   if (isErasure) return { ...(await lockListed(batch, prepared, progress)), overhead };
+  if (await isBacklogged(batch, prepared.spec)) return progress.rest(SECOND);
 
   for (const action of actionsOf(prepared.spec)) {
     const records = (await action.lockWhole?.(batch, prepared, cutoff, scan.limit)) ?? [];

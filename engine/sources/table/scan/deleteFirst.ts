@@ -5,6 +5,7 @@ import { isHung, one, USUAL_LIMITS } from "../../../db/database.ts";
 import type { Batch } from "../../../expiry/engine.ts";
 import { type Doomed, judge } from "../../../expiry/judge.ts";
 import type { Destruction, Members } from "../../../expiry/work.ts";
+import { copyPeriod } from "../../../rules/tablePolicy.ts";
 import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
 import { rowsOf } from "../catalog/relations.sql.ts";
 import { COPY_BYTES, copiedRecord } from "../places/undo/keep.ts";
@@ -28,7 +29,7 @@ const MOST_CAREFUL_BATCHES = 64;
 
 export function mayDeleteFirst({ rules }: Batch, { plan, spec, hints }: Prepared): boolean {
   // A copy that an open erasure may reach has to be judged row by row.
-  const copiesErased = spec.undoFor !== undefined && rules.erasures.erasures.length > 0;
+  const copiesErased = copyPeriod(spec) !== undefined && rules.erasures.erasures.length > 0;
   return standsAlone(plan) && !copiesErased && hints.carefulBatches-- <= 0;
 }
 
@@ -64,7 +65,7 @@ interface Lists extends Record<`s${number}`, List> {
 function deleteRows({ tx }: Batch, { plan, spec, matcher }: Prepared, window: Window): Promise<Lists> {
   const parameters = new Parameters();
   const named = plan.subjects.flatMap((subject, index) => (matcher.hasValuesFor(index) ? { subject, index } : []));
-  const hasCopy = spec.undoFor !== undefined;
+  const hasCopy = copyPeriod(spec) !== undefined;
   const returned = [
     `${rowIdentity(plan)} AS id`,
     `(${clockInstant(plan)})::int8 AS clock`,

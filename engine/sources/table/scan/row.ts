@@ -28,7 +28,7 @@ export interface Row extends Readonly<RowFacts>, Readonly<RowLocation> {
 
 /** What one statement has deleted. */
 export interface Deleted {
-  /** For a policy with `undoFor`: the copy's records, as JSON with commas between them. */
+  /** For a policy that keeps copies: the copy's records, as JSON with commas between them. */
   copied: string | undefined;
 }
 

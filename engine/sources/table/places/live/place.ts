@@ -71,6 +71,12 @@ export const livePlace: RowPlace<Row> = {
 };
 
 async function destroy(batch: Batch, all: Doomed<Row>): Promise<Destruction<Row>> {
+  const { target } = all[0]?.record.prepared.spec.archive ?? {};
+  const destruction = await takeRows(batch, all);
+  return target ? { ...destruction, moved: { to: target, has: ({ listedBy }) => !listedBy } } : destruction;
+}
+
+async function takeRows(batch: Batch, all: Doomed<Row>): Promise<Destruction<Row>> {
   const { prepared, whole, deleted } = (all[0] as Judged<Row>).record;
   const { plan } = prepared;
   if (deleted?.copied) await keepPrinted(batch, plan, deleted.copied);

@@ -15,6 +15,7 @@ import { type Content, upgraded } from "./format.ts";
 export const UNDO_KEYS: KeyOwner = { suffix: "/undo", existing: existingCopyIds };
 /** The tombstone that shreds a copy's key. */
 export const SHRED_COPY = "undoKeys";
+export const UNREADABLE = "UnreadableUndoCopy";
 
 /** What is known of a copy without its key. */
 export interface CopyHead {
@@ -24,6 +25,9 @@ export interface CopyHead {
   sequence: number | null;
   destroyedAt: number;
   neededUntil: number;
+  /** The archive target that its rows are on their way to, and the bundle that they were read back from. */
+  archive?: string | null | undefined;
+  replaces?: string | null;
 }
 
 export interface SealedCopy extends CopyHead {
@@ -32,8 +36,8 @@ export interface SealedCopy extends CopyHead {
   purges?: FilePurge[] | null;
 }
 
-type Opening = Pick<Batch, "engine" | "store" | "keyringId" | "now" | "tx">;
-type Sealing = Opening & Pick<Batch, "policy">;
+export type Opening = Pick<Batch, "engine" | "store" | "keyringId" | "now" | "tx">;
+export type Sealing = Opening & Pick<Batch, "policy">;
 
 /** If the keys are in the store's database, this reuses the transaction: the pool may have no other connection. */
 function keysFor({ engine, store, tx }: Opening): Sql {
@@ -52,12 +56,26 @@ export async function sealCopy(
   const wrapped = wrapKey(keyringFor(engine, sealing), id, key, neededUntil, now);
   const owner = store.name + UNDO_KEYS.suffix;
   await insertKeys(keysFor(sealing), [{ ...wrapped, namespace: policy.namespace, store: owner, neededUntil }]);
+  const { archive = null, replaces = null } = head;
+  const gatherFor = replaces ? 0 : (engine.settings.archiveTargets[archive ?? ""]?.gatherFor ?? 0);
+  const gatherAt = archive && Math.min(now, head.destroyedAt) + gatherFor;
   const records = typeof content === "string" ? [] : content.records;
   const fileHashes = records.flatMap(({ files = [] }) => files.map(([, file]) => fileHash(sealing, file)));
   await tx.query(
-    `INSERT INTO lapse.undo_copies (id, policy_id, sequence, destroyed_at, needed_until, check_at, files, sealed)
-     VALUES ($1, $2, ${head.sequence ?? "DEFAULT"}, lapse.at($3), lapse.at($4), lapse.at($7), nullif($5::text[], '{}'), $6)`,
-    [id, policy.id, head.destroyedAt, head.neededUntil, fileHashes, sealWith(key, id, content), checkAt],
+    `INSERT INTO lapse.undo_copies (id, policy_id, sequence, destroyed_at, needed_until, check_at, files, sealed, archive, gather_at, replaces)
+     VALUES ($1, $2, ${head.sequence ?? "DEFAULT"}, lapse.at($3), lapse.at($4), lapse.at($7), nullif($5::text[], '{}'), $6, $8, lapse.at($9), $10)`,
+    [
+      id,
+      policy.id,
+      head.destroyedAt,
+      head.neededUntil,
+      fileHashes,
+      sealWith(key, id, content),
+      checkAt,
+      archive,
+      gatherAt,
+      replaces,
+    ],
   );
 }
 
@@ -91,16 +109,16 @@ export async function trimCopy(sealing: Sealing, copy: SealedCopy, left: Content
   await sealing.tx.query(text, [copy.id, neededUntil, sealWith(key, copy.id, left)]);
 }
 
-const IN_NAMESPACE = "policy_id IN (SELECT id FROM lapse.policies WHERE namespace = $1)";
-const SELECT = `SELECT id, policy_id AS "policyId", sequence::float8, lapse.ms(destroyed_at) AS "destroyedAt",
-  lapse.ms(needed_until) AS "neededUntil", sealed, purges FROM lapse.undo_copies`;
+export const IN_NAMESPACE = "policy_id IN (SELECT id FROM lapse.policies WHERE namespace = $1)";
+export const SELECT_COPIES = `SELECT id, policy_id AS "policyId", sequence::float8, lapse.ms(destroyed_at) AS "destroyedAt",
+  lapse.ms(needed_until) AS "neededUntil", sealed, purges, archive, replaces FROM lapse.undo_copies`;
 
 /** The policies that have a copy to judge. */
 export const DUE_COPIES = `SELECT id AS "policyId", namespace, 'due' AS scan, 1 AS slices FROM lapse.policies
   WHERE id = ANY(ARRAY(SELECT DISTINCT policy_id FROM (SELECT policy_id FROM lapse.undo_copies WHERE check_at <= now() ORDER BY check_at LIMIT 1000) first))`;
 
 export async function lockDueCopy(tx: Sql, policyId: number): Promise<SealedCopy | undefined> {
-  const text = `${SELECT} WHERE policy_id = $1 AND check_at <= now() ORDER BY check_at LIMIT 1 FOR UPDATE SKIP LOCKED`;
+  const text = `${SELECT_COPIES} WHERE policy_id = $1 AND check_at <= now() ORDER BY check_at LIMIT 1 FOR UPDATE SKIP LOCKED`;
   return (await tx.query<SealedCopy>(text, [policyId]))[0];
 }
 
@@ -120,7 +138,7 @@ export async function copyBefore(
     [policyId, sequence, since],
   );
   if (!next) return undefined;
-  const text = `${SELECT} WHERE policy_id = $1 AND sequence = $2 ${locking ? "FOR UPDATE" : ""}`;
+  const text = `${SELECT_COPIES} WHERE policy_id = $1 AND sequence = $2 ${locking ? "FOR UPDATE" : ""}`;
   const [copy] = await sql.query<SealedCopy>(text, [policyId, next.sequence]);
   return copy ?? copyBefore(sql, policyId, sequence, since, locking);
 }
@@ -154,7 +172,7 @@ export async function checkCopiesAgain(
 ): Promise<number | undefined> {
   const text = `WITH page AS (SELECT sequence FROM lapse.undo_copies WHERE ${IN_NAMESPACE} AND sequence > $2 ORDER BY sequence LIMIT 1000),
       marked AS (UPDATE lapse.undo_copies SET check_at = least(check_at, lapse.at($3::float8), now()) WHERE ${IN_NAMESPACE} AND sequence IN (TABLE page)
-                    AND ($3::float8 IS NOT NULL OR check_at = 'infinity' OR left_of_erasures IS NOT NULL OR blocked_by IS NOT NULL))
+                    AND ($3::float8 IS NOT NULL OR check_at > needed_until OR left_of_erasures IS NOT NULL OR blocked_by IS NOT NULL))
     SELECT max(sequence)::float8 AS last FROM page`;
   return (await one<{ last: number | null }>(tx, text, [namespace, position, erasedAt])).last ?? undefined;
 }

@@ -16,6 +16,8 @@ export interface CopiedRecord {
   id: string;
   rows: CopiedRow[];
   files?: File[] | undefined;
+  /** Worked out each time that an archived record is judged, and not stored. */
+  minimumClocks?: Readonly<Record<string, number>> | undefined;
 }
 
 export interface CopiedTable {
@@ -25,6 +27,8 @@ export interface CopiedTable {
   subjects: SubjectType[];
   /** Finds the table and its columns again after a rename, and has the columns' types at the time. */
   catalog?: { oid: number; numbers: number[]; types: string[] };
+  /** In an archive: each column's type with any domain looked through, or "" for an array. */
+  baseTypes?: string[];
 }
 
 /** What one batch destroyed. */

@@ -1,6 +1,7 @@
 import { clockOf } from "../../../../db/transactions.sql.ts";
 import type { Batch } from "../../../../expiry/engine.ts";
 import { type Doomed, only, recordsOf } from "../../../../expiry/judge.ts";
+import { copyPeriod, type TableSpec } from "../../../../rules/tablePolicy.ts";
 import { verdict } from "../../../../rules/verdict.ts";
 import { takenWith } from "../../cascade/cascade.ts";
 import type { Edges } from "../../cascade/removal.ts";
@@ -9,7 +10,7 @@ import type { Row } from "../../scan/row.ts";
 import { rowIdentity } from "../../sql/fragments.sql.ts";
 import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
 import type { Parameters } from "../../sql/parameters.ts";
-import { subjectTypeOf, type Texts } from "../copySubjects.ts";
+import { archivedSubjectOf, subjectTypeOf, type Texts } from "../copySubjects.ts";
 import type { File, FileOrigin } from "../files.ts";
 import { type CopyHead, sealCopy } from "./copy.ts";
 import type { Content, CopiedRecord, CopiedRow, CopiedTable } from "./format.ts";
@@ -27,11 +28,12 @@ export interface Copying {
   keep(gone: Doomed<Row>, files: Edges<File>, origins: FileOrigin[]): Promise<Map<Row, File[]>>;
 }
 
-/** For a policy with `undoFor`: reads the rows that are about to go, and all that will go or change with them. */
+/** For a policy that keeps copies: reads the rows that are about to go, and all that will go or change with them. */
 export async function beginCopy(batch: Batch, plan: TablePlan, all: Doomed<Row>): Promise<Copying> {
   const { tx, policy, rules } = batch;
-  const undoFor = specOf(policy)?.undoFor;
-  const kindOf = (row: Row): "copied" | "uncopied" => (undoFor === undefined || row.listedBy ? "uncopied" : "copied");
+  const spec = specOf(policy) ?? {};
+  const kindOf = (row: Row): "copied" | "uncopied" =>
+    copyPeriod(spec) === undefined || row.listedBy ? "uncopied" : "copied";
   const { uncopied: erased = [], copied: wanted = [] } = Object.groupBy(recordsOf(all), kindOf);
   let [rows, tooLarge]: [Row[], Row[]] = [wanted, []];
   let texts = await readTouched(batch, plan, rows, erased);
@@ -51,7 +53,8 @@ export async function beginCopy(batch: Batch, plan: TablePlan, all: Doomed<Row>)
     const deleted = new Set([...(shares?.values() ?? [])].flat());
     const records: CopiedRecord[] = copied.map((row) => ({
       id: row.id,
-      rows: rowsOf(row, shareOf(row), read, deleted),
+      // A row that only loses its reference stays in its table, and has no place in an archive.
+      rows: rowsOf(row, shareOf(row), read, deleted).filter(([, , , left]) => !(left && specOf(policy)?.archive)),
       files: files.size > 0 ? filesAt(shareOf(row), files) : undefined,
     }));
     if (records.length > 0) {
@@ -71,12 +74,13 @@ async function newCopy(
   { tx, policy, now }: Batch,
   plan: TablePlan,
 ): Promise<{ head: Omit<CopyHead, "id">; empty: Omit<Content, "records"> }> {
-  const undoFor = specOf(policy)?.undoFor;
+  const spec = specOf(policy) as TableSpec;
+  const archive = spec.archive?.target;
   // The period starts after the delete, so that a stalled batch does not shorten it.
-  const neededUntil = (await clockOf(tx)) + (undoFor ?? 0);
+  const neededUntil = (await clockOf(tx)) + (copyPeriod(spec) ?? 0);
   return {
-    head: { policyId: policy.id, sequence: null, destroyedAt: now, neededUntil },
-    empty: { format: 2, session: await readSession(tx), tables: described(plan), purges: [] },
+    head: { policyId: policy.id, sequence: null, destroyedAt: now, neededUntil, archive },
+    empty: { format: 2, session: await readSession(tx), tables: described(plan, archive !== undefined), purges: [] },
   };
 }
 
@@ -96,12 +100,13 @@ function filesAt(rows: readonly RowKey[], files: Edges<File>): File[] {
   return rows.flatMap((row) => files.get(row) ?? []);
 }
 
-function described(plan: TablePlan): CopiedTable[] {
+function described(plan: TablePlan, isArchived: boolean): CopiedTable[] {
   return [plan, ...plan.cascade].map(({ table: { sql, oid, columns }, subjects }) => ({
     name: sql,
     columns: columns.map(({ name }) => name),
     stamps: plan.stamp.map(({ name }) => name),
-    subjects: subjects.map(subjectTypeOf),
+    subjects: subjects.map(isArchived ? archivedSubjectOf : subjectTypeOf),
+    ...(isArchived && { baseTypes: columns.map(({ type, isArray }) => (isArray ? "" : type)) }),
     catalog: {
       oid,
       numbers: columns.map(({ number }) => number),

@@ -6,17 +6,20 @@ import { earliest } from "../../../../expiry/purges.ts";
 import { type ExportedRecord, type Left, OBLIGATION, sumLeft, WAITING } from "../../../../expiry/reporting.ts";
 import type { Cleanup } from "../../../../expiry/tombstones.sql.ts";
 import type { Candidates, Destruction, Outcome } from "../../../../expiry/work.ts";
+import { sumOf } from "../../../../rules/count.ts";
 import { MINUTE } from "../../../../rules/duration.ts";
 import type { OrphanFacts } from "../../../../rules/facts.ts";
 import type { Scope } from "../../../../rules/hold.ts";
 import { formatInstant } from "../../../../rules/instant.ts";
 import { policiesOf } from "../../../../rules/rules.ts";
 import { isUnderObligation } from "../../../../rules/verdict.ts";
+import { underLaterRules } from "../archive/laterRules.ts";
 import { CopyMatcher } from "../copySubjects.ts";
 import { type AskingAboutFiles, filePurges, handOver, purgesOf } from "../files.ts";
 import type { RowPlace } from "../place.ts";
 import { continueReview, reviewOf, workIn } from "../reviews.ts";
 import {
+  type CopyHead,
   checkCopiesAgain,
   copiesWithFiles,
   copyBefore,
@@ -30,19 +33,19 @@ import {
   type SealedCopy,
   SHRED_COPY,
   sealCopy,
+  UNREADABLE,
 } from "./copy.ts";
 import { type Content, withOnly } from "./format.ts";
 import { factsOf, recordsIn, type UndoRecord } from "./records.ts";
 
-const UNDO = "undo";
+export const UNDO = "undo";
 const askForReview = reviewOf(UNDO, "lapse.undo_copies WHERE policy_id = p.id");
-const UNREADABLE = "UnreadableUndoCopy";
 const RETRY_BLOCKED = MINUTE;
 
 /** A record in a copy. A copy that is empty, or whose key is lost, is judged as one record. */
 type InCopy = (UndoRecord | OrphanFacts) & { copy: SealedCopy; content: Content | undefined };
 
-/** Sealed copies of the rows that a policy with `undoFor` has destroyed. A batch takes one copy. */
+/** Sealed copies of deleted rows, for `undoFor` or on their way to an archive target. A batch takes one copy. */
 export const undoPlace: RowPlace<InCopy> = {
   ...workIn(UNDO, DUE_COPIES),
   lockCandidates(batch, scan): Promise<Candidates<InCopy>> {
@@ -94,16 +97,17 @@ async function lockNextCopy(batch: Batch): Promise<Candidates<InCopy>> {
   }
 }
 
-async function read(batch: Batch, copy: SealedCopy): Promise<InCopy[]> {
-  const { id, neededUntil } = copy;
-  const content = await openCopy(batch, copy);
-  if (!content) return [{ source: "orphan", id, neededUntil, isKeptElsewhere: false, copy, content }];
+async function read(batch: Batch, stored: SealedCopy): Promise<InCopy[]> {
+  const { id, neededUntil } = stored;
+  const opened = await openCopy(batch, stored);
+  if (!opened) return [{ source: "orphan", id, neededUntil, isKeptElsewhere: false, copy: stored, content: opened }];
+  const { head: copy, content } = await underLaterRules(batch.tx, batch.rules, stored, opened);
   const restored = content.records.length > 0 ? content : { ...content, records: [{ id, rows: [] }] };
   const records = await recordsIn(batch.tx, batch.rules, copy, restored);
   return records.map((record) => Object.assign(record, { copy, content }));
 }
 
-function leftOf(policyId: number, judged: readonly Judged<InCopy>[]): Left[] {
+export function leftOf(policyId: number, judged: readonly Judged<unknown>[]): Left[] {
   const left = judged.flatMap(({ verdict }) => {
     const cause = isUnderObligation(verdict) ? OBLIGATION : WAITING;
     return verdict.erasures.map(({ id }) => ({ erasureId: id, policyId, cause, records: 1 }));
@@ -129,7 +133,9 @@ async function destroy(batch: Batch, gone: Doomed<InCopy>): Promise<Destruction<
     ...(record === gone[0]?.record ? (copy.purges ?? []) : []),
     ...purgesOf(copy.policyId, content?.purges ?? [], record.source === "copy" ? (record.files ?? []) : []),
   ]);
-  return { gone, cleanups: [shred, ...purges] };
+  const cleanups = [shred, ...purges];
+  if (!copy.archive || !content?.records.length) return { gone, cleanups };
+  return { gone, cleanups, lastKeptIn: copy.archive, dependents: sumOf(going, ({ rows }) => rows.length - 1) };
 }
 
 async function* listRecords(engine: Engine, snapshot: Snapshot, scope: Scope): AsyncIterable<Listed<InCopy>> {
@@ -144,17 +150,20 @@ async function* listRecords(engine: Engine, snapshot: Snapshot, scope: Scope): A
       if (!content && (await copyBefore(database, policy.id, before, 0, false))?.id !== copy.id) continue;
       before = copy.sequence ?? 0;
       if (!content) continue;
-      const records = await factsOf(matcher, copy, content);
+      const later = await database.transaction((tx) => underLaterRules(tx, snapshot.rules, copy, content));
+      const records = await factsOf(matcher, copy, later.content);
       yield { policy, records: records.map((record) => ({ ...record, copy, content })) };
     }
   }
 }
 
-function exported(record: InCopy): ExportedRecord {
+export function exported(
+  record: (UndoRecord | OrphanFacts) & { copy: CopyHead; content: Content | undefined },
+): ExportedRecord {
   const [own, ...dependents] = (record.source === "copy" ? record.rows : []).map(([index, values]) => {
     const { name, columns = [] } = record.content?.tables[index] ?? {};
     return { table: name, row: Object.fromEntries(columns.map((column, at) => [column, values[at]])) };
   });
   const copiedAt = formatInstant(record.copy.destroyedAt);
-  return { fields: { id: record.id, ...own, dependents, copy: UNDO, copiedAt } };
+  return { fields: { id: record.id, ...own, dependents, copy: record.copy.archive ? "archive" : UNDO, copiedAt } };
 }

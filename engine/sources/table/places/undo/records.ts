@@ -18,7 +18,7 @@ export interface UndoRecord extends CopyFacts, CopiedRecord {
   partOf?: { whole: CopiedRecord; rest: CopiedRecord };
 }
 
-type Head = Pick<CopyHead, "policyId" | "neededUntil">;
+type Head = Pick<CopyHead, "policyId" | "neededUntil" | "archive">;
 
 function subjectsIn(tables: Content["tables"], [table, , values]: CopiedRow): StoredSubject[] {
   return (tables[table]?.subjects ?? []).map((type, index) => ({ ...type, value: values[index] ?? null }));
@@ -42,7 +42,8 @@ export function factsOf(
         .filter(({ isOwn }) => !(isOwn && hasTable)),
     );
     const owners = [{ policyId: head.policyId, accounts: own.accounts }];
-    return { ...record, ...all, owners, source: "copy", acceptedAt: null, neededUntil: head.neededUntil };
+    const { neededUntil, archive } = head;
+    return { ...record, ...all, owners, source: "copy", acceptedAt: null, neededUntil, isArchived: Boolean(archive) };
   });
 }
 
@@ -50,8 +51,11 @@ export function factsOf(
 export async function recordsIn(tx: Sql, rules: Rules, head: Head, content: Content): Promise<UndoRecord[]> {
   const finder = await OwnerFinder.of(tx, rules);
   const tables = finder.isIdle ? [] : await tablesNow(tx, content);
-  const hasTable = tables[0]?.some(({ columns }) => !columns.includes(undefined));
-  const records = await factsOf(CopyMatcher.heldOrErased(tx, rules, [head.policyId]), head, content, hasTable);
+  // No erasure lists a deleted policy, so only the stored subjects can say whose its archived rows are.
+  const isOrphaned = head.archive && rules.policies.get(head.policyId)?.deleted;
+  const hasTable = !isOrphaned && tables[0]?.some(({ columns }) => !columns.includes(undefined));
+  const matcher = CopyMatcher.heldOrErased(tx, rules, [isOrphaned ? undefined : head.policyId]);
+  const records = await factsOf(matcher, head, content, hasTable);
   if (finder.isIdle) return records;
 
   const owners = new Map<CopiedRow, Owners[number][]>();
@@ -83,7 +87,10 @@ export async function recordsIn(tx: Sql, rules: Rules, head: Head, content: Cont
 }
 
 /** Each of a copy's tables as it now is. After a rename there may be two: the one with its name, and the one that it was. */
-export async function tablesNow(tx: Sql, { session, tables }: Content): Promise<FoundTable[][]> {
+export async function tablesNow(
+  tx: Sql,
+  { session, tables }: Pick<Content, "session" | "tables">,
+): Promise<FoundTable[][]> {
   const hasSameOids = session?.oidEpoch === (await readOidEpoch(tx));
   return Array.fromAsync(tables, ({ name, columns, catalog }) =>
     findAgain(tx, name, columns, hasSameOids ? catalog : undefined),

@@ -13,8 +13,8 @@ import { rowsAt } from "../../scan/lookups.sql.ts";
 import { toRow } from "../../scan/row.ts";
 import { despiteFailures } from "../../sql/failures.sql.ts";
 import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
-import { copyBefore, openCopy, type SealedCopy, trimCopy } from "./copy.ts";
-import { withOnly } from "./format.ts";
+import { type CopyHead, copyBefore, type Opening, openCopy, type SealedCopy, type Sealing, trimCopy } from "./copy.ts";
+import { type Content, withOnly } from "./format.ts";
 import { type Checks, type DueCheck, putBack } from "./putBack.ts";
 import { recordsIn, type UndoRecord } from "./records.ts";
 
@@ -38,20 +38,44 @@ export interface Restored {
   referencesLeft: number;
 }
 
-/** Puts back what a policy's undo copies hold, and adds to `report`. The newest go first, since a parent is destroyed after its children. */
+/** Some rows that can be put back. */
+export interface Restorable {
+  head: CopyHead;
+  /** Undefined if its key is lost. */
+  content: Content | undefined;
+  /** Leaves only these in it. */
+  trim(sealing: Sealing, left: Content): Promise<void>;
+}
+
+/** Opens the newest rows that went before a sequence number, and locks them unless it is a dry run. */
+export type NextRestorable = (opening: Opening, before: number) => Promise<Restorable | undefined>;
+
+export async function asRestorable(opening: Opening, copy: SealedCopy): Promise<Restorable> {
+  return { head: copy, content: await openCopy(opening, copy), trim: (sealing, left) => trimCopy(sealing, copy, left) };
+}
+
+export function inUndoCopies(policy: Policy, { since, dryRun }: RestoreRequest): NextRestorable {
+  return async function next(opening, before): Promise<Restorable | undefined> {
+    const copy = await copyBefore(opening.tx, policy.id, before, since, !dryRun);
+    return copy?.archive ? next(opening, copy.sequence ?? 0) : copy && asRestorable(opening, copy);
+  };
+}
+
+/** Puts back what a policy has kept, and adds to `report`. The newest go first, since a parent is destroyed after its children. */
 export async function restore(
   engine: Engine,
   snapshot: Snapshot,
   policy: Policy,
   request: RestoreRequest,
   report: Restored,
+  next: NextRestorable,
 ): Promise<void> {
   const { database } = snapshot.store;
   const checks = { findDue: await dueCheck(snapshot), allowed: await tablesNamed(database, request.allowWritesTo) };
   const step = async (tx: Sql, before: number): Promise<number | undefined> => {
-    const copy = await copyBefore(tx, policy.id, before, request.since, !request.dryRun);
-    if (copy) await restoreCopy({ engine, snapshot, policy, request, checks, report }, tx, copy);
-    return copy && (copy.sequence ?? 0);
+    const found = await next({ ...snapshot, engine, tx }, before);
+    if (found) await restoreCopy({ engine, snapshot, policy, request, checks, report }, tx, found);
+    return found && (found.head.sequence ?? 0);
   };
   let before: number | undefined = Number.MAX_SAFE_INTEGER;
   if (request.dryRun) {
@@ -73,11 +97,10 @@ interface Restoring {
   report: Restored;
 }
 
-async function restoreCopy(restoring: Restoring, tx: Sql, copy: SealedCopy): Promise<void> {
+async function restoreCopy(restoring: Restoring, tx: Sql, { head: copy, content, trim }: Restorable): Promise<void> {
   const { engine, policy, request, checks, report } = restoring;
   const { rules, ...current } = await restoring.snapshot.store.snapshotIn(tx, policy.namespace);
   const sealing = { ...current, engine, tx, policy };
-  const content = await openCopy(sealing, copy);
   const batchName = `the batch of ${new Date(copy.destroyedAt).toISOString()}`;
   if (!content) return refuse(report, "The key of a batch's copy is lost.", batchName);
 
@@ -108,7 +131,7 @@ async function restoreCopy(restoring: Restoring, tx: Sql, copy: SealedCopy): Pro
   }
   if (back.size > 0 && !request.dryRun) {
     const left = all.filter((record) => !back.has(record));
-    await trimCopy(sealing, copy, withOnly(content, left));
+    await trim(sealing, withOnly(content, left));
     const detail = { policy: policy.name, event: "restored", restored: back.size, by: request.by };
     await appendEntry(tx, { at: current.now, namespace: policy.namespace, kind: "restore", detail });
   }
