@@ -1,5 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { ROOT } from "../support/processes.ts";
 import { plotLag } from "./plot.ts";
 import { byKey, quantile, type Rig, rounds, SCALE, until } from "./rig.ts";
@@ -7,6 +8,7 @@ import { isDrained, seedMessages, settle } from "./seed.ts";
 import { atRate, lagsAtRate, lasting, sender } from "./traffic.ts";
 
 const STORM = 200_000 * SCALE;
+const SEEDING = 12_000 * SCALE;
 /** Well under the top rate. */
 const RATE = 200;
 const QUIET_RATE = 20;
@@ -31,9 +33,11 @@ export async function benchStorm(rig: Rig) {
   const storms = await rounds(async (round) => {
     const [calm] = await both(lasting(CALM_SECONDS));
     await rig.freezeWorker();
-    const dueAt = Date.now();
+    // It falls due once it is all there. A storm that is late from the start gives way to nothing.
+    const dueAt = Date.now() + SEEDING;
     await seedMessages(rig, { count: STORM, dueAt, spread: 1000 });
     await settle(rig);
+    await sleep(dueAt - Date.now());
     const startedAt = Date.now();
     let endedAt: number | undefined;
     rig.thawWorker();
