@@ -61,9 +61,11 @@ export async function askThrottleQuery({ database, settings }: Store): Promise<b
   async function ask(tx: Sql): Promise<boolean | { failure: string }> {
     await tx.query("SET TRANSACTION READ ONLY");
     const text = `SELECT * FROM (\n${settings.throttleQuery?.replace(/;\s*$/, "")}\n) answer LIMIT $1`;
-    const [answer = null, ...more] = Object.values((await tx.query<object>(text, [1]))[0] ?? {});
-    const isBoolean = more.length === 0 && (answer === null || typeof answer === "boolean");
-    return isBoolean ? answer === true : { failure: "it has to give one boolean column" };
+    const rows = (await tx.query<object>(text, [1000])).map(Object.values);
+    const isBoolean = rows.every(
+      ([answer, ...more]) => more.length === 0 && (answer === null || typeof answer === "boolean"),
+    );
+    return isBoolean ? rows.some(([answer]) => answer) : { failure: "it has to give one boolean column" };
   }
   return database
     .transaction(ask, { statement: SECOND, lock: SECOND })

@@ -54,6 +54,8 @@ export interface PaceReport {
   signal: Signal | undefined;
   /** The signals that are left out, each with why. */
   leftOut: string[];
+  /** Why the store's `throttleQuery` fails. */
+  throttleFailure?: string | undefined;
 }
 
 const paces = new WeakMap<Store, Pace>();
@@ -109,7 +111,11 @@ export class Pace {
       hidesReplicas ? "replica lag, since the role is not in pg_read_all_stats" : [],
       typeof throttle === "object" ? `throttleQuery, which fails: ${throttle.failure}` : [],
     ];
-    return { signal, leftOut: leftOut.flat() };
+    return {
+      signal,
+      leftOut: leftOut.flat(),
+      throttleFailure: typeof throttle === "object" ? throttle.failure : undefined,
+    };
   }
 
   async #askThrottle(): ReturnType<typeof askThrottleQuery> {

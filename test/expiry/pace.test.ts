@@ -72,7 +72,7 @@ test("a role with no rights sees another's statements, lock waits, archive and s
 
 test("deletes wait while throttleQuery is true, and status says so. One that fails is left out, and named", async () => {
   const url = await createDatabase(inject("postgresUrl"));
-  await query(url, "CREATE TABLE switch AS SELECT true AS is_busy");
+  await query(url, "CREATE TABLE switch AS SELECT unnest(ARRAY[false, true]) AS is_busy");
   const stores = { default: { url, throttleQuery: "SELECT is_busy FROM switch;" } };
   const lapse = await tablesForTest(items(3), { stores });
   await lapse.expire();
@@ -82,5 +82,6 @@ test("deletes wait while throttleQuery is true, and status says so. One that fai
   await lapse.expectLeft([]);
   await lapse.sql(`DROP TABLE switch; INSERT INTO item VALUES (4, ${OLD})`);
   await lapse.expectLeft([]);
-  expect((await lapse.cli("status")).stdout).toMatch(/leaves out throttleQuery, which fails: .*switch/);
+  const { code, stdout } = await lapse.cli("status", "--check");
+  expect([code, stdout]).toEqual([1, expect.stringMatching(/leaves out throttleQuery, which fails: .*switch/)]);
 });

@@ -234,6 +234,11 @@ const causes = {
     means: "Some of a hold's subjects match no record so far.",
     fix: "Look for typos. `lapse status` lists them.",
   },
+  ThrottleFailing: {
+    severity: "problem",
+    means: "A store's throttleQuery fails, so deletes go on without it.",
+    fix: "Mend the query, or grant Lapse's role what it reads.",
+  },
   Warning: { severity: "notice", means: "A rule does something that you may not expect.", fix: "Read the message." },
 } satisfies Record<string, Cause>;
 

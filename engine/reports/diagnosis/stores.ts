@@ -39,6 +39,15 @@ export function storeSymptoms({ name, error, report, keyringTrouble, isSkewed }:
   if (state.readOnlyBy === "server") found.push({ ...whole, cause: "ReadOnly", state: "is read-only" });
   if (state.hasAuditGap)
     found.push({ ...whole, policies: [], cause: "AuditGap", state: "has lost the end of its audit log" });
+  const { throttleFailure } = report.pace;
+  if (throttleFailure)
+    found.push({
+      ...whole,
+      policies: [],
+      cause: "ThrottleFailing",
+      state: "is not throttled",
+      message: `Its throttleQuery fails: ${throttleFailure}.`,
+    });
   if (isSkewed) found.push({ ...whole, cause: "ClockSkew", state: "has a wrong clock" });
   const unconfirmed = { cause: "Unconfirmed", reason: "RulesUnconfirmed", state: "waits for its rules" } as const;
   if (!state.confirmed) found.push({ ...whole, ...unconfirmed });
