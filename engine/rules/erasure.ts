@@ -64,14 +64,16 @@ export class ErasureIndex {
         this.#byAccount.set(account, [...(this.#byAccount.get(account) ?? []), erasure]);
   }
 
-  /** Those that name one of the accounts and reach the policy, each once. */
-  naming(policyId: number, accounts: readonly string[]): readonly Erasure[] {
+  /** Those that name one of the accounts and reach the policy, or any, each once. */
+  naming(policyId: number | undefined, accounts: readonly string[]): readonly Erasure[] {
     if (this.erasures.length === 0) return NO_ERASURES;
     const named = new Set(accounts.flatMap((account) => this.#byAccount.get(account) ?? []));
-    return [...named].filter(({ policyIds }) => policyIds.includes(policyId));
+    return [...named].filter(({ policyIds }) => policyId === undefined || policyIds.includes(policyId));
   }
 
-  accountsIn(policyId: number): string[] {
-    return this.erasures.flatMap(({ policyIds, accounts }) => (policyIds.includes(policyId) ? accounts : []));
+  accountsIn(policyId: number | undefined): string[] {
+    return this.erasures.flatMap(({ policyIds, accounts }) =>
+      policyId === undefined || policyIds.includes(policyId) ? accounts : [],
+    );
   }
 }

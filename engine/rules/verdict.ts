@@ -125,13 +125,14 @@ function clockUnder(minimum: Minimum, record: Facts, policy: Policy): number | u
   return Object.hasOwn(minimumClocks, minimum.name) ? minimumClocks[minimum.name] : undefined;
 }
 
-/** An erasure reaches what existed when it took effect, under policies that have opted in. */
+/** An erasure reaches what existed when it took effect, under policies that have opted in. Copies outlive their policy. */
 function erasuresOf(record: Facts, policy: Policy, { erasures, policies }: Rules): readonly Erasure[] {
   if (erasures.erasures.length === 0) return NO_ERASURES;
   const optsIn = (each: Policy | undefined): unknown => each && currentVersion(each)?.spec.erasure;
   if (record.source === "copy") {
     const owners = record.owners.filter(({ policyId }) => optsIn(policies.get(policyId)));
-    return [...new Set(owners.flatMap(({ policyId, accounts }) => erasures.naming(policyId, accounts)))];
+    const reaching = (id: number): number | undefined => (policies.get(id)?.deleted ? undefined : id);
+    return [...new Set(owners.flatMap(({ policyId, accounts }) => erasures.naming(reaching(policyId), accounts)))];
   }
   if (!optsIn(policy)) return NO_ERASURES;
   if (record.source === "table") {

@@ -51,7 +51,7 @@ export class CopyMatcher {
   }
 
   /** For the subjects that holds name, and the accounts that open erasures name under these policies. */
-  static heldOrErased(sql: Sql, { holds, erasures }: Rules, policyIds: readonly number[]): CopyMatcher {
+  static heldOrErased(sql: Sql, { holds, erasures }: Rules, policyIds: readonly (number | undefined)[]): CopyMatcher {
     const held = subjectsNamedBy(holds.holds);
     const erased = policyIds.flatMap((id) => erasures.accountsIn(id));
     return new CopyMatcher(sql, { ...held, accounts: [...held.accounts, ...erased] });

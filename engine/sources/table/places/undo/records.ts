@@ -50,8 +50,11 @@ export function factsOf(
 export async function recordsIn(tx: Sql, rules: Rules, head: Head, content: Content): Promise<UndoRecord[]> {
   const finder = await OwnerFinder.of(tx, rules);
   const tables = finder.isIdle ? [] : await tablesNow(tx, content);
-  const hasTable = tables[0]?.some(({ columns }) => !columns.includes(undefined));
-  const records = await factsOf(CopyMatcher.heldOrErased(tx, rules, [head.policyId]), head, content, hasTable);
+  // No erasure lists a deleted policy, so only the stored subjects can say whose its copied rows are.
+  const isOrphaned = rules.policies.get(head.policyId)?.deleted;
+  const hasTable = !isOrphaned && tables[0]?.some(({ columns }) => !columns.includes(undefined));
+  const matcher = CopyMatcher.heldOrErased(tx, rules, [isOrphaned ? undefined : head.policyId]);
+  const records = await factsOf(matcher, head, content, hasTable);
   if (finder.isIdle) return records;
 
   const owners = new Map<CopiedRow, Owners[number][]>();
