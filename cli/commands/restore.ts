@@ -1,6 +1,7 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { DURATION_SPELLING, parseDuration } from "../../engine/rules/duration.ts";
 import { instant } from "../../engine/rules/instant.ts";
+import { Refusal } from "../../engine/rules/refusal.ts";
 import { type Restored, restore } from "../../engine/sources/table/places/undo/restore.ts";
 import { actorOption } from "../actor.ts";
 import { findPolicy } from "../findPolicy.ts";
@@ -13,6 +14,7 @@ interface RestoreOptions extends InstallationOptions, OutputOptions {
   namespace?: string;
   since?: number;
   record?: string;
+  schema?: string;
   dryRun?: boolean;
   allowWritesTo?: string[];
   by: string;
@@ -35,15 +37,21 @@ export function addRestore(program: Command): void {
     .addOption(namespaceOption("the policy's namespace, if its name is in several"))
     .option("--since <time>", "only rows destroyed since then: 2h, or 2026-01-31T09:00:00Z", sinceArgument)
     .option("--record <id>", "only this row, with its dependents")
+    .option("--schema <name>", "for a policy with schemas: only this one, into the tables that now have its names")
     .option("--dry-run", "try it, say what would happen, and roll it back")
     .option("--allow-writes-to <table...>", "tables that triggers may change meanwhile, such as an audit log")
     .addOption(actorOption())
     .action((name: string, options: RestoreOptions) =>
       withEngine(options, async (engine) => {
-        const { since = 0, record, dryRun = false, allowWritesTo = [], by } = options;
+        const { since = 0, record, schema, dryRun = false, allowWritesTo = [], by } = options;
         const total: Restored = { records: 0, rowsByTable: {}, notRestored: [], referencesLeft: 0 };
-        for (const { snapshot, policy } of await findPolicy(engine, name, options.namespace))
-          await restore(engine, snapshot, policy, { since, record: record?.trim(), dryRun, allowWritesTo, by }, total);
+        const request = { since, record: record?.trim(), schema, dryRun, allowWritesTo, by };
+        const parts = (await findPolicy(engine, name, options.namespace)).filter(
+          ({ policy }) => policy.schema === (schema ?? policy.schema),
+        );
+        if (parts.length === 0)
+          throw new Refusal("notFound", `Policy ${name} has never covered a schema named ${schema}.`);
+        for (const { snapshot, policy } of parts) await restore(engine, snapshot, policy, request, total);
         print(options, { dryRun, ...total }, () => asText(total, dryRun));
         if (total.notRestored.length > 0 || total.records === 0) process.exitCode = 1;
       }),

@@ -1,6 +1,6 @@
 import { type Sql, sqlState } from "../../../../db/database.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
-import type { FoundTable } from "../../catalog/renamed.ts";
+import { type FoundTable, readOidEpoch } from "../../catalog/renamed.ts";
 import type { RowKey } from "../../sql/locations.sql.ts";
 import type { Content, CopiedRecord, CopiedTable } from "./format.ts";
 import { tablesNow } from "./records.ts";
@@ -19,12 +19,16 @@ export interface Checks {
   findDue: DueCheck;
   /** The tables to which triggers may write. */
   allowed: readonly number[];
+  /** For a policy with `schemas`, where a schema's name may have passed to another tenant: whether the user has named it. */
+  schema?: { name: string; isNamed: boolean } | undefined;
 }
 
 export interface PutBack {
   refused: Map<CopiedRecord, string>;
   /** References that a key had set to NULL or its default, and that could not be put back. */
   referencesLeft: number;
+  /** What each of the copy's tables is now called. */
+  names: string[];
 }
 
 /** Puts back each of a copy's records whole and exactly, or not at all. */
@@ -32,11 +36,18 @@ export async function putBack(
   tx: Sql,
   content: Content,
   records: readonly CopiedRecord[],
-  { findDue, allowed }: Checks,
+  { findDue, allowed, schema }: Checks,
 ): Promise<PutBack> {
   const found = await tablesNow(tx, content);
-  // If another table has taken the name, that is the one that the application now uses.
-  const targets = await Array.fromAsync(content.tables, (table, index) => targetOf(tx, table, found[index]?.[0]));
+  const hasSameOids = content.session?.oidEpoch === (await readOidEpoch(tx));
+  const targets = await Array.fromAsync(content.tables, (copied, index) => {
+    const [named, own] = [found[index]?.[0], found[index]?.find(({ table }) => table.oid === copied.catalog?.oid)];
+    // If another table has taken the name, that is the one that the application now uses. Among tenants it may be another's.
+    if (!schema || schema.isNamed || !named || !hasSameOids) return targetOf(tx, copied, named);
+    if (own) return targetOf(tx, copied, own);
+    return `${named.table.sql} is not the table that they came from. If it is the same tenant's, add --schema ${schema.name}.`;
+  });
+  const names = targets.map((target) => (typeof target === "string" ? "" : target.table.sql));
   const refused = new Map<CopiedRecord, string>();
   for (const record of records) {
     const misfit = record.rows.map(([table]) => targets[table]).find((target) => typeof target === "string");
@@ -46,7 +57,7 @@ export async function putBack(
   const accepted = (): CopiedRecord[] => records.filter((record) => !refused.has(record));
   return inSessionOf(tx, content, async () => {
     await attemptByHalves(writing, accepted(), findDue, refused);
-    return { refused, referencesLeft: await relink(writing, accepted()) };
+    return { refused, names, referencesLeft: await relink(writing, accepted()) };
   });
 }
 

@@ -24,6 +24,8 @@ const IDS_LISTED = 1000;
 export interface RestoreRequest {
   since: number;
   record: string | undefined;
+  /** For a policy with `schemas`: the one schema to restore, as it was called then. */
+  schema?: string | undefined;
   dryRun: boolean;
   /** The tables to which triggers may write meanwhile. */
   allowWritesTo: readonly string[];
@@ -47,7 +49,13 @@ export async function restore(
   report: Restored,
 ): Promise<void> {
   const { database } = snapshot.store;
-  const checks = { findDue: await dueCheck(snapshot), allowed: await tablesNamed(database, request.allowWritesTo) };
+  const schema =
+    policy.schema === undefined ? undefined : { name: policy.schema, isNamed: request.schema !== undefined };
+  const checks = {
+    findDue: await dueCheck(snapshot),
+    allowed: await tablesNamed(database, request.allowWritesTo),
+    schema,
+  };
   const step = async (tx: Sql, before: number): Promise<number | undefined> => {
     const copy = await copyBefore(tx, policy.id, before, request.since, !request.dryRun);
     if (copy) await restoreCopy({ engine, snapshot, policy, request, checks, report }, tx, copy);
@@ -90,7 +98,7 @@ async function restoreCopy(restoring: Restoring, tx: Sql, copy: SealedCopy): Pro
   const asked = all.filter(({ id }) => askedId === undefined || id.toLowerCase() === askedId);
   const { erased = [], wanted = [] } = Object.groupBy(asked, (record) => (reached.has(record) ? "erased" : "wanted"));
   if (asked.length === 0) return;
-  const { refused, referencesLeft } = await putBack(tx, content, wanted, checks);
+  const { refused, referencesLeft, names } = await putBack(tx, content, wanted, checks);
   for (const record of erased) {
     const whose = isReached(record) ? "its account" : "the account of one of its dependents, which has to go first";
     refused.set(record, `An erasure request names ${whose}.`);
@@ -102,7 +110,7 @@ async function restoreCopy(restoring: Restoring, tx: Sql, copy: SealedCopy): Pro
   report.referencesLeft += referencesLeft;
   for (const { rows } of back) {
     for (const [index] of rows.filter((row, at) => at === 0 || !row[3])) {
-      const name = content.tables[index]?.name ?? "";
+      const name = names[index] ?? "";
       report.rowsByTable[name] = (report.rowsByTable[name] ?? 0) + 1;
     }
   }
