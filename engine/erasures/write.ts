@@ -115,11 +115,25 @@ export async function assessErasure(
     const broken = brokenLimit(sum, guards);
     assessment.records += sum.withinHour;
     assessment.broken ??= broken && `${sum.withinHour} records of policy ${stores[0]?.policy.name} are ${broken}`;
-    if (schemas.length > 1 && !areUniversal(erasing.accounts))
-      assessment.broken ??= `the account has rows in ${schemas.length} schemas, where it may stand for different people`;
+    const tenants = schemas.length + (await schemasLeftOut(engine, stores));
+    if (tenants > 1 && !areUniversal(erasing.accounts))
+      assessment.broken ??= `the account has or may have rows in ${tenants} schemas, where it may stand for different people`;
   }
   assessment.broken ??= erasing.doubt;
   return assessment;
+}
+
+/** How many of a template's tables these parts of it do not cover. An erasure goes on to those once they are covered. */
+async function schemasLeftOut(
+  { sources }: Engine,
+  parts: readonly { snapshot: Snapshot; policy: Policy }[],
+): Promise<number> {
+  const [first] = parts;
+  const template = first?.snapshot.rules.templates.get(first.policy.templateId ?? 0);
+  const spec = template && currentVersion(template)?.spec.table;
+  const matching = first && spec && (await sources.table.guest?.schemasOf(first.snapshot.store.database, spec));
+  const covered = new Set(parts.map(({ policy }) => policy.schema));
+  return [...(matching ?? [])].filter(([schema, table]) => table !== "null" && !covered.has(schema)).length;
 }
 
 function versions(policies: readonly Policy[]): string {

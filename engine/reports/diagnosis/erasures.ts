@@ -34,7 +34,7 @@ export function standingOf({ namespace, name, state, places, unmapped, notReache
     return is("AwaitingPurges", "A purge target has not acknowledged yet.");
   if (unmapped.length > 0) {
     const advice = unmapped.some(({ policyId }) => policyId)
-      ? `The map has gained some since the request. To erase there too, run ${reapply}.`
+      ? `Some were not covered when the request took effect. If the account is the same person there, run ${reapply}.`
       : "Add each to the DataMap, or remove the rows. Without a map, file another request for the account that they have, under a policy that names its column.";
     const tables = unmapped.map(({ table }) => table).join(", ");
     return is("Unmapped", `These tables have rows of the person, or may, and nothing takes them: ${tables}. ${advice}`);
