@@ -78,7 +78,7 @@ export async function schemaChanges(
 export interface Newcomers {
   passing: string[];
   unfit: Map<string, Objection>;
-  /** Each of these would break a limit by itself. The digest approves these schemas under this version, and no others. */
+  /** Each of these would break a limit by itself. The digest approves these very tables under this version, and no others. */
   waiting?: { schemas: string[]; impact: Impact; broken: string; digest: string };
 }
 
@@ -86,10 +86,10 @@ export async function assessNewcomers(
   engine: Engine,
   snapshot: Snapshot,
   template: Policy,
-  schemas: readonly string[],
+  added: SchemaChanges["added"],
 ): Promise<Newcomers> {
   const { spec, version } = currentVersion(template) as PolicyVersion;
-  const proposal = { ...snapshot, current: template, proposed: template, schemas };
+  const proposal = { ...snapshot, current: template, proposed: template, schemas: [...added.keys()] };
   const found: Newcomers = { passing: [], unfit: new Map() };
   for (const [schema, outcome] of (await engine.sources[template.source].guest?.assessSchemas(proposal)) ?? []) {
     const broken = "total" in outcome && brokenLimit(outcome, [spec.guard]);
@@ -104,7 +104,7 @@ export async function assessNewcomers(
   if (found.waiting)
     found.waiting.digest = approvalDigest(template.namespace, template.name, {
       version,
-      schemas: found.waiting.schemas,
+      schemas: found.waiting.schemas.map((schema) => [schema, added.get(schema)]),
     });
   return found;
 }

@@ -1,14 +1,16 @@
-import { approvalDigest } from "../../../engine/crypto/hashes.ts";
+import { approvalDigest, canonicalJson } from "../../../engine/crypto/hashes.ts";
 import type { Snapshot } from "../../../engine/db/store.ts";
 import type { Engine } from "../../../engine/expiry/engine.ts";
+import type { Proposal } from "../../../engine/expiry/reporting.ts";
 import { storesConcerned } from "../../../engine/expiry/sources.ts";
 import { admit, assess, proposalIn } from "../../../engine/policies/admission.ts";
+import { assessNewcomers, type Newcomers, schemaChanges } from "../../../engine/policies/schemas.ts";
 import { type PolicyHead, policyHeads } from "../../../engine/policies/write.ts";
 import { count } from "../../../engine/rules/count.ts";
 import { isFromMap } from "../../../engine/rules/mapPolicies.ts";
 import { agesInWords, type PolicySpec, sourceOf } from "../../../engine/rules/policy.ts";
 import { isApproved, keyOf, type Resource } from "../../../engine/rules/resource.ts";
-import { isTemplate, proposedParts, type Rules } from "../../../engine/rules/rules.ts";
+import { currentVersion, isTemplate, proposedParts, type Rules } from "../../../engine/rules/rules.ts";
 import { schemasInWords } from "../../../engine/rules/sqlName.ts";
 import { isInEffect } from "../../../engine/rules/status.ts";
 import { type Reading, reading } from "../../../engine/runtime/metrics.ts";
@@ -95,14 +97,24 @@ async function rulesWithPolicy(
   return { policies };
 }
 
+/** For a template that is in force as it is, the guard counts each new schema alone. */
+async function newcomersOf(engine: Engine, proposal: Proposal, spec: PolicySpec): Promise<Newcomers | undefined> {
+  const { current } = proposal;
+  if (!isTemplate(spec) || current.deleted || canonicalJson(currentVersion(current)?.spec) !== canonicalJson(spec))
+    return undefined;
+  return assessNewcomers(engine, proposal, current, (await schemaChanges(engine, proposal, current)).added);
+}
+
 async function planPolicy(engine: Engine, manifest: Manifest<PolicySpec>, read: ReadPlanned): Promise<Plan> {
   const { namespace, name, spec, written, annotations } = manifest;
-  const [ages, digest] = [agesInWords(spec), approvalDigest(namespace, name, written)];
+  const ages = agesInWords(spec);
   // It is compared with the policies in force, as the guard would compare it.
   const proposals = (await read(namespace, storesConcerned(engine, namespace, spec))).map((each) =>
     proposalIn({ ...each, rules: { ...each.rules, policies: each.inForce.policies } }, manifest, spec),
   );
   const { objection, warnings = [], schemas } = await admit(engine, manifest, spec, proposals);
+  const newcomers = proposals[0] && (await newcomersOf(engine, proposals[0], spec));
+  const digest = newcomers?.waiting?.digest ?? approvalDigest(namespace, name, written);
   if (objection)
     return {
       result: { ages, digest, outcome: "refused", objection },
@@ -112,9 +124,12 @@ async function planPolicy(engine: Engine, manifest: Manifest<PolicySpec>, read: 
     spec.table?.schemas &&
     proposals[0] &&
     (await engine.sources.table.guest?.schemasOf(proposals[0].store.database, spec.table));
-  const unfit = [...(matching?.keys() ?? [])].filter((schema) => schemas && !schemas.includes(schema));
+  const unfit = [...(matching?.keys() ?? [])].filter(
+    (schema) => newcomers?.unfit.has(schema) || (schemas && !schemas.includes(schema)),
+  );
   if (unfit.length > 0) warnings.push(`It does not fit ${schemasInWords(unfit)}, and would leave out their rows.`);
-  const { impact, broken: guard } = await assess(engine, spec, proposals);
+  const { impact, broken } = await assess(engine, spec, proposals);
+  const guard = newcomers ? newcomers.waiting?.broken : broken;
   const { held, retained = 0, byTable = {} } = impact;
   const tables = Object.entries(byTable).map(([table, rows]) => `${count(rows)} in ${table}`);
   const planned = (outcome: string, ending: string): Plan => ({

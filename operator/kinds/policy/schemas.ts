@@ -29,9 +29,7 @@ export async function followSchemas(
   const { added, removed } = await schemaChanges(engine, snapshot, template);
   if (added.size + removed.length === 0) return { status: { schemas: already } };
   const basis = `${template.id} ${currentVersion(template)?.version}`;
-  const counted = await counts.take(keyOf(policy), basis, () =>
-    assessNewcomers(engine, snapshot, template, [...added.keys()]),
-  );
+  const counted = await counts.take(keyOf(policy), basis, () => assessNewcomers(engine, snapshot, template, added));
   if (!counted)
     return {
       withheld: { reason: COUNTING, message: "Lapse is counting what it would destroy in new schemas." },
@@ -56,7 +54,7 @@ export async function followSchemas(
   if (!waiting || isLetBy)
     return { countMilliseconds, status, withheld: leftOut ? { reason: "SchemaUnfit", message: leftOut } : undefined };
   const { schemas, impact, broken, digest } = waiting;
-  const effect = `In ${schemasInWords(schemas)}, ${count(impact.withinHour)} records would be due within an hour, which is ${broken}.`;
+  const effect = `In ${schemasInWords(schemas)}, ${count(impact.withinHour)} records would be due within an hour, which${schemas.length > 1 ? " in the first alone" : ""} is ${broken}.`;
   const message = [effect, `To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}.`, leftOut ?? []]
     .flat()
     .join(" ");

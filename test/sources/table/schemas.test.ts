@@ -1,3 +1,4 @@
+import { readFileSync, writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { APPROVE_ANNOTATION } from "../../../engine/rules/resource.ts";
 import { team } from "../../cli/team.ts";
@@ -180,7 +181,7 @@ test("an erasure reaches every schema, waits for approval if its account may be 
     await tenantsForTest(`${tenant("tenant_a") + tenant("tenant_b") + tenant("tenant_odd")} ALTER TABLE tenant_odd.item RENAME at TO stamp;
     ${["a", "b", "odd"].map((name) => `UPDATE tenant_${name}.item SET owner = 'ann@example.com' WHERE id = 1;`).join("")}`);
   await lapse.policy("items", tableSpec({ ...TENANTS, maxAge: "900d" }, { erasure: true }), { reason: "SchemaUnfit" });
-  expect((await lapse.erase("local", ["user-2"], { reason: "AwaitingApproval" })).message).toContain("2 schemas");
+  expect((await lapse.erase("local", ["user-2"], { reason: "AwaitingApproval" })).message).toContain("3 schemas");
   await lapse.erase("ann", ["ann@example.com"]);
   await lapse.expectIn("tenant_a.item", [2]);
   await lapse.expectIn("tenant_b.item", [2]);
@@ -203,4 +204,60 @@ test("a run from cron covers a schema that has appeared since the last, and fail
     1,
     expect.stringMatching(/items +SchemaUnfit +3 .*does not fit schema tenant_empty/s),
   ]);
+});
+
+test("a restore puts no tenant's rows in another's schema, and brings back nobody who was erased while the schema was gone", async () => {
+  const lapse = await tenantsForTest(tenant("tenant_a", 3) + tenant("tenant_b", 3) + tenant("tenant_c"), {
+    settings: { keys: { colocate: true } },
+  });
+  const spec = tableSpec({ ...TENANTS, undoFor: "1d" }, { erasure: true });
+  await lapse.policy("items", spec);
+  for (const name of ["a", "b", "c"]) await lapse.expectIn(`tenant_${name}.item`, [2]);
+  await lapse.sql("DROP SCHEMA tenant_b CASCADE");
+  await lapse.policy("items", { ...spec, table: { ...spec.table, maxAge: "900d" } });
+  await lapse.sql(
+    "ALTER SCHEMA tenant_a RENAME TO tenant_z; CREATE SCHEMA tenant_a; CREATE TABLE tenant_a.item (LIKE tenant_c.item)",
+  );
+  await lapse.expectStatus({ schemas: 3 });
+  await lapse.erase("dsr", ["user-3"]);
+  await lapse.condition("ErasureRequest", "dsr", "Complete", "Complete");
+  await lapse.sql("CREATE SCHEMA tenant_b; CREATE TABLE tenant_b.item (LIKE tenant_c.item)");
+
+  const { stdout } = await lapse.cli("restore", "items");
+  expect(stdout).toMatch(/1 in tenant_z.item.*tenant_b.item is not the table.*--schema tenant_b/s);
+  await lapse.cli("restore", "items", "--schema", "tenant_b");
+  const ids = await Array.fromAsync(["a", "b", "c", "z"], (name) => lapse.ids(`tenant_${name}.item`));
+  expect(ids).toEqual([[], [1], [1, 2], [1, 2]]);
+});
+
+test("an erasure of a local account waits for approval while a schema that may have it is left out", async () => {
+  const lapse = await tenantsForTest(
+    `${tenant("tenant_a") + tenant("tenant_odd")} ALTER TABLE tenant_odd.item RENAME at TO stamp`,
+  );
+  await lapse.policy("items", tableSpec(TENANTS, { erasure: true }), { reason: "SchemaUnfit" });
+  expect((await lapse.erase("local", ["user-2"], { reason: "AwaitingApproval" })).message).toContain("2 schemas");
+});
+
+test("plan gives the digest that a run asks for a new schema, and that approves no later table of the same name", async () => {
+  const { sql, host } = await team();
+  const { save, once, cli, file } = host("cron");
+  const plan = async () => JSON.parse((await cli("plan", "-f", "rules", "-o", "json")).stdout)[0];
+  await sql(tenant("tenant_a"));
+  save("RetentionPolicy", "items", tableSpec(TENANTS, {}));
+  await once();
+  await sql(tenant("tenant_big", 500));
+  const { digest, outcome } = await plan();
+  expect([outcome, (await once()).stdout]).toEqual(["awaitingApproval", expect.stringContaining(digest)]);
+  writeFileSync(
+    file("items"),
+    readFileSync(file("items"), "utf8").replace(
+      "metadata:",
+      `metadata:\n  annotations: { ${APPROVE_ANNOTATION}: ${digest} }`,
+    ),
+  );
+  expect([(await plan()).outcome, (await once()).stdout]).toEqual(["inForce", expect.stringMatching(/Finished +499/)]);
+  await sql("DROP SCHEMA tenant_big CASCADE");
+  await once();
+  await sql(tenant("tenant_big", 900));
+  expect((await once()).stdout).toMatch(/AwaitingApproval +0/);
 });
