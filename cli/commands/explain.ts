@@ -49,7 +49,12 @@ export function addExplain(program: Command): void {
         const several =
           tables.length > 1 ? [`These tables all have the id: ${tables.join(", ")}. Pass --table to pick one.`] : [];
         print(options, found, () =>
-          found.length > 0 ? [...found.flatMap(asText), ...several] : notFoundInWords(snapshots, only),
+          found.length > 0
+            ? [
+                ...found.flatMap((each) => [...(several.length > 0 ? [`${each.table}:`] : []), ...asText(each)]),
+                ...several,
+              ]
+            : notFoundInWords(snapshots, only),
         );
         if (found.length === 0) process.exitCode = 1;
       }),

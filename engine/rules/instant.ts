@@ -25,5 +25,5 @@ export function formatInstant(milliseconds: number): string {
 
 /** As `formatInstant`, with null for a time that is unset or never comes. */
 export function formatInstantOrNull(milliseconds: number | null): string | null {
-  return milliseconds !== null && Number.isFinite(milliseconds) ? formatInstant(milliseconds) : null;
+  return milliseconds !== null && !Number.isNaN(new Date(milliseconds).getTime()) ? formatInstant(milliseconds) : null;
 }

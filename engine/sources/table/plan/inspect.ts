@@ -142,7 +142,7 @@ async function describeTables(
     if (oid === undefined)
       throw new Unusable(
         "NoSuchTable",
-        `Store ${spec.store} has no table ${names[index]}. Write it as SQL does: schema.table, with mixed case in double quotes.`,
+        `Store ${spec.store} has no table ${names[index]}.${spec.schemas ? "" : " Write it as SQL does: schema.table, with mixed case in double quotes."}`,
       );
     if (!described.has(oid)) described.set(oid, await describeRelation(tx, oid));
   }

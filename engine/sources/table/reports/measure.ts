@@ -20,7 +20,10 @@ import { countFailed, countOverdue, countUpcoming, surveyClocks } from "./counts
 
 const IMPLAUSIBLY_LATE = Date.UTC(3000, 0, 1);
 
-const THROTTLED = { reason: "Throttled", message: "Deletes wait while the store's throttleQuery is true." };
+const THROTTLED = {
+  reason: "Throttled",
+  message: "Deletes wait while the store's throttleQuery is true, or takes over a second.",
+};
 
 /** How long an idle table's counts are reused. Only its forecast can change meanwhile. */
 const IDLE_MEASURE = 5 * MINUTE;
@@ -162,7 +165,7 @@ function clockTrouble(
   if (unset > 0 && earliest === null && plan.clock.type === "uuid")
     return {
       reason: "UnusableClock",
-      message: `No UUID in ${column} is of version 7, so none has a time, and nothing is deleted.`,
+      message: `No UUID that is left in ${column} is of version 7, so those rows have no time, and stay.`,
     };
   if (unset > 0 && earliest === null) {
     const hint =
@@ -171,7 +174,7 @@ function clockTrouble(
     return { reason: "ClockBefore1971", message };
   }
   if (spec.clock?.unit && earliest !== null && earliest > IMPLAUSIBLY_LATE) {
-    const message = `Every clock in ${column} is after the year 3000, so nothing is deleted. Check clock.unit.`;
+    const message = `Every clock in ${column} is after the year 3000, so nothing is deleted. Check clock.unit and clock.shift.`;
     return { reason: "ClockFarAhead", message };
   }
   return undefined;
