@@ -20,7 +20,7 @@ const SLOWEST = [
   "docs/tutorials",
   "release/{package,upgrade}",
   "sources/messages/{everyCopy,keys}",
-  "sources/table/{clocks,keys,oracle}",
+  "sources/table/{archiveFaults,clocks,keys,oracle}",
 ];
 const exclude = process.env.WITHOUT_SLOWEST ? SLOWEST.map((name) => `test/${name}.test.ts`) : [];
 

@@ -58,7 +58,6 @@ export interface OrphanFacts {
 /** A row that has left its table, and is kept aside for `lapse restore`, for a hold, or in an archive. */
 export interface CopyFacts extends Holdable, Pick<RowFacts, "minimumClocks"> {
   source: "copy";
-  isArchived?: boolean;
   /** The row's accounts under each policy that governs it. Erasures match these, and holds match all its subjects. */
   owners: readonly { policyId: number; accounts: readonly string[] }[];
   neededUntil: number;

@@ -84,7 +84,7 @@ test.concurrent("files have natural types and round nothing, and a restore puts 
   expect((await tenant.cli("explain", "2")).stdout).toContain(`It is in ${(await archive.files())[0]}.`);
 
   expect((await tenant.cli("restore", "items", "--from-archive")).stdout).toContain("would destroy it again");
-  await tenant.expire(table, { suspend: true, reason: "Suspended" });
+  await tenant.expire(table, { suspend: true });
   expect((await tenant.cli("restore", "items")).stdout).toContain("add --from-archive");
   expect((await tenant.cli("restore", "items", "--from-archive", "--dry-run")).stdout).toContain(
     "Would restore 2 records",

@@ -18,7 +18,7 @@ export interface UndoRecord extends CopyFacts, CopiedRecord {
   partOf?: { whole: CopiedRecord; rest: CopiedRecord };
 }
 
-type Head = Pick<CopyHead, "policyId" | "neededUntil" | "archive">;
+type Head = Pick<CopyHead, "policyId" | "neededUntil">;
 
 function subjectsIn(tables: Content["tables"], [table, , values]: CopiedRow): StoredSubject[] {
   return (tables[table]?.subjects ?? []).map((type, index) => ({ ...type, value: values[index] ?? null }));
@@ -42,8 +42,7 @@ export function factsOf(
         .filter(({ isOwn }) => !(isOwn && hasTable)),
     );
     const owners = [{ policyId: head.policyId, accounts: own.accounts }];
-    const { neededUntil, archive } = head;
-    return { ...record, ...all, owners, source: "copy", acceptedAt: null, neededUntil, isArchived: Boolean(archive) };
+    return { ...record, ...all, owners, source: "copy", acceptedAt: null, neededUntil: head.neededUntil };
   });
 }
 
@@ -51,8 +50,8 @@ export function factsOf(
 export async function recordsIn(tx: Sql, rules: Rules, head: Head, content: Content): Promise<UndoRecord[]> {
   const finder = await OwnerFinder.of(tx, rules);
   const tables = finder.isIdle ? [] : await tablesNow(tx, content);
-  // No erasure lists a deleted policy, so only the stored subjects can say whose its archived rows are.
-  const isOrphaned = head.archive && rules.policies.get(head.policyId)?.deleted;
+  // No erasure lists a deleted policy, so only the stored subjects can say whose its copied rows are.
+  const isOrphaned = rules.policies.get(head.policyId)?.deleted;
   const hasTable = !isOrphaned && tables[0]?.some(({ columns }) => !columns.includes(undefined));
   const matcher = CopyMatcher.heldOrErased(tx, rules, [isOrphaned ? undefined : head.policyId]);
   const records = await factsOf(matcher, head, content, hasTable);
