@@ -3,8 +3,9 @@ import type { Store } from "../engine/db/store.ts";
 import type { Targets } from "../engine/expiry/cleanup.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
 import { addWorkSample, type WorkDone } from "../engine/expiry/forecast.ts";
+import { placesOf } from "../engine/expiry/sources.ts";
 import { type Loop, runLoop } from "../engine/runtime/loop.ts";
-import { keepUp, tendPlaces } from "../engine/sweep/upkeep.ts";
+import { keepUp } from "../engine/sweep/upkeep.ts";
 import { Activity } from "./activity.ts";
 import { runCleanups, withTargets } from "./cleanups.ts";
 import { notePushes, sendPushes } from "./push.ts";
@@ -42,10 +43,14 @@ async function workOn(
   const loops: Loop[] = [
     { name: "report", every: 2000, runOnce: reportWork },
     activity.gated({ name: "seal", every: 1000, runOnce: () => keepUp(engine, store, "catchUp") }),
-    activity.gated({ name: "archive", every: 500, runOnce: () => tendPlaces(engine, store) }),
     ...activity.loops(),
     { name: "trim", every: 10_000, runOnce: () => keepUp(engine, store, "trim") },
   ];
+  for (const { tend, name } of placesOf(engine).map(({ place }) => place)) {
+    const runOnce = (): Promise<unknown> =>
+      store.requireSchema().then(() => tend?.(engine, store, { isLast: false, signal }));
+    if (tend) loops.push(activity.gated({ name: `${name}-upkeep`, every: 500, runOnce }));
+  }
   const { push } = engine.settings;
   if (push) loops.push({ name: "push-tail", every: 1000, runOnce: () => notePushes(engine, store) });
   if (push && store.name === "default")

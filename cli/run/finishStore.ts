@@ -34,7 +34,10 @@ export interface StoreRun {
 export async function finishStore(run: StoreRun): Promise<boolean> {
   const { engine, store, signal, look } = run;
   const catchUp = async (): Promise<void> => {
-    while (!signal.aborted && ((await judgeCopies(run)) || (await tendPlaces(engine, store, true))));
+    while (
+      !signal.aborted &&
+      ((await judgeCopies(run)) || (await tendPlaces(engine, store, { isLast: true, signal })))
+    );
     while (!signal.aborted && (await keepUp(engine, store, "catchUp")));
   };
   await reap(run);

@@ -26,6 +26,7 @@ export function statusAsText({
   holds,
   minimums,
   erasures,
+  vacuums,
   forecast,
 }: Status): string[] {
   const isWhole = stores.every(({ state }) => state !== "down");
@@ -89,6 +90,16 @@ export function statusAsText({
         row.kept,
         row.remaining,
         row.effectiveAt,
+      ]),
+    ),
+    ...section(
+      ["NAMESPACE", "TABLE", "VACUUMED", "FREE", "DELETED ROWS"],
+      vacuums.map(({ namespace, table, vacuumedAt, freeBytes, isOwed, heldBackBy }) => [
+        namespace,
+        table,
+        vacuumedAt ?? "not yet",
+        freeBytes === null ? "" : `about ${Math.round(freeBytes / 2 ** 20)} MiB`,
+        isOwed ? `wait for a vacuum${heldBackBy ? `: ${heldBackBy}` : ""}` : "removed",
       ]),
     ),
     ...barChart("Due in the next hour, by minute", forecast.byMinute, `+${formatDuration(HOUR)}`),

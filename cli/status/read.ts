@@ -4,6 +4,7 @@ import type { Engine } from "../../engine/expiry/engine.ts";
 import { dueBefore } from "../../engine/expiry/forecast.ts";
 import type { Signal } from "../../engine/expiry/pace.sql.ts";
 import type { Objection } from "../../engine/expiry/reporting.ts";
+import { type VacuumInWords, vacuumsIn } from "../../engine/expiry/sources.ts";
 import { holdTable, type StoredHold } from "../../engine/holds/holds.sql.ts";
 import { minimumTable } from "../../engine/minimums/minimums.sql.ts";
 import { diagnose } from "../../engine/reports/diagnosis/diagnose.ts";
@@ -57,6 +58,7 @@ export interface Status {
     kept: number;
     remaining: number;
   }[];
+  vacuums: VacuumInWords[];
   /** Records that fall due in each of the next 60 minutes, and of the next 48 half hours. */
   forecast: { byMinute: number[]; byHalfHour: number[] };
 }
@@ -109,6 +111,7 @@ export async function readStatus(engine: Engine, only: string | undefined): Prom
     holds: holdRows(await inEach(({ database }) => holdTable.inForce(database))),
     minimums: [...new Map((await inEach(minimumRows)).map((row) => [keyOf(row), row])).values()],
     erasures: known.erasures.filter(isWanted).map(erasureRow),
+    vacuums: (await Promise.all(reports.map(({ store }) => vacuumsIn(engine, store)))).flat().filter(isWanted),
     forecast: { byMinute: forecast(60, MINUTE), byHalfHour: forecast(48, HOUR / 2) },
   };
 }

@@ -18,6 +18,8 @@ export const PATIENT_LIMITS: Limits = { statement: 300_000, lock: 5000 };
 
 export interface Database extends Sql {
   transaction<T>(work: (tx: Sql) => Promise<T>, limits?: Limits): Promise<T>;
+  /** Runs a statement that no transaction may be around, for as long as it takes. Behind a pooler, `settings` do not apply. */
+  maintain(text: string, settings: Record<string, string>): Promise<void>;
   /** How pg-boss reaches this database, through the same connections. */
   jobOptions: Pick<ConstructorOptions, "db" | "backend">;
   close(): Promise<void>;

@@ -19,6 +19,7 @@ export async function openEmbedded(): Promise<Database> {
   return {
     ...asSql(pglite),
     transaction: (work) => pglite.transaction((tx) => work(asSql(tx))),
+    maintain: async (text) => void (await pglite.exec(text)),
     jobOptions: { db: fromPglite(pglite), backend: "pglite" },
     close: () => pglite.close(),
   };

@@ -1,4 +1,5 @@
 import type pg from "pg";
+import { DAY } from "../rules/duration.ts";
 import { causeOf } from "../runtime/log.ts";
 import type { ConnectionSettings } from "../runtime/settings.ts";
 import { type Database, isHung, type Limits, type Sql, statementName, USUAL_LIMITS } from "./database.ts";
@@ -100,6 +101,16 @@ export function openPostgres(settings: ConnectionSettings, label = "the database
       return runAfter(`BEGIN; SELECT ${pinning("transaction")}`, (tx) => tx.query<Row>(text, values), USUAL_LIMITS);
     },
     transaction: (work, limits = USUAL_LIMITS) => runAfter(preamble(limits), work, limits),
+    async maintain(text, settings): Promise<void> {
+      const client = await connect();
+      try {
+        for (const setting of isDirect ? Object.entries({ ...settings, statement_timeout: "0" }) : [])
+          await client.query("SELECT set_config($1, $2, false)", setting);
+        await client.query({ text, query_timeout: DAY } as pg.QueryConfig);
+      } finally {
+        client.release(true);
+      }
+    },
     jobOptions: { db: { executeSql: runAlone } },
     close: () => pool.end(),
   };

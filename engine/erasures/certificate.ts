@@ -4,6 +4,7 @@ import { publicKeyOf, type Signed, signStatement, statementIsSigned } from "../c
 import { keyringFor } from "../db/installation.ts";
 import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
+import { type VacuumInWords, vacuumsIn } from "../expiry/sources.ts";
 import { formatInstant } from "../rules/instant.ts";
 import { Refusal } from "../rules/refusal.ts";
 import { erasuresNamed, type StoredErasure } from "./erasures.sql.ts";
@@ -17,6 +18,8 @@ export interface Certificate
   kind: typeof KIND;
   format: 1;
   issuedAt: string;
+  /** Whether its rows are still in their tables' pages and statistics. */
+  vacuums?: Omit<VacuumInWords, "namespace" | "freeBytes">[];
   publicKey: string;
 }
 
@@ -70,11 +73,20 @@ export async function issueCertificate(
   const { reached: _, ...report } = reports[0] as ErasureReport;
   const snapshot = await (stores[0] as Store).snapshot(namespace);
   const keyring = keyringFor(engine, snapshot);
+  const vacuums = (await Promise.all(stores.map((store) => vacuumsIn(engine, store))))
+    .flat()
+    .flatMap(({ namespace: own, freeBytes: _, ...each }) =>
+      own === namespace &&
+      report.places.some(({ store, policy, erased }) => store === each.store && policy === each.policy && erased > 0)
+        ? each
+        : [],
+    );
   return signStatement(keyring, {
     kind: KIND,
     format: 1,
     issuedAt: formatInstant(snapshot.now),
     ...report,
+    vacuums,
     publicKey: publicKeyOf(keyring),
   });
 }

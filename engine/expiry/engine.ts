@@ -31,6 +31,7 @@ import type {
   Reappearance,
   Search,
   Uncovered,
+  Vacuum,
 } from "./reporting.ts";
 import type { Cleanup, Condemned, Tombstone } from "./tombstones.sql.ts";
 import type { Candidates, Destruction, FoundWork, RuleChange, Scan } from "./work.ts";
@@ -86,9 +87,13 @@ export interface Place<R extends Facts | OrphanFacts = Facts | OrphanFacts> {
   /** What receipts and purge targets know the record by. */
   identify(record: R): PurgeItem;
 
-  // Only for a place outside the store.
-  /** A step of the work that needs the network, which no batch may wait for. With `isLast`, nothing is put off. True if there may be more. */
-  tend?(engine: Engine, store: Store, isLast: boolean): Promise<boolean>;
+  // Work that no batch may wait for, such as on a network.
+  /** SQL that is true if `tend` could find anything. */
+  hasUpkeep?: string;
+  /** One step of it. True if there may be more. */
+  tend?(engine: Engine, store: Store, tending: Tending): Promise<boolean>;
+
+  // Only for an archive.
   troubles?(store: Store): Promise<ArchiveTrouble[]>;
   /** For `explain`: the policy's records that have this id, each with where it is. */
   find?(engine: Engine, snapshot: Snapshot, policy: Policy, id: string): Promise<(Facts & { note?: string })[]>;
@@ -101,6 +106,12 @@ export interface Place<R extends Facts | OrphanFacts = Facts | OrphanFacts> {
   exportRecords(engine: Engine, snapshot: Snapshot, records: R[]): Promise<ExportedRecord[]>;
   /** What the namespace's open erasures have left here. With `hastening`, it also schedules those records for now. */
   surveyErasures(snapshot: Snapshot, hastening: boolean): Promise<Left[]>;
+}
+
+export interface Tending {
+  /** The process is about to end, so nothing is put off for later. */
+  isLast: boolean;
+  signal: AbortSignal;
 }
 
 export interface Listed<R> {
@@ -160,6 +171,7 @@ export interface GuestSource {
   findErased(engine: Engine, snapshot: Snapshot, erasures: readonly Erasure[]): Promise<Reappearance[]>;
   /** A row does not say when it was made, so this notes those that an erasure is about to reach. */
   listForErasure(tx: Sql, snapshot: Snapshot, policy: Policy, erasure: Pick<Erasure, "id" | "accounts">): Promise<void>;
+  readVacuums(sql: Sql): Promise<Vacuum[]>;
   /** What a table's spec does to a row, in words. */
   describe(spec: TableSpec): ActionInWords;
 }

@@ -200,3 +200,16 @@ export interface ArchiveTrouble {
   failure: string | null;
   since: number;
 }
+
+/** Whether what a policy has deleted from a table is still in its pages and statistics. */
+export interface Vacuum {
+  namespace: string;
+  policy: string;
+  table: string;
+  vacuumedAt: number | null;
+  /** An erasure or a large backlog has been through it since. */
+  isOwed: boolean;
+  heldBackBy: string | null;
+  /** An estimate of the space that new rows can use, as of that vacuum. */
+  freeBytes: number | null;
+}

@@ -1,11 +1,12 @@
 import type { Sql } from "../db/database.ts";
 import type { Installation } from "../db/installation.ts";
 import type { Snapshot, Store } from "../db/store.ts";
+import { formatInstantOrNull } from "../rules/instant.ts";
 import { type PolicySpec, SOURCES, type SourceName, sourceOf } from "../rules/policy.ts";
 import { policiesOf } from "../rules/rules.ts";
 import { isOpenTo } from "../runtime/settings.ts";
 import type { Engine, Place } from "./engine.ts";
-import type { Identities, Purpose, Uncovered } from "./reporting.ts";
+import type { Identities, Purpose, Uncovered, Vacuum } from "./reporting.ts";
 import type { RuleChange } from "./work.ts";
 
 /** Who is calling, as their token says. */
@@ -70,4 +71,11 @@ export async function uncoveredIn(engine: Engine, snapshots: readonly Snapshot[]
     for (const source of SOURCES.filter((each) => policiesOf(snapshot.rules, each).length > 0))
       found.push(...((await engine.sources[source].guest?.findUncovered(snapshot)) ?? []));
   return found;
+}
+
+export type VacuumInWords = Omit<Vacuum, "vacuumedAt"> & { store: string; vacuumedAt: string | null };
+
+export async function vacuumsIn({ sources }: Engine, { name, database }: Store): Promise<VacuumInWords[]> {
+  const found = await Array.fromAsync(Object.values(sources), ({ guest }) => guest?.readVacuums(database) ?? []);
+  return found.flat().map((each) => ({ store: name, ...each, vacuumedAt: formatInstantOrNull(each.vacuumedAt) }));
 }

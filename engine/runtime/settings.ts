@@ -69,6 +69,10 @@ const store = z.strictObject({
     .array(z.string().min(1))
     .describe("Standbys, by application_name, whose lag does not hold table deletes back, such as a delayed standby.")
     .default([]),
+  vacuum: z
+    .boolean()
+    .describe("Vacuums and analyses a table after an erasure and after a large backlog, where the role may.")
+    .default(true),
   throttleQuery: z
     .string()
     .trim()

@@ -7,7 +7,8 @@ import { DUE_KINDS } from "../expiry/tombstones.sql.ts";
 /** Whether a worker could find anything to do in a store, in one statement. */
 export function hasAnyWork(engine: Engine, sql: Sql): Promise<boolean> {
   const unsealed = "(SELECT true FROM lapse.audit WHERE position IS NULL ORDER BY id LIMIT 1)";
-  return passesAny(sql, [...sourceTests(engine), `EXISTS (${DUE_KINDS})`, unsealed, `(${IS_BEHIND_CHAIN})`]);
+  const upkeep = placesOf(engine).flatMap(({ place }) => place.hasUpkeep ?? []);
+  return passesAny(sql, [...sourceTests(engine), ...upkeep, `EXISTS (${DUE_KINDS})`, unsealed, `(${IS_BEHIND_CHAIN})`]);
 }
 
 /** The same for records and their copies alone. */

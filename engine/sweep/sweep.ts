@@ -49,6 +49,7 @@ export class StoreSweep {
   readonly #reaper: Reaper;
   readonly #signal: AbortSignal;
   /** Whether less than this share of the time is spent. Each step stops at its own share, to leave time for the next. */
+  readonly #signalWithin: (share: number) => AbortSignal;
   readonly #within: (share: number) => boolean;
   readonly #findings = noFindings();
   readonly #errors = new Set<string>();
@@ -61,6 +62,9 @@ export class StoreSweep {
     this.#targets = targets;
     this.#reaper = new Reaper(engine, store);
     this.#signal = signal;
+    const timeLeft = (share: number): number =>
+      Math.min(2 ** 31 - 1, Math.max(0, Math.ceil(startedAt + budget * share - performance.now())));
+    this.#signalWithin = (share) => AbortSignal.any([signal, AbortSignal.timeout(timeLeft(share))]);
     this.#within = (share) => !signal.aborted && performance.now() - startedAt < budget * share;
   }
 
@@ -73,7 +77,8 @@ export class StoreSweep {
       await this.#step(() => this.#reaper.wake());
       await this.#followAll(0.5);
       finished = (await this.#step(() => this.#judgeAll(namespaces))) ?? false;
-      while (this.#within(0.8) && (await this.#step(() => tendPlaces(engine, store))));
+      const tending = { isLast: false, signal: this.#signalWithin(0.8) };
+      while (this.#within(0.8) && (await this.#step(() => tendPlaces(engine, store, tending))));
       await this.#step(() => this.#cleanUp(0, 0.85));
       const searches = Object.values(engine.sources).flatMap(({ orphans = {} }) => Object.entries(orphans));
       for (const [index, [finding, search]] of searches.entries()) {

@@ -13,6 +13,7 @@ import { searchForErasure } from "./people/search.ts";
 import { findUncovered } from "./people/uncovered.ts";
 import { renewProtection } from "./places/held/protect.ts";
 import { findRows } from "./places/live/place.ts";
+import { readVacuums } from "./places/live/vacuum.sql.ts";
 import { beginFilePurge, PLACES } from "./places/places.ts";
 import { SHRED_COPY, UNDO_KEYS } from "./places/undo/copy.ts";
 import { admitTable } from "./plan/admit.ts";
@@ -58,6 +59,7 @@ export const tableSource: Source<Row> = {
     listForErasure,
     search: searchForErasure,
     findErased,
+    readVacuums,
     describe: actionsInWords,
   },
 };

@@ -17,12 +17,11 @@ import { mayHave } from "./search.ts";
 import { tendArchives } from "./upkeep.ts";
 
 const askForReview = reviewOf(ARCHIVE, "lapse.archive_bundles WHERE policy_id = p.id");
-const reviews = workIn(ARCHIVE, `SELECT 0 AS "policyId", '' AS namespace, '' AS scan, 0 AS slices WHERE false`);
 
 /** Parquet files in archive targets. A batch may not wait for a network, so here it only marks the bundles that `tend` then reads. */
 export const archivePlace: RowPlace<InBundle> = {
-  ...reviews,
-  hasWork: `${reviews.hasWork} OR ${HAS_UPKEEP}`,
+  ...workIn(ARCHIVE, `SELECT 0 AS "policyId", '' AS namespace, '' AS scan, 0 AS slices WHERE false`),
+  hasUpkeep: HAS_UPKEEP,
   lockCandidates(batch): Promise<Candidates<InBundle>> {
     const { engine, tx, rules } = batch;
     return continueReview(batch, ARCHIVE, async ({ position, erasedAt }) => {

@@ -3,7 +3,7 @@
 
 import { vetoClockAhead } from "../../../../db/installation.ts";
 import type { Store } from "../../../../db/store.ts";
-import type { Engine } from "../../../../expiry/engine.ts";
+import type { Engine, Tending } from "../../../../expiry/engine.ts";
 import { judge } from "../../../../expiry/judge.ts";
 import { earliest } from "../../../../expiry/purges.ts";
 import { MINUTE, SECOND } from "../../../../rules/duration.ts";
@@ -27,7 +27,7 @@ import { BUNDLE_BYTES, type Gathered, gather, LEASE, removeFiles, sendBundle } f
 import { underLaterRules } from "./laterRules.ts";
 
 /** Works on one bundle that is due, and uploads one. True if it found either. */
-export async function tendArchives(engine: Engine, store: Store, isLast: boolean): Promise<boolean> {
+export async function tendArchives(engine: Engine, store: Store, { isLast }: Tending): Promise<boolean> {
   async function attempt(
     bundle: Pick<Bundle, "id" | "attempts" | "archive">,
     work: () => Promise<unknown>,

@@ -26,6 +26,8 @@ import { filePurges, filesInTable, filesOf, originsOf, purgesOf } from "../files
 import type { RowPlace } from "../place.ts";
 import { continueReview, reviewOf, workIn } from "../reviews.ts";
 import { beginCopy, keepPrinted } from "../undo/keep.ts";
+import { HAS_VACUUM } from "./vacuum.sql.ts";
+import { noteForVacuum, vacuumNext } from "./vacuum.ts";
 
 const LIVE = "table";
 const askForReview = reviewOf(LIVE, "lapse.erasure_rows WHERE policy_id = p.id");
@@ -33,6 +35,8 @@ const askForReview = reviewOf(LIVE, "lapse.erasure_rows WHERE policy_id = p.id")
 /** The table itself. The application reads it directly, so Lapse cannot hide its rows. */
 export const livePlace: RowPlace<Row> = {
   ...workIn(LIVE, WAKING_TABLES),
+  hasUpkeep: HAS_VACUUM,
+  tend: vacuumNext,
   wake: async ({ database }) => void (await database.query("SELECT lapse.wake_tables()")),
   lockCandidates(batch, scan): Promise<Candidates<Row>> {
     if (scan.kind !== "review") return lockCandidates(batch, scan);
@@ -73,6 +77,7 @@ export const livePlace: RowPlace<Row> = {
 async function destroy(batch: Batch, all: Doomed<Row>): Promise<Destruction<Row>> {
   const { target } = all[0]?.record.prepared.spec.archive ?? {};
   const destruction = await takeRows(batch, all);
+  await noteForVacuum(batch, destruction);
   return target ? { ...destruction, moved: { to: target, has: ({ listedBy }) => !listedBy } } : destruction;
 }
 
