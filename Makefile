@@ -103,7 +103,7 @@ bench-console: servers build ## Measure the console's pages with 500 policies an
 soak: servers build ## Run for 30 minutes, part of them under a long transaction, and check that nothing keeps growing
 	@node test/bench/soak.ts
 
-chaos: servers build ## Inject faults into a mixed load, and check the five promises. SEED=n picks them
+chaos: servers checkers build ## Inject faults into a mixed load, and check the five promises. SEED=n picks them
 	@node test/chaos/main.ts
 
 model: servers node_modules/.package-lock.json ## Check random sequences of rule changes against a model of the promises. SEEDS=1000 for more, SEED=n for one

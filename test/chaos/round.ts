@@ -13,13 +13,14 @@ import { install, ROW_AGE } from "./install.ts";
 import { gatherLedgerEvidence } from "./ledger/evidence.ts";
 import { startLedger } from "./ledger/load.ts";
 import { type Load, startLoad } from "./load.ts";
+import { startVault } from "./vault.ts";
 import { startWorld, type World, type WorldOptions } from "./world.ts";
 
 export interface Round extends WorldOptions {
   seed: number;
   /** The faults, in groups that strike together. */
   plan: Iterable<string[]>;
-  /** Leaves out the tenant whose rules change, which doubles the load. */
+  /** Leaves out the tenant whose rules change, which doubles the load, and the one with archives. */
   withoutLedger?: boolean;
   onRecovered?(faults: string[], lasted: number, caughtUpIn: number, last: string): void;
 }
@@ -87,6 +88,7 @@ export async function runRound({ seed, plan, withoutLedger, onRecovered, ...opti
     }
     const ledger = withoutLedger ? undefined : await startLedger(world, load.application, seed);
     stops.unshift(() => ledger?.abandon());
+    const vault = withoutLedger ? undefined : await startVault(world);
     await sleep(3000);
     for (const names of plan) {
       const from = Date.now();
@@ -100,6 +102,7 @@ export async function runRound({ seed, plan, withoutLedger, onRecovered, ...opti
     const [{ at, blobsWhileHeld }] = await Promise.all([
       windDown(world, history, load),
       ledger?.finish(RECOVERY_ALLOWED),
+      vault?.finish(RECOVERY_ALLOWED),
     ]);
 
     const died = [...world.members].find(({ child }) => child.exitCode !== null || child.signalCode !== null);
@@ -109,9 +112,16 @@ export async function runRound({ seed, plan, withoutLedger, onRecovered, ...opti
     const evidence = await gatherEvidence(world, at, blobsWhileHeld, metrics);
     const { report, ...checked } = check(history, evidence);
     const met = ledger && checkLedger(ledger.history, await gatherLedgerEvidence(world, ledger, evidence), report);
+    const archived = await vault?.check(report, world.folder);
     const reads = history.records.flatMap((record) => (record.source === "messages" ? record.reads : []));
     const shown = reads.filter(({ onDevice }) => onDevice).length;
-    return { ...checked, met: { ...met, "showings on devices": shown }, history, ledger: ledger?.history, evidence };
+    return {
+      ...checked,
+      met: { ...met, ...archived, "showings on devices": shown },
+      history,
+      ledger: ledger?.history,
+      evidence,
+    };
   } finally {
     process.off("SIGINT", interrupt).off("SIGTERM", interrupt);
     await stopAll();

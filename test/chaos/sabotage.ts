@@ -36,7 +36,7 @@ const SABOTAGES: Record<string, Sabotage> = {
     from: "const stop = stopOf(record, policy, rules)",
     to: "const stop = erasures.length > 0 ? null : stopOf(record, policy, rules)",
   },
-  "undo-period": { file: "dist/engine/sources/table/places/undo/keep.js", from: "+ (undoFor ?? 0)", to: "" },
+  "undo-period": { file: "dist/engine/sources/table/places/undo/keep.js", from: "+ (copyPeriod(spec) ?? 0)", to: "" },
   "partition-holds": {
     file: "dist/engine/sources/table/actions/dropPartition/action.js",
     from: "...held,",

@@ -17,6 +17,7 @@ import type { Sabotage } from "./sabotage.ts";
 
 export const NAMESPACE = "chaos";
 export const LEDGER = "ledger";
+export const VAULT = "vault";
 export const SECRET = "a secret that is only for chaos";
 
 /** Two operators on Kubernetes; two instances of `lapse run`; or two operators, with every process starting as the last release. */
@@ -49,13 +50,14 @@ export async function startWorld(onStop: (stop: () => unknown) => void, { setup,
   };
   const folder = scratchFolder("chaos");
   onStop(() => rmSync(folder, { recursive: true, force: true }));
-  const kubernetes = setup === "run" ? undefined : await startKubernetes(owned, [NAMESPACE, LEDGER]);
+  const kubernetes = setup === "run" ? undefined : await startKubernetes(owned, [NAMESPACE, LEDGER, VAULT]);
   const control = kubernetes?.control ?? folderControl(folder, () => world.storeUrl());
   const released = setup === "upgrade" ? checkOutRelease() : undefined;
   if (released) onStop(() => rmSync(released.folder, { recursive: true }));
   const options = { settings: { track_commit_timestamp: "on" } };
   const [primary, keyServer] = [owned(await startPostgres(options)), owned(await startPostgres(options))];
   const minio = owned(await startMinio());
+  const { bucket: archiveBucket } = await minio.createBucket({ versioned: true });
   const [receiver, files] = [owned(await startWebhookReceiver()), owned(await startWebhookReceiver())];
   const proxies = {
     store: owned(await startSilentProxy(primary.port)),
@@ -71,6 +73,7 @@ export async function startWorld(onStop: (stop: () => unknown) => void, { setup,
     const name = `${role}-${randomUUID()}`;
     const apiPort = await freePort();
     const healthPort = role === "run" ? apiPort : await freePort();
+    const s3 = { ...minio.settings, endpoint: `http://127.0.0.1:${proxies.bucket.port}` };
     const settings = {
       stores: {
         default: { url: `${onPort(storeUrl, proxies.store.port)}?application_name=${name}`, maxReplicaLag: "6s" },
@@ -78,11 +81,14 @@ export async function startWorld(onStop: (stop: () => unknown) => void, { setup,
       keys: { url: onPort(keysUrl, proxies.keys.port) },
       keyring: { file: keyringFile },
       auth: { secret: SECRET },
-      blobs: { s3: { ...minio.settings, endpoint: `http://127.0.0.1:${proxies.bucket.port}` } },
+      blobs: { s3 },
       purgeTargets: {
         content: { webhook: receiver.settings },
         files: { webhook: files.settings, namespaces: [LEDGER] },
       },
+      ...(!world.runsRelease && {
+        archiveTargets: { cold: { s3: { ...s3, bucket: archiveBucket }, gatherFor: "2s" } },
+      }),
       api: { port: apiPort },
       health: { port: healthPort },
       operator: { namespace: "default" },
@@ -106,10 +112,12 @@ export async function startWorld(onStop: (stop: () => unknown) => void, { setup,
   const plays = ({ role }: Member, part: Role) => role === part || (role === "run" && part !== "api");
   const world = {
     control,
+    folder,
     /** Whether the processes that start from now on are of the last release. */
     runsRelease: released !== undefined,
     plane: kubernetes?.plane,
     minio,
+    archiveBucket,
     proxies,
     keyServer,
     keysUrl,

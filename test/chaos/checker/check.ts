@@ -11,6 +11,7 @@ const BREACHES = [
   "held and lost",
   "lost under a minimum",
   "not restored",
+  "not archived once",
   "readable past the deadline",
   "never destroyed",
   "receipts missing",
