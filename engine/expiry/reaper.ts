@@ -125,8 +125,8 @@ export class Reaper {
     committedAt: number,
   ): Promise<number> {
     const { sources, settings } = this.#engine;
-    // Lapse's own records give way only while half of the objective is left for catching up.
-    const isLate = began.now - (destroyAts[0] ?? Infinity) > settings.lagObjective / 2;
+    // Lapse's own records give way only early in the objective, since a storm needs the rest to catch up.
+    const isLate = began.now - (destroyAts[0] ?? Infinity) > settings.lagObjective / 4;
     if (isLate && !sources[policy.source].guest) return 0;
     const [took, commit] = [committedAt - began.elapsed, committedAt - doneAt];
     return this.#pace.restAfter({ took, commit, records: ids.length + dependents });
