@@ -1,10 +1,11 @@
+import { mapWithArchives } from "../rules/archivePolicies.ts";
 import { type Hold, HoldIndex } from "../rules/coverage.ts";
 import { dataMapSpec } from "../rules/dataMap.ts";
+import { storedSpecOf } from "../rules/derivedPolicies.ts";
 import { type Erasure, ErasureIndex } from "../rules/erasure.ts";
 import { type Scope, storedScope } from "../rules/hold.ts";
-import { isFromMap, mapPolicySpec } from "../rules/mapPolicies.ts";
 import { type Minimum, minimumSpec } from "../rules/minimum.ts";
-import { policySpec, type SourceName, sourceOf } from "../rules/policy.ts";
+import { type SourceName, sourceOf } from "../rules/policy.ts";
 import { check, inOneLine } from "../rules/problems.ts";
 import { governingVersions, type Policy, type PolicyVersion, type Rules, versionInSchema } from "../rules/rules.ts";
 import { one, type Sql } from "./database.ts";
@@ -130,11 +131,12 @@ export async function loadRules(sql: Sql, namespace: string, earlier?: StoredRul
   const mapSpec = row.map && dataMapSpec.safeParse(row.map.spec).data;
   // A hold may reach rows through it.
   if (row.map && !mapSpec) hasUnreadableHold = true;
+  const policies = readPolicies(row.policies ?? [], row.parts ?? []);
   const rules = {
     minimums,
     erasures,
-    map: row.map && mapSpec ? { ...row.map, spec: mapSpec } : undefined,
-    ...readPolicies(row.policies ?? [], row.parts ?? []),
+    map: row.map && mapSpec ? { ...row.map, spec: mapWithArchives(mapSpec, policies) } : undefined,
+    ...policies,
     holds: new HoldIndex(holds.filter((hold) => hold.releasedAt === null)),
     released: new HoldIndex(holds.filter((hold) => hold.releasedAt !== null)),
   };
@@ -166,7 +168,7 @@ function readPolicy({ isTemplate: _, ...row }: PolicyRow): Policy {
   const versions: PolicyVersion[] = [];
   let fault = governing ? null : "The policy has no version in this store.";
   for (const { version, inForceAt, spec } of governing ?? []) {
-    const checked = check(isFromMap(row) ? mapPolicySpec : policySpec, spec, ["spec"]);
+    const checked = check(storedSpecOf(row), spec, ["spec"]);
     const cause = checked.problems
       ? inOneLine(checked.problems)
       : mismatch(sourceOf(checked.value), row.source, inForceAt);

@@ -257,8 +257,8 @@ async function surveyStore(
       search = await searchStore(engine, snapshot, open, listed);
       const mayExtend = (table: string, policyId: number): boolean =>
         snapshot.rules.policies.get(policyId)?.schema === undefined ? awaited.has(table) : areUniversal(open.accounts);
-      const mapped = search.found.unmapped.flatMap(({ table, policyId }) =>
-        policyId && mayExtend(table, policyId) ? policyId : [],
+      const mapped = search.found.unmapped.flatMap(({ table, policyId, isArchive }) =>
+        policyId && (isArchive || mayExtend(table, policyId)) ? policyId : [],
       );
       if (hastening && mapped.length > 0 && (await extendErasure(engine, snapshot, stored, mapped))) search = undefined;
       if (hastening) await saveSearch(store.database, stored.id, search);

@@ -11,6 +11,7 @@ import { areUniversal, personIn } from "../rules/people.ts";
 import { isOptedIn } from "../rules/reach.ts";
 import { Refusal } from "../rules/refusal.ts";
 import { currentVersion, type Policy } from "../rules/rules.ts";
+import type { Archived } from "../rules/tablePolicy.ts";
 import {
   addPolicies,
   beginErasure,
@@ -79,6 +80,11 @@ async function accountsIn(
   return [...all, ...more.flat()];
 }
 
+/** An archive's rows are counted with those of the policy that it follows. */
+function archivedIn(policy: Policy): Archived | undefined {
+  return currentVersion(policy)?.spec.table?.archived;
+}
+
 /** What erasing these people would reach, whatever keeps it. `plan`, `dryRun` and the guard all count this. */
 export async function assessErasure(
   engine: Engine,
@@ -96,10 +102,10 @@ export async function assessErasure(
   }
   // The maps of two stores may each have a table of one name.
   const countedTogether = ({ snapshot, policy }: (typeof parts)[number]): string =>
-    isFromMap(policy) ? placeOf(snapshot.store, policy) : policy.name;
+    isFromMap(policy) ? placeOf(snapshot.store, policy) : (archivedIn(policy)?.policy ?? policy.name);
   for (const stores of Map.groupBy(parts, countedTogether).values()) {
     const sum = { withinHour: 0, total: 0 };
-    const schemas: string[] = [];
+    const schemas = new Set<string>();
     for (const { snapshot, policy, accounts } of stores) {
       const { withinHour, total } = await engine.sources[policy.source].erasureImpact(snapshot, policy, accounts);
       const own = { store: snapshot.store.name, policy: policy.name, records: 0 };
@@ -107,7 +113,8 @@ export async function assessErasure(
         policy.schema && assessment.byPolicy.find((each) => each.store === own.store && each.policy === own.policy);
       if (!known) assessment.byPolicy.push(own);
       (known || own).records += withinHour;
-      if (policy.schema && withinHour > 0) schemas.push(policy.schema);
+      const schema = policy.schema ?? archivedIn(policy)?.schema;
+      if (schema && withinHour > 0) schemas.add(schema);
       sum.withinHour += withinHour;
       sum.total += total;
     }
@@ -115,8 +122,8 @@ export async function assessErasure(
     const broken = brokenLimit(sum, guards);
     assessment.records += sum.withinHour;
     assessment.broken ??= broken && `${sum.withinHour} records of policy ${stores[0]?.policy.name} are ${broken}`;
-    if (schemas.length > 1 && !areUniversal(erasing.accounts))
-      assessment.broken ??= `the account has rows in ${schemas.length} schemas, where it may stand for different people`;
+    if (schemas.size > 1 && !areUniversal(erasing.accounts))
+      assessment.broken ??= `the account has rows in ${schemas.size} schemas, where it may stand for different people`;
   }
   assessment.broken ??= erasing.doubt;
   return assessment;

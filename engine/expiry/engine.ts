@@ -9,7 +9,7 @@ import type { GuardedCounts, Impact } from "../rules/guard.ts";
 import type { Scope } from "../rules/hold.ts";
 import type { Minimum } from "../rules/minimum.ts";
 import type { PolicySpec, SourceName } from "../rules/policy.ts";
-import type { Policy, Rules } from "../rules/rules.ts";
+import type { DerivedPolicy, Policy, Rules } from "../rules/rules.ts";
 import type { TableSpec } from "../rules/tablePolicy.ts";
 import type { Doomed, Judged } from "./judge.ts";
 import type { PurgeFailure, PurgeItem } from "./purgeTarget.ts";
@@ -123,6 +123,8 @@ export interface ReportingSource<R extends Facts = Facts> {
 export interface GuestSource {
   /** Notes the tables that these policies' names now stand for, which can change with no edit to them. */
   claim(tx: Sql, rules: Rules, policies: readonly Policy[]): Promise<void>;
+  /** The policies that the namespace's archive tables should have, as the catalog now is. */
+  deriveArchives(sql: Sql, rules: Rules): Promise<DerivedPolicy[]>;
   /** The schemas that a template's pattern matches, each with a stamp that changes when its table comes or goes. */
   schemasOf(sql: Sql, spec: TableSpec): Promise<Map<string, string>>;
   /** What the template of a proposal would do in each of its `schemas`, or why it does not fit there. */

@@ -144,6 +144,8 @@ export interface Search {
     rows: number | null;
     /** Set if the map has the table by now, under this policy. */
     policyId?: number;
+    /** The rows have been moved to this archive table since the request listed it. */
+    isArchive?: boolean;
   }[];
 }
 

@@ -1,16 +1,15 @@
 import { appendEntry } from "../audit/entries.sql.ts";
-import { sha256 } from "../crypto/hashes.ts";
-import type { Sql } from "../db/database.ts";
 import type { Snapshot, Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import type { MapAdmission, Objection } from "../expiry/reporting.ts";
 import { reconsider, storesFor } from "../expiry/sources.ts";
-import { addVersion, policyHeads, retirePolicy } from "../policies/write.ts";
+import { writeDerived } from "../policies/derived.ts";
+import { mapWithArchives } from "../rules/archivePolicies.ts";
 import { type DataMapSpec, mapInWords } from "../rules/dataMap.ts";
 import { isFromMap, liveMap, policiesIn, withMap } from "../rules/mapPolicies.ts";
 import { Refusal } from "../rules/refusal.ts";
 import type { ResourceName } from "../rules/resource.ts";
-import { blankPolicy, currentVersion, type Rules, withVersion } from "../rules/rules.ts";
+import type { Rules } from "../rules/rules.ts";
 import { retireMap, type StoredMap, storedMaps, storeMap } from "./maps.sql.ts";
 
 export interface MapVersion extends ResourceName {
@@ -67,7 +66,8 @@ export function writeMap(
     if (objection) return objection;
 
     const { version } = change ?? {};
-    await writePolicies(engine, tx, rules, version ? policiesIn(version.spec) : [], now);
+    const wanted = version ? policiesIn(mapWithArchives(version.spec, rules)) : [];
+    await writeDerived(engine, { tx, rules, now }, isFromMap, wanted);
     await (version ? storeMap(tx, version, version.digest, version.written) : retireMap(tx, namespace, now));
     const detail = version
       ? { event: "inForce", digest: version.digest, maps: mapInWords(version.spec) }
@@ -75,35 +75,4 @@ export function writeMap(
     await appendEntry(tx, { at: now, namespace, kind: "map", detail: { map: name, ...detail } });
     return void (await reconsider(engine, tx, namespace, { kind: "resume" }));
   });
-}
-
-async function writePolicies(
-  engine: Engine,
-  tx: Sql,
-  rules: Rules,
-  wanted: ReturnType<typeof policiesIn>,
-  now: number,
-): Promise<void> {
-  const { namespace } = rules;
-  const heads = (await policyHeads(tx)).filter((head) => head.namespace === namespace && isFromMap(head));
-  for (const { id } of heads.filter(({ name, deleted }) => !deleted && !wanted.some((each) => each.name === name)))
-    await retirePolicy(tx, id, now);
-  for (const { name, written, spec } of wanted) {
-    const [head, digest] = [heads.find((each) => each.name === name), sha256(written)];
-    if (head?.digest === digest && !head.deleted) continue;
-    const current = rules.policies.get(head?.id ?? 0) ?? blankPolicy(namespace, name, "table");
-    const policyId = await addVersion(
-      tx,
-      { namespace, name, source: "table", version: (head?.version ?? 0) + 1, digest, written },
-      now,
-    );
-    await engine.sources.table.guest?.claim(tx, rules, [{ ...withVersion(current, spec, now), id: policyId }]);
-    if (head)
-      await reconsider(engine, tx, namespace, {
-        kind: "version",
-        policyId,
-        before: currentVersion(current)?.spec,
-        after: spec,
-      });
-  }
 }

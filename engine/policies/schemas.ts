@@ -2,7 +2,6 @@
 
 import { appendEntry } from "../audit/entries.sql.ts";
 import { approvalDigest } from "../crypto/hashes.ts";
-import type { Sql } from "../db/database.ts";
 import type { Snapshot, Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import type { Objection } from "../expiry/reporting.ts";
@@ -10,8 +9,7 @@ import { reconsider } from "../expiry/sources.ts";
 import { addImpacts, brokenLimit, type Impact, NO_IMPACT } from "../rules/guard.ts";
 import { Refusal } from "../rules/refusal.ts";
 import { currentVersion, type Policy, type PolicyVersion, partsOf, versionInSchema } from "../rules/rules.ts";
-
-type Writing = Pick<Snapshot, "rules" | "now"> & { tx: Sql };
+import { concernsArchives, renewArchives, type Writing } from "./derived.ts";
 
 /** Has these schemas follow a template's version, from now. */
 async function writeParts(
@@ -125,6 +123,7 @@ export function coverSchemas(
       throw new Refusal("unavailable", "Another operator changed the policy at the same time.");
     await retireParts({ tx, rules, now }, id, removed);
     await writeParts(engine, { tx, rules, now }, stored, version, added);
+    if (concernsArchives(rules, stored)) await renewArchives(engine, { tx, rules, now });
     const detail = { policy: name, event: "schemas", source, version, added, removed };
     await appendEntry(tx, { at: now, namespace, kind: "policy", detail });
     // A schema that is back may have another table under the old name.

@@ -1,70 +1,18 @@
 import { appendEntry } from "../audit/entries.sql.ts";
-import { one, type Sql } from "../db/database.ts";
-import { EVERY_SCHEMA } from "../db/rules.sql.ts";
+import type { Sql } from "../db/database.ts";
 import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import type { Objection } from "../expiry/reporting.ts";
 import { reconsider } from "../expiry/sources.ts";
-import type { Authorship } from "../rules/authorship.ts";
+import type { RuleChange } from "../expiry/work.ts";
 import { agesInWords, type PolicySpec } from "../rules/policy.ts";
 import { Refusal } from "../rules/refusal.ts";
 import type { ResourceName } from "../rules/resource.ts";
-import { currentVersion, isTemplate, type Policy, partsOf } from "../rules/rules.ts";
+import { currentVersion, isTemplate, partsOf } from "../rules/rules.ts";
 import { admit, proposalIn } from "./admission.ts";
+import { concernsArchives, renewArchives } from "./derived.ts";
 import { replaceParts } from "./schemas.ts";
-
-/** A policy's row and its latest version, as a writer needs them. */
-export interface PolicyHead extends Pick<Policy, "id" | "namespace" | "name" | "source" | "suspended" | "deleted"> {
-  isTemplate: boolean;
-  stamp: string;
-  version: number;
-  digest: string;
-}
-
-/** Every policy, or those of one name. A name has a row for each source that it has ever governed, and one more if it has had `schemas`. */
-export function policyHeads(sql: Sql, only?: ResourceName): Promise<PolicyHead[]> {
-  return sql.query(
-    `SELECT p.id, p.namespace, p.name, p.source, p.stamp, p.suspended, p.retired_at IS NOT NULL AS deleted,
-            schema_name = '${EVERY_SCHEMA}' AS "isTemplate", coalesce(v.version, 0) AS version, v.digest
-       FROM lapse.policies p
-       LEFT JOIN LATERAL (
-         SELECT version, digest FROM lapse.policy_versions WHERE policy_id = p.id ORDER BY version DESC LIMIT 1) v ON true
-      WHERE template_id IS NULL AND ($1::text IS NULL OR (p.namespace = $1 AND p.name = $2))
-      ORDER BY p.id`,
-    [only?.namespace ?? null, only?.name ?? null],
-  );
-}
-
-export interface NewVersion extends Pick<PolicyHead, "namespace" | "name" | "source" | "version" | "digest"> {
-  written: unknown;
-  authorship?: Authorship;
-  /** For a template: the schemas that it was admitted and counted for. */
-  schemas?: readonly string[] | undefined;
-}
-
-/** Adds a version, reviving the policy if it was deleted, and returns the policy's id. */
-export async function addVersion(tx: Sql, added: NewVersion, now: number): Promise<number> {
-  const { namespace, name, source, version, digest, written, authorship, schemas } = added;
-  const { id } = await one<{ id: number }>(
-    tx,
-    `INSERT INTO lapse.policies (namespace, name, source, schema_name) VALUES ($1, $2, $3, $4)
-     ON CONFLICT (namespace, name, source, schema_name) WHERE template_id IS NULL DO UPDATE SET retired_at = NULL, stamp = gen_random_uuid()
-     RETURNING id`,
-    [namespace, name, source, schemas ? EVERY_SCHEMA : ""],
-  );
-  await tx.query(
-    "INSERT INTO lapse.policy_versions (policy_id, version, digest, spec, in_force_at, authorship) VALUES ($1, $2, $3, $4, lapse.at($5), $6)",
-    [id, version, digest, JSON.stringify(written), now, JSON.stringify(authorship)],
-  );
-  return id;
-}
-
-export async function retirePolicy(tx: Sql, policyId: number, now: number): Promise<void> {
-  await tx.query(
-    "UPDATE lapse.policies SET retired_at = lapse.at($2), stamp = gen_random_uuid() WHERE $1 IN (id, template_id) AND retired_at IS NULL",
-    [policyId, now],
-  );
-}
+import { addVersion, type NewVersion, type PolicyHead, policyHeads, retirePolicy } from "./versions.sql.ts";
 
 async function setSuspended(tx: Sql, policyId: number, suspended: boolean, now: number): Promise<void> {
   await tx.query(
@@ -103,8 +51,9 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
     const stamps = (heads: readonly PolicyHead[]): string => heads.map(({ stamp }) => stamp).join();
     if (stamps(await policyHeads(tx, { namespace, name })) !== stamps(seen))
       throw new Refusal("unavailable", "Another operator changed the policy at the same time.");
+    const snapshot = await store.snapshotIn(tx, namespace);
     const proposal = version && {
-      ...proposalIn(await store.snapshotIn(tx, namespace), version, version.spec),
+      ...proposalIn(snapshot, version, version.spec),
       tx,
       schemas: version.schemas,
     };
@@ -113,6 +62,11 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
     const audit = (event: string, { source, version }: PolicyHead | NewVersion, more = {}): Promise<number> => {
       const detail = { policy: name, event, source, version, ...more };
       return appendEntry(tx, { at: now, namespace, kind: "policy", detail });
+    };
+    const finish = async (change: RuleChange): Promise<undefined> => {
+      if (concernsArchives(snapshot.rules, proposal?.proposed))
+        await renewArchives(engine, { tx, rules: snapshot.rules, now });
+      await reconsider(engine, tx, namespace, change);
     };
     for (const head of deleting) {
       await retirePolicy(tx, head.id, now);
@@ -123,7 +77,7 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
       await setSuspended(tx, head.id, wantsSuspended(head), now);
       await audit(wantsSuspended(head) ? "suspended" : "resumed", head);
     }
-    if (!proposal) return void (await reconsider(engine, tx, namespace, { kind: "resume" }));
+    if (!proposal) return finish({ kind: "resume" });
     const { source, digest, spec: after } = version;
     const policyId = await addVersion(tx, version, now);
     await setSuspended(tx, policyId, suspended, now);
@@ -133,7 +87,7 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
       await replaceParts(engine, { ...proposal, tx, now }, written, version.version, version.schemas);
     else await engine.sources[source].guest?.claim(tx, proposal.rules, [written]);
     const before = currentVersion(proposal.current)?.spec;
-    return void (await reconsider(engine, tx, namespace, { kind: "version", policyId, before, after }));
+    return finish({ kind: "version", policyId, before, after });
   });
 }
 

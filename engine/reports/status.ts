@@ -8,8 +8,8 @@ import type { Signal } from "../expiry/pace.sql.ts";
 import { Pace, type PaceReport, SLOWEST_RATE } from "../expiry/pace.ts";
 import { emptyMeasure, type Measure } from "../expiry/reporting.ts";
 import { type CleanupSummary, summariseCleanups } from "../expiry/tombstones.sql.ts";
+import { isDerived } from "../rules/derivedPolicies.ts";
 import { MINUTE, SECOND } from "../rules/duration.ts";
-import { isFromMap } from "../rules/mapPolicies.ts";
 import { keyOf } from "../rules/resource.ts";
 import { currentVersion, type Policy, type Rules } from "../rules/rules.ts";
 import { FINDINGS_BOOKMARK, type Findings } from "../sweep/sweep.ts";
@@ -24,7 +24,7 @@ export interface PolicyReport extends TemplateMeasure {
   waited: number;
   /** The oldest fell due through a change of rules: a new version, a release or a resume. */
   isBacklog: boolean;
-  /** Records destroyed a second, lately. It is measured only while some policy is behind. */
+  /** Records destroyed or archived a second, lately. It is measured only while some policy is behind. */
   rate?: number | undefined;
   /** What its backlog gives way to. */
   slowedBy?: Signal | undefined;
@@ -65,10 +65,10 @@ export async function reportOn(engine: Engine, store: Store): Promise<StoreRepor
     });
     measures.set(template.id, sumParts(template, own));
   }
-  // A map's policies have no age, and its erasures report on them.
+  // The policies of a map and of archive tables have no age, and erasures report on them.
   const isShown = (policy: Policy): boolean =>
     !policy.templateId &&
-    (!isFromMap(policy) || policy.tripped === true || cleanups.some(({ policyId }) => policyId === policy.id));
+    (!isDerived(policy) || policy.tripped === true || cleanups.some(({ policyId }) => policyId === policy.id));
   const policies = snapshots.flatMap(({ rules }) =>
     [...rules.policies.values(), ...rules.templates.values()].filter(isShown).map((policy): PolicyReport => {
       const measure = measures.get(policy.id) ?? emptyMeasure(policy.id);

@@ -108,8 +108,17 @@ const fields = z.strictObject({
   guard: guardSpec.describe("How much of one table an erasure may take before it needs approval.").prefault({}),
 });
 
-export type DataMapSpec = z.output<typeof fields>;
-export type MapEntry = z.output<typeof entry>;
+export interface MapEntry extends z.output<typeof entry> {
+  /** Set if the table is an archive: its source's entry. */
+  archiveOf?: string | undefined;
+  /** Nobody wrote the entry, and it is its source's. */
+  isInherited?: boolean;
+}
+
+export interface DataMapSpec extends z.output<typeof fields> {
+  tables: Record<string, MapEntry>;
+}
+
 export type MapLink = z.output<typeof link>;
 
 /** The entry that a table's name stands for, however either is spelt. */

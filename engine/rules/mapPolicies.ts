@@ -2,9 +2,10 @@
 // same guard, batch and verdict as any other, and holds, exports and protection reach it in the same way.
 
 import { z } from "zod";
+import { mapWithArchives } from "./archivePolicies.ts";
 import { type DataMap, type DataMapSpec, entryNamed } from "./dataMap.ts";
 import { guardSpec, type PolicySpec } from "./policy.ts";
-import { blankPolicy, policiesOf, type Rules, withVersion } from "./rules.ts";
+import { type DerivedPolicy, type Rules, withDerived } from "./rules.ts";
 import { type TableSpec, tableSpec } from "./tablePolicy.ts";
 
 /** No resource's name has a colon. */
@@ -29,11 +30,7 @@ export const mapPolicySpec = z
   );
 
 /** The policies that a map stands for, each with its spec as it is stored. */
-export function policiesIn({
-  store,
-  tables,
-  guard,
-}: DataMapSpec): { name: string; written: object; spec: PolicySpec }[] {
+export function policiesIn({ store, tables, guard }: DataMapSpec): DerivedPolicy[] {
   return Object.entries(tables).flatMap(([name, { erase }]) => {
     if (!erase) return [];
     const { keep, ...clearing } = erase;
@@ -43,22 +40,9 @@ export function policiesIn({
 }
 
 /** The rules as they would be with this map in force at `now`. */
-export function withMap(rules: Rules, name: string, spec: DataMapSpec, now: number): Rules {
-  const earlier = new Map(
-    policiesOf(rules, "table")
-      .filter(isFromMap)
-      .map((policy) => [policy.name, policy]),
-  );
-  const policies = new Map(rules.policies);
-  for (const policy of earlier.values()) policies.set(policy.id, { ...policy, deleted: true });
-  for (const each of policiesIn(spec)) {
-    // No stored policy has an id below zero.
-    const policy = earlier.get(each.name) ?? {
-      ...blankPolicy(rules.namespace, each.name, "table"),
-      id: -1 - policies.size,
-    };
-    policies.set(policy.id, withVersion(policy, each.spec, now));
-  }
+export function withMap(rules: Rules, name: string, written: DataMapSpec, now: number): Rules {
+  const spec = mapWithArchives(written, rules);
+  const policies = withDerived(rules, isFromMap, policiesIn(spec), now);
   return { ...rules, policies, map: { name, spec, deleted: false } };
 }
 

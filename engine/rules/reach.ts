@@ -1,6 +1,8 @@
-import { type Scope, SUBJECT_KINDS } from "./hold.ts";
+import { archivesIn } from "./archivePolicies.ts";
+import { type Scope, SUBJECT_KINDS, type SubjectKind } from "./hold.ts";
 import { isMapped } from "./mapPolicies.ts";
 import { currentVersion, type Policy, type Rules } from "./rules.ts";
+import { isSameTable } from "./sqlName.ts";
 
 export interface TableReach {
   /** The table policies that have no column for any of the hold's kinds of subject, and so expire rows that it cannot reach. */
@@ -15,10 +17,10 @@ export function tableReach(snapshots: readonly { rules: Rules }[], scope: Scope)
   for (const { rules } of scope.all ? [] : snapshots) {
     for (const policy of rules.policies.values()) {
       const table = currentVersion(policy)?.spec.table;
-      if (!table || policy.deleted || table.isFromMap) continue;
-      const lacking = kinds.filter(
-        (kind) => table.subjects[kind].length === 0 && !(kind === "accounts" && isMapped(rules, table)),
-      );
+      if (!table || policy.deleted || table.isFromMap || table.archived) continue;
+      const source = archivesIn(rules).find(({ spec }) => isSameTable(spec.name, table.name))?.spec;
+      const hasColumn = (kind: SubjectKind): boolean => [table, source].some((spec) => spec?.subjects[kind].length);
+      const lacking = kinds.filter((kind) => !hasColumn(kind) && !(kind === "accounts" && isMapped(rules, table)));
       if (lacking.length === kinds.length) reach.tablesOutOfReach.push(policy.name);
       else if (lacking.length > 0) reach.tablesPartlyReached.push(`${policy.name} (${lacking.join(", ")})`);
     }

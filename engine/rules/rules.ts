@@ -94,6 +94,31 @@ export function withVersion(policy: Policy, spec: PolicySpec, now: number): Poli
   return { ...policy, deleted: false, versions: governingVersions(policy.source, [...policy.versions, next]) };
 }
 
+/** A policy that nobody wrote, with its spec as it is stored. */
+export interface DerivedPolicy {
+  name: string;
+  written: object;
+  spec: PolicySpec;
+}
+
+/** The policies as they would be at `now`, with these as all that are of their kind. */
+export function withDerived(
+  rules: Rules,
+  isOfKind: (policy: Policy) => boolean,
+  wanted: readonly DerivedPolicy[],
+  now: number,
+): Rules["policies"] {
+  const own = policiesOf(rules, "table").filter(isOfKind);
+  const [earlier, policies] = [new Map(own.map((policy) => [policy.name, policy])), new Map(rules.policies)];
+  for (const policy of own) policies.set(policy.id, { ...policy, deleted: true });
+  for (const { name, spec } of wanted) {
+    // No stored policy has an id below zero.
+    const policy = earlier.get(name) ?? { ...blankPolicy(rules.namespace, name, "table"), id: -1 - policies.size };
+    policies.set(policy.id, withVersion(policy, spec, now));
+  }
+  return policies;
+}
+
 export function isTemplate(spec: PolicySpec | undefined): boolean {
   return spec?.table?.schemas !== undefined;
 }

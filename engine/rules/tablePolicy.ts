@@ -155,6 +155,21 @@ const archive = z
     oneOf: [{ required: ["table"] }, { required: ["target"] }],
   });
 
+/** What the policy of an archive table knows of where its rows came from. This is a stored format. */
+export const archivedSpec = z.strictObject({
+  /** The source table. */
+  of: z.string(),
+  /** The policy whose subjects it follows, and that one's schema if it has `schemas`. */
+  policy: z.string(),
+  schema: z.string().optional(),
+  /** The tables whose rows have gone with the source's. */
+  dependents: z.array(z.string()),
+  /** The source's foreign keys. A loose one is SET NULL or SET DEFAULT. */
+  keys: z.array(z.strictObject({ to: z.string(), on: z.record(z.string(), z.string()), isLoose: z.boolean() })),
+});
+
+export type Archived = z.output<typeof archivedSpec>;
+
 const tableFields = rowSelection.extend({
   clock: clock.optional(),
   maxAge: duration("A row goes this long after its clock. Write 0s for an expires_at column.").optional(),
@@ -241,6 +256,12 @@ function problemsOf(spec: TableFields): [Field, string][] {
       "needs clear to have only constants: by those Lapse tells that a row no longer uses its file.",
     ]);
   if (spec.schemas && namesSchema(spec.name)) problems.push(["name", NAME_WITH_SCHEMAS]);
+  const archives = spec.archive?.table ? [spec.archive.table, ...Object.values(spec.archive.dependents ?? {})] : [];
+  if (spec.schemas && archives.some(namesSchema))
+    problems.push([
+      "archive",
+      "names a schema. With schemas, each has its own archive: write the tables' names alone.",
+    ]);
   if (spec.dropPartitions && spec.clock?.expression)
     problems.push(["dropPartitions", "cannot go with clock.expression: it needs the partition key as the clock."]);
   if (spec.dropPartitions && spec.archive?.target)
@@ -274,11 +295,13 @@ export interface TableSpec extends TableFields {
   isFromMap?: boolean;
   /** Why the map has an erasure leave these rows. */
   keep?: string | undefined;
+  /** It stands for an archive table, and nobody wrote it. */
+  archived?: Archived;
 }
 
 /** With no clock and no condition, nothing is ever due but what an ErasureRequest names. */
-export function servesErasureAlone({ clock, condition }: RowSelection): boolean {
-  return !clock && !condition;
+export function servesErasureAlone({ clock, condition, archived }: RowSelection & { archived?: Archived }): boolean {
+  return archived !== undefined || (!clock && !condition);
 }
 
 /** It sets its `stamp`, and clears nothing. */
@@ -302,8 +325,11 @@ export function specInSchema(spec: TableSpec, schema: string): TableSpec {
   // A subject may be a column of another table, written as table.column.
   const columns = (names: string[]): string[] => names.map((name) => name.replace(/^(.+)(?=\.[^.]+$)/, table));
   const { accounts, conversations, records } = spec.subjects;
+  const { archive } = spec;
+  const dependents = Object.entries(archive?.dependents ?? {}).map((pair) => pair.map(table));
   return {
     ...spec,
+    ...(archive?.table && { archive: { table: table(archive.table), dependents: Object.fromEntries(dependents) } }),
     name: table(spec.name),
     cascade: spec.cascade.map(table),
     setNull: spec.setNull.map(table),

@@ -6,7 +6,7 @@ import { attemptCleanup, type Targets } from "../expiry/cleanup.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { Reaper, type Run } from "../expiry/reaper.ts";
 import { dueKinds } from "../expiry/tombstones.sql.ts";
-import { isFromMap } from "../rules/mapPolicies.ts";
+import { isDerived } from "../rules/derivedPolicies.ts";
 import type { Rules } from "../rules/rules.ts";
 import { causeOf } from "../runtime/log.ts";
 import { delay } from "../runtime/loop.ts";
@@ -105,7 +105,7 @@ export class StoreSweep {
     const { database } = this.#store;
     const mark = (await readBookmark<{ policyId: number; position?: unknown }>(database, SCAN_BOOKMARK))?.value;
     const policies = namespaces
-      .flatMap((rules) => [...rules.policies.values()].filter((policy) => !isFromMap(policy)))
+      .flatMap((rules) => [...rules.policies.values()].filter((policy) => !isDerived(policy)))
       .sort((first, second) => first.id - second.id);
     let markedAt = -Infinity;
     for (const { id: policyId, namespace, source } of policies.filter(({ id }) => id >= (mark?.policyId ?? 0))) {

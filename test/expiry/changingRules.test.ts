@@ -1,7 +1,8 @@
 import { expect, test } from "vitest";
 import { reportErasures } from "../../engine/erasures/report.ts";
 import { FIRST_BATCH, Reaper } from "../../engine/expiry/reaper.ts";
-import { policyHeads, writePolicy } from "../../engine/policies/write.ts";
+import { policyHeads } from "../../engine/policies/versions.sql.ts";
+import { writePolicy } from "../../engine/policies/write.ts";
 import { HOUR } from "../../engine/rules/duration.ts";
 import { OLD, tableSpec, tablesForTest, UNGUARDED } from "../sources/table/tables.ts";
 import { insertMessages } from "../support/bulkMessages.ts";

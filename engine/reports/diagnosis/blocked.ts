@@ -11,6 +11,10 @@ const ADVICE: Record<string, string> = {
   TooManyDependents: "Too many rows depend on them. Give the dependent table a policy of its own.",
   StillDue: "The stamp does not make the policy's condition false. Mend the condition.",
   UnseenChange: "The delete changed more rows than Lapse had checked, and was undone. Look for a trigger.",
+  NotArchived:
+    "A trigger kept them, or rows that go with them, out of the archive, so the move was undone. Ask its owner.",
+  NoPartition: "The table that they would be written to has no partition for them. Add one.",
+  Erasing: "An erasure request has listed them, so they are not archived. Its status says what it waits for.",
   ExpressionFailed: "The policy's condition or clock fails on them. Mend the rows, or the expression.",
   TooLargeToCopy:
     "They are too large for an undo copy. Give their dependents a policy of their own, or remove undoFor.",

@@ -17,6 +17,7 @@ import { beginFilePurge, PLACES } from "./places/places.ts";
 import { SHRED_COPY, UNDO_KEYS } from "./places/undo/copy.ts";
 import { admitTable } from "./plan/admit.ts";
 import { claimTables } from "./plan/claims.ts";
+import { deriveArchives } from "./plan/lineage.ts";
 import { admitMinimum, claimMinimum } from "./plan/minimums.ts";
 import { schemasOf } from "./plan/parts.ts";
 import { countRetainedRows } from "./reports/counts.sql.ts";
@@ -44,6 +45,7 @@ export const tableSource: Source<Row> = {
   erasureImpact,
   guest: {
     claim: claimTables,
+    deriveArchives,
     schemasOf,
     assessSchemas,
     admitMinimum,

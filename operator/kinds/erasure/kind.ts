@@ -5,9 +5,10 @@ import { assessErasure, resolveErasure } from "../../../engine/erasures/write.ts
 import type { Engine } from "../../../engine/expiry/engine.ts";
 import { count } from "../../../engine/rules/count.ts";
 import { unknownPeople } from "../../../engine/rules/dataMap.ts";
+import { isDerived } from "../../../engine/rules/derivedPolicies.ts";
 import { SECOND } from "../../../engine/rules/duration.ts";
 import type { ErasureSpec } from "../../../engine/rules/erasure.ts";
-import { isFromMap, liveMap } from "../../../engine/rules/mapPolicies.ts";
+import { liveMap } from "../../../engine/rules/mapPolicies.ts";
 import { accountsOf } from "../../../engine/rules/people.ts";
 import { isOptedIn } from "../../../engine/rules/reach.ts";
 import { isApproved, keyOf, type Resource } from "../../../engine/rules/resource.ts";
@@ -89,7 +90,7 @@ async function planErasure(engine: Engine, manifest: Manifest<ErasureSpec>, read
   );
   const notReached = [...new Set(optedOut.map((policy) => policy.name))];
   const counted = byPolicy
-    .filter((each) => each.records > 0 || !isFromMap({ name: each.policy }))
+    .filter((each) => each.records > 0 || !isDerived({ name: each.policy }))
     .map((each) => `${count(each.records)} under ${each.policy}`);
   const planned = (outcome: string, ending: string): Plan => ({
     result: { outcome, digest, guard, notReached, byPolicy, records },

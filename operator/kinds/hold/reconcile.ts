@@ -3,7 +3,7 @@ import type { StoredHold } from "../../../engine/holds/holds.sql.ts";
 import { missingPins } from "../../../engine/holds/pins.ts";
 import { wasReleased } from "../../../engine/holds/ruleTable.ts";
 import { placeHold, UnreadableHold } from "../../../engine/holds/write.ts";
-import { policyHeads } from "../../../engine/policies/write.ts";
+import { policyHeads } from "../../../engine/policies/versions.sql.ts";
 import { unknownPeople } from "../../../engine/rules/dataMap.ts";
 import { type HoldSpec, scopeOf, widen } from "../../../engine/rules/hold.ts";
 import { formatInstant } from "../../../engine/rules/instant.ts";

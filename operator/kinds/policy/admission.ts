@@ -2,7 +2,7 @@ import type { Store } from "../../../engine/db/store.ts";
 import type { Objection } from "../../../engine/expiry/reporting.ts";
 import { storesConcerned } from "../../../engine/expiry/sources.ts";
 import { type Assessment, admit, assess, propose } from "../../../engine/policies/admission.ts";
-import type { PolicyHead } from "../../../engine/policies/write.ts";
+import type { PolicyHead } from "../../../engine/policies/versions.sql.ts";
 import { agesInWords, appliedWithClear, droppedNulls, type PolicySpec } from "../../../engine/rules/policy.ts";
 import {
   APPROVE_ANNOTATION,

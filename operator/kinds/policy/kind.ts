@@ -3,9 +3,10 @@ import type { Snapshot } from "../../../engine/db/store.ts";
 import type { Engine } from "../../../engine/expiry/engine.ts";
 import { storesConcerned } from "../../../engine/expiry/sources.ts";
 import { admit, assess, proposalIn } from "../../../engine/policies/admission.ts";
-import { type PolicyHead, policyHeads } from "../../../engine/policies/write.ts";
+import { plannedArchives } from "../../../engine/policies/derived.ts";
+import { type PolicyHead, policyHeads } from "../../../engine/policies/versions.sql.ts";
 import { count } from "../../../engine/rules/count.ts";
-import { isFromMap } from "../../../engine/rules/mapPolicies.ts";
+import { isDerived } from "../../../engine/rules/derivedPolicies.ts";
 import { agesInWords, type PolicySpec, sourceOf } from "../../../engine/rules/policy.ts";
 import { isApproved, keyOf, type Resource } from "../../../engine/rules/resource.ts";
 import { isTemplate, proposedParts, type Rules } from "../../../engine/rules/rules.ts";
@@ -18,6 +19,7 @@ import type { Context } from "../../runtime/context.ts";
 import type { Controller, KindDefinition } from "../../runtime/kind.ts";
 import { awaitingApproval, howSoon, listed, type Plan, type ReadPlanned } from "../../runtime/plan.ts";
 import { type PolicyStatus, policyApi } from "./api.ts";
+import { archivesLoop } from "./archives.ts";
 import { ImpactCounts } from "./impactCounts.ts";
 import { type PolicyMemory, reconcilePolicy } from "./reconcile.ts";
 import { schemasLoop } from "./schemas.ts";
@@ -51,11 +53,12 @@ function start(context: Context): Controller<PolicySpec, PolicyStatus, PolicyHea
     // A restored store may also have policies that have been deleted since.
     keysToConfirm: async ({ database }) => [
       ...(await cluster.list(policyApi.name)).map(({ metadata }) => keyOf(metadata)),
-      ...(await policyHeads(database)).filter((head) => !head.deleted && !isFromMap(head)).map(keyOf),
+      ...(await policyHeads(database)).filter((head) => !head.deleted && !isDerived(head)).map(keyOf),
     ],
     loops: [
       { name: "status", every: periods.status, duty: 0.2, runOnce: () => publishMeasures(context, memory) },
       schemasLoop(context),
+      archivesLoop(context),
     ],
     gauges: () => board.all().flatMap(gaugesOf),
     drained: async () => void (await Promise.all([memory.counts.drained(), memory.newcomers.drained()])),
@@ -92,7 +95,8 @@ async function rulesWithPolicy(
     const id = policy.id || -1 - policies.size;
     policies.set(id, { ...policy, id });
   }
-  return { policies };
+  const planned = await plannedArchives(engine, { ...snapshot, rules: { ...rules, policies } });
+  return { policies: planned.policies, ...(planned.map !== rules.map && { map: planned.map }) };
 }
 
 async function planPolicy(engine: Engine, manifest: Manifest<PolicySpec>, read: ReadPlanned): Promise<Plan> {

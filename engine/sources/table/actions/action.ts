@@ -5,6 +5,7 @@ import type { Destruction } from "../../../expiry/work.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import type { Relation } from "../catalog/relations.sql.ts";
 import type { Use } from "../catalog/requirements.ts";
+import type { Inheritance } from "../plan/inheritance.ts";
 import type { TablePlan } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import type { ReferenceGraph } from "../plan/references.ts";
@@ -33,10 +34,11 @@ export type Actions = readonly [byRow: Action] | readonly [byRow: Action, inBulk
 export interface Checking extends Inspecting {
   table: Relation;
   graph: ReferenceGraph;
+  inheritance: Inheritance;
 }
 
 export type ActionPlan = Partial<
-  Pick<TablePlan, "clear" | "stamp" | "keys" | "partitions"> & { missingIndexes: string[] }
+  Pick<TablePlan, "clear" | "stamp" | "keys" | "partitions" | "archive"> & { missingIndexes: string[] }
 >;
 
 export type Acting = Pick<TablePlan, "write" | "table" | "cascade" | "keys" | "clear" | "stamp">;

@@ -17,6 +17,8 @@ export class RowsMissed extends Error {}
 export class StillDue extends Error {}
 /** Postgres deleted or changed a row that the verdict was not told of. */
 export class UnseenChange extends Error {}
+/** A row was deleted, and did not reach its archive. */
+export class NotArchived extends Error {}
 
 /**
  * Runs `write` on all the rows, and on each half of any part that fails, until the failing rows are known.
@@ -62,11 +64,13 @@ function causeOfBlock(error: unknown, rows: number): string {
   if (error instanceof RowsMissed) return "Trigger";
   if (error instanceof StillDue) return "StillDue";
   if (error instanceof UnseenChange) return "UnseenChange";
+  if (error instanceof NotArchived) return "NotArchived";
   const code = sqlState(error) ?? "";
   if (code === STATEMENT_TIMEOUT && rows === 1) return "TooSlow";
   if (!/^[0-9A-Z]{5}$/.test(code) || /^(08|25|53|57|58|XX|EP)/.test(code)) throw error;
   if (code === LOCK_NOT_AVAILABLE || code === "40P01") return "Locked";
-  const { constraint, column } = error as { constraint?: string; column?: string };
+  const { constraint, column, routine } = error as { constraint?: string; column?: string; routine?: string };
+  if (routine === "ExecFindPartition") return "NoPartition";
   if (code === "23503" || code === "23001") return `ForeignKey ${constraint ?? ""}`.trim();
   return code.startsWith("23") && (constraint ?? column) ? `Constraint ${constraint ?? column}` : "Trigger";
 }

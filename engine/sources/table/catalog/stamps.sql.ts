@@ -3,12 +3,12 @@ import { one, opaque, plannedOnce, type Sql } from "../../../db/database.ts";
 const CHANGES = (catalog: string, test: string): string =>
   `(SELECT count(*) || '/' || sum(xmin::text::int8) FROM ${catalog} WHERE ${test})`;
 
-/** A number for each of these relations. It changes with the relation's name, columns, indexes, triggers, foreign keys, partitions or grants. */
+/** A number for each of these relations. It changes with the relation's name, columns, indexes, triggers, rules, foreign keys, partitions or grants. */
 const STAMPS = (
   oids: string,
-): string => `SELECT c.oid, hashtextextended(format('%s %s %s %s %s %s %s', c.oid, c.xmin, n.xmin,
+): string => `SELECT c.oid, hashtextextended(format('%s %s %s %s %s %s %s %s', c.oid, c.xmin, n.xmin,
     (SELECT sum(indexrelid::int8) FROM pg_index WHERE indrelid = c.oid AND indisvalid), ${CHANGES("pg_attribute", "attrelid = c.oid AND attnum > 0")},
-    ${CHANGES("pg_trigger", "tgrelid = c.oid")}, ${CHANGES("pg_inherits", "inhparent = c.oid")}), 0) AS stamp
+    ${CHANGES("pg_trigger", "tgrelid = c.oid")}, ${CHANGES("pg_rewrite", "ev_class = c.oid")}, ${CHANGES("pg_inherits", "inhparent = c.oid")}), 0) AS stamp
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY(${oids})`;
 
 const SUM = (oids: string): string => `(SELECT coalesce(sum(stamp), 0)::text FROM (${STAMPS(oids)}) stamps)`;

@@ -32,8 +32,8 @@ export async function identifyInMap(
   const kinds = map.tables.flatMap(({ person }) => person ?? []);
   const found = (await Array.fromAsync(map.tables, (mapped) => findPeople(tx, mapped, subjects, purpose))).flat();
   // With several kinds and no `account`, a number could be anyone's.
-  const accountKinds = kinds.filter(({ key }) => key.isAccount);
-  const accountKind = accountKinds.length === 1 ? accountKinds[0]?.key.identifier : undefined;
+  const accountKinds = [...new Set(kinds.flatMap(({ key }) => (key.isAccount ? [key.identifier] : [])))];
+  const accountKind = accountKinds.length === 1 ? accountKinds[0] : undefined;
   const pins = new Map(subjects.map((subject) => [subject, keyOrAccount(subject, accountKind, purpose)]));
   for (const { mapped, key, namedBy, values } of found) {
     const identifier = mapped.person?.key.identifier ?? "";

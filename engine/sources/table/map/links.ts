@@ -161,7 +161,7 @@ function areComparable(first: Column, second: Column): boolean {
 }
 
 /** Columns of different types are compared as text. */
-function comparisonOf(referred: Column, referring: Column): Comparison {
+export function comparisonOf(referred: Column, referring: Column): Comparison {
   const collate = { down: "", up: "" };
   const operator = referred.typeOid === referring.typeOid ? referred.equals : "=";
   if (areComparable(referred, referring))

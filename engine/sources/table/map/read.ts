@@ -10,6 +10,7 @@ import { areKin, describeRelation, familiesOf, type Relation, resolveTables } fr
 import { asUnusable, requireColumn, requireSelectable, Unusable } from "../catalog/requirements.ts";
 import { shapeStamp } from "../catalog/stamps.sql.ts";
 import { clearingOf } from "../plan/clearing.ts";
+import { columnIn } from "../plan/inheritance.ts";
 import type { Belonging, MappedTable, SubjectColumn } from "../plan/plan.ts";
 import { beginInspecting, type Inspecting } from "../plan/selection.ts";
 import { asOneColumn, type Linking, linkOf } from "./links.ts";
@@ -152,12 +153,15 @@ class MapReader implements Linking {
   }
 
   async #resolve(name: string): Promise<MappedTable> {
-    const { belongsTo, erase = {} } = this.#spec.tables[name] as MapEntry;
+    const { belongsTo, erase = {}, archiveOf = "", isInherited } = this.#spec.tables[name] as MapEntry;
     const table = await describeRelation(this.tx, await this.oidOf(name));
     await this.#inspecting.requireReadable(table);
     const twin = [...this.#oids].find(([other, [oid]]) => other !== name && areKin(table, oid));
     if (twin) throw new Unusable("NamedTwice", `It has the same rows as ${twin[0]}. Keep one of the two.`);
-    const links = await Array.fromAsync(belongsTo, (link) => linkOf(this, table, link));
+    const source = isInherited ? await this.#entry(archiveOf) : undefined;
+    const links = source
+      ? source.links.map((link) => ({ ...link, column: columnIn(table, link.column) }))
+      : await this.#withArchives(await Array.fromAsync(belongsTo, (link) => linkOf(this, table, link)));
     const { clear } = await clearingOf(this.tx, table, { clear: erase.clear, stamp: erase.stamp ?? [] });
     const formerOids = this.#oids.get(name)?.slice(1) ?? [];
     const mapped = {
@@ -166,7 +170,7 @@ class MapReader implements Linking {
       formerOids,
       erase,
       clear,
-      person: this.#personIn(name, table),
+      person: source ? personInArchive(table, source) : this.#personIn(name, table),
       links,
       sharers: [],
       rank: 0,
@@ -178,6 +182,21 @@ class MapReader implements Linking {
       );
     this.#tables.push(mapped);
     return mapped;
+  }
+
+  /** A row's parent may have been moved, so each link also leads to the archives of the parent's table. */
+  async #withArchives(links: readonly Belonging[]): Promise<Belonging[]> {
+    const all = [...links];
+    for (const [name, { archiveOf, personal }] of Object.entries(this.#spec.tables)) {
+      for (const { parent, ...link } of archiveOf !== undefined && personal ? links : []) {
+        if (!parent || parent.mapped.name !== archiveOf) continue;
+        // The map may itself give an archive's rows to its source's, or name the archive as the parent.
+        if (this.#read.get(name) === null || links.some((each) => each.parent?.mapped.name === name)) continue;
+        const mapped = await this.#entry(name);
+        all.push({ ...link, parent: { ...parent, mapped, column: columnIn(mapped.table, parent.column) } });
+      }
+    }
+    return all;
   }
 
   #personIn(name: string, table: Relation): MappedTable["person"] {
@@ -248,6 +267,11 @@ class MapReader implements Linking {
     };
     for (const mapped of this.#tables) visit(mapped);
   }
+}
+
+function personInArchive(archive: Relation, { person }: MappedTable): MappedTable["person"] {
+  const own = (subject: SubjectColumn): SubjectColumn => ({ ...subject, column: columnIn(archive, subject.column) });
+  return person && { key: own(person.key), identifiers: person.identifiers.map(own) };
 }
 
 function waysFrom({ person, links }: Pick<MappedTable, "person" | "links">): number {

@@ -20,6 +20,7 @@ import { asHoldsCompare, NO_SUBJECTS, SubjectMatcher } from "../plan/subjects.ts
 import { despiteFailures } from "../sql/failures.sql.ts";
 import { comparesDirectly, hasSubject, isUncleared, minimumClock, passes } from "../sql/fragments.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
+import { searchArchives } from "./archives.ts";
 import { findReferring } from "./referring.ts";
 import { lookPersonal, type Suspect } from "./uncovered.ts";
 
@@ -32,7 +33,10 @@ export async function searchForErasure({ store, rules, now }: Snapshot, erasure:
   );
   async function search(tx: Sql): Promise<Search> {
     const map = reached.some(isFromMap) ? await readWholeMap(tx, rules) : undefined;
-    const found: Search = map ? await searchMap(tx, { rules, now }, map, erasure) : { policies: [], unmapped: [] };
+    const accounts = map ? await accountsInMap(tx, map, erasure) : erasure.accounts;
+    const found: Search = map
+      ? await searchMap(tx, { rules, now }, map, { ...erasure, accounts })
+      : { policies: [], unmapped: [] };
     const plans = await Array.fromAsync(
       reached.filter((policy) => !isFromMap(policy)),
       async (policy) => ({
@@ -62,6 +66,7 @@ export async function searchForErasure({ store, rules, now }: Snapshot, erasure:
     }
     for (const templateId of new Set(reached.flatMap((policy) => policy.templateId ?? [])))
       found.unmapped.push(...(await searchOtherSchemas(tx, rules, templateId, erasure)));
+    found.unmapped.push(...(await searchArchives(tx, rules, erasure, { plans: all, map, accounts })));
     for (const suspect of await lookPersonal(tx, rules, map ?? (await readMap(tx, rules)))) {
       // A map can say that a table is nobody's. Without one, only the person's own values in it count.
       const rows = map && !suspect.isView ? null : await countSuspect(tx, suspect, erasure);
@@ -96,13 +101,7 @@ async function searchOtherSchemas(
 }
 
 /** It looks the people up again, and goes down the map again, as well as using what the erasure has pinned. */
-async function searchMap(
-  tx: Sql,
-  moment: Pick<Snapshot, "rules" | "now">,
-  map: MapPlan,
-  erasure: Erasure,
-): Promise<Search> {
-  const { rules } = moment;
+async function accountsInMap(tx: Sql, map: MapPlan, erasure: Erasure): Promise<string[]> {
   const { pins } = await identifyInMap(
     tx,
     map,
@@ -110,7 +109,16 @@ async function searchMap(
     "erasure",
   );
   const accounts = [...new Set([...erasure.accounts, ...[...pins.values()].flat()])];
-  accounts.push(...(await pinRows(tx, map, accounts)));
+  return [...accounts, ...(await pinRows(tx, map, accounts))];
+}
+
+async function searchMap(
+  tx: Sql,
+  moment: Pick<Snapshot, "rules" | "now">,
+  map: MapPlan,
+  erasure: Erasure,
+): Promise<Search> {
+  const [{ rules }, { accounts }] = [moment, erasure];
   const found: Search = { policies: [], unmapped: [] };
   const policies = new Map(policiesOf(rules, "table").map((policy) => [policy.name, policy]));
   for (const mapped of map.tables) {

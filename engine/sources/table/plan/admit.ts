@@ -10,6 +10,7 @@ import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
 import { readingCatalogOnce } from "../catalog/reading.ts";
 import { areKin, describeRelation, type Relation, resolveTables, triggersOn } from "../catalog/relations.sql.ts";
 import { asUnusable, findColumn, Unusable } from "../catalog/requirements.ts";
+import { archiveWarnings, unerasableArchive } from "./admitArchives.ts";
 import { lockClaims, readClaims } from "./claims.ts";
 import { inspect } from "./inspect.ts";
 import { proposalsBySchema, proposesTemplate, type TableProposal } from "./parts.ts";
@@ -70,7 +71,8 @@ async function admit(tx: Sql, proposal: TableProposal): Promise<Admission> {
   const inspection = await inspect(tx, proposed, spec, rules, answers).catch(asUnusable);
   if (inspection instanceof Unusable) return refuse(inspection);
   const { plan, unfit } = inspection;
-  if (unfit) return refuse(unfit);
+  const refusal = unfit ?? (await unerasableArchive(tx, proposal, plan));
+  if (refusal) return refuse(refusal);
   const objection =
     (await droppedHoldColumn(readingCatalogOnce(tx, answers), proposal, plan)) ??
     (await droppedHoldTable(tx, { ...proposal, answers }, plan));
@@ -181,6 +183,7 @@ async function warningsFor(sql: Sql, plan: TablePlan, name: string, spec: TableS
         `Rows of ${keyless.join(", ")} stay when their parent goes: unlike the rest of ${table.sql}, they have no foreign key to it. Add the key there.`,
       );
   }
+  warnings.push(...(await archiveWarnings(sql, plan, spec)));
   if (spec.dropPartitions && (await foreignKeysTo(sql, plan.table)).length > 0)
     warnings.push(
       `A foreign key refers to ${plan.table.sql}, so its partitions are emptied row by row and not dropped.`,

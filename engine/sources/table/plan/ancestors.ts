@@ -15,6 +15,10 @@ export interface Edge {
   parent: number;
 }
 
+export function edgeOf({ from, to }: ForeignKey): Edge {
+  return { child: from.oid, parent: to.oid };
+}
+
 const ROOT = (relation: string): string => `coalesce(pg_partition_root(${relation}), ${relation})::oid`;
 
 /** Every foreign key between two tables. */

@@ -10,7 +10,8 @@ import { asUnusable, findColumn, Unusable } from "../catalog/requirements.ts";
 import { holdSubjects, isOwnedDirectly } from "../map/holding.ts";
 import { type MapPlan, mappedAs, readMap } from "../map/read.ts";
 import { type Named, type OtherName, otherNames } from "../people/otherNames.ts";
-import { keysAlong, readEdges, waysUp } from "./ancestors.ts";
+import { edgeOf, keysAlong, readEdges, waysUp } from "./ancestors.ts";
+import { type Inheritance, inArchive } from "./inheritance.ts";
 import { isTree, type Owner, type SubjectColumn, specOf, type TablePlan, tablesIn } from "./plan.ts";
 import { ReferenceGraph } from "./references.ts";
 import type { Inspecting } from "./selection.ts";
@@ -41,6 +42,7 @@ interface Found {
   pinnedTables: ReadonlyMap<number, string[]>;
   map: MapPlan | undefined;
   withIdentifiers: boolean;
+  inheritance: Inheritance;
 }
 
 type Tree = Owner & Pick<TablePlan, "cascade">;
@@ -56,6 +58,7 @@ export class HoldReach {
   readonly #pinnedTables: Found["pinnedTables"];
   readonly #withIdentifiers: boolean;
   readonly map: MapPlan | undefined;
+  readonly inheritance: Inheritance;
 
   private constructor(sql: Sql, rules: Rules, found: Found) {
     this.#sql = sql;
@@ -65,6 +68,13 @@ export class HoldReach {
     this.#pinnedTables = found.pinnedTables;
     this.#withIdentifiers = found.withIdentifiers;
     this.map = found.map;
+    this.inheritance = found.inheritance;
+    const cause = rules.holds.holds.length > 0 ? found.inheritance.lost?.message : undefined;
+    if (cause)
+      this.lost = new Unusable(
+        "HoldReliesOnColumn",
+        `A hold may reach these rows as it does their source's, so nothing is deleted until the archive is mended. ${cause}`,
+      );
   }
 
   /** Deleted policies and renamed tables count too, so that neither deleting nor renaming frees anything. */
@@ -73,6 +83,7 @@ export class HoldReach {
     rules: Rules,
     policy: PolicyName,
     own: Named & Pick<TableSpec, "undoFor">,
+    inheritance: Inheritance,
   ): Promise<HoldReach> {
     const { tx: sql } = inspecting;
     const all = await remember(sql, rules.policies, () => readNeighbours(inspecting, rules));
@@ -84,6 +95,7 @@ export class HoldReach {
     const isAnyoneHeld = rules.holds.holds.some(({ scope }) => scope.accounts.length > 0);
     return new HoldReach(sql, rules, {
       neighbours,
+      inheritance,
       otherNames: isAnyoneHeld ? await otherNames(inspecting, [own, ...named]) : [],
       pinnedTables: await pinnedTables(sql, rules),
       map: rules.map && (await remember(sql, rules.map, () => readMap(sql, rules))),
@@ -92,7 +104,7 @@ export class HoldReach {
     });
   }
 
-  /** `own`, and then the subject columns of the other policies on the table, and those of the map. */
+  /** `own`, and then the subject columns of the other policies on the table, and those of the map. An archive also has its source's. */
   subjectsOf(table: Relation, own: readonly SubjectColumn[]): SubjectColumn[] {
     const found = [...own];
     for (const neighbour of this.#neighbours) {
@@ -119,7 +131,13 @@ export class HoldReach {
     const mapped = this.#inMap(table);
     // Where the map says whose a row is, customer 3 is not employee 3.
     const plain = mapped.length > 0 ? found.map((subject) => ({ ...subject, takesLess: true })) : found;
-    return distinctSubjects([...plain.map(asHoldsCompare), ...pinned, ...mapped.map(asHoldsCompare)]);
+    const { source, subjects = [] } = this.inheritance.of(table) ?? {};
+    const ofSource = source ? this.subjectsOf(source, []).flatMap((subject) => inArchive(table, subject)) : [];
+    const inherited = [
+      ...subjects.map((subject) => asHoldsCompare({ ...subject, takesLess: mapped.length > 0 })),
+      ...ofSource,
+    ];
+    return distinctSubjects([...inherited, ...plain.map(asHoldsCompare), ...pinned, ...mapped.map(asHoldsCompare)]);
   }
 
   #inMap(table: Relation): SubjectColumn[] {
@@ -143,6 +161,8 @@ export class HoldReach {
 
   /** Whether a policy or the map gives this table a subject, in a column of its own or, with `anywhere`, of another table. */
   hasSubjects(oid: number, anywhere: boolean): boolean {
+    const source = this.inheritance.archives.find((archive) => archive.oid === oid)?.source;
+    if (source && this.hasSubjects(source.oid, anywhere)) return true;
     if (this.map?.tables.some((mapped) => areKin(mapped.table, oid) && (anywhere || isOwnedDirectly(mapped))))
       return true;
     return this.#neighbours.some(({ oid: named, subjects, linked }) => {
@@ -169,10 +189,16 @@ export class HoldReach {
     const ours = tablesIn(tree);
     const isOurs = (oid: number): boolean => ours.some((table) => areKin(table, oid));
     const isGoal = (oid: number): boolean => !isOurs(oid) && this.hasSubjects(oid, true);
-    const ways = waysUp(await readEdges(this.#sql), bare, isGoal, (oid) => !isOurs(oid) && !isGoal(oid));
+    const { keys } = this.inheritance;
+    const ways = waysUp(
+      [...(await readEdges(this.#sql)), ...keys.map(edgeOf)],
+      bare,
+      isGoal,
+      (oid) => !isOurs(oid) && !isGoal(oid),
+    );
     const owners: Owner[] = [];
     for (const [oid, edges] of ways) {
-      const preserving = await keysAlong(inspecting, edges, ours).catch(asUnusable);
+      const preserving = await keysAlong(inspecting, edges, ours, keys).catch(asUnusable);
       const table = await describeRelation(this.#sql, oid);
       if (preserving instanceof Unusable) this.lost ??= preserving;
       else owners.push({ table, subjects: this.subjectsOf(table, []), preserving });
@@ -215,7 +241,11 @@ export class HoldReach {
     for (const each of listed) cascade.push(await describeRelation(this.#sql, each));
     const closed = [table, ...cascade].find((each) => !each.canUseSchema || !each.canSelect || each.hidesRows);
     if (closed) throw new Unusable("MissingGrant", `Lapse may not read every row of ${closed.sql}.`);
-    const graph = await ReferenceGraph.read(this.#sql, table, { cascade, children });
+    const graph = await ReferenceGraph.read(this.#sql, table, {
+      cascade,
+      children,
+      inherited: this.inheritance.constraints,
+    });
     return { table, subjects: this.subjectsOf(table, []), preserving: graph.preservingKeys() };
   }
 
@@ -250,9 +280,10 @@ async function readNeighbours(inspecting: Inspecting, rules: Rules): Promise<Nei
       const linked = await linkedSubjects(inspecting, table);
       neighbours.push({ ...table, policy, cascade, children: spec?.children ?? [], linked });
     };
-    if (spec) await add({ subjects: spec.subjects, oid, gone, canMend: !policy.deleted, isClaim: false });
+    const isEditable = !policy.deleted && !spec?.archived;
+    if (spec) await add({ subjects: spec.subjects, oid, gone, canMend: isEditable, isClaim: false });
     for (const { relation, subjects } of claimed) {
-      const canMend = !policy.deleted && oid === undefined;
+      const canMend = isEditable && oid === undefined;
       if (subjects && relation !== oid) await add({ subjects, oid: relation, gone: undefined, canMend, isClaim: true });
     }
   }

@@ -6,8 +6,8 @@ import { actionsOf } from "../actions/actions.ts";
 import { requireRights, requireWritable } from "../actions/rights.ts";
 import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
 import { type Answers, readingCatalogOnce } from "../catalog/reading.ts";
-import { describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
-import { requireColumn, requireOrdinary, Unusable } from "../catalog/requirements.ts";
+import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
+import { findColumn, requireColumn, requireOrdinary, Unusable } from "../catalog/requirements.ts";
 import { ownColumns } from "../map/owning.ts";
 import { type MapPlan, mappedAs } from "../map/read.ts";
 import { writesOf } from "../sql/expression.ts";
@@ -15,12 +15,13 @@ import { requireOwnNamespace } from "./claims.ts";
 import { fileColumnsOf } from "./fileColumns.ts";
 import { HoldReach } from "./holdReach.ts";
 import { findClockIndex, isSmall, keyIndexesFor, PLAIN_INDEX } from "./indexes.ts";
+import { type Archive, Inheritance } from "./inheritance.ts";
 import { checkLargeObjects } from "./largeObjects.ts";
 import { minimumsOn } from "./minimums.ts";
-import type { MappedTable, TablePlan } from "./plan.ts";
+import type { FileColumn, MappedTable, TablePlan } from "./plan.ts";
 import { ReferenceGraph } from "./references.ts";
 import { beginInspecting, selectionOf } from "./selection.ts";
-import { asErasuresCompare, asHoldsCompare, subjectsOf } from "./subjects.ts";
+import { asErasuresCompare, asHoldsCompare } from "./subjects.ts";
 
 export interface Inspection {
   plan: TablePlan;
@@ -49,15 +50,24 @@ export async function inspect(
   const tables = [...new Set([table, ...listed, ...setNull])];
   await requireOwnNamespace(tx, rules.namespace, inspecting.claims, tables);
 
-  const reach = await HoldReach.around(inspecting, rules, policy, { ...spec, oid: table.oid });
-  const mapped = mapEntryFor(reach.map, table, spec);
-  const own = await subjectsOf(inspecting, table, spec.subjects);
+  const inheritance = await Inheritance.around(inspecting, rules, tables);
+  const reach = await HoldReach.around(inspecting, rules, policy, { ...spec, oid: table.oid }, inheritance);
+  const asArchive = inheritance.of(table);
+  const mapped = asArchive && !spec.isFromMap ? undefined : mapEntryFor(reach.map, table, spec);
+  const own = await inheritance.subjectsIn(table, spec.subjects);
   const subjects = reach.subjectsOf(table, own);
-  const graph = await ReferenceGraph.read(tx, table, { cascade: listed, children: spec.children, setNull, mapped });
+  const graph = await ReferenceGraph.read(tx, table, {
+    cascade: listed,
+    children: spec.children,
+    setNull,
+    mapped,
+    inherited: inheritance.constraints,
+  });
   const actions = actionsOf(spec);
   const { write } = actions[0];
   let acting: ActionPlan = {};
-  for (const action of actions) acting = { ...acting, ...(await action.check({ ...inspecting, table, graph }, spec)) };
+  for (const action of actions)
+    acting = { ...acting, ...(await action.check({ ...inspecting, table, graph, inheritance }, spec)) };
   const { keys = [], clear = [], stamp = [], partitions = [], missingIndexes = [] } = acting;
   requireRelated(graph.unrelated(), table, setNull);
   const cascade = [...listed, ...setNull].map((child) => ({
@@ -68,7 +78,9 @@ export async function inspect(
   requireRights({ write, table, cascade, keys, clear, stamp }, spec, inspecting.role);
   await requireWritable(tx, { write, table, cascade, keys, clear, stamp });
 
-  const selection = await selectionOf({ ...inspecting, table, writes: writesOf(spec) }, spec);
+  // An archive's own policy has the SQL of a policy on its source.
+  const written = (spec.archived && asArchive?.source) ?? table;
+  const selection = { ...(await selectionOf({ ...inspecting, table: written, writes: writesOf(spec) }, spec)), table };
   const tree = { table, subjects, preserving: graph.preservingKeys(), cascade };
   const { minimums, lost } = await minimumsOn(inspecting, rules, { tables, reach, own, clear });
   const emptied = [...new Set([table, ...keys.flatMap(({ from, effect }) => (effect === "delete" ? from : []))])];
@@ -78,6 +90,9 @@ export async function inspect(
   const { hasLargeObjects, obstacle } = await checkLargeObjects(tx, spec, write === "none" ? [] : emptied, clear);
   const accounts = mapped ? ownColumns(mapped) : own.filter(({ kind }) => kind === "accounts");
   const record = own.find(({ kind, column, via }) => kind === "records" && !column.isArray && !via)?.column;
+  const sourceKey = asArchive?.source?.primaryKey.filter((name) => findColumn(table, name)) ?? [];
+  const key = table.primaryKey.length > 0 ? table.primaryKey : sourceKey;
+  const archive = acting.archive && { ...acting.archive, trouble: acting.archive.trouble ?? filesLeftBehind(files) };
   const plan: TablePlan = {
     ...tree,
     ...selection,
@@ -86,6 +101,7 @@ export async function inspect(
     stamp,
     keys,
     partitions,
+    archive,
     minimums,
     files,
     hasLargeObjects,
@@ -93,22 +109,57 @@ export async function inspect(
     accounts: accounts.flatMap(asErasuresCompare),
     nearAccounts: accounts.map((subject) => asHoldsCompare({ ...subject, takesLess: true })),
     mapped,
-    identity: record ? [record] : table.primaryKey.map((name) => requireColumn(table, name, "The primary key")),
+    identity: record ? [record] : key.map((name) => requireColumn(table, name, "The primary key")),
     owners: [...(await reach.ownersOf(tree)), ...(await reach.ancestorsOf(inspecting, tree))],
   };
   const { index, missing } = await findClockIndex(tx, plan, spec);
   const isUnserved = index.absent && spec.scanEvery === undefined && !servesErasureAlone(spec) && !isSmall(table);
   const forLookups = [
-    ...missingIndexes,
+    // Nobody would see that an archive's own policy had stopped. The policy that fills the archive asks for the index.
+    ...(spec.archived ? [] : missingIndexes),
     ...own.flatMap(({ via }) => via?.missingIndexes ?? []),
     ...files.flatMap((file) => keyIndexesFor(file.table, [file.column.name])),
   ];
   return {
     plan: { ...plan, index },
-    unfit: missingIndex(spec, isUnserved ? missing : undefined, forLookups) ?? obstacle,
+    unfit:
+      missingIndex(spec, isUnserved ? missing : undefined, forLookups) ??
+      obstacle ??
+      orphaning(asArchive, spec, listed, inheritance) ??
+      archive?.trouble,
     lostReach: reach.lost,
     lostRule: lost ?? lostFiles,
   };
+}
+
+function filesLeftBehind([file]: readonly FileColumn[]): Unusable | undefined {
+  if (!file) return undefined;
+  return new Unusable(
+    "ArchiveUnfit",
+    `Policy ${file.policy} removes the files in ${file.through.sql}.${file.column.sql} with their rows, so an archived row would name a file that is gone. Remove its purgeId, or this policy's archive.`,
+  );
+}
+
+/** Archived dependents are found through their parent. Without it, no hold or erasure would reach them. */
+function orphaning(
+  archive: Archive | undefined,
+  spec: TableSpec,
+  listed: readonly Relation[],
+  { archives }: Inheritance,
+): Unusable | undefined {
+  if (!archive || spec.archived || spec.isFromMap || spec.clear) return undefined;
+  const left = archives.filter(
+    ({ table }) =>
+      table !== archive.table &&
+      archive.spec.cascade.includes(table.sql) &&
+      !listed.some((each) => areKin(each, table.oid)),
+  );
+  if (left.length === 0) return undefined;
+  const names = left.map(({ table }) => table.sql).join(", ");
+  return new Unusable(
+    "UnlistedCascade",
+    `Rows of ${names} were archived with those of ${archive.table.sql}, and would be left to nobody. Add ${names} to cascade.`,
+  );
 }
 
 /** The table of the map that a policy stands for, if it does. Throws if a policy with no `subjects` is on a table that the map lacks. */

@@ -34,6 +34,10 @@ export async function checkLargeObjects(
     const message = `undoFor cannot keep the large objects that ${first.table.sql}.${first.column.sql} may name. Remove undoFor.`;
     return { hasLargeObjects: true, obstacle: new Unusable("NoUndo", message) };
   }
+  if (spec.archive?.table) {
+    const message = `An archived row would name large objects that nothing then keeps or removes: see ${first.table.sql}.${first.column.sql}. Remove archive.`;
+    return { hasLargeObjects: true, obstacle: new Unusable("ArchiveUnfit", message) };
+  }
   const left: typeof named = [];
   for (const each of named) {
     const triggers = await triggersOn(tx, each.table, spec.clear ? "update" : "delete");

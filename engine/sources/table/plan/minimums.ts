@@ -2,16 +2,18 @@ import type { Sql } from "../../../db/database.ts";
 import type { Objection } from "../../../expiry/reporting.ts";
 import type { Minimum } from "../../../rules/minimum.ts";
 import type { Rules } from "../../../rules/rules.ts";
-import { tableReadings } from "../../../rules/sqlName.ts";
+import { inSchema, isSameTable, tableReadings } from "../../../rules/sqlName.ts";
 import { readingCatalogOnce, remember } from "../catalog/reading.ts";
 import { areKin, describeAhead, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { asUnusable, requireSelectable, Unusable } from "../catalog/requirements.ts";
 import { matchingSchemas } from "../catalog/schemas.sql.ts";
 import { keysIn } from "../map/holding.ts";
-import { type Edge, keysAlong, readEdges, waysUp } from "./ancestors.ts";
+import type { Expression } from "../sql/compile.ts";
+import { type Edge, edgeOf, keysAlong, readEdges, waysUp } from "./ancestors.ts";
 import { claimAllForMinimum, claimForMinimum, lockClaims } from "./claims.ts";
 import type { HoldReach } from "./holdReach.ts";
-import { type Cleared, expressionsOf, type MinimumOn, type SubjectColumn } from "./plan.ts";
+import type { Archive, Inheritance } from "./inheritance.ts";
+import { type Cleared, expressionsOf, type ForeignKey, type MinimumOn, type SubjectColumn } from "./plan.ts";
 import { beginInspecting, type Inspecting, selectionOf } from "./selection.ts";
 
 /** The tables that a minimum's name now stands for. */
@@ -51,7 +53,11 @@ async function near(inspecting: Inspecting, ours: Destroying, kept: readonly num
 }
 
 async function edgesAround({ tx }: Inspecting, { reach }: Destroying): Promise<Edge[]> {
-  return [...(await readEdges(tx)), ...keysIn(reach.map).map(({ from, to }) => ({ child: from.oid, parent: to.oid }))];
+  return [...(await readEdges(tx)), ...undeclaredKeys(reach).map(edgeOf)];
+}
+
+function undeclaredKeys({ map, inheritance }: HoldReach): ForeignKey[] {
+  return [...keysIn(map), ...inheritance.keys];
 }
 
 /** A minimum on `kept`, for reading rows through `table`, which is that table or its kin. */
@@ -84,7 +90,7 @@ async function minimumElsewhere(
   ours: Destroying,
 ): Promise<MinimumOn[]> {
   const { tables, reach, own, clear } = ours;
-  const links = keysIn(reach.map);
+  const links = undeclaredKeys(reach);
   const edges = await edgesAround(inspecting, ours);
   const isKept = (oid: number): boolean => areKin(kept, oid);
   const hasOwnSubjects = (table: Relation): boolean =>
@@ -119,6 +125,24 @@ async function minimumElsewhere(
   return found;
 }
 
+/** A source that has been renamed is known by the name that both still have for it. */
+function keepsSource({ table }: Minimum, kept: readonly number[], { source, of }: Archive): boolean {
+  const name = table?.schemas ? inSchema(table.name, tableReadings(of)[0]?.schema ?? "") : (table?.name ?? "");
+  return source ? kept.some((oid) => areKin(source, oid)) : isSameTable(name, of);
+}
+
+/** The rows that a minimum's SQL reads may have been archived too. It then cannot tell which rows it keeps, and keeps all. */
+function despiteMoves(minimum: MinimumOn, { lineages }: Inheritance): MinimumOn {
+  const readsMoved = (expression: Expression | undefined): boolean | undefined =>
+    expression?.reads.some((table) => lineages.some(({ sourceOid }) => areKin(table, sourceOid)));
+  const unknown = { sql: "NULL::timestamptz", type: "timestamptz", timeZone: undefined, unit: 1 };
+  return {
+    ...minimum,
+    ...(readsMoved(minimum.condition) && { condition: undefined }),
+    ...(readsMoved(minimum.clock.expression) && { clock: unknown }),
+  };
+}
+
 /** The namespace's minimums on these tables. `lost` is set if one may cover their rows, and can no longer be read. */
 export async function minimumsOn(
   inspecting: Inspecting,
@@ -130,12 +154,18 @@ export async function minimumsOn(
   for (const minimum of minimums.filter(({ table }) => table)) {
     try {
       const all = await tablesKeptBy(inspecting, namespace, minimum);
-      for (const oid of minimum.table?.schemas ? await near(inspecting, ours, all) : all) {
+      const bearingOn = async (oid: number): Promise<MinimumOn[]> => {
         const kept = await describeRelation(inspecting.tx, oid);
         const kin = ours.tables.filter((each) => areKin(each, kept.oid));
-        for (const table of kin) found.push(await minimumOn(inspecting, minimum, kept, table));
-        if (kin.length === 0) found.push(...(await minimumElsewhere(inspecting, minimum, kept, ours)));
-      }
+        if (kin.length === 0) return minimumElsewhere(inspecting, minimum, kept, ours);
+        return Array.fromAsync(kin, (table) => minimumOn(inspecting, minimum, kept, table));
+      };
+      for (const oid of minimum.table?.schemas ? await near(inspecting, ours, all) : all)
+        found.push(...(await bearingOn(oid)));
+      const { inheritance } = ours.reach;
+      if (inheritance.lost) throw inheritance.lost;
+      for (const { oid } of inheritance.archives.filter((archive) => keepsSource(minimum, all, archive)))
+        found.push(...(await bearingOn(oid)).map((each) => despiteMoves(each, inheritance)));
     } catch (error) {
       const cause = asUnusable(error).message;
       lost ??= new Unusable(

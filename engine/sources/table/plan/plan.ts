@@ -5,6 +5,7 @@ import { currentVersion, type Policy } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import type { Comparison, Direction } from "../catalog/foreignKeys.sql.ts";
 import type { Column, Relation } from "../catalog/relations.sql.ts";
+import type { Unusable } from "../catalog/requirements.ts";
 import type { Expression } from "../sql/compile.ts";
 
 /** Which subjects a column takes. With none of these, it takes every account, and the value by which any person is named. */
@@ -156,6 +157,22 @@ export interface FileColumn extends Pick<Selection, "table" | "where" | "clear">
   rivals: Where[];
 }
 
+/** A table whose rows go to an archive. */
+export interface Move {
+  from: Relation;
+  to: Relation;
+  columns: Column[];
+  /** The archive has a trigger, a foreign key or a deferrable constraint. */
+  hasTriggers: boolean;
+}
+
+export interface Archiving {
+  /** The policy's own table comes first. */
+  moves: Move[];
+  /** Why no row may be moved. It stops neither an erasure nor an export. */
+  trouble?: Unusable;
+}
+
 /** A table policy resolved against the catalog: all that its statements are built from. */
 export interface TablePlan extends Owner, Selection {
   /** What its action does to a row. */
@@ -171,6 +188,8 @@ export interface TablePlan extends Owner, Selection {
   hasLargeObjects: boolean;
   /** Those that may be dropped whole, oldest first. */
   partitions: Partition[];
+  /** Set if the policy has an archive table. */
+  archive?: Archiving | undefined;
   minimums: MinimumOn[];
   /** Where expressions have failed on some row: the SQLSTATE of the failure on `t`, or NULL. */
   failure?: string;
@@ -270,10 +289,17 @@ export function partsOfKey(column: Column): readonly Column[] {
   return column.parts ?? [column];
 }
 
-/** The other tables that its statements read. */
+/** For the receipts of rows that the policy has moved to its archive table. */
+export function movedBy({ archive }: TablePlan): { to: string; has(): boolean } | undefined {
+  const to = archive?.moves[0]?.to.sql;
+  return to === undefined ? undefined : { to, has: () => true };
+}
+
+/** The other tables that its statements read or insert into. */
 export function tablesReadBy(plan: TablePlan): Relation[] {
   const subjects = [plan, ...plan.cascade, ...plan.owners].flatMap((each) => each.subjects);
   return [
+    ...(plan.archive?.moves.map(({ to }) => to) ?? []),
     ...plan.files.map(({ table }) => table),
     ...plan.minimums.flatMap(({ through }) => through?.keys.flatMap(({ from, to }) => [from, to]) ?? []),
     ...[plan, ...plan.minimums].flatMap(expressionsOf).flatMap(({ reads }) => reads),
@@ -301,6 +327,7 @@ export function standsAlone(plan: TablePlan): boolean {
     write === "delete" &&
     keys.length + owners.length + minimums.length + files.length === 0 &&
     !(table.hasDeleteTriggers || plan.hasLargeObjects) &&
+    !plan.archive?.moves.some(({ hasTriggers }) => hasTriggers) &&
     !subjects.some(({ via }) => via) &&
     expressionsOf(plan).every(({ reads }) => reads.length === 0)
   );

@@ -138,5 +138,7 @@ async function lockTables(tx: Sql, plan: TablePlan): Promise<void> {
       ? `LOCK TABLE ${table.sql} IN ROW EXCLUSIVE MODE`
       : `EXPLAIN UPDATE ${table.sql} SET ${table.columns.find(({ canUpdate }) => canUpdate)?.sql} = DEFAULT`,
   );
+  const { moves = [], trouble } = plan.archive ?? {};
+  if (!trouble) locks.push(...moves.map(({ to }) => `LOCK TABLE ${to.sql} IN ROW EXCLUSIVE MODE`));
   await tx.query(`SET LOCAL lock_timeout = 500; ${locks.join("; ")}`);
 }

@@ -15,6 +15,8 @@ export interface ListedTables {
   setNull?: readonly Relation[];
   /** In a map only `belongsTo` makes a row go, so a key that would cascade blocks instead. */
   mapped?: MappedTable | undefined;
+  /** The keys between archive tables, which their sources had. They count where both tables are listed. */
+  inherited?: readonly KeyConstraint[];
 }
 
 /** The foreign keys that refer to a table and to those in its `cascade`, and what each means for the policy. */
@@ -41,6 +43,12 @@ export class ReferenceGraph {
     for (const parent of reached) {
       const keys = [...(await foreignKeysTo(sql, parent))];
       if (parent === table) keys.push(...(await declaredKeys(sql, table, listed.children)));
+      for (const key of listed.inherited ?? []) {
+        const isSame = ({ referringRoot, referringColumns }: KeyConstraint): boolean =>
+          referringRoot === key.referringRoot &&
+          referringColumns.toSorted().join() === key.referringColumns.toSorted().join();
+        if (key.referredOids.includes(parent.oid) && graph.#listed(key) && !keys.some(isSame)) keys.push(key);
+      }
       graph.#keysTo.set(parent, keys);
       for (const child of keys.flatMap((key) => graph.#listed(key) ?? [])) reached.add(child);
     }

@@ -1,7 +1,6 @@
 import { one, type Sql } from "../../../db/database.ts";
-import { SUBJECT_KINDS, type SubjectKind, type Subjects } from "../../../rules/hold.ts";
+import type { SubjectKind, Subjects } from "../../../rules/hold.ts";
 import { isAddressOrUuid, PIN, personIn, pinOf } from "../../../rules/people.ts";
-import type { TableSpec } from "../../../rules/tablePolicy.ts";
 import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
 import { type Column, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { findColumn, requireColumn, requireSchemas, Unusable } from "../catalog/requirements.ts";
@@ -67,15 +66,6 @@ export function textsFor(matching: Matching, subjects: readonly string[]): { sub
     // An accent can be part of its letter, or follow it.
     return [...new Set([found, found.normalize("NFC"), found.normalize("NFD")])].map((text) => ({ subject, text }));
   });
-}
-
-export function subjectsOf(
-  inspecting: Inspecting,
-  table: Relation,
-  subjects: TableSpec["subjects"],
-): Promise<SubjectColumn[]> {
-  const named = SUBJECT_KINDS.flatMap((kind) => subjects[kind].map((name) => ({ kind, name })));
-  return Array.fromAsync(named, ({ kind, name }) => subjectOf(inspecting, table, kind, name));
 }
 
 /** A column of the table, or as `customer.customer_id`, of a table that one foreign key joins to it, either way. */

@@ -50,8 +50,10 @@ async function impactOnTable(proposal: TableProposal): Promise<Impact> {
   const { store, rules, now, current, proposed } = proposal;
   const { database } = store;
   const [before, after] = [current.deleted ? undefined : specOf(current), specOf(proposed) as TableSpec];
+  // Without its archive, a policy destroys what it would have moved.
   const actsAlike =
     before &&
+    !(before.archive && !after.archive) &&
     agreeOn(before, after, ["cascade", "children", "clear", ...(isSoftDelete(after) ? (["stamp"] as const) : [])]);
   const isLonger =
     actsAlike && agreeOn(before, after, ["name", "clock", "where", "condition"]) && after.maxAge >= before.maxAge;

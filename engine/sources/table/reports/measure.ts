@@ -2,10 +2,10 @@ import { PATIENT_LIMITS, type Sql } from "../../../db/database.ts";
 import type { Snapshot, Store } from "../../../db/store.ts";
 import { Pace } from "../../../expiry/pace.ts";
 import { emptyMeasure, isLateWhenBlocked, type Measure, type Objection } from "../../../expiry/reporting.ts";
+import { isDerived } from "../../../rules/derivedPolicies.ts";
 import { formatDuration, HOUR, MINUTE } from "../../../rules/duration.ts";
 import { type Hours, hoursInWords, openingAt } from "../../../rules/hours.ts";
 import { formatInstant } from "../../../rules/instant.ts";
-import { isFromMap } from "../../../rules/mapPolicies.ts";
 import { currentVersion, type Policy, policiesOf } from "../../../rules/rules.ts";
 import { servesErasureAlone, type TableSpec } from "../../../rules/tablePolicy.ts";
 import { causeOf } from "../../../runtime/log.ts";
@@ -32,7 +32,7 @@ export async function measureTables(store: Store, snapshots: readonly Snapshot[]
   const isThrottled = await Pace.of(store).isThrottled();
   const measures: Measure[] = [];
   for (const snapshot of snapshots) {
-    for (const policy of policiesOf(snapshot.rules, "table").filter((each) => !each.deleted && !isFromMap(each))) {
+    for (const policy of policiesOf(snapshot.rules, "table").filter((each) => !each.deleted && !isDerived(each))) {
       const mark = marks.get(policy.id);
       const known = whileIdle.get(policy);
       if (known && known.idleSince === mark?.idleSince && snapshot.now < known.goodUntil) {

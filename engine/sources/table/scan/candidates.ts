@@ -50,7 +50,10 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
   const startedAt = performance.now();
   const prepared = await prepare(tx, policy, rules, true).catch(asUnusable);
   const overhead = performance.now() - startedAt;
-  if (prepared instanceof Unusable || prepared.obstacle) return progress.rest(IDLE, isErasure);
+  if (prepared instanceof Unusable) return progress.rest(IDLE, isErasure);
+  // An erasure archives nothing.
+  const isExempt = isErasure && prepared.obstacle === prepared.plan.archive?.trouble;
+  if (prepared.obstacle && !isExempt) return progress.rest(IDLE, isErasure);
 
   const { plan } = prepared;
   const cutoff = now - ageOfScan(plan, prepared.spec.maxAge) - 1;

@@ -6,9 +6,10 @@ import type { Batch } from "../../../expiry/engine.ts";
 import { type Doomed, judge } from "../../../expiry/judge.ts";
 import type { Destruction, Members } from "../../../expiry/work.ts";
 import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
+import { insertMoved, movedColumns } from "../actions/archive/move.sql.ts";
 import { rowsOf } from "../catalog/relations.sql.ts";
 import { COPY_BYTES, copiedRecord } from "../places/undo/keep.ts";
-import { standsAlone } from "../plan/plan.ts";
+import { movedBy, standsAlone } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import { NO_SUBJECTS } from "../plan/subjects.ts";
 import { clockInstant } from "../sql/clock.sql.ts";
@@ -29,7 +30,8 @@ const MOST_CAREFUL_BATCHES = 64;
 export function mayDeleteFirst({ rules }: Batch, { plan, spec, hints }: Prepared): boolean {
   // A copy that an open erasure may reach has to be judged row by row.
   const copiesErased = spec.undoFor !== undefined && rules.erasures.erasures.length > 0;
-  return standsAlone(plan) && !copiesErased && hints.carefulBatches-- <= 0;
+  const movesErased = plan.archive !== undefined && rules.erasures.erasures.length > 0;
+  return standsAlone(plan) && !copiesErased && !movesErased && hints.carefulBatches-- <= 0;
 }
 
 /** Deletes all the window's candidates. If that fails, or is vetoed, it locks the first `window.limit` of them instead. */
@@ -65,7 +67,9 @@ function deleteRows({ tx }: Batch, { plan, spec, matcher }: Prepared, window: Wi
   const parameters = new Parameters();
   const named = plan.subjects.flatMap((subject, index) => (matcher.hasValuesFor(index) ? { subject, index } : []));
   const hasCopy = spec.undoFor !== undefined;
+  const [move] = plan.archive?.moves ?? [];
   const returned = [
+    ...(move ? [movedColumns(move)] : []),
     `${rowIdentity(plan)} AS id`,
     `(${clockInstant(plan)})::int8 AS clock`,
     ...named.map(({ subject, index }) => `${subjectValue(subject, "t", parameters)} AS s${index}`),
@@ -82,6 +86,7 @@ function deleteRows({ tx }: Batch, { plan, spec, matcher }: Prepared, window: Wi
   // A partition can be attached under the batch's lock, with keys and triggers that the batch does not know.
   const isKnown = plan.table.family.length > 1 ? `AND t.tableoid = ANY(${oidList(plan.table.family)})` : "";
   const text = `WITH gone AS (DELETE FROM ${rowsOf(plan.table)} t WHERE ${isCandidate(plan, window, parameters)} ${isKnown} RETURNING ${returned.join(", ")})
+    ${move ? `, kept AS (${insertMoved(move, "gone")})` : ""}
     SELECT ${lists.join(", ")} FROM ${hasCopy ? "(SELECT *, sum(octet_length(copied)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM gone)" : ""} gone`;
   return one(tx, text, parameters.values);
 }
@@ -128,5 +133,5 @@ export function keepDeleted(batch: Batch, doomed: Doomed<Row>): Destruction<Row>
     const age = verdict.destroyAt - (record.clockAt ?? 0);
     members.set(record, { ids, destroyAts: clocks.map((clock) => Math.max(first, clock + age)) });
   }
-  return { gone: doomed, members };
+  return { gone: doomed, members, moved: doomed[0] && movedBy(doomed[0].record.prepared.plan) };
 }

@@ -9,7 +9,7 @@ import { type Column, primaryKeyOf, rowsOf } from "../catalog/relations.sql.ts";
 import type { Owning } from "../map/owning.ts";
 import type { SubjectColumn, TablePlan } from "../plan/plan.ts";
 import { isUncleared, linkedRows, passes, subjectValue } from "../sql/fragments.sql.ts";
-import { isAt, type RowKey, rowKeyOf } from "../sql/locations.sql.ts";
+import { isAt, oidList, type RowKey, rowKeyOf } from "../sql/locations.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 import { type RawRow, rowColumns } from "./rows.sql.ts";
 
@@ -42,6 +42,29 @@ export function listKeyOf(plan: TablePlan): string {
     .join(", ");
   const key = list ? `CASE WHEN num_nulls(${list}) = 0 THEN to_jsonb(ARRAY[${list}]) END` : "NULL";
   return `coalesce(${key}, to_jsonb(${ROW_HASH}))`;
+}
+
+/** Whether the row `t` is not on an erasure's list under the policy. */
+export function isUnlisted(plan: TablePlan, erasureId: number, policyId: number): string {
+  return `NOT EXISTS (SELECT FROM lapse.erasure_rows e WHERE e.erasure_id = ${erasureId} AND e.policy_id = ${policyId} AND e.key = ${listKeyOf(plan)})`;
+}
+
+/** Those of these locked rows that the erasures have listed, under any of the policies that is on their table. */
+export async function rowsOnLists(
+  tx: Sql,
+  plan: TablePlan,
+  rows: readonly RowKey[],
+  { erasureIds, policyIds }: Record<"erasureIds" | "policyIds", readonly number[]>,
+): Promise<RowKey[]> {
+  const [parameters, { table }] = [new Parameters(), plan];
+  const found = await tx.query<{ key: RowKey }>(
+    `SELECT ${rowKeyOf("t")} AS key FROM ${rowsOf(table)} t WHERE ${isAt(table, "t", rows, parameters)} AND (${listKeyOf(plan)} IN (
+       SELECT e.key FROM lapse.erasure_rows e JOIN lapse.governed_tables g USING (policy_id)
+        WHERE e.erasure_id = ANY(${parameters.add(erasureIds)}::int[]) AND policy_id = ANY(${parameters.add(policyIds)}::int[])
+          AND g.relation = ANY(${oidList([...table.family, ...table.ancestors])}) AND g.subjects IS NOT NULL AND e.cause IS DISTINCT FROM '${NOT_MATCHING}')) IS TRUE`,
+    parameters.values,
+  );
+  return found.map(({ key }) => key);
 }
 
 /** `among` narrows the rows further. */

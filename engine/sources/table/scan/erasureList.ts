@@ -14,6 +14,7 @@ import { traceRows } from "../cascade/trace.ts";
 import { OID_EPOCH } from "../catalog/renamed.ts";
 import { asUnusable, Unusable } from "../catalog/requirements.ts";
 import { owningOf } from "../map/owning.ts";
+import { isOfArchive } from "../people/archives.ts";
 import { rememberErased } from "../people/erasedRows.ts";
 import { type TablePlan, tablesIn } from "../plan/plan.ts";
 import { prepare } from "../plan/prepare.ts";
@@ -24,6 +25,7 @@ import {
   advanceRank,
   type Entry,
   findListed,
+  isUnlisted,
   listRows,
   lockAt,
   NOT_MATCHING,
@@ -46,7 +48,9 @@ export async function listForErasure(
   { id, accounts }: Pick<Erasure, "id" | "accounts">,
 ): Promise<void> {
   const { plan } = await prepare(tx, policy, rules, false);
-  await listRows(tx, plan, id, policy.id, await owningOf(tx, plan, accounts));
+  // An archive is listed again for the rows that have been moved to it since.
+  const among = isOfArchive(rules, policy) ? isUnlisted(plan, id, policy.id) : undefined;
+  await listRows(tx, plan, id, policy.id, await owningOf(tx, plan, accounts), among);
 }
 
 /** Locks the next rows on an erasure's list. They are then traced and judged like any other rows. */

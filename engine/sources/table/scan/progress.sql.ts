@@ -2,6 +2,7 @@ import { one, plainArray, plannedOnce, type Sql } from "../../../db/database.ts"
 import { LOCKS } from "../../../db/locks.ts";
 import { NO_STANDBY } from "../../../db/state.sql.ts";
 import type { Store } from "../../../db/store.ts";
+import { ARCHIVE_PREFIX } from "../../../rules/archivePolicies.ts";
 import { SECOND } from "../../../rules/duration.ts";
 import { MAP_PREFIX } from "../../../rules/mapPolicies.ts";
 import type { TablePlan } from "../plan/plan.ts";
@@ -31,7 +32,7 @@ const IS_IDLE = "probe IS NOT NULL";
 export const WAKING_TABLES = `SELECT p.id AS "policyId", p.namespace, work.*
        FROM lapse.policies p LEFT JOIN lapse.table_walks w ON w.policy_id = p.id
        JOIN lapse.policies whole ON whole.id = coalesce(p.template_id, p.id) LEFT JOIN (SELECT policy_id AS id, paid_until FROM lapse.table_walks) shared ON shared.id = p.template_id, LATERAL (
-              SELECT 'due' AS scan, coalesce(w.slices, 1) AS slices WHERE coalesce(w.wake_at <= now() AND NOT (${IS_IDLE}), true) AND p.name NOT LIKE '${MAP_PREFIX}%'
+              SELECT 'due' AS scan, coalesce(w.slices, 1) AS slices WHERE coalesce(w.wake_at <= now() AND NOT (${IS_IDLE}), true) AND p.name NOT LIKE ALL ('{${MAP_PREFIX}%,${ARCHIVE_PREFIX}%}')
               UNION ALL (SELECT 'erasure', 1 FROM lapse.erasure_rows WHERE policy_id = p.id AND retry_at <= now() ORDER BY retry_at LIMIT 1)) work
       WHERE p.source = 'table' AND p.retired_at IS NULL AND (p.schema_name = '' OR p.template_id IS NOT NULL)
         AND NOT whole.suspended AND whole.tripped_at IS NULL AND coalesce(greatest(w.paid_until, shared.paid_until) <= now(), true)`;

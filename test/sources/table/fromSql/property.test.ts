@@ -1,7 +1,8 @@
 import { expect, onTestFinished, test } from "vitest";
 import { reapBatch } from "../../../../engine/expiry/batch.ts";
 import { propose } from "../../../../engine/policies/admission.ts";
-import { policyHeads, writePolicy } from "../../../../engine/policies/write.ts";
+import { policyHeads } from "../../../../engine/policies/versions.sql.ts";
+import { writePolicy } from "../../../../engine/policies/write.ts";
 import { policySpec } from "../../../../engine/rules/policy.ts";
 import { Refusal } from "../../../../engine/rules/refusal.ts";
 import { translateSql } from "../../../../engine/sources/table/authoring/fromSql/fromSql.ts";

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { reapBatch } from "../../../../engine/expiry/batch.ts";
 import { assess, propose } from "../../../../engine/policies/admission.ts";
-import { policyHeads, writePolicy } from "../../../../engine/policies/write.ts";
+import { policyHeads } from "../../../../engine/policies/versions.sql.ts";
+import { writePolicy } from "../../../../engine/policies/write.ts";
 import { policySpec } from "../../../../engine/rules/policy.ts";
 import { startLapse } from "../../../support/lapse.ts";
 import { connect } from "../../../support/postgres.ts";

@@ -18,7 +18,7 @@ import { applyByHalves, RowsMissed, UnseenChange } from "../halving.ts";
 const CHANGED_BY_TRIGGER = "27000";
 
 export const deleteAction: Action = {
-  isAskedBy: ({ clear, keep }) => !clear && keep === undefined,
+  isAskedBy: ({ clear, keep, archive }) => !clear && keep === undefined && !archive?.table,
   write: "delete",
   check: ({ graph, role }) => graph.deletingKeys(role),
   grants(plan, spec, table): Use {
@@ -54,7 +54,12 @@ export const deleteAction: Action = {
 };
 
 /** Deletes what the trace found, and returns how many rows went. It throws if any more, or any fewer, were touched. */
-async function deleteExactly(tx: Sql, plan: TablePlan, { taken, changed }: Effects): Promise<number> {
+export async function deleteExactly(
+  tx: Sql,
+  plan: TablePlan,
+  { taken, changed }: Effects,
+  remove = deleteRows,
+): Promise<number> {
   const tables = tablesIn(plan);
   const relations = tables.flatMap(({ family }) => family);
   const hasUserTriggers = tables.some((table) => table.hasUserTriggers);
@@ -63,7 +68,7 @@ async function deleteExactly(tx: Sql, plan: TablePlan, { taken, changed }: Effec
   const attempt = async (these: readonly Deletion[]): Promise<number> => {
     const before = await countKeyWrites(tx, relations);
     const asked = these.reduce((sum, { rows }) => sum + rows.length, 0);
-    if ((await deleteRows(tx, these)) !== asked) throw new RowsMissed();
+    if ((await remove(tx, these)) !== asked) throw new RowsMissed();
     await checkDeferred(tx);
     if (before.length === 0) return asked;
     const [mayDelete, mayChange, explicit] = [tally(taken), tally(changed), tally(these.flatMap(({ rows }) => rows))];

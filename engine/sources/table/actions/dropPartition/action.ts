@@ -32,7 +32,7 @@ const [LOOKS, TRIES, PAUSE_MILLISECONDS] = [30, 10, 10];
 const [MOST_AT_ONCE, ROWS_FOR_EACH, CHECKING_MILLISECONDS] = [100, 10, 100];
 
 export const dropPartitionAction: Action = {
-  isAskedBy: ({ dropPartitions }) => dropPartitions === true,
+  isAskedBy: ({ dropPartitions, archive }) => dropPartitions === true && archive === undefined,
   write: "delete",
   check: async (checking, spec) => ({ partitions: await partitionsOf(checking, spec) }),
   // A drop needs ownership, which `check` asks for. A partition that has to stay is emptied by deletes.
@@ -43,7 +43,7 @@ export const dropPartitionAction: Action = {
 };
 
 /** The partitions that may be dropped. None while a foreign key refers to the table: Postgres would refuse. */
-async function partitionsOf(checking: Checking, spec: TableSpec): Promise<Partition[]> {
+export async function partitionsOf(checking: Checking, spec: TableSpec): Promise<Partition[]> {
   const { tx, role } = checking;
   const selection = await selectionOf({ ...checking, writes: "rows" }, spec);
   const { table, clock } = selection;
@@ -84,7 +84,12 @@ function boundedPartitions(sql: Sql, { table, clock }: Selection): Promise<(Part
 }
 
 /** Locks the oldest partitions whose rows are all due. Each is one record, which stays if any of its rows must. */
-async function lockDuePartitions(batch: Batch, prepared: Prepared, cutoff: number, limit: number): Promise<Row[]> {
+export async function lockDuePartitions(
+  batch: Batch,
+  prepared: Prepared,
+  cutoff: number,
+  limit: number,
+): Promise<Row[]> {
   const { plan, hints } = prepared;
   // A held row of another table may preserve any row here, and only a row-by-row trace can tell.
   if (plan.owners.length > 0 || plan.minimums.some(({ through }) => through)) return [];

@@ -80,12 +80,13 @@ async function destroy(batch: Batch, all: Doomed<Row>): Promise<Destruction<Row>
   const { doomed, tooLarge, keep } = await beginCopy(batch, plan, all);
   const files = await filesOf(batch.tx, plan, plan.files.length > 0 ? takenWith(recordsOf(doomed)) : []);
   const applied = doomed.length > 0 ? await byRow.apply(batch, plan, doomed) : { gone: doomed };
-  const { gone, blocked = [], dependents } = applied;
+  const { gone, blocked = [], dependents, moved } = applied;
   const origins = await originsOf(batch.tx, plan);
   const uncopied = await keep(gone, files, origins);
   return {
     gone,
     dependents,
+    moved,
     blocked: new Map([...blocked, ...tooLarge.map((row) => [row, "TooLargeToCopy"] as const)]),
     cleanups: filePurges(gone, (row) => purgesOf(batch.policy.id, origins, uncopied.get(row) ?? [])),
   };
@@ -142,8 +143,10 @@ export async function findRows(_engine: Engine, snapshot: Snapshot, policy: Poli
     (tx) => rowsWithValue(tx, guarded(prepared.plan, true), policy.id, column, value),
     PATIENT_LIMITS,
   );
+  const { archived } = prepared.spec;
   return found.map((raw) => ({
     ...toRow(raw, prepared),
+    ...(archived && { note: `It is in ${prepared.plan.table.sql}, the archive of ${archived.of}.` }),
     ...(raw.cause && { note: `It is blocked (${raw.cause}), and will be tried again.` }),
   }));
 }
