@@ -1,5 +1,6 @@
 import type { PolicyView } from "../engine/reports/views/policies.ts";
 import type { Views } from "../engine/reports/views/shape.ts";
+import { sumOf } from "../engine/rules/count.ts";
 import { HOUR } from "../engine/rules/duration.ts";
 import { formatInstant } from "../engine/rules/instant.ts";
 import { date, number, plural, span } from "./format.ts";
@@ -40,21 +41,29 @@ function dayLabels({ days }: Views): string[] {
 }
 
 export function destroyedChart(views: Views, policies: readonly PolicyView[]): Html {
-  const byDay = new Map<string, number>();
-  for (const { days } of policies) for (const { day, records } of days) byDay.set(day, (byDay.get(day) ?? 0) + records);
-  const values = views.days.map((day) => byDay.get(day) ?? 0);
+  const byDay = Map.groupBy(
+    policies.flatMap(({ days }) => days),
+    ({ day }) => day,
+  );
+  const daily = (field: "records" | "archived"): number[] =>
+    views.days.map((day) => sumOf(byDay.get(day) ?? [], (each) => each[field]));
+  const [destroyed, archived] = [daily("records"), daily("archived")];
   const period = `the last ${plural(views.days.length, "day")}`;
-  const total = values.reduce((sum, records) => sum + records, 0);
+  const [total, moved] = [plural(sumOf(destroyed, Number), "record"), sumOf(archived, Number)];
+  const both = [
+    { name: "Destroyed", values: destroyed },
+    { name: "Archived", values: archived },
+  ];
   return chart(
-    "Destroyed each day",
-    `${plural(total, "record")} in ${period}.`,
+    moved > 0 ? "Destroyed and archived each day" : "Destroyed each day",
+    moved > 0 ? `${total} destroyed and ${number(moved)} archived in ${period}.` : `${total} in ${period}.`,
     `Nothing was destroyed in ${period}.`,
     {
       type: "bar",
       unit: "records",
       axis: "Day",
       labels: dayLabels(views),
-      series: [{ name: "Records", values }],
+      series: moved > 0 ? both : [{ name: "Records", values: destroyed }],
     },
   );
 }

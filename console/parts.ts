@@ -1,4 +1,5 @@
 import type { PolicyView } from "../engine/reports/views/policies.ts";
+import { number } from "./format.ts";
 import { type Content, type Html, html } from "./html.ts";
 
 export type PolicyName = Pick<PolicyView, "namespace" | "name">;
@@ -65,4 +66,9 @@ export function table<Row>(rows: readonly Row[], columns: readonly Column<Row>[]
 <thead><tr>${columns.map((column) => html`<th scope="col"${align(column)}>${column.heading}</th>`)}</tr></thead>
 <tbody>${rows.map((row) => html`<tr>${cells(row)}</tr>`)}</tbody>
 </table>`;
+}
+
+/** For `figures`. Where nothing is archived, there is none. */
+export function archivedFigure(label: string, records: number): [string, string][] {
+  return records > 0 ? [[label, number(records)]] : [];
 }

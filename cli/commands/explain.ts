@@ -56,7 +56,8 @@ export function addExplain(program: Command): void {
     );
 }
 
-export function fateOf({ target, columns }: Destroyed): string {
+export function fateOf({ state, target, columns }: Destroyed): string {
+  if (state === "moved") return `Moved to the archive ${target}`;
   if (target) return `Purged from ${target}`;
   return columns ? `The row stays. It was cleared of ${columns.join(", ")}` : "Destroyed";
 }
@@ -67,7 +68,7 @@ export function asText(record: Present | Destroyed): string[] {
   const under = `  ${rule} (${source}, in store ${store}).`;
   if ("at" in record) {
     return [
-      `${fateOf(record)} at ${record.at}, ${record.lagSeconds} s after it became destroyable. Its deadline was set by ${REASONS[reason]}.`,
+      `${fateOf(record)} at ${record.at}, ${record.lagSeconds} s after it became ${record.state === "moved" ? "due" : "destroyable"}. Its deadline was set by ${REASONS[reason]}.`,
       under,
     ];
   }

@@ -71,17 +71,19 @@ async function reap({ engine, store, signal, openErasures, look, lookEvery }: St
     if (is && !isIdle) becameIdle.notify();
     isIdle = is;
   });
-  let last = { destroyed: 0, at: performance.now() };
+  let last = { gone: 0, at: performance.now() };
   try {
     for (let cost = 0; ; ) {
       // Counting a backlog takes time from destroying it, so while the worker is busy it is done seldom.
       await becameIdle.wait(Math.max(isIdle ? 200 : lookEvery, 10 * cost), signal);
       const startedAt = performance.now();
       const policies = await look();
-      const total = policies.reduce((sum, { destroyed }) => sum + destroyed, 0);
-      if (total > last.destroyed) last = { destroyed: total, at: performance.now() };
+      const total = policies.reduce((sum, { destroyed, archived }) => sum + destroyed + archived, 0);
+      if (total > last.gone) last = { gone: total, at: performance.now() };
       const isBusy = policies.some(({ finished, obstacle }) => !finished && !obstacle);
-      const mayUnblock = policies.some(({ blocked, destroyed }) => blocked > 0 && last.destroyed > destroyed);
+      const mayUnblock = policies.some(
+        ({ blocked, destroyed, archived }) => blocked > 0 && last.gone > destroyed + archived,
+      );
       const open = await openErasures();
       const isErasing = open.some(isUnderWay) || (open.length > 0 && (await hasRowsToRetry(engine, store)));
       const stalledAfter = policies.some(({ isScanning, obstacle }) => isScanning && !obstacle)

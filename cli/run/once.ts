@@ -154,9 +154,11 @@ async function openErasuresIn(engine: Engine, instance: Instance, store: Store):
 }
 
 function progressInWords(policies: readonly PolicyProgress[]): string {
-  const sum = (field: "destroyed" | "due"): string => count(policies.reduce((total, each) => total + each[field], 0));
+  const sum = (field: "destroyed" | "archived" | "due"): string =>
+    count(policies.reduce((total, each) => total + each[field], 0));
   const ended = policies.filter(({ finished, obstacle }) => finished || obstacle).length;
-  return `${sum("destroyed")} destroyed, ${sum("due")} due, ${ended} of ${policies.length} policies done`;
+  const archived = policies.some((each) => each.archived > 0) ? `${sum("archived")} archived, ` : "";
+  return `${sum("destroyed")} destroyed, ${archived}${sum("due")} due, ${ended} of ${policies.length} policies done`;
 }
 
 /** One line that rewrites itself, on a terminal only. */

@@ -6,9 +6,9 @@ import { keyOf, type Resource } from "../../engine/rules/resource.ts";
 import { conditionIn } from "../../engine/rules/status.ts";
 import { table } from "../output.ts";
 
-const COUNTS = ["destroyed", "dependents", "due", "held", "blocked"] as const;
+const COUNTS = ["destroyed", "archived", "dependents", "due", "held", "blocked"] as const;
 
-interface PolicySummary extends Pick<PolicyProgress, "namespace" | "name" | "destroyed" | "dependents"> {
+interface PolicySummary extends Pick<PolicyProgress, "namespace" | "name" | "destroyed" | "archived" | "dependents"> {
   /** These are null if they could not be counted. */
   due: number | null;
   held: number | null;
@@ -87,6 +87,7 @@ export function summarise(
         namespace,
         name,
         destroyed: sum("destroyed"),
+        archived: sum("archived"),
         dependents: sum("dependents"),
         due: known("due"),
         held: known("held"),
@@ -115,12 +116,13 @@ export function summarise(
 }
 
 export function summaryAsText({ stores, policies, others, problems }: Summary): string[] {
-  const header = ["NAMESPACE", "POLICY", "OUTCOME", ...COUNTS.map((field) => field.toUpperCase())];
+  const shown = COUNTS.filter((field) => field !== "archived" || policies.some(({ archived }) => archived > 0));
+  const header = ["NAMESPACE", "POLICY", "OUTCOME", ...shown.map((field) => field.toUpperCase())];
   const rows = policies.map((row) => [
     row.namespace,
     row.name,
     row.outcome,
-    ...COUNTS.map((field) => row[field] ?? "unknown"),
+    ...shown.map((field) => row[field] ?? "unknown"),
   ]);
   // One cause is said once, however many policies it stops.
   const alike = Map.groupBy(policies, ({ message }) => message);

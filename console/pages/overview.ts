@@ -4,7 +4,7 @@ import { sumOf } from "../../engine/rules/count.ts";
 import { destroyedChart, forecastChart } from "../charts.ts";
 import { number, plural, span, time, withCode } from "../format.ts";
 import { type Html, html } from "../html.ts";
-import { badge, card, figures, type Links, note, type Tone } from "../parts.ts";
+import { archivedFigure, badge, card, figures, type Links, note, type Tone } from "../parts.ts";
 
 const BADGES: Record<Severity, [Tone, string]> = {
   problem: ["bad", "Problem"],
@@ -16,6 +16,7 @@ export function overviewPage(views: Views, links: Links): Html {
   const { policies, attention, obligations, days } = views;
   const [tone, headline, detail] = verdictOn(views);
   const destroyed = sumOf(policies, (policy) => sumOf(policy.days, ({ records }) => records));
+  const archived = sumOf(policies, (policy) => sumOf(policy.days, (day) => day.archived));
   const total = (field: "due" | "held"): string => {
     const sum = number(sumOf(policies, (policy) => policy[field] ?? 0));
     return policies.some((policy) => policy[field] === null) ? `At least ${sum}` : sum;
@@ -30,6 +31,7 @@ export function overviewPage(views: Views, links: Links): Html {
   return html`${verdict}
 ${figures([
   [`Destroyed in ${plural(days.length, "day")}`, number(destroyed)],
+  ...archivedFigure(`Archived in ${plural(days.length, "day")}`, archived),
   ["Due now", total("due")],
   ["Overdue, and kept by law", total("held")],
   ["Open legal obligations", number(obligations.filter(({ endedAt }) => endedAt === null).length)],

@@ -6,7 +6,7 @@ import { sumOf } from "../../engine/rules/count.ts";
 import { destroyedChart, forecastChart, lagChart } from "../charts.ts";
 import { number, plural, span, time, withCode } from "../format.ts";
 import { type Html, html } from "../html.ts";
-import { card, figures, note, stateBadge, table } from "../parts.ts";
+import { archivedFigure, card, figures, note, stateBadge, table } from "../parts.ts";
 import { authors } from "./schedule.ts";
 
 export function policyPage(views: Views, policy: PolicyView): Html {
@@ -21,6 +21,7 @@ ${waiting && waitingCard(waiting)}`;
   return html`${head}
 ${figures([
   ["Destroyed in all", number(policy.destroyed)],
+  ...archivedFigure("Archived in all", policy.archived),
   ["Due now", number(policy.due)],
   ["Overdue, and kept by law", number(policy.held)],
   ["Lag now", policy.lagSeconds === null ? "Unknown" : span(policy.lagSeconds)],

@@ -7,7 +7,9 @@ export interface DailyTotal {
   namespace: string;
   policy: string;
   day: string;
+  /** Those that were destroyed, and those that were moved to an archive. The lags are of both. */
   records: number;
+  moved: number;
   dependents: number;
   lagSum: number;
   lagMax: number;
@@ -21,8 +23,12 @@ export interface ChainedEntry extends Omit<DailyTotal, "lagSum" | "lagMax"> {
 
 const THROUGH = "(SELECT through FROM lapse.totals_progress)";
 const DAY = "(at AT TIME ZONE 'UTC')::date";
+const RECORDS_OF = (kind: string): string =>
+  `coalesce(CASE WHEN kind = '${kind}' THEN (detail->>'records')::float8 END, 0)`;
 const COUNTED = `namespace, coalesce(detail->>'policy', '') AS policy,
-  coalesce((detail->>'records')::float8, 0) AS records, coalesce((detail->>'dependents')::float8, 0) AS dependents`;
+  ${RECORDS_OF("receipt")} AS records, ${RECORDS_OF("move")} AS moved, coalesce((detail->>'dependents')::float8, 0) AS dependents`;
+/** A record has left the place where it lived. */
+const HAS_LEFT = "kind IN ('receipt', 'move')";
 const IS_CHANGE = "kind NOT IN ('receipt', 'purge', 'move', 'trim')";
 /** The entries that have not been added up yet, in two parts that each have an index. */
 const TAIL = `(SELECT id, at, namespace, kind, detail FROM lapse.audit WHERE position > ${THROUGH}
@@ -42,7 +48,7 @@ async function lockProgress(tx: Sql): Promise<number> {
 /** The next entries of the chain: at least one, and otherwise no more than `bytes` of receipts. */
 function entriesAfter(tx: Sql, position: number, limit: number, bytes: number): Promise<ChainedEntry[]> {
   return tx.query(
-    `SELECT position::float8, ${DAY}::text AS day, ${COUNTED}, CASE WHEN kind = 'receipt' THEN receipts END AS receipts
+    `SELECT position::float8, ${DAY}::text AS day, ${COUNTED}, CASE WHEN ${HAS_LEFT} THEN receipts END AS receipts
        FROM (SELECT *, sum(length(receipts)) OVER (ORDER BY position ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
                FROM lapse.audit WHERE position > $1 ORDER BY position LIMIT $2) next
       WHERE coalesce(before, 0) < $3`,
@@ -52,12 +58,12 @@ function entriesAfter(tx: Sql, position: number, limit: number, bytes: number): 
 
 async function addTotals(tx: Sql, totals: readonly DailyTotal[]): Promise<void> {
   await tx.query(
-    `INSERT INTO lapse.daily_totals AS old
-     SELECT namespace, policy, day, sum(records), sum(dependents), sum("lagSum"), max("lagMax")
-       FROM jsonb_to_recordset($1) AS t (namespace text, policy text, day date, records bigint, dependents bigint, "lagSum" float8, "lagMax" float8)
+    `INSERT INTO lapse.daily_totals AS old (namespace, policy, day, records, moved, dependents, lag_sum, lag_max)
+     SELECT namespace, policy, day, sum(records), sum(moved), sum(dependents), sum("lagSum"), max("lagMax")
+       FROM jsonb_to_recordset($1) AS t (namespace text, policy text, day date, records bigint, moved bigint, dependents bigint, "lagSum" float8, "lagMax" float8)
       GROUP BY 1, 2, 3
      ON CONFLICT (namespace, policy, day) DO UPDATE
-       SET records = old.records + excluded.records, dependents = old.dependents + excluded.dependents,
+       SET records = old.records + excluded.records, moved = old.moved + excluded.moved, dependents = old.dependents + excluded.dependents,
            lag_sum = old.lag_sum + excluded.lag_sum, lag_max = greatest(old.lag_max, excluded.lag_max)`,
     [JSON.stringify(totals)],
   );
@@ -83,10 +89,10 @@ export interface DayOfPolicy extends Omit<DailyTotal, "day"> {
 /** The totals from a day on. Entries that no worker has added up yet count too, without their lags. */
 export function totalsSince(sql: Sql, firstDay: string): Promise<DayOfPolicy[]> {
   return sql.query(
-    `SELECT namespace, policy, (CASE WHEN day >= $1::date THEN day END)::text AS day, sum(records)::float8 AS records,
+    `SELECT namespace, policy, (CASE WHEN day >= $1::date THEN day END)::text AS day, sum(records)::float8 AS records, sum(moved)::float8 AS moved,
             sum(dependents)::float8 AS dependents, sum(timed)::float8 AS timed, sum(lag_sum) AS "lagSum", max(lag_max) AS "lagMax"
-       FROM (SELECT namespace, policy, records, dependents, day, records AS timed, lag_sum, lag_max FROM lapse.daily_totals
-             UNION ALL SELECT ${COUNTED}, ${DAY}, 0, 0, 0 FROM ${TAIL} WHERE kind = 'receipt') days
+       FROM (SELECT namespace, policy, records, moved, dependents, day, records + moved AS timed, lag_sum, lag_max FROM lapse.daily_totals
+             UNION ALL SELECT ${COUNTED}, ${DAY}, 0, 0, 0 FROM ${TAIL} WHERE ${HAS_LEFT}) days
       GROUP BY 1, 2, 3`,
     [firstDay],
   );
@@ -114,11 +120,11 @@ export async function lastEntryId(sql: Sql): Promise<number> {
   return (await one<{ id: number }>(sql, "SELECT coalesce(max(id), 0)::float8 AS id FROM lapse.audit")).id;
 }
 
-/** What each policy has destroyed since an entry was written. */
+/** What each policy has destroyed or moved since an entry was written. */
 export function destroyedAfter(sql: Sql, entryId: number): Promise<Omit<DailyTotal, "day" | "lagSum" | "lagMax">[]> {
   return sql.query(
-    `SELECT namespace, policy, sum(records) AS records, sum(dependents) AS dependents
-       FROM (SELECT ${COUNTED} FROM lapse.audit WHERE id > $1 AND kind = 'receipt') receipts GROUP BY 1, 2`,
+    `SELECT namespace, policy, sum(records) AS records, sum(moved) AS moved, sum(dependents) AS dependents
+       FROM (SELECT ${COUNTED} FROM lapse.audit WHERE id > $1 AND ${HAS_LEFT}) receipts GROUP BY 1, 2`,
     [entryId],
   );
 }
@@ -133,7 +139,7 @@ export async function addUpAudit({ database }: Store): Promise<boolean> {
     const from = await lockProgress(tx);
     const entries = await entriesAfter(tx, from, ENTRIES_AT_ONCE, BYTES_AT_ONCE);
     const totals = entries.flatMap(({ receipts, ...entry }) =>
-      receipts ? { ...entry, ...lagsOf(receipts, entry.records) } : [],
+      receipts ? { ...entry, ...lagsOf(receipts, entry.records + entry.moved) } : [],
     );
     await addTotals(tx, totals);
     await advanceProgress(tx, from, Math.max(from, ...entries.map(({ position }) => position)));
@@ -155,12 +161,12 @@ function lagsOf(receipts: Uint8Array, records: number): { lagSum: number; lagMax
   return { lagSum: (lagSum * records * RECEIPT_BYTES) / Math.max(1, receipts.length), lagMax };
 }
 
-/** How fast each policy has lately destroyed, in records a second, by the log's latest entries within `window` milliseconds. */
+/** How fast each policy has lately destroyed or moved, in records a second, by the log's latest entries within `window` milliseconds. */
 export function recentRates(sql: Sql, window: number): Promise<{ namespace: string; name: string; rate: number }[]> {
   return sql.query(
     `SELECT namespace, detail->>'policy' AS name, sum((detail->>'records')::float8) * 1000 / greatest(1000, lapse.clock() - lapse.ms(min(at))) AS rate
        FROM (SELECT at, namespace, kind, detail FROM lapse.audit ORDER BY id DESC LIMIT 2000) latest
-      WHERE kind = 'receipt' AND at > lapse.at(lapse.clock() - $1) GROUP BY 1, 2`,
+      WHERE ${HAS_LEFT} AND at > lapse.at(lapse.clock() - $1) GROUP BY 1, 2`,
     [window],
   );
 }

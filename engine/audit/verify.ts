@@ -68,7 +68,7 @@ export async function verifyAudit(
       if (kind === "gap" && statementIsSigned(publicKeyOf(keyring), detail as Gap)) acknowledged.push(detail as Gap);
       last = entry;
       counts.entries++;
-      counts.receipts += kind === "receipt" ? Number(detail.records) : 0;
+      counts.receipts += kind === "receipt" || kind === "move" ? Number(detail.records) : 0;
     }
     page = await sealedEntries(database, last?.position ?? 0, PAGE);
   }

@@ -6,8 +6,9 @@ import { PATIENT_LIMITS, type Sql } from "../db/database.ts";
 import { keyringFor } from "../db/installation.ts";
 import type { Snapshot } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
+import { storedSpecOf } from "../rules/derivedPolicies.ts";
 import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
-import { policySpec, type SourceName } from "../rules/policy.ts";
+import type { SourceName } from "../rules/policy.ts";
 import { currentVersion } from "../rules/rules.ts";
 import { inSchema, isSameTable } from "../rules/sqlName.ts";
 import { dependentTables, type TableSpec } from "../rules/tablePolicy.ts";
@@ -39,11 +40,12 @@ export interface Present extends Whereabouts {
 }
 
 export interface Destroyed extends Whereabouts {
-  state: "destroyed" | "partlyPurged";
+  state: "destroyed" | "moved" | "partlyPurged";
   /** Set where the row stays, and these columns were cleared or stamped. */
   columns?: string[] | undefined;
   at: string;
   lagSeconds: number;
+  /** The archive that it was moved to, or the place that it was purged from. */
   target?: string;
 }
 
@@ -96,7 +98,7 @@ export async function explain(
         reason,
         table: table && schema !== undefined ? inSchema(table.name, schema) : table?.name,
         columns: kind === "receipt" && table?.clear ? [...Object.keys(table.clear), ...table.stamp] : undefined,
-        state: kind === "receipt" ? "destroyed" : "partlyPurged",
+        state: kind === "receipt" ? "destroyed" : kind === "move" ? "moved" : "partlyPurged",
         at: formatInstant(at),
         lagSeconds: Math.round(lag) / 1000,
         target,
@@ -115,7 +117,7 @@ async function tableUnder({ store, rules }: Snapshot, policy: string, version: n
     "SELECT spec FROM lapse.policy_versions JOIN lapse.policies p ON p.id = policy_id WHERE namespace = $1 AND name = $2 AND version = $3",
     [rules.namespace, policy, version],
   );
-  return policySpec.safeParse(row?.spec).data?.table;
+  return storedSpecOf({ name: policy }).safeParse(row?.spec).data?.table;
 }
 
 /** What to say when nothing has the id. A row that goes with another has no receipt of its own. */

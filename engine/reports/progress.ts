@@ -4,7 +4,7 @@ import { clockOf } from "../db/transactions.sql.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { Reaper } from "../expiry/reaper.ts";
 import type { Objection } from "../expiry/reporting.ts";
-import { isFromMap } from "../rules/mapPolicies.ts";
+import { isDerived } from "../rules/derivedPolicies.ts";
 import type { ResourceName } from "../rules/resource.ts";
 import { keyOf } from "../rules/resource.ts";
 import { CAUSES } from "./diagnosis/causes.ts";
@@ -15,6 +15,7 @@ import { reportOn, type StoreReport } from "./status.ts";
 /** How far one policy has got with what was due when a run began. */
 export interface PolicyProgress extends ResourceName {
   destroyed: number;
+  archived: number;
   dependents: number;
   due: number;
   isUnknown?: boolean | undefined;
@@ -48,7 +49,7 @@ export async function followProgress(engine: Engine, store: Store): Promise<() =
     const now = await clockOf(store.database);
     const { lagObjective } = engine.settings;
     const problems = byPolicy(diagnose({ now, lagObjective, stores: [{ name: store.name, report: whole }] }));
-    // A map's policies have no age and so no report, but their receipts count.
+    // The policies of a map and of archive tables have no age and so no report, but their receipts count.
     const erased = receipts
       .map(({ namespace, policy: name, records: destroyed, dependents }) => ({
         namespace,
@@ -56,9 +57,10 @@ export async function followProgress(engine: Engine, store: Store): Promise<() =
         destroyed,
         dependents,
       }))
-      .filter((each) => isFromMap(each) && !policies.some(({ policy }) => keyOf(policy) === keyOf(each)))
+      .filter((each) => isDerived(each) && !policies.some(({ policy }) => keyOf(policy) === keyOf(each)))
       .map((each) => ({
         ...each,
+        archived: 0,
         due: 0,
         held: 0,
         blocked: 0,
@@ -80,6 +82,7 @@ export async function followProgress(engine: Engine, store: Store): Promise<() =
         namespace,
         name,
         destroyed: gone?.records ?? 0,
+        archived: gone?.moved ?? 0,
         dependents: gone?.dependents ?? 0,
         due,
         isUnknown: report.isUnknown,

@@ -42,10 +42,13 @@ export interface PolicyView {
   forecast: number[];
   /** Over all time. */
   destroyed: number;
+  archived: number;
   /** The days of the period on which anything went. Lags are null until a worker has added the day's receipts up. */
   days: {
     day: string;
+    /** Those that were destroyed. */
     records: number;
+    archived: number;
     dependents: number;
     meanLagSeconds: number | null;
     maxLagSeconds: number | null;
@@ -105,6 +108,7 @@ export function policyViews(
       lagSeconds: known(inSeconds(Math.max(0, ...own.filter(isAtWork).map((part) => part.lag)))),
       forecast: Array.from({ length: 24 }, (_, hour) => sumOf(own, (part) => dueInHour(part, hour))),
       destroyed: sumOf(totals.get(key) ?? [], ({ records }) => records),
+      archived: sumOf(totals.get(key) ?? [], ({ moved }) => moved),
       days: daysOf(totals.get(key) ?? []),
     };
   });
@@ -152,6 +156,7 @@ function daysOf(totals: readonly DayOfPolicy[]): PolicyView["days"] {
       return {
         day,
         records: sumOf(parts, ({ records }) => records),
+        archived: sumOf(parts, ({ moved }) => moved),
         dependents: sumOf(parts, ({ dependents }) => dependents),
         meanLagSeconds: timed > 0 ? inSeconds(sumOf(parts, ({ lagSum }) => lagSum) / timed) : null,
         maxLagSeconds: timed > 0 ? inSeconds(Math.max(...parts.map(({ lagMax }) => lagMax))) : null,

@@ -37,7 +37,9 @@ export function ruleInWords(
   const purged = table?.purgeId ? `The file that ${code(table.purgeId)} names is` : "Copies are";
   const more = present(
     purge.length > 0 && `${purged} removed from ${AND.format(purge)}.`,
-    erasure && !(table && servesErasureAlone(table)) && "An erasure request takes an account's records sooner.",
+    erasure &&
+      !(table && servesErasureAlone(table)) &&
+      `An erasure request takes an account's records sooner${table?.archive ? ", from the archive too" : ""}.`,
     guard.maxPerHour !== undefined &&
       `The policy stops rather than destroy more than ${guard.maxPerHour.toLocaleString("en-US")} records in an hour.`,
   );
@@ -58,11 +60,13 @@ function present(...sentences: (string | false | undefined)[]): string[] {
 }
 
 function tableRule(spec: TableSpec, { fate, details }: ActionInWords = { fate: "goes", details: [] }): RuleInWords {
-  const { name, clock, during, undoFor, scanEvery, subjects } = spec;
+  const { name, clock, during, undoFor, scanEvery, subjects, archive } = spec;
   const reach = [...subjects.accounts, ...subjects.conversations, ...subjects.records].map(code);
   return {
     subject: name,
-    summary: `A row ${fate} ${whenInWords(spec)}.`,
+    summary: archive?.target
+      ? `A row is moved to the archive target ${code(archive.target)} ${whenInWords(spec)}, and destroyed there after ${durationInWords(archive.keepFor ?? 0)}.`
+      : `A row ${fate} ${whenInWords(spec)}.`,
     details: present(
       spec.schemas && `It is the table of that name in every schema like ${code(spec.schemas.like)}.`,
       // With no clock, the condition is when the row goes, and has been said.
