@@ -3,7 +3,7 @@ import type { Loop } from "../../../engine/runtime/loop.ts";
 import type { Context } from "../../runtime/context.ts";
 
 /** An archive table outlives the policy that filled it, so no reconcile would notice a change to it. */
-export function archivesLoop({ engine, health, periods }: Context): Loop {
+export function archivesLoop({ engine, health, periods, measuringDuty: duty }: Context): Loop {
   async function runOnce(): Promise<void> {
     for (const store of [...engine.stores.values()].filter((each) => !health.isDown(each))) {
       for (const snapshot of await store.snapshots())
@@ -15,5 +15,5 @@ export function archivesLoop({ engine, health, periods }: Context): Loop {
         );
     }
   }
-  return { name: "archives", every: periods.survey, duty: 0.05, runOnce };
+  return { name: "archives", every: periods.survey, duty, runOnce };
 }

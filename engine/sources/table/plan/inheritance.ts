@@ -164,7 +164,10 @@ async function readLineages({ tx, claims }: Inspecting, stored: readonly Archive
     const oids = new Set([named ?? [], (claimed.get(each.policy.id) ?? []).map(({ relation }) => relation)].flat());
     for (const oid of oids) lineages.push({ spec: each.spec, oid, of: each.spec.archived.of, sourceOid, referred });
   }
-  return lineages;
+  // A table that has been given its source's name is that source now, and no archive is the source of another.
+  const archives = lineages.filter(({ oid, sourceOid }) => oid !== sourceOid);
+  const oids = new Set(archives.map(({ oid }) => oid));
+  return archives.map((each) => (oids.has(each.sourceOid ?? 0) ? { ...each, sourceOid: undefined } : each));
 }
 
 function constraintBetween(from: Relation, to: Relation, on: Readonly<Record<string, string>>): KeyConstraint {

@@ -6,19 +6,20 @@ import { actionsOf } from "../actions/actions.ts";
 import { requireRights, requireWritable } from "../actions/rights.ts";
 import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
 import { type Answers, readingCatalogOnce } from "../catalog/reading.ts";
-import { areKin, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
+import { describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { findColumn, requireColumn, requireOrdinary, Unusable } from "../catalog/requirements.ts";
 import { ownColumns } from "../map/owning.ts";
 import { type MapPlan, mappedAs } from "../map/read.ts";
 import { writesOf } from "../sql/expression.ts";
+import { filesLeftBehind, orphaning, unknownArchive } from "./archiveObstacles.ts";
 import { requireOwnNamespace } from "./claims.ts";
 import { fileColumnsOf } from "./fileColumns.ts";
 import { HoldReach } from "./holdReach.ts";
 import { findClockIndex, isSmall, keyIndexesFor, PLAIN_INDEX } from "./indexes.ts";
-import { type Archive, Inheritance } from "./inheritance.ts";
+import { Inheritance } from "./inheritance.ts";
 import { checkLargeObjects } from "./largeObjects.ts";
 import { minimumsOn } from "./minimums.ts";
-import type { FileColumn, MappedTable, TablePlan } from "./plan.ts";
+import type { MappedTable, TablePlan } from "./plan.ts";
 import { ReferenceGraph } from "./references.ts";
 import { beginInspecting, selectionOf } from "./selection.ts";
 import { asErasuresCompare, asHoldsCompare } from "./subjects.ts";
@@ -92,7 +93,12 @@ export async function inspect(
   const record = own.find(({ kind, column, via }) => kind === "records" && !column.isArray && !via)?.column;
   const sourceKey = asArchive?.source?.primaryKey.filter((name) => findColumn(table, name)) ?? [];
   const key = table.primaryKey.length > 0 ? table.primaryKey : sourceKey;
-  const archive = acting.archive && { ...acting.archive, trouble: acting.archive.trouble ?? filesLeftBehind(files) };
+  const isInForce = current !== undefined && !current.deleted && currentVersion(current)?.spec.table === spec;
+  const {
+    moves = [],
+    trouble = filesLeftBehind(files) ?? (isInForce ? unknownArchive(moves, inheritance) : undefined),
+  } = acting.archive ?? {};
+  const archive = acting.archive && { moves, trouble };
   const plan: TablePlan = {
     ...tree,
     ...selection,
@@ -130,36 +136,6 @@ export async function inspect(
     lostReach: reach.lost,
     lostRule: lost ?? lostFiles,
   };
-}
-
-function filesLeftBehind([file]: readonly FileColumn[]): Unusable | undefined {
-  if (!file) return undefined;
-  return new Unusable(
-    "ArchiveUnfit",
-    `Policy ${file.policy} removes the files in ${file.through.sql}.${file.column.sql} with their rows, so an archived row would name a file that is gone. Remove its purgeId, or this policy's archive.`,
-  );
-}
-
-/** Archived dependents are found through their parent. Without it, no hold or erasure would reach them. */
-function orphaning(
-  archive: Archive | undefined,
-  spec: TableSpec,
-  listed: readonly Relation[],
-  { archives }: Inheritance,
-): Unusable | undefined {
-  if (!archive || spec.archived || spec.isFromMap || spec.clear) return undefined;
-  const left = archives.filter(
-    ({ table }) =>
-      table !== archive.table &&
-      archive.spec.cascade.includes(table.sql) &&
-      !listed.some((each) => areKin(each, table.oid)),
-  );
-  if (left.length === 0) return undefined;
-  const names = left.map(({ table }) => table.sql).join(", ");
-  return new Unusable(
-    "UnlistedCascade",
-    `Rows of ${names} were archived with those of ${archive.table.sql}, and would be left to nobody. Add ${names} to cascade.`,
-  );
 }
 
 /** The table of the map that a policy stands for, if it does. Throws if a policy with no `subjects` is on a table that the map lacks. */

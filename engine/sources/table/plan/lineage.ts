@@ -103,7 +103,9 @@ async function originsOf(
   );
   return [...found].flatMap(([oid, origin]) => {
     const [name, source] = [named.get(oid), oids.get(origin.of)];
-    if (name === undefined || source === undefined) return name === undefined ? [] : { ...origin, name };
+    // An archive that has been given its source's name is one no longer.
+    if (name === undefined || source === oid) return [];
+    if (source === undefined) return { ...origin, name };
     const present = [
       ...(keys.get(source) ?? []).map(({ parent, on, isLoose }) => ({ to: named.get(parent) ?? "", on, isLoose })),
       ...(children.get(source) ?? []).map(({ parent = 0, on }) => ({
@@ -169,7 +171,7 @@ class Deriver {
     ];
     const erasing = others.flatMap(({ policy, spec, table }) => {
       const whole = currentVersion(policy)?.spec as PolicySpec;
-      const archived = { ...followedIn(policy), of, keys: [], dependents: dependentTables(spec) };
+      const archived = { ...followedIn(policy), of, keys: [], dependents: [...dependents, ...dependentTables(spec)] };
       return whole.erasure ? this.#policy(origin, `${name}:${policy.name}`, table, { ...whole, archived }) : [];
     });
     return [main, ...erasing];
