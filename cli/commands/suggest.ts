@@ -3,6 +3,7 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import pg from "pg";
 import { PATIENT_LIMITS } from "../../engine/db/database.ts";
 import { API_VERSION } from "../../engine/rules/resource.ts";
+import { readingsOf } from "../../engine/rules/sqlName.ts";
 import { readPiped } from "../../engine/runtime/yamlFile.ts";
 import type { Comparison, Counts } from "../../engine/sources/table/authoring/fromSql/compare.ts";
 import { LONGEST_SCRIPT, translateSql } from "../../engine/sources/table/authoring/fromSql/fromSql.ts";
@@ -23,12 +24,18 @@ interface SuggestOptions extends InstallationOptions, OutputOptions {
   role?: string;
   fromSql?: string;
   map?: boolean;
+  archive?: string;
   limit: number;
 }
 
 function limitArgument(text: string): number {
   if (!/^[1-9]\d{0,2}$/.test(text)) throw new InvalidArgumentError("Write a number from 1 to 999.");
   return Number(text);
+}
+
+function schemaArgument(text: string): string {
+  if (!/^("[^"]+"|[^".\s]+)$/.test(text)) throw new InvalidArgumentError("Write a schema's name, such as archive.");
+  return readingsOf(text)[0] ?? text;
 }
 
 export function addSuggest(program: Command): void {
@@ -45,6 +52,11 @@ export function addSuggest(program: Command): void {
         "--map",
         "instead, a DataMap of every table, from keys, names and a sample of values. It prints no value",
       ).conflicts("fromSql"),
+    )
+    .addOption(
+      new Option("--archive <schema>", "have each policy move its rows to a table in this schema, and print its DDL")
+        .argParser(schemaArgument)
+        .conflicts(["fromSql", "map"]),
     )
     .addOption(namespaceOption("for the policies").default("default"))
     .option("--store <name>", "the store to look in", "default")
@@ -65,7 +77,7 @@ export function addSuggest(program: Command): void {
             continue;
           }
           const found = await (script === undefined
-            ? suggest(database, role, options.limit)
+            ? suggest(database, role, options.limit, options.archive)
             : translateSql(script, { database, role }));
           show({ ...options, store: name }, found);
           if (script !== undefined && !found.every((each) => "counts" in each && each.counts?.agree))

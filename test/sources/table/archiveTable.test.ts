@@ -1,15 +1,19 @@
-import { describe, expect, test } from "vitest";
+import { afterAll, describe, expect, test } from "vitest";
 import { addUpAudit, totalsSince } from "../../../engine/audit/totals.ts";
 import { ruleInWords } from "../../../engine/reports/views/ruleInWords.ts";
 import { policySpec } from "../../../engine/rules/policy.ts";
+import { team } from "../../cli/team.ts";
 import { ANNA, by, openShop } from "../../compliance/shop.ts";
 import { lapseQueues } from "../../support/application.ts";
 import { connect } from "../../support/postgres.ts";
 import { eventually } from "../../support/processes.ts";
 import { lapseForFile } from "../../support/sharedLapse.ts";
+import { startWebhookReceiver } from "../../support/webhookReceiver.ts";
 import { MANY_OTHERS, OLD, statementsIn, tableSpec, tableTenant } from "./tables.ts";
 
-const lapse = lapseForFile();
+const files = await startWebhookReceiver();
+afterAll(() => files.stop());
+const lapse = lapseForFile({ settings: { purgeTargets: { files: { webhook: files.settings } } } });
 
 const BY_OWNER = { subjects: { accounts: ["owner"] } };
 const ARCHIVED = { ...BY_OWNER, archive: { table: "~.old_item" } };
@@ -182,6 +186,19 @@ describe.concurrent("moving", () => {
     expect(await tenant.ids()).toEqual([1, 2, 3, 4]);
   });
 
+  test("so are rows whose files another policy removes", async () => {
+    const tenant = await tableTenant(lapse, ITEMS);
+    await tenant.expire({ purgeId: "owner", maxAge: "900d" }, { name: "files", purge: ["files"] });
+    expect((await tenant.expire(ARCHIVED, { reason: "ArchiveUnfit" })).message).toContain("Policy files removes");
+  });
+
+  test("the guard counts what a policy would destroy once it no longer archives", async () => {
+    const tenant = await tableTenant(lapse, ITEMS);
+    await tenant.expire(ARCHIVED, { suspend: true });
+    await tenant.expire(BY_OWNER, { guard: { maxRecords: 2 }, suspend: true, reason: "AwaitingApproval" });
+    await tenant.expectStatus({ wouldDestroy: 3 });
+  });
+
   test("a column that is added later stops the moves, and no erasure", async () => {
     const tenant = await tableTenant(lapse, ITEMS);
     await tenant.expire(ARCHIVED, { erasure: true });
@@ -192,8 +209,14 @@ describe.concurrent("moving", () => {
     const stopped = await tenant.onTime("ArchiveColumns");
     expect((await lapse.sweep()).flatMap(({ errors }) => errors)).toEqual([]);
     expect(await tenant.ids()).toEqual([4, 5, 6]);
+    await tenant.erase(["user-1"]);
+    await tenant.erasure("Complete");
+    expect([await tenant.ids(), await tenant.ids("old_item")]).toEqual([
+      [4, 5],
+      [2, 3],
+    ]);
     await mend(tenant, stopped);
-    await tenant.expectLeft([5, 6], "old_item WHERE extra = 'new'");
+    await tenant.expectLeft([5], "old_item WHERE extra = 'new'");
   });
 });
 
@@ -416,4 +439,20 @@ test("the rule in words says where a row goes", () => {
   expect(summary({ target: "cold", keepFor: "30d" })).toBe(
     "A row is moved to the archive target `cold` 90 days after the time in `at`, and destroyed there after 30 days.",
   );
+});
+
+test("suggest prints a policy with its archive, and statements after which a run archives and says so", async () => {
+  const { sql, addOld, owners, host } = await team();
+  const { cli, save, once } = host("one");
+  await addOld("anna", "bo");
+  await sql("CREATE TABLE tag (event_id int REFERENCES event ON DELETE CASCADE); INSERT INTO tag VALUES (1)");
+  const [{ manifest, statements }] = JSON.parse((await cli("suggest", "--archive", "Cold", "-o", "json")).stdout);
+  for (const statement of statements) await sql(statement);
+  save("RetentionPolicy", "events", { table: { ...manifest.spec.table, maxAge: "30d" } });
+  expect((await once()).stdout).toMatch(/DESTROYED +ARCHIVED +DEPENDENTS.*\n.*Finished +0 +2 +1 /);
+  expect([
+    await owners(),
+    await sql("SELECT owner FROM cold.event_archive JOIN cold.tag_archive ON event_id = id"),
+  ]).toEqual([[], [{ owner: "anna" }]]);
+  expect((await cli("explain", "2")).stdout).toContain("Moved to the archive cold.event_archive at");
 });

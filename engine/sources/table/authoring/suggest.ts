@@ -3,6 +3,7 @@ import { bytesOf, type Column, describeRelation, PROTECTED_SCHEMA, type Relation
 import { grantsFor, shardedKind } from "../catalog/requirements.ts";
 import { plainIndexesFor } from "../plan/indexes.ts";
 import { INTEGER_TYPES } from "../sql/fragments.sql.ts";
+import { archiveName, completeArchive } from "./archives.ts";
 import { rowSecurityNeeds, surroundingsOf } from "./fromSql/surroundings.ts";
 
 const TABLES_CONSIDERED = 200;
@@ -33,21 +34,28 @@ function plausibility(table: Relation, { name, type, isArray }: Column): number 
   return 1 + (DEADLINE_NAME.test(name) ? 8 : BIRTH_NAME.test(name) ? 4 : 0) + (isIndexed ? 2 : 0) + (isTime ? 1 : 0);
 }
 
-/** The largest tables that have a plausible clock, each with a policy to start from and what it needs. */
-export async function suggest(sql: Sql, role: string, limit: number): Promise<Suggestion[]> {
+/** The largest tables that have a plausible clock, each with a policy to start from and what it needs. With `archiveIn`, each moves its rows to that schema. */
+export async function suggest(sql: Sql, role: string, limit: number, archiveIn?: string): Promise<Suggestion[]> {
   const suggestions: Suggestion[] = [];
   for (const oid of await largestTables(sql, TABLES_CONSIDERED)) {
     const table = await describeRelation(sql, oid);
     const [clock] = table.columns
       .filter((column) => plausibility(table, column) > 0)
       .sort((first, second) => plausibility(table, second) - plausibility(table, first));
-    if (clock && !(await shardedKind(sql, table))) suggestions.push(await suggestFor(sql, table, clock, role));
+    if (clock && !(await shardedKind(sql, table)))
+      suggestions.push(await suggestFor(sql, table, clock, role, archiveIn));
     if (suggestions.length === limit) break;
   }
   return suggestions;
 }
 
-async function suggestFor(sql: Sql, table: Relation, clock: Column, role: string): Promise<Suggestion> {
+async function suggestFor(
+  sql: Sql,
+  table: Relation,
+  clock: Column,
+  role: string,
+  archiveIn?: string,
+): Promise<Suggestion> {
   const isDeadline = DEADLINE_NAME.test(clock.name);
   const notes = isDeadline ? [] : ["maxAge is a placeholder: set your own."];
   const statements = [...grantsFor(table, clock, role), ...plainIndexesFor(table, clock.name)];
@@ -63,6 +71,10 @@ async function suggestFor(sql: Sql, table: Relation, clock: Column, role: string
 
   const around = await surroundingsOf(sql, table, role);
   const security = await rowSecurityNeeds(sql, [table, ...around.keys.map(({ from }) => from)], role);
+  const subjects = likelySubjects(table);
+  const archiving = { table, keys: around.keys, accounts: subjects.accounts ?? [], role };
+  const { archive, statements: forArchive = [] } =
+    archiveIn === undefined ? {} : await completeArchive(sql, archiving, { table: archiveName(table.name, archiveIn) });
   return {
     table: table.sql,
     rows: table.estimatedRows,
@@ -71,11 +83,12 @@ async function suggestFor(sql: Sql, table: Relation, clock: Column, role: string
       name: table.sql,
       clock: { column: clock.name, ...clockFields },
       maxAge: isDeadline ? "0s" : "365d",
-      subjects: likelySubjects(table),
+      subjects,
       ...around.fields,
+      ...(archive && { archive }),
     },
     notes: [...new Set([...notes, ...around.notes, ...security.notes])],
-    statements: [...new Set([...statements, ...around.statements, ...security.statements])],
+    statements: [...new Set([...statements, ...around.statements, ...security.statements, ...forArchive])],
   };
 }
 

@@ -10,6 +10,7 @@ const jobs = databaseForFile(`
   UPDATE sale SET code = NULL WHERE id = 1; CREATE UNIQUE INDEX ON sale (code);
   CREATE SCHEMA staging; ${tenRows("staging.sale")} DELETE FROM staging.sale WHERE id = 1;
   CREATE TABLE kept AS SELECT 2 AS id; CREATE TABLE staging.kept AS SELECT generate_series(3, 4) AS id;
+  CREATE TABLE swapped (at timestamptz, id int); CREATE TABLE old_invoice (id int, at timestamptz, moved_at timestamptz); CREATE TABLE old_line (id int, at timestamptz, invoice_id int);
   ${tenRows("ev", "n % 2 AS run_id")} ${tenRows("login", "now()::timestamp + (n - 5.5) * interval '2 hours' AS ends_at")}
   ${tenRows("slot", "1 AS space")} ALTER TABLE slot DROP CONSTRAINT slot_pkey, ADD PRIMARY KEY (space, id);
   ${tenRows("ticket")} ${tenRows("memo", "n * 2 AS ticket_id")}
@@ -43,8 +44,7 @@ const cases = (all: [string, string, ...object[]][]) =>
 
 // biome-ignore format: one case to a line
 describe("every part of a statement is accounted for", () => cases([
-  ["a move to an archive is refused", `WITH moved AS (${PLAIN} RETURNING *) INSERT INTO sale_archive SELECT * FROM moved`, refused("INSERT")],
-  ["so is one in a WITH query", `WITH copied AS (INSERT INTO sale_archive TABLE sale) ${PLAIN}`, refused("INSERT")],
+  ["an INSERT in a WITH query is refused", `WITH copied AS (INSERT INTO sale_archive TABLE sale) ${PLAIN}`, refused("INSERT")],
   ["an unused WITH query is refused", `WITH idle AS (SELECT 1) ${PLAIN}`, refused("idle")],
   ["a function around the rows is refused", `WITH gone AS (${PLAIN} RETURNING id) SELECT pg_notify('a', id::text) FROM gone`, refused("pg_notify")],
   ["so is one in RETURNING", `${PLAIN} RETURNING pg_notify('a', 'b')`, refused("pg_notify")],
@@ -194,4 +194,33 @@ test("in a file, a refusal names its statement, the others are drafted, and the 
   expect(JSON.parse(json.stdout).map(({ table }) => table)).toEqual(["public.sale", "public.ticket"]);
   expect(json.output).toContain("Statement 2, line 2 (TRUNCATE kept)");
   expect([text.code, json.code]).toEqual([1, 1]);
+});
+
+const moving = (insert: string, write = PLAIN) => `WITH moved AS (${write} RETURNING *) INSERT INTO ${insert}`;
+const COPY = `INSERT INTO sale_archive SELECT * FROM sale WHERE ${OLD}`;
+const TO_ARCHIVE = { archive: { table: "public.sale_archive" } };
+const OF_OLD_INVOICES = `line WHERE invoice_id IN (SELECT id FROM invoice WHERE ${OLD})`;
+
+// biome-ignore format: one case to a line
+describe("a job that keeps a copy becomes an archive", () => cases([
+  ["in one statement", moving("sale_archive SELECT * FROM moved"), agreeing(4, TO_ARCHIVE)],
+  ["in batches, with its columns named", moving("sale_archive (id, at, state, note, code) TABLE moved", batched("LIMIT 2")), agreeing(4, TO_ARCHIVE)],
+  ["as an INSERT and then the same DELETE", `BEGIN; ${COPY}; ${PLAIN}; COMMIT`, agreeing(4, TO_ARCHIVE)],
+  ["with its children", `INSERT INTO old_invoice SELECT * FROM invoice WHERE ${OLD}; INSERT INTO old_line SELECT * FROM ${OF_OLD_INVOICES}; DELETE FROM ${OF_OLD_INVOICES}; DELETE FROM invoice WHERE ${OLD}`, { spec: { archive: { table: "public.old_invoice", dependents: { "public.line": "public.old_line" } } } }],
+  ["rows that it cascades to get an archive too", moving("old_invoice TABLE moved", `DELETE FROM secret WHERE ${OLD}`), { ...noting("secret_part with no copy"), statements: expect.arrayContaining([expect.stringMatching(/^CREATE TABLE .*secret_part_archive/)]) }],
+  ["not if the DELETE takes other rows", `${COPY} AND id > 1; ${PLAIN}`, refused("INSERT"), noting("Statement 1 is refused")],
+  ["nor if the rows are changed in between", `${COPY}; UPDATE sale SET note = NULL WHERE id = 1; ${PLAIN}`, refused("INSERT"), {}, noting("Statement 1 is refused")],
+  ["nor if it keeps only some", moving("sale_archive SELECT * FROM moved WHERE id > 1"), refused("only some")],
+  ["nor if a column is left out", moving("sale_archive (id, at) SELECT id, at FROM moved"), refused("every column")],
+  ["nor if columns go by another order", moving("swapped TABLE moved", `DELETE FROM ticket WHERE ${OLD}`), refused("its own name")],
+  ["nor if a value is worked out", moving("old_invoice SELECT *, now() FROM moved", `DELETE FROM ticket WHERE ${OLD}`), refused("a default")],
+  ["nor if a conflict drops a row", `${COPY} ON CONFLICT DO NOTHING; ${PLAIN}`, refused("statement 2"), refused("ON CONFLICT")],
+  ["nor if only the children are kept", `${moving("old_line TABLE moved", `DELETE FROM ${OF_OLD_INVOICES}`)}; DELETE FROM invoice WHERE ${OLD}`, refused("statement 2"), refused("all its tables or none")],
+  ["nor if another statement could get there first", `${moving("sale_archive TABLE moved")}; DELETE FROM sale WHERE state = 'new'`, refused("one of them archives"), refused("one of them archives")],
+]));
+
+test("with no database, a move is drafted and its columns are said to be unchecked", async () => {
+  expect(await jobs.translate(moving("sale_archive TABLE moved"), { database: null })).toMatchObject([
+    { spec: TO_ARCHIVE, ...noting("every column by its name") },
+  ]);
 });

@@ -1,3 +1,5 @@
+import pg from "pg";
+import { tableReadings } from "../../../../rules/sqlName.ts";
 import type { Relation } from "../../catalog/relations.sql.ts";
 import { grantsOf, requireColumn } from "../../catalog/requirements.ts";
 
@@ -10,12 +12,15 @@ export const ARCHIVE_USE = { inserts: true, deletes: true, updates: [] };
  */
 export function archiveStatements(
   source: Relation,
-  archive: Pick<Relation, "sql" | "schemaSql">,
+  written: string,
   lookUps: readonly (readonly string[])[],
   role: string,
 ): string[] {
   const list = (names: readonly string[]): string =>
-    names.map((name) => requireColumn(source, name, "An index").sql).join(", ");
+    names.map((column) => requireColumn(source, column, "An index").sql).join(", ");
+  const { schema = source.schema, name = written } = tableReadings(written)[0] ?? {};
+  const schemaSql = schema === source.schema ? source.schemaSql : pg.escapeIdentifier(schema);
+  const archive = { schemaSql, sql: `${schemaSql}.${pg.escapeIdentifier(name)}` };
   const { primaryKey } = source;
   const indexes = new Set(lookUps.filter(([first]) => first !== primaryKey[0]).map(list));
   return [

@@ -1,8 +1,6 @@
 // Pairs each table that a policy deletes from with its archive, or says why a row could not be moved whole.
 
-import pg from "pg";
 import { one, type Sql } from "../../../../db/database.ts";
-import { tableReadings } from "../../../../rules/sqlName.ts";
 import type { TableSpec } from "../../../../rules/tablePolicy.ts";
 import { areKin, describeRelation, type Relation, resolveTables } from "../../catalog/relations.sql.ts";
 import { asUnusable, findColumn, grantsOf, requireUsable, Unusable } from "../../catalog/requirements.ts";
@@ -52,7 +50,7 @@ async function addMoves(
     }
   }
   if (missing.length > 0) {
-    const fixes = missing.flatMap(([from, name]) => archiveStatements(from, quoted(name, from), lookUps(from), role));
+    const fixes = missing.flatMap(([from, name]) => archiveStatements(from, name, lookUps(from), role));
     const names = missing.map(([, name]) => name).join(", ");
     throw new Unusable("NoArchiveTable", `There is no archive table ${names}. Run: ${[...new Set(fixes)].join(" ")}`);
   }
@@ -92,12 +90,6 @@ async function archiveNames(
     "NoArchiveTable",
     `Rows of ${lacking.join(", ")} would be deleted with their parent, and not archived. Give each table an archive in archive.dependents.`,
   );
-}
-
-function quoted(written: string, source: Relation): Pick<Relation, "sql" | "schemaSql"> {
-  const { schema = source.schema, name = written } = tableReadings(written)[0] ?? {};
-  const schemaSql = schema === source.schema ? source.schemaSql : pg.escapeIdentifier(schema);
-  return { schemaSql, sql: `${schemaSql}.${pg.escapeIdentifier(name)}` };
 }
 
 /** An archive inherits the subjects of one table, which is itself no archive. */

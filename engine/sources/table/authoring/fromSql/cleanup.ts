@@ -24,6 +24,11 @@ export function cleanupOf(step: Step, write: Write): Cleanup {
   if (tests.length === 0)
     throw new SqlProblem("It takes every row, so it says nothing of when one is due.", write.table);
   requireOrderedLimits(tests);
+  if (batch && write.copy?.step)
+    throw new SqlProblem(
+      "Its INSERT and its DELETE could pick different batches. Draft both without the LIMIT.",
+      write.table,
+    );
 
   const own = batch && findAll(tests, "RangeVar").find((table) => isSameTable(table, write.table));
   if (own)
@@ -58,6 +63,11 @@ function requireOrderedLimits(tests: readonly Node[]): void {
 
 export function withItsChildren(cleanup: Cleanup): Cleanup[] {
   return [cleanup, ...cleanup.children.map((child) => child.cleanup)];
+}
+
+/** The statements that its policy stands for. */
+export function stepsIn(cleanup: Cleanup): Step[] {
+  return withItsChildren(cleanup).flatMap((each) => [each, each.write.copy?.step ?? []].flat());
 }
 
 /** A mention of the table that leaves out its partitions or children. */

@@ -2,10 +2,12 @@ import pg from "pg";
 import { DAY, formatDuration } from "../../../../rules/duration.ts";
 import { check, inOneLine } from "../../../../rules/problems.ts";
 import { Refusal } from "../../../../rules/refusal.ts";
+import { tableReadings } from "../../../../rules/sqlName.ts";
 import { type TableSpec, tableSpec } from "../../../../rules/tablePolicy.ts";
 import { checkSql, writesOf } from "../../sql/expression.ts";
 import { Printer } from "../../sql/printer.ts";
-import { loadParser, type Node, type Table } from "../../sql/tree.ts";
+import { loadParser, type Node, SqlProblem, type Table } from "../../sql/tree.ts";
+import { archiveName, type DraftArchive, schemaOf } from "../archives.ts";
 import { type Clearing, clearingIn } from "./assignments.ts";
 import type { Cleanup } from "./cleanup.ts";
 import { allOf, type Constant, clockIn, columnOf, columnTestIn } from "./parts.ts";
@@ -18,6 +20,7 @@ export interface Draft extends Partial<Clearing> {
   where?: { column: string; operator: string; values?: Constant[] }[];
   condition?: string;
   children?: { table: string; on: Record<string, string> }[];
+  archive?: DraftArchive;
 }
 
 /** What only a database can say of a clock. */
@@ -82,7 +85,25 @@ export class Drafter {
       ...(rest && { condition: this.#print(cleanup, rest) }),
       ...(write.assignments && clearingIn(write.assignments)),
       ...(children.length > 0 && { children }),
+      ...this.#archiveOf(cleanup),
     };
+  }
+
+  #archiveOf({ write: { copy, table }, children }: Cleanup): Pick<Draft, "archive"> {
+    const writes = children.map(({ cleanup }) => cleanup.write);
+    const copied = writes.find((write) => write.copy)?.table.relname;
+    if (!copy && copied)
+      throw new SqlProblem(
+        `The job archives the rows of ${copied} that refer to these, and a policy archives all its tables or none. Archive these too, or keep the job.`,
+        table,
+      );
+    if (!copy) return {};
+    const name = this.nameOf(copy.table);
+    const pairs = writes.map((write) => [
+      this.nameOf(write.table),
+      write.copy ? this.nameOf(write.copy.table) : archiveName(write.table.relname ?? "", schemaOf(name)),
+    ]);
+    return { archive: { table: name, ...(pairs.length > 0 && { dependents: Object.fromEntries(pairs) }) } };
   }
 
   #quoted(name: string): string {
@@ -96,6 +117,17 @@ export class Drafter {
       needsQuotes: this.#needsQuotes,
     }).print(tree);
   }
+}
+
+/** A policy archives every dependent, which the job may not. */
+export function addedArchiveNotes({ children }: Cleanup, { archive }: Draft): string[] {
+  const copied = children.flatMap(({ cleanup: { write } }) => (write.copy ? write.table.relname : []));
+  return Object.entries(archive?.dependents ?? {})
+    .filter(([from]) => !copied.includes(tableReadings(from)[0]?.name))
+    .map(
+      ([from, to]) =>
+        `The job deletes rows of ${from} with no copy. The policy moves them to ${to}, which has to exist.`,
+    );
 }
 
 export async function validated(draft: Draft): Promise<TableSpec> {

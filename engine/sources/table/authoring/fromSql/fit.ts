@@ -11,10 +11,12 @@ import { selectionOf } from "../../plan/selection.ts";
 import { type Compiling, compileTree } from "../../sql/compile.ts";
 import { writesOf } from "../../sql/expression.ts";
 import { type Node, SqlProblem } from "../../sql/tree.ts";
+import { completeArchive } from "../archives.ts";
 import { likelySubjects } from "../suggest.ts";
 import { requirePlainWrite, requireSameValues } from "./checks.ts";
 import type { Cleanup } from "./cleanup.ts";
-import { type ClockFacts, type Draft, type Drafter, validated } from "./draft.ts";
+import { requireSameColumns } from "./copies.ts";
+import { addedArchiveNotes, type ClockFacts, type Draft, type Drafter, validated } from "./draft.ts";
 import { checkedSession, type Relations } from "./names.ts";
 import { allOf, columnOf } from "./parts.ts";
 import { asJob, type SessionFacts, sessionFacts } from "./session.sql.ts";
@@ -105,7 +107,15 @@ export async function fitDraft(fitting: Fitting, cleanup: Cleanup, around: Surro
     notes.push(
       "Unless an index serves the clock, Lapse reads the whole table once in each scanEvery. Set it to the job's schedule.",
     );
-  const fields = { ...(needsScan && { scanEvery: "1h" }), subjects: likelySubjects(table), ...around.fields };
+  const subjects = likelySubjects(table);
+  const fields = { ...(needsScan && { scanEvery: "1h" }), subjects, ...around.fields };
+  if (draft.archive) {
+    const archiving = { table, keys: around.keys, accounts: subjects.accounts ?? [], role };
+    const completed = await completeArchive(tx, archiving, draft.archive);
+    draft.archive = completed.archive;
+    statements.push(...completed.statements);
+    notes.push(...addedArchiveNotes(cleanup, draft));
+  }
   return { draft: { ...draft, ...fields }, selection, maxAge: spec.maxAge, notes, statements };
 }
 
@@ -118,6 +128,8 @@ async function checked(
   // Each table was checked when its name was resolved.
   const compiling: Compiling = { tx, table, name: cleanup.alias, writes: [], requireReadable: async () => {} };
   await requirePlainWrite(tx, cleanup, table);
+  const { copy } = cleanup.write;
+  if (copy) requireSameColumns(copy, table, relations.get(copy.table) as Relation);
   const session = await checkedSession(tx, cleanup);
   await compileTree(compiling, "condition", allOf(cleanup.tests) as Node);
   return { compiling, session };

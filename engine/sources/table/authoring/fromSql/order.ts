@@ -30,6 +30,7 @@ const WAY_OUT =
 
 /** Throws if the rows that `own` takes depend on whether `other` has run. Otherwise, whether `other` adds to them. */
 export function gainsFrom(own: Acting, other: Acting, leavesOf: Leaves): boolean {
+  requireApartFromMoves(own, other, leavesOf);
   const { table, assignments } = other.cleanup.write;
   const changes = [
     ...(assignments ? [{ table, columns: assignments.map(({ name = "" }) => name) }] : []),
@@ -38,6 +39,24 @@ export function gainsFrom(own: Acting, other: Acting, leavesOf: Leaves): boolean
   const parts = [own, ...own.cleanup.children.map(({ cleanup }) => ({ cleanup, keys: [] }))];
   const gains = changes.flatMap((each) => parts.map((part) => gainsFromChange(part, other.cleanup, each, leavesOf)));
   return gainsFromDeletes(own.cleanup, other, leavesOf) || gains.includes(true);
+}
+
+/** Where one statement archives rows that another deletes or changes, their order decides what the archive gets. */
+function requireApartFromMoves(own: Acting, other: Acting, leavesOf: Leaves): void {
+  const [first, second] = [own.cleanup, other.cleanup];
+  const [ours, theirs] = [first.write.copy?.table, second.write.copy?.table];
+  if (!ours && !theirs) return;
+  const isOneTable = overlap(leavesOf, first.write.table, second.write.table);
+  if (isOneTable && ((ours && theirs && overlap(leavesOf, ours, theirs)) || areDisjoint(first.tests, second.tests)))
+    return;
+  const writtenBy = ({ cleanup, keys }: Acting): (Table | Relation)[] => [
+    ...withItsChildren(cleanup).map(({ write }) => write.table),
+    ...keys.filter(({ effect }) => effect === "delete").map(({ from }) => from),
+  ];
+  if (writtenBy(own).some((table) => writtenBy(other).some((each) => overlap(leavesOf, table, each))))
+    throw new SqlProblem(
+      `It and statement ${second.statement.number} may take the same rows, and one of them archives. ${WAY_OUT}`,
+    );
 }
 
 function overlap(leavesOf: Leaves, first: Table | Relation, second: Table | Relation): boolean {

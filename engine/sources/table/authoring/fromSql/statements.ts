@@ -3,6 +3,7 @@
 import { builtIn, FUNCTIONS, isCallable, requireAllowed } from "../../sql/allowed.ts";
 import type { Table } from "../../sql/tree.ts";
 import { type Fields, fieldsOf, findAll, joinedBy, type Node, partsOf, SqlProblem, within } from "../../sql/tree.ts";
+import { type Copy, moveIn } from "./copies.ts";
 import { isNow } from "./parts.ts";
 import { indexAt, type Statement } from "./script.ts";
 
@@ -16,6 +17,7 @@ export interface Write {
   returning: string[];
   /** Where its name stands, if it is itself a WITH query. */
   queryLocation: number | undefined;
+  copy: Copy | undefined;
 }
 
 type WriteFields = Fields<"DeleteStmt"> & Fields<"UpdateStmt">;
@@ -25,7 +27,8 @@ const ONE_WRITE = "Each statement must have exactly one DELETE or UPDATE.";
 /** What a list of results, or a batch's order, may be made of. */
 const INERT = ["ResTarget", "SortBy", "ColumnRef", "String", "A_Star", "A_Const", "CoalesceExpr", "FuncCall"];
 
-export function writeIn(statement: Statement): Write {
+export function writeIn(written: Statement, copied?: Copy): Write {
+  const { statement = written, copy = copied } = moveIn(written) ?? {};
   const { tree } = statement;
   requireOnlyWrite(statement);
   // The names in FOR UPDATE OF would be mistaken for tables.
@@ -52,8 +55,9 @@ export function writeIn(statement: Statement): Write {
     from: clauses.usingClause ?? clauses.fromClause ?? [],
     tests: joinedBy("AND", clauses.whereClause),
     assignments: clauses.targetList?.flatMap((target) => fieldsOf(target, "ResTarget") ?? []),
-    returning: findAll(returningClause, "ColumnRef").flatMap(({ fields }) => partsOf(fields).slice(-1)),
+    returning: findAll(copy ? [] : returningClause, "ColumnRef").flatMap(({ fields }) => partsOf(fields).slice(-1)),
     queryLocation: own?.location,
+    copy,
   };
 }
 
@@ -67,7 +71,7 @@ function requireOnlyWrite({ tree, tokens }: Statement): void {
   const [insert] = findAll(tree, "InsertStmt");
   if (insert)
     throw new SqlProblem(
-      `No policy can do its INSERT into ${insert.relation?.relname}. If that keeps a copy of the rows, a policy would delete them with none: keep the job.`,
+      `No policy can do its INSERT into ${insert.relation?.relname}. To become an archive, it has to select just what a DELETE returns, or what the next DELETE from that table takes. Otherwise keep the job.`,
     );
   const other =
     findAll(tree, "MergeStmt").length > 0 ? "MERGE" : !writeOf(tree) && !("SelectStmt" in tree) && tokens[0]?.word;
@@ -129,7 +133,7 @@ function inline(tree: unknown, visible: readonly Query[]): Query[] {
   });
 }
 
-/** The table that it writes to, and each that it reads. */
-export function tablesIn({ table, from, tests }: Write): Table[] {
-  return [table, ...findAll([from, tests], "RangeVar")];
+/** The tables that it writes to, and each that it reads. */
+export function tablesIn({ table, from, tests, copy }: Write): Table[] {
+  return [table, ...(copy ? [copy.table] : []), ...findAll([from, tests], "RangeVar")];
 }

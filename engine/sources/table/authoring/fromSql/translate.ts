@@ -4,9 +4,10 @@ import type { Sql } from "../../../../db/database.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
 import { causeOf } from "../../../../runtime/log.ts";
 import { fieldsOf, partsOf, SqlProblem } from "../../sql/tree.ts";
-import { type Cleanup, cleanupOf, onlyIn, withItsChildren } from "./cleanup.ts";
+import { type Cleanup, cleanupOf, onlyIn, stepsIn, withItsChildren } from "./cleanup.ts";
 import { type Compared, type ComparisonResult, type Counts, compare } from "./compare.ts";
-import { type Draft, type Drafter, validated } from "./draft.ts";
+import { copyIn, copyingSteps } from "./copies.ts";
+import { addedArchiveNotes, type Draft, type Drafter, validated } from "./draft.ts";
 import { type Fitted, type Fitting, fitDraft, surroundingsOfCleanup } from "./fit.ts";
 import { withChildren } from "./links.ts";
 import { assumeNames, resolveNames } from "./names.ts";
@@ -66,11 +67,16 @@ async function draftOffline(drafter: Drafter, cleanup: Cleanup): Promise<{ draft
     "Name the columns that holds match under subjects.",
     "Pass --database-url to have its table, clock, foreign keys and grants checked, and its rows compared with the statement's.",
   ];
+  if (draft.archive)
+    notes.push("A policy copies every column by its name. Whether the job's INSERT does the same was not checked.");
   if (key)
     notes.push(
       `Its LIMIT is taken for batching, which is right only if ${key} is unique and never NULL. That was not checked.`,
     );
-  return { draft, notes: [...notes, ...(await fixedDateNotes(tests, instantOf))] };
+  return {
+    draft,
+    notes: [...notes, ...addedArchiveNotes(cleanup, draft), ...(await fixedDateNotes(tests, instantOf))],
+  };
 }
 
 export async function translateWith(fitting: Fitting, steps: Step[], refusals: Refusals): Promise<Translation[]> {
@@ -110,13 +116,25 @@ async function cleanupsOf(
   refusals: Refusals,
   resolve: (step: Step, write: Write) => Promise<void>,
 ): Promise<Cleanup[]> {
+  const copying = copyingSteps(steps);
   const read = async (step: Step): Promise<Cleanup> => {
     if (step.problem) throw new SqlProblem(step.problem);
-    const write = writeIn(step.statement);
+    const insert = copying.get(step);
+    const write = writeIn(step.statement, insert && copyIn(insert));
     await resolve(step, write);
     return cleanupOf(step, write);
   };
-  return withChildren((await Array.fromAsync(steps, (step) => refusals.attempt([step], () => read(step)))).flat());
+  const inserts = new Set(copying.values());
+  const attempt = (step: Step): Promise<Cleanup[]> =>
+    refusals.attempt([step, copying.get(step) ?? []].flat(), () => read(step));
+  return withChildren(
+    (
+      await Array.fromAsync(
+        steps.filter((step) => !inserts.has(step)),
+        attempt,
+      )
+    ).flat(),
+  );
 }
 
 /** The results of work for each statement that it does not refuse. */
@@ -125,7 +143,7 @@ async function forEach<Item extends { cleanup: Cleanup }, T>(
   refusals: Refusals,
   work: (item: Item) => Promise<T>,
 ): Promise<T[]> {
-  const attempt = (item: Item): Promise<T[]> => refusals.attempt(withItsChildren(item.cleanup), () => work(item));
+  const attempt = (item: Item): Promise<T[]> => refusals.attempt(stepsIn(item.cleanup), () => work(item));
   return (await Array.fromAsync(items, attempt)).flat() as T[];
 }
 
