@@ -121,12 +121,14 @@ async function planPolicy(engine: Engine, manifest: Manifest<PolicySpec>, read: 
   const { impact, broken: guard } = await assess(engine, spec, proposals);
   const { held, retained = 0, byTable = {} } = impact;
   const tables = Object.entries(byTable).map(([table, rows]) => `${count(rows)} in ${table}`);
+  const { archive } = spec.table ?? {};
   const planned = (outcome: string, ending: string): Plan => ({
     result: { ages, digest, ...impact, warnings, guard, outcome },
     lines: [
       `Ages: ${ages}.`,
       `Records that it makes due, and the version in force does not: ${howSoon(impact)}.`,
       ...listed("Within an hour, by table", tables),
+      ...(archive ? [`They would be moved to the archive ${archive.table ?? archive.target}, and not destroyed.`] : []),
       `Holds would save ${count(held)} of those due within an hour.`,
       ...(retained > 0 ? [`Minimums would keep ${count(retained)} more.`] : []),
       ...(guard ? [`That is ${guard}.`] : []),
