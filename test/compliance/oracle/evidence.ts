@@ -17,10 +17,11 @@ export function linesOf(contents: Contents): string[] {
     .sort();
 }
 
-/** It leaves out the columns that Postgres fills in. */
+/** It leaves out the columns that Postgres fills in. An archive's rows count as its table's. */
 export async function readLines(url: string, schema: string, tables: string[]): Promise<string[]> {
   const selects = tables.map(
-    (name) => `SELECT '${name}' AS name, to_jsonb(t) - 'at' - 'seq' AS row FROM ${schema}.${name} t`,
+    (name) =>
+      `SELECT '${name.replace(/_archive$/, "")}' AS name, to_jsonb(t) - 'at' - 'seq' AS row FROM ${schema}.${name} t`,
   );
   const rows = await query(url, selects.join(" UNION ALL "));
   return rows.flatMap(({ name, row }) => linesOf({ [name]: [row] })).sort();

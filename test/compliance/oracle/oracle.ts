@@ -61,7 +61,7 @@ export async function openOracle(serverUrl?: string) {
   };
 }
 
-function scriptOf({ sql, map, unmapped, undo, hold, subject }: Story): string {
+function scriptOf({ sql, map, unmapped, undo, archive, hold, subject }: Story): string {
   return [
     ...sql,
     `-- Map: ${JSON.stringify(map)}`,
@@ -70,6 +70,7 @@ function scriptOf({ sql, map, unmapped, undo, hold, subject }: Story): string {
     ...(hold
       ? [`-- Protect, and hold ${JSON.stringify(hold.subject)}`, ...hold.changes, "-- Export", ...hold.catchingUp]
       : []),
+    ...(archive ? [archive.sql, `-- Archive ${archive.table}`] : []),
     `-- Erase ${JSON.stringify(subject)}${hold ? `, ${hold.stopsErasure ? "before" : "after"} the release` : ""}`,
   ].join("\n");
 }

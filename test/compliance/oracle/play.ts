@@ -30,9 +30,10 @@ function checkDump({ markers, heldIdentifiers, after }: Story, dumped: string) {
 
 /** Calls `reached` with each state in which the request comes to rest. */
 export async function play(lapse: Lapse, story: Story, reached: (state: string) => void) {
-  const { schema: namespace, hold, undo, unmapped } = story;
+  const { schema: namespace, hold, undo, archive, unmapped } = story;
   const sql = (text: string) => query(lapse.storeUrl(), `SET search_path = ${namespace}; ${text}`);
-  const readRows = () => readLines(lapse.storeUrl(), namespace, Object.keys(story.before));
+  const tables = [...Object.keys(story.before), ...(archive ? [`${archive.table}_archive`] : [])];
+  const readRows = () => readLines(lapse.storeUrl(), namespace, tables);
 
   async function cli(...args: string[]) {
     const { code, stdout, output } = await lapse.cli(...args, "-n", namespace);
@@ -71,6 +72,14 @@ export async function play(lapse: Lapse, story: Story, reached: (state: string) 
     const table = { name: `${namespace}.${undo.table}`, clock: { column: "at" }, maxAge: "90d", undoFor: "1h" };
     await lapse.policy("old", { table, guard: { maxRecords: 1e9, maxPercent: 100 } }, { namespace });
     await eventually(async () => (await lapse.count(table.name)) === story.before[undo.table].length);
+  }
+
+  async function moveToArchive() {
+    await sql(archive.sql);
+    const name = `${namespace}.${archive.table}`;
+    const table = { name, clock: { column: "at" }, maxAge: "90d", archive: { table: `${name}_archive` } };
+    await lapse.policy("old", { table, guard: { maxRecords: 1e9, maxPercent: 100 } }, { namespace });
+    await eventually(async () => (await lapse.count(table.archive.table)) === archive.rows, PATIENCE);
   }
 
   async function holdAndExport() {
@@ -112,7 +121,7 @@ export async function play(lapse: Lapse, story: Story, reached: (state: string) 
     const { state, places } = JSON.parse(await cli("erasure", "certificate", "dsr"));
     assert.equal(state, "complete", `The certificate says ${state}`);
     for (const [name, { length }] of Object.entries(story.left)) {
-      const own = places.filter(({ table }) => table === `${namespace}.${name}`);
+      const own = places.filter(({ table }) => table?.replace(/_archive$/, "") === `${namespace}.${name}`);
       assert.ok(own.length > 0, `The certificate does not list ${name}`);
       const counted = own.reduce(
         (sum, { spared = 0, shared = 0, later = 0, kept }) => sum + spared + shared + later + kept,
@@ -131,6 +140,7 @@ export async function play(lapse: Lapse, story: Story, reached: (state: string) 
   if (undo) await expire();
   if (hold) await holdAndExport();
   if (hold && !hold.stopsErasure) await lapse.release("case", namespace);
+  if (archive) await moveToArchive();
   await expectRows(story.before, "before the erasure");
   if (!unmapped && story.state === "Complete") await checkAccessExport();
 

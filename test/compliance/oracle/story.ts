@@ -63,6 +63,7 @@ export function generateStory(seed: number) {
       ),
     },
     undo,
+    archive: undo || unmapped ? undefined : archiveSome(world, seed, hold ? heldRows : []),
     hold: hold && {
       ...hold,
       rows: contentsOf(tables, heldRows),
@@ -157,6 +158,26 @@ function expireSome(world: World) {
   world.rows = world.rows.filter((row) => !rows.includes(row));
   const ids = rows.map(({ values }) => values.id);
   return { table: table.name, sql: `UPDATE ${table.name} SET at = now() - interval '100 days' WHERE id IN (${ids});` };
+}
+
+/** A policy moves some rows to an archive that the map does not name. They count as their table's still. */
+function archiveSome(world: World, seed: number, held: Row[]) {
+  const [{ tables }, dice] = [world, diceFor(seed, "archive")];
+  const isReferredTo = (table: Table) =>
+    tables.some(({ links }) => links.some((link) => link.parent === table && isDeclared(link)));
+  const table = dice.pick(
+    tables.filter((each) => each.role === "child" && !isReferredTo(each) && !historyOf(tables, each)),
+  );
+  if (!table || dice.chance(0.4)) return undefined;
+  // A held row would be moved on its release, while the certificate counts it.
+  const rows = world.rowsIn(table).filter((row) => !held.includes(row) && dice.chance(0.7));
+  const { name, hasPrimaryKey } = table;
+  return {
+    table: name,
+    rows: rows.length,
+    sql: `CREATE TABLE ${name}_archive (LIKE ${name}${hasPrimaryKey ? " INCLUDING INDEXES" : ""});
+      UPDATE ${name} SET at = now() - interval '100 days' WHERE note = ANY('{${rows.map(({ values }) => values.note)}}');`,
+  };
 }
 
 function changeUnderHold(world: World, person: Row, afterChange: () => void) {
