@@ -1,10 +1,12 @@
 // Usage: node test/bench/main.ts [SUITE...]. Each suite gets a fresh Postgres, and measures its baselines on it.
 // PROFILE=1 also lists the statements that took longest, and PLOT=1 redraws the storm in the manual.
+
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { cpus, totalmem } from "node:os";
 import { join } from "node:path";
 import { table } from "../../cli/output.ts";
 import { ROOT } from "../support/processes.ts";
+import { benchArchiveTable } from "./archiveTable.ts";
 import { benchConsole } from "./console.ts";
 import { startServer } from "./cron.ts";
 import { benchDefaultRun, benchUnderLoad, PG_CRON } from "./defaults.ts";
@@ -27,6 +29,7 @@ const SUITES = {
   sends: benchSends,
   tables: benchTables,
   rules: benchTableRules,
+  "archive-table": benchArchiveTable,
   protect: benchProtect,
   people: benchPeople,
   messages: benchMessages,
@@ -50,6 +53,7 @@ const USUAL = [
   "sends",
   "tables",
   "rules",
+  "archive-table",
   "protect",
   "people",
   "messages",
@@ -72,6 +76,7 @@ const TARGETS: Record<string, ["≥" | "≤", number]> = {
   dropVsPartman: ["≥", 0.5],
   conditionVsPlain: ["≥", 0.8],
   undoVsPlain: ["≥", 0.5],
+  archiveTableVsLoop: ["≥", 0.7],
   scanMemoryTenTimesRatio: ["≤", 1.2],
   protectedUpdateRatio: ["≤", 1.15],
   protectedDeleteRatio: ["≤", 1.15],
