@@ -5,8 +5,10 @@ import type { Sql } from "../../../../db/database.ts";
 import { HOUR } from "../../../../rules/duration.ts";
 import type { Rules } from "../../../../rules/rules.ts";
 import { readingCatalogOnce } from "../../catalog/reading.ts";
+import type { Relation } from "../../catalog/relations.sql.ts";
 import type { FoundTable } from "../../catalog/renamed.ts";
 import { HoldReach } from "../../plan/holdReach.ts";
+import { Inheritance } from "../../plan/inheritance.ts";
 import { minimumsOn } from "../../plan/minimums.ts";
 import { type MinimumOn, type SubjectColumn, specOf } from "../../plan/plan.ts";
 import { beginInspecting, type Inspecting } from "../../plan/selection.ts";
@@ -22,10 +24,10 @@ import { tablesNow } from "../undo/records.ts";
 const LONGEST_SPAN = HOUR;
 
 /** How today's rules reach the tables of some archived rows. */
-export async function reachNow(sql: Sql, rules: Rules): Promise<{ inspecting: Inspecting; reach: HoldReach }> {
+export async function reachNow(sql: Sql, rules: Rules, tables: readonly Relation[]): Promise<{ inspecting: Inspecting; reach: HoldReach }> {
   const inspecting = await beginInspecting(readingCatalogOnce(sql), rules.namespace);
   const nothing = { oid: 0, subjects: { accounts: [], conversations: [], records: [] }, undoFor: 1 };
-  return { inspecting, reach: await HoldReach.around(inspecting, rules, { name: "" }, nothing) };
+  return { inspecting, reach: await HoldReach.around(inspecting, rules, { name: "" }, nothing, await Inheritance.around(inspecting, rules, tables)) };
 }
 
 /**
@@ -48,9 +50,10 @@ export async function underLaterRules<Head extends CopyHead>(
     return { head, content: original };
 
   const content = structuredClone(original);
-  const [found, { inspecting, reach }] = [await tablesNow(tx, content), await reachNow(tx, rules)];
+  const found = await tablesNow(tx, content);
   const tables = found.flat().map(({ table }) => table);
   if (tables.length === 0) return { head, content };
+  const { inspecting, reach } = await reachNow(tx, rules, tables);
   const { minimums, lost } = await minimumsOn(inspecting, rules, { tables, reach, own: [], clear: [] });
   const rows = content.records.flatMap((record) => record.rows.map((row) => ({ record, row })));
   const keep = ({ record }: (typeof rows)[number], name: string, clock: number): void => {

@@ -37,17 +37,15 @@ export async function mayHave(
   named: Subjects,
 ): Promise<Bundle[]> {
   if (bundles.length === 0) return [];
-  const [matcher, finder, { reach }] = [
-    new CopyMatcher(tx, named),
-    await OwnerFinder.of(tx, rules),
-    await reachNow(tx, rules),
-  ];
+  const [matcher, finder] = [new CopyMatcher(tx, named), await OwnerFinder.of(tx, rules)];
   const found: Bundle[] = [];
   for (const alike of Map.groupBy(bundles, ({ shape, keyringId }) => canonicalJson([shape, keyringId])).values()) {
     const { shape, keyringId } = alike[0] as Bundle;
     const wanted = new Set<string>();
     let canTell = keyringId === keyring.id;
-    for (const [index, tables] of (await tablesNow(tx, shape)).entries()) {
+    const now = await tablesNow(tx, shape);
+    const { reach } = await reachNow(tx, rules, now.flat().map(({ table }) => table));
+    for (const [index, tables] of now.entries()) {
       const indexed = shape.tables[index]?.subjects ?? [];
       const today = tables.flatMap(({ table }) => [...reach.subjectsOf(table, []), ...finder.subjectsOf(table)]);
       const isCollated = new Set(
