@@ -437,6 +437,44 @@ spec:
                             86400 : int(n[i]) * {'w': 604800, 'd': 86400, 'h': 3600, 'm': 60, 's':
                             1}[u[i]]).sum())[0])[0]].all(seconds, seconds >= 1 && seconds <= 31557600000)"
                           message: must be from 1s to 1000y
+                    archive:
+                      type: object
+                      description: Moves rows to an archive as it deletes them. An erasure archives nothing.
+                      oneOf:
+                        - required:
+                            - table
+                        - required:
+                            - target
+                      properties:
+                        table:
+                          type: string
+                          minLength: 1
+                          maxLength: 260
+                          description: The table that rows are inserted into, by column name.
+                        dependents:
+                          type: object
+                          additionalProperties:
+                            type: string
+                            minLength: 1
+                            maxLength: 260
+                          description: "With table: each table in cascade and children, and its own archive table."
+                        target:
+                          type: string
+                          minLength: 1
+                          maxLength: 40
+                          description: Or one of the installation's archiveTargets.
+                        keepFor:
+                          description: "With target: how long a row stays in the archive."
+                          x-kubernetes-int-or-string: true
+                          maxLength: 64
+                          x-kubernetes-validations:
+                            - rule: type(self) == string && self.matches('^([0-9]{1,9}[ywdhmsYWDHS]){1,6}$')
+                              message: write whole numbers with s, m (minutes), h, d, w or y, such as "90s" or "1h30m"; for 6 months write "180d"
+                            - rule: "type(self) != string || [[self.findAll('[0-9]{1,9}')].map(n, [self.lowerAscii().findAll('[ywdhms]')].map(u, [0,
+                                1, 2, 3, 4, 5].map(i, i < size(n) && i < size(u), u[i] == 'y' ? (int(n[i]) * 1461 + 3) /
+                                4 * 86400 : int(n[i]) * {'w': 604800, 'd': 86400, 'h': 3600, 'm': 60, 's':
+                                1}[u[i]]).sum())[0])[0]].all(seconds, seconds >= 1 && seconds <= 31557600000)"
+                              message: must be from 1s to 1000y
                     subjects:
                       type: object
                       description: The columns through which holds reach this table. Write {} if there are none. Leave it out if the DataMap

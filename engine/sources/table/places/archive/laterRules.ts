@@ -24,10 +24,23 @@ import { tablesNow } from "../undo/records.ts";
 const LONGEST_SPAN = HOUR;
 
 /** How today's rules reach the tables of some archived rows. */
-export async function reachNow(sql: Sql, rules: Rules, tables: readonly Relation[]): Promise<{ inspecting: Inspecting; reach: HoldReach }> {
+export async function reachNow(
+  sql: Sql,
+  rules: Rules,
+  tables: readonly Relation[],
+): Promise<{ inspecting: Inspecting; reach: HoldReach }> {
   const inspecting = await beginInspecting(readingCatalogOnce(sql), rules.namespace);
   const nothing = { oid: 0, subjects: { accounts: [], conversations: [], records: [] }, undoFor: 1 };
-  return { inspecting, reach: await HoldReach.around(inspecting, rules, { name: "" }, nothing, await Inheritance.around(inspecting, rules, tables)) };
+  return {
+    inspecting,
+    reach: await HoldReach.around(
+      inspecting,
+      rules,
+      { name: "" },
+      nothing,
+      await Inheritance.around(inspecting, rules, tables),
+    ),
+  };
 }
 
 /**

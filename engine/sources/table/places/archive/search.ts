@@ -44,7 +44,11 @@ export async function mayHave(
     const wanted = new Set<string>();
     let canTell = keyringId === keyring.id;
     const now = await tablesNow(tx, shape);
-    const { reach } = await reachNow(tx, rules, now.flat().map(({ table }) => table));
+    const { reach } = await reachNow(
+      tx,
+      rules,
+      now.flat().map(({ table }) => table),
+    );
     for (const [index, tables] of now.entries()) {
       const indexed = shape.tables[index]?.subjects ?? [];
       const today = tables.flatMap(({ table }) => [...reach.subjectsOf(table, []), ...finder.subjectsOf(table)]);

@@ -6,8 +6,7 @@ import type { Relation } from "../../catalog/relations.sql.ts";
 const LARGE_BACKLOG = 100_000;
 const IS_OWED = `(is_erased OR rows >= ${LARGE_BACKLOG})`;
 /** It waits until batches have paused, unless erasures have kept coming for an hour. */
-const IS_QUIET =
-  "(noted_at < now() - interval '3 seconds' OR is_erased AND attempt_at < now() - interval '1 hour')";
+const IS_QUIET = "(noted_at < now() - interval '3 seconds' OR is_erased AND attempt_at < now() - interval '1 hour')";
 
 export const HAS_VACUUM = `EXISTS (SELECT FROM lapse.dead_rows) OR EXISTS (SELECT FROM lapse.vacuums WHERE ${IS_OWED} AND attempt_at <= now())`;
 
