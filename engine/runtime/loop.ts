@@ -34,6 +34,13 @@ export function delay(milliseconds: number, signal: AbortSignal): Promise<void> 
   return new Wakeup().wait(milliseconds, signal);
 }
 
+/** Aborts with `signal`, or after some time. Inside AbortSignal.any, an AbortSignal.timeout can be collected before it fires. */
+export function orAfter(signal: AbortSignal, milliseconds: number): AbortSignal {
+  const timeUp = new AbortController();
+  setTimeout(() => timeUp.abort(), Math.min(milliseconds, 2 ** 31 - 1)).unref();
+  return AbortSignal.any([signal, timeUp.signal]);
+}
+
 /** Does the work for every item in turn, also after one has failed, and then throws the first failure. */
 export async function tryEach<T>(items: Iterable<T>, work: (item: T) => Promise<unknown> | undefined): Promise<void> {
   const failures: unknown[] = [];

@@ -9,7 +9,7 @@ import { dueKinds } from "../expiry/tombstones.sql.ts";
 import { isDerived } from "../rules/derivedPolicies.ts";
 import type { Rules } from "../rules/rules.ts";
 import { causeOf } from "../runtime/log.ts";
-import { delay } from "../runtime/loop.ts";
+import { delay, orAfter } from "../runtime/loop.ts";
 import { keepUp, tendPlaces } from "./upkeep.ts";
 
 export const FINDINGS_BOOKMARK = "sweep.findings";
@@ -62,9 +62,7 @@ export class StoreSweep {
     this.#targets = targets;
     this.#reaper = new Reaper(engine, store);
     this.#signal = signal;
-    const timeLeft = (share: number): number =>
-      Math.min(2 ** 31 - 1, Math.max(0, Math.ceil(startedAt + budget * share - performance.now())));
-    this.#signalWithin = (share) => AbortSignal.any([signal, AbortSignal.timeout(timeLeft(share))]);
+    this.#signalWithin = (share) => orAfter(signal, Math.max(0, startedAt + budget * share - performance.now()));
     this.#within = (share) => !signal.aborted && performance.now() - startedAt < budget * share;
   }
 

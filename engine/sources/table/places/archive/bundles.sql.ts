@@ -60,6 +60,10 @@ export async function leaseBundle(sql: Sql, lease: number): Promise<Bundle | und
   return (await sql.query<Bundle>(text, [lease]))[0];
 }
 
+export async function endLease(sql: Sql, { id }: Pick<Bundle, "id">): Promise<void> {
+  await sql.query("UPDATE lapse.archive_bundles SET attempt_at = now() WHERE id = $1", [id]);
+}
+
 export async function noteFailure(
   sql: Sql,
   { id }: Pick<Bundle, "id">,

@@ -121,7 +121,7 @@ export async function download(
 }
 
 /** A listed bundle's rows, as the copy that they came from had them. */
-export async function readBundle(engine: Installation, bundle: Bundle): Promise<Content> {
+export async function readBundle(engine: Installation, bundle: Bundle, signal?: AbortSignal): Promise<Content> {
   const [{ readParquet }, store, keyring] = [
     await import("./parquet.ts"),
     await filesOf(engine, bundle),
@@ -131,9 +131,9 @@ export async function readBundle(engine: Installation, bundle: Bundle): Promise<
   const rows = new Map<number, Iterator<Texts>>();
   for (const [index, table] of bundle.shape.tables.entries()) {
     const file = bundle.files.find((each) => each.table === index);
-    if (file) rows.set(index, (await readParquet(await download(store, file), table)).values());
+    if (file) rows.set(index, (await readParquet(await download(store, file, signal), table)).values());
   }
-  const sealed = await download(store, bundle.files.at(-2) as ArchiveFile);
+  const sealed = await download(store, bundle.files.at(-2) as ArchiveFile, signal);
   const { outlines } = JSON.parse(gunzipSync(unseal(outlineKey(keyring, bundle), sealed, bundle.id)).toString()) as {
     outlines: Outline[];
   };

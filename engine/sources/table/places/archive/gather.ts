@@ -33,8 +33,6 @@ export interface Gathered {
   bundle: Upload["bundle"];
   copies: ReadyCopy[];
   content: Content;
-  /** Aborts when the attempt's time is up. */
-  signal: AbortSignal;
 }
 
 /** Notes a new bundle for a policy's first copies. It takes the place of a `failed` one, whose files have been removed. */
@@ -44,7 +42,6 @@ export function gather(
   { namespace, policyId }: Pick<Bundle, "namespace" | "policyId">,
   failed?: Bundle,
 ): Promise<Gathered | undefined> {
-  const signal = AbortSignal.timeout(ATTEMPT);
   // Behind the fence, so that an erasure which comes later finds the bundle when it looks.
   return store.behindFence(namespace, async (fenced) => {
     const { tx, rules } = fenced;
@@ -75,7 +72,7 @@ export function gather(
       failingSince: failed?.failingSince ?? null,
     };
     const noted = { bundle, hashes: indexOf(keyring, content), checkAt: latest("checkAt"), left: last.left };
-    return (await beginUpload(tx, noted, LEASE)) ? { policy, bundle, copies, content, signal } : undefined;
+    return (await beginUpload(tx, noted, LEASE)) ? { policy, bundle, copies, content } : undefined;
   });
 }
 
@@ -110,7 +107,8 @@ async function openAlike(
 export async function sendBundle(
   engine: Engine,
   store: Store,
-  { policy, bundle, copies, content, signal }: Gathered,
+  { policy, bundle, copies, content }: Gathered,
+  signal: AbortSignal,
 ): Promise<void> {
   if (!isOpenTo(engine.settings.archiveTargets[bundle.archive] ?? {}, policy.namespace))
     throw new Error("It is no longer open to the namespace");
@@ -122,13 +120,13 @@ export async function sendBundle(
   });
   // A copy has been judged or restored meanwhile, so the files have rows that they should not.
   if (isListed) return;
-  await removeFiles(engine, bundle);
+  await removeFiles(engine, bundle, signal);
   await forgetBundle(store.database, bundle);
 }
 
-export async function removeFiles(engine: Engine, bundle: Upload["bundle"]): Promise<void> {
+export async function removeFiles(engine: Engine, bundle: Upload["bundle"], signal: AbortSignal): Promise<void> {
   const keys = bundle.files.map(({ key }) => key);
-  await (await filesOf(engine, bundle)).remove(keys, AbortSignal.timeout(ATTEMPT));
+  await (await filesOf(engine, bundle)).remove(keys, signal);
 }
 
 /** It destroys no row. The keys go only once the replicas have this too: a failover may bring the copies back. */

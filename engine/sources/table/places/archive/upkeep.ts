@@ -8,12 +8,14 @@ import { judge } from "../../../../expiry/judge.ts";
 import { earliest } from "../../../../expiry/purges.ts";
 import { MINUTE, SECOND } from "../../../../rules/duration.ts";
 import { causeOf } from "../../../../runtime/log.ts";
+import { orAfter } from "../../../../runtime/loop.ts";
 import { type Sealing, sealCopy } from "../undo/copy.ts";
 import { type Content, withOnly } from "../undo/format.ts";
 import { leftOf } from "../undo/place.ts";
 import { recordsIn } from "../undo/records.ts";
 import {
   type Bundle,
+  endLease,
   forgetBundle,
   leaseBundle,
   lockBundle,
@@ -22,40 +24,45 @@ import {
   postponeBundle,
   retireBundle,
 } from "./bundles.sql.ts";
-import { readBundle } from "./files.ts";
-import { BUNDLE_BYTES, type Gathered, gather, LEASE, removeFiles, sendBundle } from "./gather.ts";
+import { ATTEMPT, readBundle } from "./files.ts";
+import { BUNDLE_BYTES, gather, LEASE, removeFiles, sendBundle } from "./gather.ts";
 import { underLaterRules } from "./laterRules.ts";
 
 /** Works on one bundle that is due, and uploads one. True if it found either. */
-export async function tendArchives(engine: Engine, store: Store, { isLast }: Tending): Promise<boolean> {
+export async function tendArchives(
+  engine: Engine,
+  store: Store,
+  { isLast, signal: stopping }: Tending,
+): Promise<boolean> {
   async function attempt(
     bundle: Pick<Bundle, "id" | "attempts" | "archive">,
     work: () => Promise<unknown>,
   ): Promise<void> {
     await work().catch(async (err) => {
-      await noteFailure(
-        store.database,
-        bundle,
-        `${causeOf(err).replace(/\.$/, "")}.`,
-        Math.min(MINUTE, SECOND * 2 ** (bundle.attempts - 1)),
-      );
+      if (stopping.aborted) return endLease(store.database, bundle);
+      const retryIn = Math.min(MINUTE, SECOND * 2 ** (bundle.attempts - 1));
+      await noteFailure(store.database, bundle, `${causeOf(err).replace(/\.$/, "")}.`, retryIn);
       engine.log.warn({ store: store.name, target: bundle.archive, err }, "work on an archive failed");
     });
   }
-  const send = async (gathered: Gathered | undefined): Promise<void> =>
-    gathered && attempt(gathered.bundle, () => sendBundle(engine, store, gathered));
+  async function uploadNext(policy: Pick<Bundle, "namespace" | "policyId">, failed?: Bundle): Promise<void> {
+    const signal = orAfter(stopping, ATTEMPT);
+    const gathered = await gather(engine, store, policy, failed);
+    if (gathered) await attempt(gathered.bundle, () => sendBundle(engine, store, gathered, signal));
+  }
 
   const due = await leaseBundle(store.database, LEASE);
   if (due)
     await attempt(due, async () => {
-      if (due.state === "listed") return judgeBundle(engine, store, due);
-      await removeFiles(engine, due);
-      return due.state === "uploading"
-        ? send(await gather(engine, store, due, due))
-        : forgetBundle(store.database, due);
+      const signal = orAfter(stopping, ATTEMPT);
+      if (due.state === "listed") return judgeBundle(engine, store, due, await readBundle(engine, due, signal));
+      await removeFiles(engine, due, signal);
+      return due.state === "uploading" ? uploadNext(due, due) : forgetBundle(store.database, due);
     });
-  const waiting = await policyToGather(store.database, isLast ? 0 : leastToGather(engine));
-  if (waiting) await send(await gather(engine, store, waiting));
+  const waiting = stopping.aborted
+    ? undefined
+    : await policyToGather(store.database, isLast ? 0 : leastToGather(engine));
+  if (waiting) await uploadNext(waiting);
   return Boolean(due ?? waiting);
 }
 
@@ -68,8 +75,7 @@ function leastToGather({ settings }: Engine): number {
 }
 
 /** Asks the verdict about a bundle's rows. If all stay, so do its files. */
-async function judgeBundle(engine: Engine, store: Store, bundle: Bundle): Promise<void> {
-  const stored = await readBundle(engine, bundle);
+async function judgeBundle(engine: Engine, store: Store, bundle: Bundle, stored: Content): Promise<void> {
   await store.behindFence(bundle.namespace, async (fenced) => {
     const { tx, rules } = fenced;
     const policy = rules.policies.get(bundle.policyId);
