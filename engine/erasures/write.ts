@@ -80,9 +80,10 @@ async function accountsIn(
   return [...all, ...more.flat()];
 }
 
-/** An archive's rows are counted with those of the policy that it follows. */
-function archivedIn(policy: Policy): Archived | undefined {
-  return currentVersion(policy)?.spec.table?.archived;
+/** The archives of a policy with `schemas` are counted with its parts. */
+function archivedInSchema(policy: Policy): Archived | undefined {
+  const { archived } = currentVersion(policy)?.spec.table ?? {};
+  return archived?.schema === undefined ? undefined : archived;
 }
 
 /** What erasing these people would reach, whatever keeps it. `plan`, `dryRun` and the guard all count this. */
@@ -102,7 +103,7 @@ export async function assessErasure(
   }
   // The maps of two stores may each have a table of one name.
   const countedTogether = ({ snapshot, policy }: (typeof parts)[number]): string =>
-    isFromMap(policy) ? placeOf(snapshot.store, policy) : (archivedIn(policy)?.policy ?? policy.name);
+    isFromMap(policy) ? placeOf(snapshot.store, policy) : (archivedInSchema(policy)?.policy ?? policy.name);
   for (const stores of Map.groupBy(parts, countedTogether).values()) {
     const sum = { withinHour: 0, total: 0 };
     const schemas = new Set<string>();
@@ -113,7 +114,7 @@ export async function assessErasure(
         policy.schema && assessment.byPolicy.find((each) => each.store === own.store && each.policy === own.policy);
       if (!known) assessment.byPolicy.push(own);
       (known || own).records += withinHour;
-      const schema = policy.schema ?? archivedIn(policy)?.schema;
+      const schema = policy.schema ?? archivedInSchema(policy)?.schema;
       if (schema && withinHour > 0) schemas.add(schema);
       sum.withinHour += withinHour;
       sum.total += total;

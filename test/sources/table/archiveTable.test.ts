@@ -256,6 +256,16 @@ describe.concurrent("reach", () => {
     await expectIn(tenant, ARCHIVES, []);
   });
 
+  test("the guard weighs an erasure in the table and in its archive apart", async () => {
+    const many = `INSERT INTO item SELECT n, CASE WHEN n % 2 = 0 THEN now() ELSE ${OLD} END, 'many' FROM generate_series(11, 130) n`;
+    const tenant = await tableTenant(lapse, ITEMS + many);
+    await tenant.expire(ARCHIVED, { erasure: true });
+    await tenant.expectLeft([], "item WHERE id % 2 = 1");
+    await tenant.erase(["many"]);
+    await tenant.erasure("Complete");
+    expect([await tenant.ids(), await tenant.ids("old_item")]).toEqual([[4], [1, 2, 3]]);
+  });
+
   test("a row that is moved while an erasure is open is gone before that is complete", async () => {
     const tenant = await archivedTree({ erasure: true });
     await tenant.hold(["user-1"]);
