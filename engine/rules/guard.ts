@@ -52,9 +52,9 @@ export function brokenLimit({ withinHour, total }: GuardedCounts, guards: readon
   return undefined;
 }
 
-/** How many records a source must have for these to be within the guard's share of it. Zero if any share will do. */
-export function totalNeeded(records: number, guard: GuardSpec | undefined): number {
-  return records > PERCENT_FLOOR && guard?.maxPercent ? Math.ceil((records * 100) / guard.maxPercent) : 0;
+/** How many records a source must have for these to be within the guard's share of it. Zero if any share will do, unless they are part of a sum. */
+export function totalNeeded(records: number, guard: GuardSpec | undefined, isPart = false): number {
+  return (isPart || records > PERCENT_FLOOR) && guard?.maxPercent ? Math.ceil((records * 100) / guard.maxPercent) : 0;
 }
 
 /** Adds `records` to the counts, as their verdict changes from `was` to `becomes`. True if the guard counts them. */

@@ -261,3 +261,17 @@ test("plan gives the digest that a run asks for a new schema, and that approves 
   await sql(tenant("tenant_big", 900));
   expect((await once()).stdout).toMatch(/AwaitingApproval +0/);
 });
+
+test("the guard compares an erasure with the rows of all its schemas", async () => {
+  const lapse = await tenantsForTest(
+    ["a", "b"]
+      .map(
+        (name) =>
+          `${tenant(`tenant_${name}`, 400)} UPDATE tenant_${name}.item SET owner = 'ann@example.com' WHERE id <= 60;`,
+      )
+      .join(""),
+  );
+  await lapse.policy("items", tableSpec({ ...TENANTS, maxAge: "900d" }, { erasure: true }));
+  await lapse.erase("ann", ["ann@example.com"]);
+  expect(await lapse.condition("ErasureRequest", "ann", "Complete", "Complete")).toMatchObject({ erased: 120 });
+});

@@ -95,7 +95,7 @@ export async function erasureImpact(
     const owning = await owningOf(tx, plan, accounts);
     const withinHour = owning.isEmpty ? 0 : await despiteFailures(tx, plan, (safe) => countRowsOf(tx, safe, owning));
     // The table is counted only as far as the guard needs, so that the cost follows the person's rows.
-    const most = totalNeeded(withinHour, currentVersion(policy)?.spec.guard);
+    const most = totalNeeded(withinHour, currentVersion(policy)?.spec.guard, policy.schema !== undefined);
     const totals = await Array.fromAsync(most > 0 ? tablesEmptiedBy(plan) : [], (table) => countRows(tx, table, most));
     return { withinHour, total: sumOf(totals, Number) };
   }
