@@ -12,7 +12,7 @@ import type { StoreReport } from "../../engine/reports/status.ts";
 import { SECOND } from "../../engine/rules/duration.ts";
 import { Refusal } from "../../engine/rules/refusal.ts";
 import { causeOf } from "../../engine/runtime/log.ts";
-import { delay } from "../../engine/runtime/loop.ts";
+import { delay, orAfter } from "../../engine/runtime/loop.ts";
 import type { Instance } from "../../operator/folder/instance.ts";
 import type { LocalCluster } from "../../operator/folder/localCluster.ts";
 import { filedOf } from "../../operator/runtime/filed.ts";
@@ -43,10 +43,7 @@ export async function runOnce(
   options: OutputOptions & { maxDuration?: number },
   stopping: AbortSignal,
 ): Promise<Ending> {
-  const timeUp = new AbortController();
-  // Not AbortSignal.timeout: inside AbortSignal.any it can be collected before it fires.
-  const timer = setTimeout(() => timeUp.abort(), Math.min(options.maxDuration ?? Infinity, 2 ** 31 - 1));
-  const signal = AbortSignal.any([stopping, timeUp.signal]);
+  const signal = orAfter(stopping, options.maxDuration ?? Infinity);
   const stores = [...engine.stores.values()];
   const lookEvery = process.stderr.isTTY ? SECOND : 15 * SECOND;
   const progress = new Map<Store, Progress>();
@@ -125,7 +122,6 @@ export async function runOnce(
       reports: [...progress.values()].map(({ report }) => report),
     };
   } finally {
-    clearTimeout(timer);
     showProgress("");
   }
 }
