@@ -36,7 +36,7 @@ export async function freePort(): Promise<number> {
 /** Retries `check` until it neither throws nor gives false or undefined. */
 export async function eventually<T>(
   check: () => T | Promise<T>,
-  timeout = Number(process.env.QUICK ?? 75_000) * 0.8,
+  timeout = 60_000,
   every = 50,
 ): Promise<NonNullable<T>> {
   const deadline = performance.now() + timeout;
