@@ -1,5 +1,6 @@
 -- What batches have deleted or cleared since a table was vacuumed. They only insert here, so none waits for another.
 CREATE TABLE lapse.dead_rows (
+  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
   policy_id integer NOT NULL,
   tables text[] NOT NULL,
   rows integer NOT NULL,

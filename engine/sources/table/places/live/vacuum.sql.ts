@@ -27,7 +27,12 @@ export async function noteDeadRows(
   rows: number,
   isErased: boolean,
 ): Promise<void> {
-  await tx.query("INSERT INTO lapse.dead_rows VALUES ($1, $2, $3, $4)", [policyId, tables, rows, isErased]);
+  await tx.query("INSERT INTO lapse.dead_rows (policy_id, tables, rows, is_erased) VALUES ($1, $2, $3, $4)", [
+    policyId,
+    tables,
+    rows,
+    isErased,
+  ]);
 }
 
 /** Adds up the batches' notes, and leases a table that is owed a vacuum. */
