@@ -19,7 +19,9 @@ async function protectedTenant(
   const tenant = await tableTenant(lapse, TABLES + rows);
   const { namespace } = tenant;
   await tenant.expire({ subjects, cascade: ["~.line"] });
-  await tenant.sql((await lapse.cli("protect", `${namespace}.item`, `${namespace}.line`)).stdout);
+  const protection = await lapse.cli("protect", `${namespace}.item`, `${namespace}.line`);
+  expect(protection).toMatchObject({ code: 0 });
+  await tenant.sql(protection.stdout);
   await lapse.hold("case", { subjects: held }, { namespace });
   await eventually(() =>
     lapse.count(`lapse.protected_tables WHERE namespace = '${namespace}'`).then((tables) => tables === 3),

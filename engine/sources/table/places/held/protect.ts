@@ -45,10 +45,10 @@ export async function protectionFor(
       "invalid",
       `Neither a policy nor the DataMap names ${table.sql}, so no hold can reach its rows. Apply one first.`,
     );
-  const ownerOf = "SELECT relowner::regrole::text AS owner FROM pg_class WHERE oid = $1";
-  const { owner } = await one<{ owner: string }>(database, ownerOf, [oid]);
-  // This lets the owner name the trigger's function. It opens none of Lapse's tables.
-  await database.query(`GRANT USAGE ON SCHEMA lapse TO ${owner}`);
+  const ownerOf = `SELECT relowner::regrole::text AS owner, has_schema_privilege(relowner, 'lapse', 'USAGE') AS "mayUse" FROM pg_class WHERE oid = $1`;
+  const { owner, mayUse } = await one<{ owner: string; mayUse: boolean }>(database, ownerOf, [oid]);
+  // This lets the owner name the trigger's function. It opens none of Lapse's tables. Of two grants at once, Postgres fails one.
+  if (!mayUse) await database.query(`GRANT USAGE ON SCHEMA lapse TO ${owner}`);
   return { owner, statements: triggerStatements(table, claim.namespace) };
 }
 
