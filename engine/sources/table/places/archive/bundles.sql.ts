@@ -175,9 +175,14 @@ export function bundlesAfter(sql: Sql, namespace: string, serial: number): Promi
 }
 
 /** The next page of those that a reader has not seen yet: the listed, and any that were retired after it began. */
-export function unseenBundles(sql: Sql, namespace: string, seen: readonly number[], since: number): Promise<Bundle[]> {
-  const text = `${SELECT} WHERE ${IN_NAMESPACE} AND serial <> ALL($2::int8[]) AND (state = 'listed' OR retired_at >= lapse.at($3)) ORDER BY b.serial LIMIT 1000`;
-  return sql.query(text, [namespace, `{${seen}}`, since]);
+export function unseenBundles(
+  sql: Sql,
+  policyIds: readonly number[],
+  seen: readonly number[],
+  since: number,
+): Promise<Bundle[]> {
+  const text = `${SELECT} WHERE policy_id = ANY($1::int[]) AND serial <> ALL($2::int8[]) AND (state = 'listed' OR retired_at >= lapse.at($3)) ORDER BY b.serial LIMIT 1000`;
+  return sql.query(text, [policyIds, `{${seen}}`, since]);
 }
 
 /** The newest of a policy's listed bundles and archived copies before a sequence number, as of one instant. */

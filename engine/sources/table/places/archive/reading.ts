@@ -29,10 +29,20 @@ function reading<T>({ store }: Snapshot, work: (tx: Sql) => Promise<T>): Promise
 }
 
 /** The chosen bundles, opened. Its caller has read the copies first, so it throws if one has gone back into a copy since. */
-async function* chosenBundles(engine: Engine, snapshot: Snapshot, choose: Choose): AsyncIterable<Opened<Bundle>> {
+async function* chosenBundles(
+  engine: Engine,
+  snapshot: Snapshot,
+  policies: readonly Policy[],
+  choose: Choose,
+): AsyncIterable<Opened<Bundle>> {
   const { store, rules, now } = snapshot;
   for (const seen: number[] = []; ; ) {
-    const page = await unseenBundles(store.database, rules.namespace, seen, now);
+    const page = await unseenBundles(
+      store.database,
+      policies.map(({ id }) => id),
+      seen,
+      now,
+    );
     if (page.length === 0) return;
     seen.push(...page.map(({ serial }) => serial));
     for (const bundle of await reading(snapshot, (tx) => choose(tx, page))) {
@@ -61,14 +71,14 @@ async function* archived(
     const content = copy?.sequence === sequence && (await openCopy({ ...snapshot, engine, tx: database }, copy));
     if (copy && content) yield await reading(snapshot, (tx) => underLaterRules(tx, snapshot.rules, copy, content));
   }
-  yield* chosenBundles(engine, snapshot, choose);
+  yield* chosenBundles(engine, snapshot, policies, choose);
 }
 
 export async function* listArchived(engine: Engine, snapshot: Snapshot, scope: Scope): AsyncIterable<Listed<InBundle>> {
   const { store, rules } = snapshot;
   const matcher = new CopyMatcher(store.database, scope);
   const choose: Choose = async (tx, page) => (scope.all ? page : mayHave(tx, engine.keyring(), rules, page, scope));
-  for await (const { head: copy, content } of chosenBundles(engine, snapshot, choose)) {
+  for await (const { head: copy, content } of chosenBundles(engine, snapshot, policiesOf(rules, "table"), choose)) {
     const records = await factsOf(matcher, copy, content);
     yield {
       policy: rules.policies.get(copy.policyId) as Policy,
@@ -83,12 +93,7 @@ export async function findArchived(
   policy: Policy,
   id: string,
 ): Promise<(UndoRecord & { note: string })[]> {
-  const choose: Choose = (tx, page) =>
-    withHashes(
-      tx,
-      page.filter(({ policyId }) => policyId === policy.id),
-      hashesOf(engine.keyring(), [id]),
-    );
+  const choose: Choose = (tx, page) => withHashes(tx, page, hashesOf(engine.keyring(), [id]));
   const found: (UndoRecord & { note: string })[] = [];
   for await (const { head, content } of archived(engine, snapshot, [policy], choose)) {
     const records = content.records.filter((record) => record.id.toLowerCase() === id.toLowerCase());
