@@ -16,11 +16,12 @@ const SLOWEST = [
   "cli/{dev,run,runFaults}",
   "client/model",
   "db/{guest,stores}",
-  "debian/{alerts,chat,chatFaults,chatRecovery,console}",
+  "debian/{alerts,chat,chatFaults,chatRecovery,console,diagnosis}",
   "docs/tutorials",
+  "kubernetes/tutorial",
   "release/{package,upgrade}",
   "sources/messages/{everyCopy,keys}",
-  "sources/table/{archiveFaults,clocks,keys,oracle}",
+  "sources/table/{archiveFaults,clocks,cookbook,keys,oracle,references,schemas}",
 ];
 const exclude = process.env.WITHOUT_SLOWEST ? SLOWEST.map((name) => `test/${name}.test.ts`) : [];
 
@@ -77,6 +78,7 @@ export default defineConfig({
           ...shared,
           name: "cluster",
           include: ["test/kubernetes/**/*.test.ts"],
+          exclude,
           globalSetup: [...withPostgres.globalSetup, "test/support/sharedControlPlane.ts"],
           fileParallelism: false,
         },
