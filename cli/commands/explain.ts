@@ -17,7 +17,7 @@ const REASONS: Record<Reason, string> = {
   noDeadline: "its clock is unset, or the policy does not cover it",
   orphaned: "the loss of its message",
   erased: "an erasure request",
-  copyEnded: "the end of the need for a copy",
+  copyEnded: "the end of the time for which a copy or an archive keeps it",
 };
 
 const KEEPERS: Record<Exclude<Keeper, "hold" | "minimum">, string> = {

@@ -3,7 +3,7 @@ import { appendFileSync, cpSync, mkdirSync, readFileSync, renameSync, rmSync } f
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { publicKeyOf, statementIsSigned } from "../../../engine/crypto/signatures.ts";
-import { ANNA, MAP, openShop } from "../../compliance/shop.ts";
+import { ANNA, BO, by, MAP, mapWith, openShop } from "../../compliance/shop.ts";
 import { startMinio } from "../../support/minio.ts";
 import { eventually, scratchFolder } from "../../support/processes.ts";
 import { lapseForFile } from "../../support/sharedLapse.ts";
@@ -276,4 +276,56 @@ test.concurrent("one policy archives many schemas, and a target that is not open
   await tenant.expire({ name: "item", schemas: { like: `${tenant.namespace}%` }, ...to("disk") }, { guard: UNGUARDED });
   await archive.settled(4);
   expect([await archive.ids(), (await tenant.cli("archive", "verify", "items")).code]).toEqual([[1, 2, 3, 9], 0]);
+});
+
+test.concurrent("rows follow a parent that passes to someone else, in exports, erasures and holds", async () => {
+  const { archive, ...shop } = await open(`UPDATE line SET at = ${OLD}`, openShop);
+  await shop.map(MAP);
+  await shop.age("line", to("disk"));
+  await archive.settled(2);
+  await shop.sql("UPDATE invoice SET customer_id = 2");
+  expect((await shop.exported("export", `email=${BO}`)).rows).toEqual(expect.arrayContaining(["line 1", "line 2"]));
+  await shop.erase([{ email: ANNA }]);
+  await shop.erasure("Complete");
+  await shop.hold([{ email: BO }]);
+  await archive.age("8 years");
+  await archive.settled(2);
+  expect((await shop.exported("hold", "export", "secret-case")).rows).toEqual(
+    expect.arrayContaining(["line 1", "line 2"]),
+  );
+});
+
+test.concurrent("a later map's clear empties columns and keeps the rows, and a minimum that reads archived rows keeps its own", async () => {
+  const { archive, ...shop } = await open(
+    `UPDATE invoice SET at = ${OLD}; ALTER TABLE line ADD who text DEFAULT 'someone'`,
+    openShop,
+  );
+  await shop.expire({ name: "~.invoice", cascade: ["~.line"], ...to("disk") });
+  await archive.settled(2);
+  await shop.map(
+    mapWith({
+      "~.customer": { erase: { clear: { name: null } } },
+      "~.address": by({ referencedBy: "~.customer.address_id" }, { keep: "Tax law" }),
+      "~.invoice": by({ column: "customer_id" }, { keep: "Tax law" }),
+      "~.line": by({ column: "invoice_id" }, { clear: { who: "nobody" } }),
+    }),
+  );
+  expect((await shop.exported("export", `email=${ANNA}`)).rows.filter((row) => /^(line|invoice)/.test(row))).toEqual([
+    "invoice 1",
+    "line 1",
+  ]);
+  await shop.sql(`INSERT INTO invoice VALUES (3, 1); INSERT INTO line VALUES (3, 3); UPDATE invoice SET at = ${OLD}`);
+  await lapse.sweep();
+  await archive.settled(3);
+  await shop.erase([{ email: ANNA }]);
+  await shop.erasure("Complete");
+  expect([await archive.ids("invoice"), (await archive.select("who", "line")).map(({ who }) => who)]).toEqual([
+    [1, 2, 3],
+    ["nobody", "someone", "nobody"],
+  ]);
+
+  const condition = "EXISTS (SELECT FROM ~.line WHERE line.invoice_id = invoice.id AND who = 'someone')";
+  await shop.minimum({ minAge: "10y", table: { name: "~.invoice", clock: { column: "at" }, condition } });
+  await archive.age("8 years");
+  await archive.settled(3);
 });

@@ -1,11 +1,12 @@
 // Rows stay in an archive for years, so rules come that did not exist when they were moved.
 
+import { isDeepStrictEqual } from "node:util";
 import { canonicalJson } from "../../../../crypto/hashes.ts";
 import type { Sql } from "../../../../db/database.ts";
 import { HOUR } from "../../../../rules/duration.ts";
 import type { Rules } from "../../../../rules/rules.ts";
 import { readingCatalogOnce } from "../../catalog/reading.ts";
-import type { Relation } from "../../catalog/relations.sql.ts";
+import { areKin, type Relation } from "../../catalog/relations.sql.ts";
 import type { FoundTable } from "../../catalog/renamed.ts";
 import { HoldReach } from "../../plan/holdReach.ts";
 import { Inheritance } from "../../plan/inheritance.ts";
@@ -17,7 +18,7 @@ import { minimumClock } from "../../sql/fragments.sql.ts";
 import { Parameters } from "../../sql/parameters.ts";
 import { archivedSubjectOf } from "../copySubjects.ts";
 import type { CopyHead } from "../undo/copy.ts";
-import type { Content, CopiedRow } from "../undo/format.ts";
+import type { Content, CopiedRecord, CopiedRow } from "../undo/format.ts";
 import { tablesNow } from "../undo/records.ts";
 
 /** The rows of a bundle were moved within this long of each other. */
@@ -78,13 +79,15 @@ export async function underLaterRules<Head extends CopyHead>(
   for (const [index, copied] of content.tables.entries()) {
     const own = rows.filter(({ row }) => row[0] === index);
     for (const now of found[index] ?? []) {
-      const known = new Set(copied.subjects.map(canonicalJson));
-      const subjects = reach
-        .subjectsOf(now.table, [])
-        .filter((each) => !known.has(canonicalJson(archivedSubjectOf(each))));
-      const direct = minimums.filter(({ table, through }) => table === now.table && !through);
+      const known = copied.subjects.map(canonicalJson);
+      const columnOf = (subject: SubjectColumn): number => known.indexOf(canonicalJson(archivedSubjectOf(subject)));
+      // A subject in another table is read again, since that row may have passed to someone else.
+      const subjects = reach.subjectsOf(now.table, []).filter((each) => each.via || columnOf(each) < 0);
+      const direct = minimums.filter(({ table, through }) => table === now.table && !through).map(withoutOtherRows);
       if (subjects.length + direct.length === 0) continue;
-      copied.subjects.push(...subjects.map(archivedSubjectOf));
+      const columns = subjects.map((each) =>
+        columnOf(each) < 0 ? copied.subjects.push(archivedSubjectOf(each)) - 1 : columnOf(each),
+      );
       const read = await evaluate(
         tx,
         now,
@@ -93,7 +96,14 @@ export async function underLaterRules<Head extends CopyHead>(
         direct,
       );
       for (const [at, each] of own.entries()) {
-        each.row[2].push(...subjects.map((_, column) => read[at]?.[`s${column}`] ?? null));
+        for (const [which, column] of columns.entries()) {
+          const live = read[at]?.[`s${which}`] ?? null;
+          const value = live?.length
+            ? live
+            : (inParent(content, found, each.record, subjects[which] as SubjectColumn) ?? live);
+          // Where that row has gone, the owner that it had still counts.
+          if (value?.length || column >= known.length) each.row[2][column] = value;
+        }
         for (const [which, clock] of read[at]?.clocks.entries() ?? [])
           if (clock !== null) keep(each, direct[which]?.name ?? "", clock);
       }
@@ -107,6 +117,31 @@ export async function underLaterRules<Head extends CopyHead>(
     for (const each of rows) keep(each, name, head.destroyedAt);
   if (lost ?? reach.lost) throw lost ?? reach.lost;
   return { head, content };
+}
+
+/** A map's subject whose way leads through a row that was archived with this one has the values that it has there. */
+function inParent(
+  { tables }: Content,
+  found: readonly FoundTable[][],
+  { rows }: CopiedRecord,
+  { via, identifier }: SubjectColumn,
+): string[] | undefined {
+  const next = via && (via.between?.[0] ?? via).table.oid;
+  const parents = identifier ? rows.filter(([index]) => found[index]?.some(({ table }) => areKin(table, next))) : [];
+  const [first, ...others] = parents.map(([index, , values]) =>
+    values.flatMap((value, at) => (tables[index]?.subjects[at]?.identifier === identifier ? (value ?? []) : [])),
+  );
+  return others.every((values) => isDeepStrictEqual(values, first)) ? first : undefined;
+}
+
+/** The rows that a minimum's SQL reads may be in files too. So such a condition counts as true, and such a clock as unknown. */
+function withoutOtherRows(minimum: MinimumOn): MinimumOn {
+  const unknown = { sql: "NULL::timestamptz", type: "timestamptz", timeZone: undefined, unit: 1 };
+  return {
+    ...minimum,
+    condition: minimum.condition?.reads.length ? undefined : minimum.condition,
+    clock: minimum.clock.expression?.reads.length ? unknown : minimum.clock,
+  };
 }
 
 /** Reads subjects and minimums' clocks from rows that are no longer in their table, as a scan would if they were. */

@@ -28,7 +28,7 @@ export const archivePlace: RowPlace<InBundle> = {
       const page = await bundlesAfter(tx, rules.namespace, position);
       const named = { ...NO_SUBJECTS, accounts: rules.erasures.accountsIn(undefined) };
       // If the index cannot be asked, every file is read, and the cause shows there.
-      const search = (): Promise<typeof page> => mayHave(tx, engine.keyring(), rules, page, named);
+      const search = (): Promise<typeof page> => mayHave(tx, engine.keyring(), rules, page, named, true);
       const erased = erasedAt === null ? [] : await withSavepoint(tx, search).catch(() => page);
       await checkBundlesAgain(tx, page, erased, erasedAt);
       return { last: page.at(-1)?.serial };

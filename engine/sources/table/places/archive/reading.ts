@@ -9,6 +9,7 @@ import { ErasureIndex } from "../../../../rules/erasure.ts";
 import type { Scope } from "../../../../rules/hold.ts";
 import { Refusal } from "../../../../rules/refusal.ts";
 import { type Policy, policiesOf, type Rules } from "../../../../rules/rules.ts";
+import { pinRowsInMap } from "../../people/pins.ts";
 import { NO_SUBJECTS } from "../../plan/subjects.ts";
 import { CopyMatcher } from "../copySubjects.ts";
 import { type CopyHead, copyBefore, openCopy } from "../undo/copy.ts";
@@ -77,7 +78,8 @@ async function* archived(
 export async function* listArchived(engine: Engine, snapshot: Snapshot, scope: Scope): AsyncIterable<Listed<InBundle>> {
   const { store, rules } = snapshot;
   const matcher = new CopyMatcher(store.database, scope);
-  const choose: Choose = async (tx, page) => (scope.all ? page : mayHave(tx, engine.keyring(), rules, page, scope));
+  const choose: Choose = async (tx, page) =>
+    scope.all ? page : mayHave(tx, engine.keyring(), rules, page, scope, false);
   for await (const { head: copy, content } of chosenBundles(engine, snapshot, policiesOf(rules, "table"), choose)) {
     const records = await factsOf(matcher, copy, content);
     yield {
@@ -109,8 +111,12 @@ export async function findArchived(
 export async function* archivedRowsOf(
   engine: Engine,
   real: Snapshot,
-  accounts: readonly string[],
+  given: readonly string[],
 ): AsyncIterable<PersonRows> {
+  const text =
+    "SELECT FROM lapse.archive_bundles UNION ALL SELECT FROM lapse.undo_copies WHERE archive IS NOT NULL LIMIT 1";
+  if ((await real.store.database.query(text)).length === 0) return;
+  const accounts = [...given, ...(await reading(real, (tx) => pinRowsInMap(tx, real, given)))];
   const policies = policiesOf(real.rules, "table");
   const erasures = new ErasureIndex([
     { id: 0, accounts, effectiveAt: real.now, policyIds: policies.map(({ id }) => id) },
@@ -122,18 +128,23 @@ export async function* archivedRowsOf(
     { ...NO_SUBJECTS, accounts },
   ];
   const matcher = new CopyMatcher(real.store.database, named);
-  const choose: Choose = (tx, page) => mayHave(tx, engine.keyring(), rules, page, named);
+  const choose: Choose = (tx, page) => mayHave(tx, engine.keyring(), rules, page, named, true);
   for await (const { head, content } of archived(engine, snapshot, policies, choose)) {
     const isTheirs = async ([table, , values]: CopiedRow): Promise<boolean> => {
       const stored = (content.tables[table]?.subjects ?? []).map((type, at) => ({
         ...type,
         value: values[at] ?? null,
       }));
-      const owners = stored.filter(({ kind }) => kind === "accounts");
+      // A key to the parent names nobody, and nor does a way through rows that have gone.
+      const owners = stored.filter(
+        ({ kind, value, pinsOf, identifier }) => kind === "accounts" && value?.length && (identifier || !pinsOf),
+      );
       return owners.length === 0 || (await matcher.subjectsOn(owners)).accounts.length > 0;
     };
     const own: CopiedRow[] = [];
-    for (const { owners, rows, partOf } of await reading(snapshot, (tx) => recordsIn(tx, rules, head, content)))
+    for (const { owners, rows, partOf } of await reading(snapshot, (tx) =>
+      recordsIn(tx, rules, { ...head, archive: null }, content),
+    ))
       for (const [at, row] of owners.some((owner) => owner.accounts.length > 0) ? rows.entries() : [])
         if ((at === 0 && !partOf) || (await isTheirs(row))) own.push(row);
     for (const [index, rows] of Map.groupBy(own, ([table]) => table)) {

@@ -6,6 +6,8 @@ import type { Keyring } from "../../../../crypto/keyring.ts";
 import type { Sql } from "../../../../db/database.ts";
 import type { Subjects } from "../../../../rules/hold.ts";
 import type { Rules } from "../../../../rules/rules.ts";
+import { areKin } from "../../catalog/relations.sql.ts";
+import type { SubjectColumn } from "../../plan/plan.ts";
 import { archivedSubjectOf, CopyMatcher, folded, PRINTED_BY_SETTINGS } from "../copySubjects.ts";
 import { OwnerFinder } from "../owners.ts";
 import type { Content } from "../undo/format.ts";
@@ -28,13 +30,17 @@ export function indexOf(keyring: Keyring, { records }: Content): number[] {
   return hashesOf(keyring, texts);
 }
 
-/** Those of the bundles that may have any of these subjects. A bundle whose index cannot tell is among them. */
+/**
+ * Those of the bundles that may have any of these subjects. A bundle whose index cannot tell is among them.
+ * With `hasRowPins`, they include the keys of the rows that the map gives to those people today.
+ */
 export async function mayHave(
   tx: Sql,
   keyring: Keyring,
   rules: Rules,
   bundles: readonly Bundle[],
   named: Subjects,
+  hasRowPins: boolean,
 ): Promise<Bundle[]> {
   if (bundles.length === 0) return [];
   const [matcher, finder] = [new CopyMatcher(tx, named), await OwnerFinder.of(tx, rules)];
@@ -52,13 +58,18 @@ export async function mayHave(
     for (const [index, tables] of now.entries()) {
       const indexed = shape.tables[index]?.subjects ?? [];
       const today = tables.flatMap(({ table }) => [...reach.subjectsOf(table, []), ...finder.subjectsOf(table)]);
-      const isCollated = new Set(
-        today.flatMap((each) => (each.column.isCollated ? archivedSubjectOf(each).column : [])),
+      // A row that is still in the database may have passed to someone else since the index was made.
+      const mayHaveChanged = ({ via, identifier }: SubjectColumn): unknown =>
+        via &&
+        !(hasRowPins && identifier) &&
+        !now.flat().some(({ table }) => areKin(table, (via.between?.[0] ?? via).table.oid));
+      const isUnsure = new Set(
+        today.flatMap((each) => (each.column.isCollated || mayHaveChanged(each) ? archivedSubjectOf(each).column : [])),
       );
       for (const type of [...indexed, ...today.map(archivedSubjectOf)]) {
         const values = [...(await matcher.spellings(type)).keys()];
         const isIndexed = indexed.some((each) => each.column === type.column && each.type === type.type);
-        if (values.length > 0 && (!isIndexed || PRINTED_BY_SETTINGS.test(type.type) || isCollated.has(type.column)))
+        if (values.length > 0 && (!isIndexed || PRINTED_BY_SETTINGS.test(type.type) || isUnsure.has(type.column)))
           canTell = false;
         for (const value of values) wanted.add(value);
       }

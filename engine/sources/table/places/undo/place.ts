@@ -1,7 +1,7 @@
 import type { Snapshot } from "../../../../db/store.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
 import type { Batch, Engine, Listed } from "../../../../expiry/engine.ts";
-import { type Doomed, type Judged, recordsOf } from "../../../../expiry/judge.ts";
+import { type Doomed, type Judged, only, recordsOf } from "../../../../expiry/judge.ts";
 import { earliest } from "../../../../expiry/purges.ts";
 import { type ExportedRecord, type Left, OBLIGATION, sumLeft, WAITING } from "../../../../expiry/reporting.ts";
 import type { Cleanup } from "../../../../expiry/tombstones.sql.ts";
@@ -116,8 +116,11 @@ export function leftOf(policyId: number, judged: readonly Judged<unknown>[]): Le
 }
 
 /** Deletes the copy, and has its key shredded. What is not doomed is first sealed anew, under another key. */
-async function destroy(batch: Batch, gone: Doomed<InCopy>): Promise<Destruction<InCopy>> {
-  const { copy, content } = (gone[0] as Judged<InCopy>).record;
+async function destroy(batch: Batch, doomed: Doomed<InCopy>): Promise<Destruction<InCopy>> {
+  const { copy, content } = (doomed[0] as Judged<InCopy>).record;
+  // In an archive, whole records and parts get different receipts, so the parts wait for the next batch.
+  const wholes = only(doomed, (record) => !("partOf" in record));
+  const gone = copy.archive && wholes.length > 0 ? wholes : doomed;
   const going = recordsOf(gone).filter((record) => record.source === "copy");
   const ended = new Set(going.flatMap(({ rows, partOf }) => (partOf ? [] : [rows])));
   const rests = new Map(going.flatMap(({ partOf }) => (partOf ? [[partOf.whole.rows, partOf.rest] as const] : [])));
@@ -134,7 +137,7 @@ async function destroy(batch: Batch, gone: Doomed<InCopy>): Promise<Destruction<
     ...purgesOf(copy.policyId, content?.purges ?? [], record.source === "copy" ? (record.files ?? []) : []),
   ]);
   const cleanups = [shred, ...purges];
-  if (!copy.archive || !content?.records.length) return { gone, cleanups };
+  if (!copy.archive || !content?.records.length || wholes.length === 0) return { gone, cleanups };
   return { gone, cleanups, lastKeptIn: copy.archive, dependents: sumOf(going, ({ rows }) => rows.length - 1) };
 }
 

@@ -9,16 +9,17 @@ import { type FoundTable, findAgain, readOidEpoch } from "../../catalog/renamed.
 import { CopyMatcher, type StoredSubject, type Texts } from "../copySubjects.ts";
 import type { File } from "../files.ts";
 import { OwnerFinder, type Owners } from "../owners.ts";
+import { type ClearedRow, splitOffClearing } from "./clearing.ts";
 import type { CopyHead } from "./copy.ts";
 import type { Content, CopiedRecord, CopiedRow } from "./format.ts";
 
-/** A destroyed row with all that went with it, or else only those of its dependents that an erasure reaches. */
+/** A destroyed row with all that went with it, or else only those of its dependents or columns that an erasure reaches. */
 export interface UndoRecord extends CopyFacts, CopiedRecord {
-  /** Set for such dependents: the whole record, and what is left of it without them. */
+  /** Set for such a part: the whole record, and what is left of it without them. */
   partOf?: { whole: CopiedRecord; rest: CopiedRecord };
 }
 
-type Head = Pick<CopyHead, "policyId" | "neededUntil">;
+type Head = Pick<CopyHead, "policyId" | "neededUntil" | "archive">;
 
 function subjectsIn(tables: Content["tables"], [table, , values]: CopiedRow): StoredSubject[] {
   return (tables[table]?.subjects ?? []).map((type, index) => ({ ...type, value: values[index] ?? null }));
@@ -72,12 +73,32 @@ export async function recordsIn(tx: Sql, rules: Rules, head: Head, content: Cont
           append(owners, row, owner);
     }
   }
+  const cleared = head.archive
+    ? await splitOffClearing(tx, rules, content, tables, owners)
+    : new Map<CopiedRow, ClearedRow>();
   const keys = owners.size > 0 ? await keysAmong(tx, tables) : [];
   return records.flatMap((record) => {
     const [own, ...dependents] = record.rows;
     const whole = { ...record, owners: [...record.owners, ...(owners.get(own as CopiedRow) ?? [])] };
     const erased = dependents.filter((row) => owners.has(row));
-    if (erased.length === 0 || owners.has(own as CopiedRow)) return whole;
+    if (owners.has(own as CopiedRow)) return whole;
+    if (erased.length === 0) {
+      const rows = record.rows.filter((row) => cleared.has(row));
+      if (rows.length === 0) return whole;
+      const rest = { id: record.id, rows: record.rows.map((row) => cleared.get(row)?.row ?? row) };
+      const clearers = rows.flatMap((row) => cleared.get(row)?.owners ?? []);
+      return [
+        whole,
+        {
+          ...record,
+          id: `columns of ${record.id}`,
+          rows,
+          owners: clearers,
+          neededUntil: Infinity,
+          partOf: { whole, rest },
+        },
+      ];
+    }
     const { part, rest } = splitOff(content, record, erased, keys);
     const partOwners = erased.flatMap((row) => owners.get(row) ?? []);
     // The part has the whole record's subjects, since a hold on a row preserves its dependents.
