@@ -10,6 +10,7 @@ import { placesOf } from "./sources.ts";
 import type { Scan, Work } from "./work.ts";
 
 export const FIRST_BATCH = 250;
+const SMALL_BATCH = 1000;
 const LARGEST_BATCH = 4000;
 /** A batch holds row locks and the fence, so its size is steered towards this duration. */
 const BATCH_MILLISECONDS = 200;
@@ -32,7 +33,7 @@ export function nextBatchSize(size: number, took: number, hadMore: boolean, isGe
     Math.ceil(size * Math.min(hadMore ? 2 : 1, Math.max(0.25, target / took)));
   return Math.max(
     Math.min(LARGEST_BATCH, steeredTo(isGentle ? GENTLE_BATCH_MILLISECONDS : BATCH_MILLISECONDS)),
-    Math.min(FIRST_BATCH, steeredTo(SMALL_BATCH_MILLISECONDS)),
+    Math.min(SMALL_BATCH, steeredTo(SMALL_BATCH_MILLISECONDS)),
   );
 }
 
