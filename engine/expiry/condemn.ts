@@ -100,7 +100,8 @@ export async function condemn<R extends Facts | OrphanFacts>(
   let final: Condemnation["final"];
   for (const cleanup of cleanups) {
     const isFinal = engine.sources[policy.source].cleanups?.[cleanup.kind]?.isFinal;
-    const id = await writeTombstone(tx, cleanup.policyId ?? policy.id, cleanup, now + (isFinal ? HEAD_START : 0));
+    const firstAttemptAt = Math.max(cleanup.owedSince, now + (isFinal ? HEAD_START : 0));
+    const id = await writeTombstone(tx, cleanup.policyId ?? policy.id, cleanup, firstAttemptAt);
     if (isFinal) final = { id, kind: cleanup.kind };
   }
   const { ids, destroyAts } = joined(destroyed);

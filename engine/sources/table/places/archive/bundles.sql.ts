@@ -134,7 +134,7 @@ export async function takeCopies(tx: Sql, copies: readonly SealedCopy[]): Promis
   return true;
 }
 
-const WORKING = "attempt_at = '-infinity', attempts = 0, failure = NULL, failing_since = NULL";
+const WORKING = "attempts = 0, failure = NULL, failing_since = NULL";
 
 /** Locks a bundle, unless someone else has leased it since, or changed its state. */
 export async function lockBundle(
@@ -147,21 +147,23 @@ export async function lockBundle(
 }
 
 export async function listBundle(tx: Sql, id: string, files: readonly ArchiveFile[]): Promise<void> {
-  await tx.query(`UPDATE lapse.archive_bundles SET state = 'listed', files = $2, ${WORKING} WHERE id = $1`, [
-    id,
-    JSON.stringify(files),
-  ]);
-}
-
-export async function retireBundle(tx: Sql, { id }: Bundle): Promise<void> {
   await tx.query(
-    `UPDATE lapse.archive_bundles SET state = 'retired', retired_at = clock_timestamp(), ${WORKING} WHERE id = $1`,
-    [id],
+    `UPDATE lapse.archive_bundles SET state = 'listed', files = $2, attempt_at = '-infinity', ${WORKING} WHERE id = $1`,
+    [id, JSON.stringify(files)],
   );
 }
 
+/** A failover may list it again, so where the server has a standby, its files stay until that has caught up. */
+export async function retireBundle(tx: Sql, { id }: Bundle, maxReplicaLag: number): Promise<void> {
+  const text = `UPDATE lapse.archive_bundles SET state = 'retired', retired_at = clock_timestamp(), ${WORKING},
+      attempt_at = lapse.at(lapse.clock() + CASE WHEN EXISTS (SELECT FROM pg_stat_replication)
+        OR EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical') THEN $2::float8 ELSE 0 END)
+    WHERE id = $1`;
+  await tx.query(text, [id, maxReplicaLag]);
+}
+
 export async function postponeBundle(tx: Sql, { id }: Bundle, checkAt: number, left: readonly Left[]): Promise<void> {
-  const text = `UPDATE lapse.archive_bundles SET check_at = lapse.at($2), left_of_erasures = nullif($3::jsonb, '[]'), ${WORKING} WHERE id = $1`;
+  const text = `UPDATE lapse.archive_bundles SET check_at = lapse.at($2), left_of_erasures = nullif($3::jsonb, '[]'), attempt_at = '-infinity', ${WORKING} WHERE id = $1`;
   await tx.query(text, [id, checkAt, JSON.stringify(left)]);
 }
 
@@ -246,7 +248,7 @@ export function countLeftInBundles(sql: Sql, namespace: string): Promise<Left[]>
 }
 
 export function readTroubles(sql: Sql): Promise<ArchiveTrouble[]> {
-  return sql.query(`SELECT policy_id AS "policyId", target, max(failure) AS failure, lapse.ms(min(coalesce(failing_since, retired_at, check_at))) AS since
+  return sql.query(`SELECT policy_id AS "policyId", target, max(failure) AS failure, lapse.ms(min(coalesce(failing_since, CASE state WHEN 'retired' THEN attempt_at ELSE check_at END))) AS since
     FROM lapse.archive_bundles WHERE state = 'listed' AND check_at <= now() OR state <> 'listed' AND (state = 'retired' OR failure IS NOT NULL) GROUP BY 1, 2`);
 }
 

@@ -91,5 +91,5 @@ async function judgeBundle(engine: Engine, store: Store, bundle: Bundle, stored:
 /** Puts a copy with this content in a locked bundle's place. */
 export async function recall(sealing: Sealing, bundle: Bundle, content: Content): Promise<void> {
   await sealCopy(sealing, { ...bundle, replaces: bundle.id }, content, -Infinity);
-  await retireBundle(sealing.tx, bundle);
+  await retireBundle(sealing.tx, bundle, sealing.store.settings.maxReplicaLag);
 }

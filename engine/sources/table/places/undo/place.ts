@@ -130,7 +130,8 @@ async function destroy(batch: Batch, doomed: Doomed<InCopy>): Promise<Destructio
   await deleteCopy(batch.tx, gone);
   if (content && left.length > 0) await sealCopy(batch, copy, withOnly(content, left), -Infinity);
 
-  const owedSince = batch.now;
+  // A failover may bring the old copy back, and for an archive that is then all there is of the rows that were left.
+  const owedSince = batch.now + (copy.archive && left.length > 0 ? batch.store.settings.maxReplicaLag : 0);
   const shred: Cleanup = { kind: SHRED_COPY, stage: "destroy", conditional: false, items: [copy.id], owedSince };
   const purges = filePurges(gone, (record) => [
     ...(record === gone[0]?.record ? (copy.purges ?? []) : []),
