@@ -5,6 +5,7 @@ import { afterAll, expect, test } from "vitest";
 import { publicKeyOf, statementIsSigned } from "../../../engine/crypto/signatures.ts";
 import { ANNA, BO, by, MAP, mapWith, openShop } from "../../compliance/shop.ts";
 import { startMinio } from "../../support/minio.ts";
+import { query } from "../../support/postgres.ts";
 import { eventually, scratchFolder } from "../../support/processes.ts";
 import { lapseForFile } from "../../support/sharedLapse.ts";
 import { archiveOf, duck, filesUnder, parquet } from "./archives.ts";
@@ -24,6 +25,7 @@ const lapse = lapseForFile({
       versioned: { s3: buckets.versioned, gatherFor },
       disk: { folder: disk, gatherFor },
       away: { folder: away, gatherFor, maxBacklogBytes: 1 },
+      slow: { folder: disk },
       closed: { folder: disk, namespaces: ["other"] },
     },
   },
@@ -271,7 +273,7 @@ test.concurrent("one policy archives many schemas, and a target that is not open
     `CREATE SCHEMA ${tenant.namespace}_b; CREATE TABLE ${tenant.namespace}_b.item AS SELECT 9 AS id, ${OLD} AS at`,
   );
   expect((await tenant.expire(to("closed"), { reason: "UnknownArchiveTarget" })).message).toContain(
-    "Open to it: plain, versioned, disk, away.",
+    "Open to it: plain, versioned, disk, away, slow.",
   );
   await tenant.expire({ name: "item", schemas: { like: `${tenant.namespace}%` }, ...to("disk") }, { guard: UNGUARDED });
   await archive.settled(4);
@@ -328,4 +330,16 @@ test.concurrent("a later map's clear empties columns and keeps the rows, and a m
   await shop.minimum({ minAge: "10y", table: { name: "~.invoice", clock: { column: "at" }, condition } });
   await archive.age("8 years");
   await archive.settled(3);
+});
+
+test.concurrent("an erasure leaves the old key of a copy for as long as a failover could bring that copy back", async () => {
+  const { archive, ...tenant } = await open();
+  await tenant.expire({ ...BY_OWNER, ...to("slow") }, { erasure: true });
+  const [{ id }] = await eventually(() =>
+    lapse.sql(`SELECT id FROM lapse.undo_copies WHERE ${archive.own}`).then((rows) => rows[0] && rows),
+  );
+  await tenant.erase(["bob"]);
+  await tenant.erasure("Complete");
+  expect(await lapse.count(`lapse.undo_copies WHERE id = '${id}'`)).toBe(0);
+  expect(await query(lapse.keysUrl, "SELECT FROM lapse_keys.keys WHERE id = $1", [id])).toHaveLength(1);
 });
