@@ -8,8 +8,8 @@ import { reportOn, type StoreReport } from "../engine/reports/status.ts";
 import type { Resource } from "../engine/rules/resource.ts";
 import { type Loop, runLoop, tryEach, Wakeup } from "../engine/runtime/loop.ts";
 import { type Reading, reading } from "../engine/runtime/metrics.ts";
+import { DUTIES, PERIODS, type Periods } from "../engine/runtime/periods.ts";
 import type { Cluster } from "./runtime/cluster.ts";
-import { PERIODS, type Periods } from "./runtime/periods.ts";
 import { UnplacedRules } from "./runtime/placing/unplaced.ts";
 import { Resources } from "./runtime/resources.ts";
 import { keepCheckpoint } from "./stores/checkpoints.ts";
@@ -19,14 +19,10 @@ import { StoreHealth } from "./stores/health.ts";
 import { KeyringKeeper } from "./stores/keyringKeeper.ts";
 import { StoreTender } from "./stores/tender.ts";
 
-/** Counting never takes more than this share of one connection, however large the store. */
-const MEASURING_DUTY = 0.05;
-
 export interface OperatorOptions {
   /** Given each store's load every few seconds. Undefined for one that could not be read. */
   onLoads?(loads: ReadonlyMap<string, StoreLoad | undefined>): Promise<void>;
   periods?: Partial<Periods>;
-  measuringDuty?: number;
   /** A store that the other kind of governor has is passed over, as if it were down. */
   governor?: Governor;
   /** A store for which this gives a reason is passed over too. */
@@ -61,7 +57,7 @@ export function startOperator(
   leading: AbortSignal,
   options: OperatorOptions = {},
 ): Operator {
-  const { measuringDuty: duty = MEASURING_DUTY } = options;
+  const duty = DUTIES.measure;
   const keeper = new KeyringKeeper(!options.isNew);
   // The operator reads the keyring where it keeps it, not from a mounted file that lags behind.
   const engine: Engine = { ...installation, keyring: () => keeper.current() };
@@ -75,7 +71,6 @@ export function startOperator(
     health,
     leading,
     periods,
-    measuringDuty: duty,
     unplaced: options.unplaced ?? new UnplacedRules(),
     missingCrdFields: [],
     surveyWakeup: new Wakeup(),

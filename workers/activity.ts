@@ -2,10 +2,10 @@ import type { Store } from "../engine/db/store.ts";
 import type { Engine } from "../engine/expiry/engine.ts";
 import { Reaper } from "../engine/expiry/reaper.ts";
 import { type Loop, Wakeup } from "../engine/runtime/loop.ts";
+import { PERIODS } from "../engine/runtime/periods.ts";
 import { hasAnyWork } from "../engine/sweep/anyWork.sql.ts";
 
 const ASK_EVERY = 350;
-const WAKE_EVERY = 3000;
 /** Work seldom comes alone. */
 const STAYS_AWAKE = 2000;
 /** Nothing depends for long on the one question being complete. */
@@ -27,7 +27,7 @@ export class Activity {
     const reaper = new Reaper(this.#engine, this.#store);
     return [
       { name: "activity", every: ASK_EVERY, runOnce: () => this.#ask() },
-      { name: "wake", every: WAKE_EVERY, runOnce: () => reaper.wake() },
+      { name: "wake", every: PERIODS.wake, runOnce: () => reaper.wake() },
     ];
   }
 

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isHung } from "../db/database.ts";
 import type { Store } from "../db/store.ts";
+import { DUTIES } from "../runtime/periods.ts";
 import { type Reaped, reapBatch } from "./batch.ts";
 import { PastHourlyLimit, setBreaker } from "./breaker.ts";
 import { finishBatch } from "./cleanup.ts";
@@ -23,8 +24,6 @@ const GENTLE_BATCH_MILLISECONDS = 50;
 const SMALL_BATCH_MILLISECONDS = 1500;
 
 const LONGEST_SLEEP = 400;
-/** Waking takes no more than this share of a process's time in a store, whoever asks for it. */
-const WAKE_DUTY = 0.05;
 const wokenUntil = new WeakMap<Store, number>();
 
 /** The size of a policy's next batch. It grows only after a batch that left more to do. */
@@ -73,7 +72,7 @@ export class Reaper {
     const startedAt = performance.now();
     if (startedAt < (wokenUntil.get(this.#store) ?? 0)) return;
     for (const { place } of placesOf(this.#engine)) await place.wake?.(this.#store);
-    wokenUntil.set(this.#store, startedAt + (performance.now() - startedAt) / WAKE_DUTY);
+    wokenUntil.set(this.#store, startedAt + (performance.now() - startedAt) / DUTIES.wake);
   }
 
   async detect(): Promise<Work[]> {

@@ -1,9 +1,9 @@
 import type { Store } from "../../engine/db/store.ts";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { type Loop, runLoop } from "../../engine/runtime/loop.ts";
+import { PERIODS, type Periods } from "../../engine/runtime/periods.ts";
 import { formatProblem } from "../../engine/runtime/yamlFile.ts";
 import { type Operator, startOperator } from "../operator.ts";
-import { PERIODS, type Periods } from "../runtime/periods.ts";
 import { UnplacedRules } from "../runtime/placing/unplaced.ts";
 import { describeFailures } from "../stores/health.ts";
 import { FolderRules } from "./folderRules.ts";

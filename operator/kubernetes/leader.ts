@@ -4,8 +4,8 @@ import { CoordinationV1Api, type KubeConfig, type V1Lease, V1MicroTime } from "@
 import type { Logger } from "pino";
 import { SECOND } from "../../engine/rules/duration.ts";
 import { delay } from "../../engine/runtime/loop.ts";
+import { PERIODS, type Periods } from "../../engine/runtime/periods.ts";
 import type { Settings } from "../../engine/runtime/settings.ts";
-import { PERIODS, type Periods } from "../runtime/periods.ts";
 import { connect, hasCode, unlessMissing } from "./client.ts";
 
 type LeasePeriods = Pick<Periods, "lease" | "leaseRenewal">;

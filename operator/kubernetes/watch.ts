@@ -3,10 +3,10 @@ import type { Logger } from "pino";
 import { SECOND } from "../../engine/rules/duration.ts";
 import type { Resource } from "../../engine/rules/resource.ts";
 import { delay } from "../../engine/runtime/loop.ts";
+import { PERIODS } from "../../engine/runtime/periods.ts";
 import { hasCode, KubernetesError, type Listing } from "./client.ts";
 
-// The client gives up after 30 s of silence. A healthy watch is ended by the server first, so silence means a fault.
-const WATCH_SECONDS = 25;
+const GRACE = 3 * SECOND;
 const LONGEST_PAUSE = 8 * SECOND;
 
 export interface WatchTarget {
@@ -61,7 +61,7 @@ async function watchOnce(
   signal.addEventListener("abort", stop);
   const connecting = new Watch(config).watch(
     path,
-    { resourceVersion, allowWatchBookmarks: true, timeoutSeconds: WATCH_SECONDS },
+    { resourceVersion, allowWatchBookmarks: true, timeoutSeconds: PERIODS.watch / SECOND },
     (type, object) => {
       if (type === "ERROR") ended.resolve(new KubernetesError(object.code, object.message));
       else if (!signal.aborted) onEvent(type, object);
@@ -70,7 +70,10 @@ async function watchOnce(
   );
   connecting.then((connection) => ended.promise.then(() => connection.abort()), ended.resolve);
   if (signal.aborted) stop();
+  // The server ends a healthy watch in time, so one that outlasts that has gone silent.
+  const overdue = setTimeout(() => ended.resolve(new Error("The watch has gone silent.")), PERIODS.watch + GRACE);
   const failure = await ended.promise;
+  clearTimeout(overdue);
   signal.removeEventListener("abort", stop);
   if (failure) throw failure;
 }

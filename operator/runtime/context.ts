@@ -4,10 +4,10 @@ import type { StoreReport } from "../../engine/reports/status.ts";
 import type { Resource } from "../../engine/rules/resource.ts";
 import type { CommonStatus } from "../../engine/rules/status.ts";
 import type { Wakeup } from "../../engine/runtime/loop.ts";
+import type { Periods } from "../../engine/runtime/periods.ts";
 import type { StoreContext } from "../stores/health.ts";
 import type { KeepingKind, KindApi } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
-import type { Periods } from "./periods.ts";
 import type { UnplacedRules } from "./placing/unplaced.ts";
 import type { StatusBoard } from "./statusBoard.ts";
 import type { WorkQueue } from "./workQueue.ts";
@@ -26,8 +26,6 @@ export interface Context extends StoreContext {
   cluster: Cluster;
   unplaced: UnplacedRules;
   periods: Periods;
-  /** The largest share of the time that a loop may spend counting. */
-  measuringDuty: number;
   keepingKinds: readonly KeepingKind[];
   /** Fields that the installed CRDs would drop. */
   missingCrdFields: string[];

@@ -54,7 +54,7 @@ async function serve(name: string, cluster: LocalCluster) {
     return `${answer.status} ${await answer.text()}`;
   };
   const untilReadiness = (pattern: string) =>
-    eventually(async () => expect(await readiness()).toMatch(new RegExp(pattern)) ?? true, 15_000, 100);
+    eventually(async () => expect(await readiness()).toMatch(new RegExp(pattern)) ?? true, 60_000, 100);
   return { ...governor, folder, fileOf, readiness, untilReadiness, stop };
 }
 

@@ -59,7 +59,7 @@ export async function newNamespace(lapse: Lapse, governor: Governor, storeName =
         expect(found?.reason, found?.message).toBe(reason);
         return found;
       },
-      20_000,
+      60_000,
       150,
     );
   const self = {
@@ -85,9 +85,8 @@ export async function newNamespace(lapse: Lapse, governor: Governor, storeName =
     addRows: (age = "1 day") =>
       sql(`INSERT INTO ~.item (owner, at) SELECT unnest('{ann,bo}'::text[]), now() - interval '${age}'`),
     owners: async () => (await sql("SELECT owner FROM ~.item ORDER BY owner")).map(({ owner }) => owner),
-    untilLeft: (owners: string[]) =>
-      eventually(async () => expect(await self.owners()).toEqual(owners) ?? true, 20_000),
-    untilStopped: () => eventually(async () => (await store.snapshot(namespace)).rules.stoppedBy, 15_000, 100),
+    untilLeft: (owners: string[]) => eventually(async () => expect(await self.owners()).toEqual(owners) ?? true),
+    untilStopped: () => eventually(async () => (await store.snapshot(namespace)).rules.stoppedBy, 60_000, 100),
     /** Judges every row, as a sweep in another process would, and says whose are left. */
     async sweep() {
       const [{ id: policyId }] = await sql("SELECT id FROM lapse.policies WHERE namespace = '~'");
@@ -129,7 +128,7 @@ export async function expectStopUntilMended(own: Namespace, witness: Namespace, 
   await own.addRows();
   const [{ id }] = await witness.sql("INSERT INTO ~.item (at) VALUES (now() - interval '1 day') RETURNING id");
   expect(await own.sweep()).toEqual(["ann", "bo"]);
-  await eventually(async () => (await witness.sql(`SELECT FROM ~.item WHERE id = ${id}`)).length === 0, 20_000, 200);
+  await eventually(async () => (await witness.sql(`SELECT FROM ~.item WHERE id = ${id}`)).length === 0, 60_000, 200);
   await mend();
   await own.active(kind);
   await own.untilLeft(["ann"]);

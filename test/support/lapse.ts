@@ -32,13 +32,6 @@ export interface LapseOptions {
   policies?: Record<string, object>;
 }
 
-// Tests wait for the loops, and on a busy machine one slow count would put the next off for long. Benchmarks keep the defaults.
-const measuringDuty = process.env.VITEST ? 0.25 : undefined;
-
-const periods = process.env.VITEST
-  ? { confirm: 350, measure: 1000, status: 300, survey: 1500, erasures: 600, protect: 600 }
-  : {};
-
 /** Operator, API and worker in this process, on real Postgres. The local cluster takes the API server's place. */
 export async function startLapse(options: LapseOptions = {}) {
   const serverUrl = options.serverUrl ?? (await import("vitest")).inject("postgresUrl");
@@ -111,10 +104,7 @@ export async function startLapse(options: LapseOptions = {}) {
     async startOperator(wait = true) {
       let ready = Promise.resolve();
       begin("operator", (signal) => {
-        const operator = startOperator(engine, cluster, signal, {
-          periods: { ...periods, checkpoint: 500 },
-          measuringDuty,
-        });
+        const operator = startOperator(engine, cluster, signal);
         if (wait) ready = untilReady(operator, signal);
         return operator.stopped;
       });

@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync } from "node:fs";
+import { mkdirSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -8,9 +8,7 @@ import type { Image } from "./image.ts";
 import type { KubeClients } from "./kubeClients.ts";
 import { podVolumes, type Sources } from "./podVolumes.ts";
 import { freePort, type Started, start } from "./processes.ts";
-
-// As a URL with the code in it, since a Pod's user may not be able to read the checkout.
-const QUICK_PERIODS = `data:text/javascript,${encodeURIComponent(readFileSync(join(import.meta.dirname, "quickPeriods.js"), "utf8"))}`;
+import { quickFlags } from "./quickPeriods.ts";
 
 export interface PodHost {
   plane: KubeClients;
@@ -61,8 +59,9 @@ export class LocalPod {
     const image = images[this.#pod.spec.containers[0].image.split(":").at(-1)] ?? images.default;
     const options = { env: this.#env, cwd: this.#folder, ...image.user };
     if (program !== "lapse") return start(program, args, options);
-    const isQuick = process.env.VITEST && args[0] === "operator";
-    return start(process.execPath, [...(isQuick ? ["--import", QUICK_PERIODS] : []), image.program, ...args], options);
+    // The last release runs from its source, and has no periods to shorten.
+    const isQuick = process.env.VITEST && args[0] === "operator" && image === images.default;
+    return start(process.execPath, [...(isQuick ? quickFlags(image.program) : []), image.program, ...args], options);
   }
 
   markDeleted() {

@@ -33,13 +33,13 @@ export async function freePort(): Promise<number> {
   }
 }
 
-/** Retries `check` until it neither throws nor gives false or undefined. */
+/** Retries `check` until it neither throws nor gives false or undefined. The longer it waits, the less often it asks. */
 export async function eventually<T>(
   check: () => T | Promise<T>,
   timeout = 60_000,
   every = 50,
 ): Promise<NonNullable<T>> {
-  const deadline = performance.now() + timeout;
+  const startedAt = performance.now();
   for (;;) {
     let failure: unknown = new Error(`Still not so after ${timeout} ms: ${check}`);
     try {
@@ -48,8 +48,9 @@ export async function eventually<T>(
     } catch (error) {
       failure = error;
     }
-    if (performance.now() > deadline) throw failure;
-    await sleep(every);
+    const waited = performance.now() - startedAt;
+    if (waited > timeout) throw failure;
+    await sleep(Math.max(every, Math.min(300, waited / 10)));
   }
 }
 

@@ -5,6 +5,7 @@ import { HOUR, SECOND } from "../../../rules/duration.ts";
 import { currentVersion } from "../../../rules/rules.ts";
 import { servesErasureAlone } from "../../../rules/tablePolicy.ts";
 import { OLDEST_ROW } from "../../../rules/verdict.ts";
+import { PERIODS } from "../../../runtime/periods.ts";
 import { actionsOf } from "../actions/actions.ts";
 import { asUnusable, Unusable } from "../catalog/requirements.ts";
 import { isBacklogged } from "../places/archive/bundles.sql.ts";
@@ -15,7 +16,7 @@ import { firstPosition, positionAt } from "../sql/clock.sql.ts";
 import { deleteWindow, mayDeleteFirst } from "./deleteFirst.ts";
 import { lockListed } from "./erasureList.ts";
 import { type Locked, lockWindow } from "./lock.ts";
-import { clearBlocked, dropStaleBlocked, IDLE, readSurroundings, recordBlocked } from "./progress.sql.ts";
+import { clearBlocked, dropStaleBlocked, readSurroundings, recordBlocked } from "./progress.sql.ts";
 import { PARALLEL_SLICES, Progress } from "./progress.ts";
 import type { Row } from "./row.ts";
 import type { Window } from "./window.sql.ts";
@@ -47,14 +48,14 @@ export async function lockCandidates(batch: Batch, scan: Scan): Promise<Candidat
   const spec = specOf(policy);
   if (!isErasure && spec && servesErasureAlone(spec)) return progress.rest(HOUR);
   // If the verdict would keep any row at all, none is locked to ask it. A change of rules wakes the scan at once.
-  if (!isErasure && judge(batch, [OLDEST_ROW]).doomed.length === 0) return progress.rest(IDLE);
+  if (!isErasure && judge(batch, [OLDEST_ROW]).doomed.length === 0) return progress.rest(PERIODS.table);
   const startedAt = performance.now();
   const prepared = await prepare(tx, policy, rules, true).catch(asUnusable);
   const overhead = performance.now() - startedAt;
-  if (prepared instanceof Unusable) return progress.rest(IDLE, isErasure);
+  if (prepared instanceof Unusable) return progress.rest(PERIODS.table, isErasure);
   // An erasure archives nothing.
   const isExempt = isErasure && prepared.obstacle === prepared.plan.archive?.trouble;
-  if (prepared.obstacle && !isExempt) return progress.rest(IDLE, isErasure);
+  if (prepared.obstacle && !isExempt) return progress.rest(PERIODS.table, isErasure);
 
   const { plan } = prepared;
   const cutoff = now - ageOfScan(plan, prepared.spec.maxAge) - 1;
@@ -153,10 +154,10 @@ async function sleepUntilDue(scanning: Scanning, keptRows: boolean, destroyed: n
   const { batch, prepared, progress, due, zoneOffset } = scanning;
   const [{ tx, now }, { plan }] = [batch, prepared];
   const awaitsDrop = plan.partitions.some(({ lastClock }) => lastClock <= due.cutoff);
-  const soon = await nextClock(tx, plan, due.to, positionAt(plan, due.cutoff + IDLE, zoneOffset) + 1);
+  const soon = await nextClock(tx, plan, due.to, positionAt(plan, due.cutoff + PERIODS.table, zoneOffset) + 1);
   const mayIdle = soon === undefined && !keptRows && !due.blockedFor && !awaitsDrop;
-  const probe = mayIdle ? await probeFor(batch, prepared, now - due.cutoff, zoneOffset, 2 * IDLE) : undefined;
-  return progress.save(Math.min(now + IDLE, (soon ?? Infinity) + now - due.cutoff + 1), destroyed, probe);
+  const probe = mayIdle ? await probeFor(batch, prepared, now - due.cutoff, zoneOffset, 2 * PERIODS.table) : undefined;
+  return progress.save(Math.min(now + PERIODS.table, (soon ?? Infinity) + now - due.cutoff + 1), destroyed, probe);
 }
 
 /** Reads the same pages of every partition at once, so that one number says how far the pass has come. */
@@ -173,7 +174,7 @@ async function inPhysicalOrder({ batch, scan, prepared, progress, due }: Scannin
   const { records, stoppedAt, lockedAt } = await lockWindow(batch, prepared, { ...due, pages: [first, last] });
 
   const next = stoppedAt !== undefined ? first : last < pages ? last : undefined;
-  const began = isOwnPass ? undefined : progress.advancePass(next, scanEvery ?? IDLE, lockedAt - startedAt);
+  const began = isOwnPass ? undefined : progress.advancePass(next, scanEvery ?? PERIODS.table, lockedAt - startedAt);
   return {
     records,
     lookedAt,

@@ -3,13 +3,9 @@ import { LOCKS } from "../../../db/locks.ts";
 import { NO_STANDBY } from "../../../db/state.sql.ts";
 import type { Store } from "../../../db/store.ts";
 import { ARCHIVE_PREFIX } from "../../../rules/archivePolicies.ts";
-import { SECOND } from "../../../rules/duration.ts";
 import { MAP_PREFIX } from "../../../rules/mapPolicies.ts";
 import type { TablePlan } from "../plan/plan.ts";
 import type { RowLocation } from "../sql/locations.sql.ts";
-
-/** A table is looked at this often, since the application does not say when it inserts. */
-export const IDLE = 4 * SECOND;
 
 export interface ScanProgress {
   highWaterMark: number | null;

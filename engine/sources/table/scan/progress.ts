@@ -1,21 +1,19 @@
 import type { Batch } from "../../../expiry/engine.ts";
 import type { Scan } from "../../../expiry/work.ts";
 import { SECOND } from "../../../rules/duration.ts";
+import { DUTIES, PERIODS } from "../../../runtime/periods.ts";
 import { actionsOf } from "../actions/actions.ts";
 import { specOf, standsAlone } from "../plan/plan.ts";
 import type { Prepared } from "../plan/prepared.ts";
 import {
   addToSharedThrottle,
   claimPart,
-  IDLE,
   readProgress,
   readSharedThrottle,
   type ScanProgress,
   writeProgress,
 } from "./progress.sql.ts";
 
-/** Rescanning held and blocked rows takes no more than this share of the time. */
-const RESCAN_DUTY = 0.02;
 /** A batch spends at most this much of the rate limit at once. */
 const BURST = SECOND / 2;
 /** Up to this rate one batch at a time keeps up, which makes the limit exact. */
@@ -69,7 +67,7 @@ export class Progress {
     return new Progress(batch, scan, state, rescans ? "rescan" : "ahead");
   }
 
-  /** Moves on to `reached`. `spent` counts against RESCAN_DUTY. If a rescan ends, this returns when it began. */
+  /** Moves on to `reached`. `spent` counts against the rescan's duty. If a rescan ends, this returns when it began. */
   advance(reached: number, atEnd: boolean, spent: number, prepared: Prepared, end: number): number | undefined {
     const [state, { now }] = [this.#state, this.#batch];
     const ends = this.#turn === "rescan" && (atEnd || reached >= Math.min(end, state.highWaterMark ?? -Infinity));
@@ -79,10 +77,11 @@ export class Progress {
       state.rescan = ends ? null : reached;
       state.rescanSpent += spent;
       if (ends) state.passedAt = state.rescanBeganAt;
-      if (!isAskedAgain) state.rescanDueAt = now + Math.max(IDLE / 2, state.rescanSpent / RESCAN_DUTY);
+      if (!isAskedAgain) state.rescanDueAt = now + Math.max(PERIODS.table / 2, state.rescanSpent / DUTIES.rescan);
     }
     // A scan from the very beginning leaves nothing behind it to look at again just yet.
-    if (this.isAhead && this.start === null) Object.assign(state, { passedAt: now, rescanDueAt: now + IDLE / 2 });
+    if (this.isAhead && this.start === null)
+      Object.assign(state, { passedAt: now, rescanDueAt: now + PERIODS.table / 2 });
     state.highWaterMark = reached;
     // A finished rescan keeps the turn, so that an idle table costs one batch a wake and not two.
     state.rescanHasTurn = this.#turn !== "rescan" || ends;

@@ -6,10 +6,10 @@ import { type Doomed, type Judged, only } from "../../../../expiry/judge.ts";
 import type { Destruction } from "../../../../expiry/work.ts";
 import { MINUTE } from "../../../../rules/duration.ts";
 import type { TableSpec } from "../../../../rules/tablePolicy.ts";
+import { PERIODS } from "../../../../runtime/periods.ts";
 import { describeRelation, type Relation, resolveTables } from "../../catalog/relations.sql.ts";
 import { findColumn } from "../../catalog/requirements.ts";
 import { type Move, movedBy, type TablePlan } from "../../plan/plan.ts";
-import { IDLE } from "../../scan/progress.sql.ts";
 import type { Row } from "../../scan/row.ts";
 import type { Action } from "../action.ts";
 import { deleteAction } from "../delete/action.ts";
@@ -84,7 +84,7 @@ async function attachWhole(batch: Batch, plan: TablePlan, doomed: Doomed<Row>): 
     }
     await sleep(PAUSE_MILLISECONDS);
   }
-  hints.busyUntil = now + IDLE;
+  hints.busyUntil = now + PERIODS.table;
   return { gone: only(doomed, () => false) };
 }
 

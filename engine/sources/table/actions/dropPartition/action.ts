@@ -7,13 +7,13 @@ import type { Destruction } from "../../../../expiry/work.ts";
 import { MINUTE } from "../../../../rules/duration.ts";
 import type { TableSpec } from "../../../../rules/tablePolicy.ts";
 import { EARLIEST_CLOCK } from "../../../../rules/verdict.ts";
+import { PERIODS } from "../../../../runtime/periods.ts";
 import { foreignKeysTo } from "../../catalog/foreignKeys.sql.ts";
 import { EXACT_COUNT, type Relation } from "../../catalog/relations.sql.ts";
 import { Unusable } from "../../catalog/requirements.ts";
 import type { Partition, Selection, TablePlan } from "../../plan/plan.ts";
 import type { Prepared } from "../../plan/prepared.ts";
 import { selectionOf } from "../../plan/selection.ts";
-import { IDLE } from "../../scan/progress.sql.ts";
 import { type Row, toRow } from "../../scan/row.ts";
 import { type SubjectValues, subjectColumns } from "../../scan/rows.sql.ts";
 import { boundInstant, clockIsEarly, clockIsNoTime } from "../../sql/clock.sql.ts";
@@ -128,7 +128,7 @@ async function waitUntilUnused({ tx, now }: Batch, { plan, hints }: Prepared): P
     if ((await tx.query(othersLocks, [plan.table.oid])).length === 0) return true;
     await sleep(PAUSE_MILLISECONDS);
   }
-  hints.busyUntil = now + IDLE;
+  hints.busyUntil = now + PERIODS.table;
   return false;
 }
 
@@ -181,7 +181,7 @@ function putOff(
   const code = sqlState(error) ?? "";
   if (code === LOCK_NOT_AVAILABLE) {
     for (const oid of oids) hints.dropRetries.delete(oid);
-    hints.busyUntil = now + IDLE;
+    hints.busyUntil = now + PERIODS.table;
   } else if (!PUTS_DROP_OFF.test(code)) throw error;
   // The next batch finds out which of them it was.
   else if (oids.length > 1) hints.dropsAlone = true;

@@ -107,20 +107,20 @@ export async function putOffVacuum(
 /** What batches have noted meanwhile is still owed. The free space is an estimate, from the fresh statistics. */
 export async function endVacuum(
   sql: Sql,
-  { policyId, table, rows, xid }: OwedVacuum,
+  { policyId, table, rows }: OwedVacuum,
   { family }: Relation,
   at: number,
   rest: number,
 ): Promise<void> {
   await sql.query(
-    `UPDATE lapse.vacuums SET rows = rows - $3, is_erased = is_erased AND rows > $3, xid = greatest(xid, $4), held_back_by = NULL,
-            vacuumed_at = lapse.at($6), attempt_at = lapse.at(lapse.clock() + $7), free_bytes = (
+    `UPDATE lapse.vacuums SET rows = rows - $3, is_erased = is_erased AND rows > $3, held_back_by = NULL,
+            vacuumed_at = lapse.at($5), attempt_at = lapse.at(lapse.clock() + $6), free_bytes = (
               SELECT sum(greatest(0, relpages * (current_setting('block_size')::float8 - 24) - greatest(reltuples, 0) * (4 + 8 * ceil((24 + width) / 8))))
                 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, LATERAL (
                        SELECT coalesce(sum(avg_width * (1 - null_frac)), 0) AS width FROM pg_stats WHERE schemaname = nspname AND tablename = relname AND NOT inherited) own
-               WHERE c.oid = ANY($5::oid[]) AND relkind = 'r')
+               WHERE c.oid = ANY($4::oid[]) AND relkind = 'r')
       WHERE ${THIS_ONE}`,
-    [policyId, table, rows, xid, family, at, rest],
+    [policyId, table, rows, family, at, rest],
   );
 }
 

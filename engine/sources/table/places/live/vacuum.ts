@@ -11,6 +11,7 @@ import { sumOf } from "../../../../rules/count.ts";
 import { MINUTE, SECOND } from "../../../../rules/duration.ts";
 import { causeOf } from "../../../../runtime/log.ts";
 import { delay } from "../../../../runtime/loop.ts";
+import { DUTIES } from "../../../../runtime/periods.ts";
 import { describeRelation, type Relation, resolveTables } from "../../catalog/relations.sql.ts";
 import { tablesEmptiedBy } from "../../plan/plan.ts";
 import type { Row } from "../../scan/row.ts";
@@ -28,8 +29,6 @@ import {
 
 /** A batch with fewer rows than this is no part of a backlog. */
 const SMALLEST_NOTED = 200;
-/** A vacuum reads all of a table's indexes, so one table gets no more than this share of the time. */
-const DUTY = 0.05;
 const WATCH_EVERY = 100;
 const CANCELLED = "57014";
 
@@ -90,5 +89,5 @@ async function vacuum(store: Store, owed: OwedVacuum, table: Relation, signal: A
     await watchVacuum(database, owed, tag, !signal.aborted);
   const [failure, took] = [await running, (await clockOf(database)) - startedAt];
   if (failure) await putOffVacuum(database, owed, failure, signal.aborted ? 0 : Math.max(5 * SECOND, took));
-  else await endVacuum(database, owed, table, startedAt, took / DUTY);
+  else await endVacuum(database, owed, table, startedAt, took / DUTIES.vacuum);
 }

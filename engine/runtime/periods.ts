@@ -1,7 +1,9 @@
-/** How often the operator's loops run, in milliseconds. Tests shorten these. */
+/** How often the loops of the operator and the workers run, in milliseconds. Tests shorten these. */
 export const PERIODS = {
   /** Lists every kind afresh, and checks the CRDs. */
   list: 10_000,
+  /** Has the API server end a watch, which is then opened again. */
+  watch: 25_000,
   /** Reconciles a resource that is settled. */
   resync: 300_000,
   /** Reconciles a resource whose state can change with no edit: by a table's shape, or by a count. */
@@ -32,6 +34,28 @@ export const PERIODS = {
   folder: 150,
   /** In `lapse run`: checks the stores, renews their locks, and backs up the other instances' rules. */
   instance: 1000,
+  /** Looks at a table that is not idle, since the application does not say when it inserts. */
+  table: 4000,
+  /** Runs the probes of idle tables. */
+  wake: 3000,
+  /** Searches the tables again for an erasure that the last search kept open. */
+  search: 2000,
+};
+
+/** The largest share of the time that each kind of background work may take, however large the store. */
+export const DUTIES = {
+  /** Counts for status, holds and erasures. */
+  measure: 0.05,
+  /** Checking a resource again that has not changed. */
+  recheck: 0.02,
+  /** The probes of idle tables, whoever asks for them. */
+  wake: 0.05,
+  /** Going over a table's held and blocked rows again. */
+  rescan: 0.02,
+  /** An erasure's search, which may read whole tables. */
+  search: 0.02,
+  /** One table's vacuums, each of which reads all its indexes. */
+  vacuum: 0.05,
 };
 
 export type Periods = typeof PERIODS;
