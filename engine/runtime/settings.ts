@@ -4,6 +4,8 @@ import { DAY, duration, HOUR, MINUTE, SECOND } from "../rules/duration.ts";
 import { SOURCES } from "../rules/policy.ts";
 import { NAMESPACE_NAME } from "../rules/resource.ts";
 
+const keyPrefix = z.string().regex(/.\/$/, "must end with /.").describe("Lapse touches nothing outside it.");
+
 const name = z
   .string()
   .regex(/^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$/, "must be up to 40 lower-case letters, digits and dashes.");
@@ -128,11 +130,7 @@ const archiveTarget = z
   .strictObject({
     s3: bucket
       .extend({
-        prefix: z
-          .string()
-          .regex(/.\/$/, "must end with /.")
-          .describe("Lapse touches nothing outside it.")
-          .default("lapse-archive/"),
+        prefix: keyPrefix.default("lapse-archive/"),
       })
       .optional(),
     folder: z
@@ -216,11 +214,7 @@ export const settingsSchema = z.strictObject({
   blobs: z
     .strictObject({
       s3: bucket.extend({
-        prefix: z
-          .string()
-          .regex(/.\/$/, "must end with /.")
-          .describe("Lapse touches nothing outside it.")
-          .default("lapse/"),
+        prefix: keyPrefix.default("lapse/"),
       }),
       maxBytes: z
         .int()

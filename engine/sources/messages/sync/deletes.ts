@@ -1,4 +1,5 @@
 // How a shared row stores a delete: the message's id, the deadline as a 64-bit float, and the reason.
+import { dashed } from "../../../rules/uuid.ts";
 import type { SyncEvent } from "../../wire.ts";
 
 type DeleteReason = Extract<SyncEvent, { type: "message.delete" }>["reason"];
@@ -26,6 +27,6 @@ function hexDigit(code: number): number {
 }
 
 export function unpackDelete(packed: Buffer): LoggedDelete {
-  const id = packed.toString("hex", 0, TIME_AT).replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
+  const id = dashed(packed.toString("hex", 0, TIME_AT));
   return ["delete", id, packed.readDoubleBE(TIME_AT), REASONS[packed.readUInt8(REASON_AT)] ?? "expired"];
 }

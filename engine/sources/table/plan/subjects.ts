@@ -1,6 +1,7 @@
 import { one, type Sql } from "../../../db/database.ts";
 import type { SubjectKind, Subjects } from "../../../rules/hold.ts";
 import { isAddressOrUuid, PIN, personIn, pinOf } from "../../../rules/people.ts";
+import { dashed } from "../../../rules/uuid.ts";
 import { foreignKeysTo } from "../catalog/foreignKeys.sql.ts";
 import { type Column, describeRelation, type Relation, resolveTables } from "../catalog/relations.sql.ts";
 import { findColumn, requireColumn, requireSchemas, Unusable } from "../catalog/requirements.ts";
@@ -127,9 +128,7 @@ export async function canonicalValues(
   if (INTEGER_TYPES.includes(column.type)) return texts.map((text) => (fits(text) ? String(BigInt(text)) : null));
   if (column.type === "uuid") {
     const digits = texts.map((text) => text.toLowerCase().replace(/[{}-]/g, ""));
-    return digits.map((hex) =>
-      /^[0-9a-f]{32}$/.test(hex) ? hex.replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-") : null,
-    );
+    return digits.map((hex) => (/^[0-9a-f]{32}$/.test(hex) ? dashed(hex) : null));
   }
   const printed = texts.length > 0 ? await asType(sql, texts, column) : [];
   if (column.type !== "numeric") return printed;
