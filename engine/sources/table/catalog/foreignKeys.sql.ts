@@ -1,4 +1,4 @@
-import type { Sql } from "../../../db/database.ts";
+import { opaque, type Sql } from "../../../db/database.ts";
 import { readCatalog } from "./reading.ts";
 import { NAMES_OF, type Relation } from "./relations.sql.ts";
 
@@ -76,8 +76,8 @@ export async function foreignKeysTo(
                     FROM ${PAIRS}, unnest(ARRAY[oprnamespace] || CASE WHEN pc.oid <> fc.oid THEN ARRAY[pc.collnamespace, fc.collnamespace] END) needed
                    WHERE NOT has_schema_privilege(needed, 'USAGE')) AS "closedSchemas"
        FROM pg_constraint k
-      WHERE contype = 'f' AND confrelid = ANY($1::oid[]) AND NOT to_jsonb(k) @> '{"conenforced": false}'
-        AND NOT EXISTS (SELECT FROM pg_constraint parent WHERE parent.oid = k.conparentid AND parent.confrelid = ANY($1::oid[]))
+      WHERE contype = 'f' AND confrelid = ANY(${opaque("$1::oid[]")}) AND NOT to_jsonb(k) @> '{"conenforced": false}'
+        AND NOT EXISTS (SELECT FROM pg_constraint parent WHERE parent.oid = k.conparentid AND parent.confrelid = ANY(${opaque("$1::oid[]")}))
       ORDER BY conname, conrelid`,
     [family],
   );

@@ -1,7 +1,7 @@
 // Planning a query of the catalog costs far more than running it. So one piece of work asks each question once, and many
 // policies can share the answers.
 
-import type { Sql } from "../../../db/database.ts";
+import { plannedOnce, type Sql } from "../../../db/database.ts";
 
 /** What has been read of the catalog so far. */
 export type Answers = Map<unknown, unknown>;
@@ -26,6 +26,7 @@ export async function remember<T>(sql: Sql, key: unknown, read: () => Promise<T>
   return answers.get(key) as T;
 }
 
+/** `text` must be a fixed statement, and any list in it `opaque`. */
 export function readCatalog<Row>(sql: Sql, text: string, values: unknown[] = []): Promise<readonly Row[]> {
-  return remember(sql, text + JSON.stringify(values), () => sql.query<Row>(text, values));
+  return remember(sql, text + JSON.stringify(values), () => sql.query<Row>(plannedOnce(text), values));
 }

@@ -4,6 +4,7 @@ import type { MapAdmission, Objection } from "../../../expiry/reporting.ts";
 import { isFromMap } from "../../../rules/mapPolicies.ts";
 import { policiesOf, type Rules } from "../../../rules/rules.ts";
 import type { TableSpec } from "../../../rules/tablePolicy.ts";
+import type { Answers } from "../catalog/reading.ts";
 import { areKin } from "../catalog/relations.sql.ts";
 import { asUnusable, Unusable } from "../catalog/requirements.ts";
 import { lookPersonal } from "../people/uncovered.ts";
@@ -20,8 +21,9 @@ export function admitMap({ store, rules }: Snapshot, proposed: Rules): Promise<M
     const map = (await readMap(tx, proposed)) as MapPlan;
     const refusals = map.broken.map(({ cause }) => cause);
     const warnings = map.tables.flatMap(indexWarnings);
+    const answers: Answers = new Map();
     for (const policy of policiesOf(proposed, "table").filter((each) => isFromMap(each) && !each.deleted)) {
-      const inspection = await inspect(tx, policy, specOf(policy) as TableSpec, proposed).catch(asUnusable);
+      const inspection = await inspect(tx, policy, specOf(policy) as TableSpec, proposed, answers).catch(asUnusable);
       const refusal = inspection instanceof Unusable ? inspection : inspection.unfit;
       if (refusal) refusals.push(refusal);
       else if (!(inspection instanceof Unusable)) warnings.push(...blockingWarnings(map, inspection.plan));

@@ -8,6 +8,7 @@ import { Refusal } from "../../../../rules/refusal.ts";
 import { type Policy, policiesOf } from "../../../../rules/rules.ts";
 import type { TableSpec } from "../../../../rules/tablePolicy.ts";
 import { aboveRow, asTexts, wholeDependents } from "../../cascade/related.sql.ts";
+import type { Answers } from "../../catalog/reading.ts";
 import {
   areKin,
   type Column,
@@ -125,9 +126,10 @@ async function writeAll(
   await tx.query("SET LOCAL search_path = pg_catalog");
   // A map that has been read under another path is not found in the cache.
   const rules = { ...inForce, map: inForce.map && { ...inForce.map } };
+  const answers: Answers = new Map();
   const plans = await Array.fromAsync(
     policies,
-    async (policy) => (await inspect(tx, policy, specOf(policy) as TableSpec, rules)).plan,
+    async (policy) => (await inspect(tx, policy, specOf(policy) as TableSpec, rules, answers)).plan,
   );
   const map = await readMap(tx, rules);
   const named = subjectsNamedBy(rules.holds.holds);
