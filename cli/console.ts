@@ -33,10 +33,7 @@ export async function serveConsole(
   });
   try {
     const origin = await listen(app, "127.0.0.1", settings.port);
-    const slow = setTimeout(
-      () => console.error("Reading the stores. With hundreds of policies, that takes a minute."),
-      3000,
-    );
+    const slow = setTimeout(() => console.error("Still reading the stores."), 3000);
     const first = await latest.get().catch(() => undefined);
     clearTimeout(slow);
     if (first) onReady(origin);

@@ -1,7 +1,13 @@
 import type { Command } from "commander";
 import type { Engine } from "../../engine/expiry/engine.ts";
 import { policiesOf } from "../../engine/rules/rules.ts";
-import { type Archiving, listFiles, verifyFiles } from "../../engine/sources/table/places/archive/inventory.ts";
+import {
+  type Archiving,
+  forgetLost,
+  listFiles,
+  verifyFiles,
+} from "../../engine/sources/table/places/archive/inventory.ts";
+import { actorOption } from "../actor.ts";
 import { findPolicy } from "../findPolicy.ts";
 import { type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
 import { count, namespaceOption, type OutputOptions, print, table, withOutputOption } from "../output.ts";
@@ -9,7 +15,7 @@ import { count, namespaceOption, type OutputOptions, print, table, withOutputOpt
 type ArchiveOptions = InstallationOptions & OutputOptions & { namespace?: string };
 
 export function addArchive(program: Command): void {
-  const archive = program.command("archive").description("List or verify the files in archive targets");
+  const archive = program.command("archive").description("Look after the files in archive targets");
   const subcommand = (name: string, description: string): Command =>
     withOutputOption(withInstallationOptions(archive.command(name)))
       .description(description)
@@ -48,6 +54,24 @@ export function addArchive(program: Command): void {
         if (found.problems.length > 0) process.exitCode = 1;
       }),
   );
+
+  withInstallationOptions(archive.command("forget"))
+    .description("After a restore: give up on the listed files that are gone, and on the copies whose keys are")
+    .argument("<policy>", "the RetentionPolicy's name")
+    .addOption(namespaceOption("its namespace, if several have a policy of that name"))
+    .addOption(actorOption())
+    .action((name: string, options: ArchiveOptions & { by: string }) =>
+      withEngine(options, async (engine) => {
+        const { records, copies } = await forgetLost(
+          engine,
+          await findPolicy(engine, name, options.namespace),
+          options.by,
+        );
+        console.log(
+          `Given up: ${count(records)} records in files that are gone, and ${count(copies)} copies with no key.`,
+        );
+      }),
+    );
 }
 
 async function policiesNamed(

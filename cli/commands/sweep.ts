@@ -4,7 +4,7 @@ import type { StopReason } from "../../engine/rules/rules.ts";
 import type { SweepReport } from "../../engine/sweep/sweep.ts";
 import { durationArgument } from "../arguments.ts";
 import { chooseStores, type InstallationOptions, withEngine, withInstallationOptions } from "../installation.ts";
-import { type OutputOptions, print, table, withOutputOption } from "../output.ts";
+import { count, type OutputOptions, print, table, withOutputOption } from "../output.ts";
 import { stopSignal } from "../serving.ts";
 
 const STOP_REASONS: Record<StopReason, string> = {
@@ -51,9 +51,12 @@ function asText(reports: SweepReport[]): string[] {
     found.orphanKeys,
     found.orphanBlobs,
   ]);
-  const notes = reports.flatMap(({ store, errors, halt, finished }) => {
+  const notes = reports.flatMap(({ store, errors, halt, finished, archived }) => {
     const unfinished = !finished && errors.length === 0 ? ["time ran out, and the next sweep goes on from here"] : [];
-    return [...errors, ...(halt ? [STOP_REASONS[halt]] : []), ...unfinished].map((note) => `Store ${store}: ${note}`);
+    const moves = archived > 0 ? [`${count(archived)} rows were moved to an archive`] : [];
+    return [...moves, ...errors, ...(halt ? [STOP_REASONS[halt]] : []), ...unfinished].map(
+      (note) => `Store ${store}: ${note}`,
+    );
   });
   return [...table([header, ...rows]), ...notes];
 }

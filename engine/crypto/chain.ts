@@ -15,6 +15,7 @@ export type AuditKind =
   | "gap"
   | "breaker"
   | "restore"
+  | "archive"
   | "minimum"
   | "map"
   | "erasure"

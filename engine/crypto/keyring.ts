@@ -62,7 +62,14 @@ export function epochName(epoch: number): string {
 
 /** Wraps under the epoch of `lastNeededAt`, or the nearest earlier one that exists: the sweep rewraps in time. */
 export function wrapKey(keyring: Keyring, id: string, key: Uint8Array, lastNeededAt: number, now: number): WrappedKey {
-  for (let epoch = epochOf(lastNeededAt); epoch >= epochOf(now); epoch--) {
+  // A copy may be needed for years beyond the newest epoch, which is too many days to try one by one.
+  const newest = (): number => epochOf(Date.parse(Object.keys(keyring.epochs).sort().at(-1) ?? ""));
+  const wanted = epochOf(lastNeededAt);
+  for (
+    let epoch = keyring.epochs[epochName(wanted)] ? wanted : Math.min(wanted, newest());
+    epoch >= epochOf(now);
+    epoch--
+  ) {
     const epochKey = keyring.epochs[epochName(epoch)];
     if (epochKey) return { id, epoch, wrapped: seal(Buffer.from(epochKey, "base64"), key, id) };
   }

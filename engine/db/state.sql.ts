@@ -1,4 +1,4 @@
-import { one, type Sql } from "./database.ts";
+import { one, opaque, plannedOnce, type Sql } from "./database.ts";
 
 export interface StoreState {
   id: string;
@@ -38,15 +38,15 @@ const READ_ONLY_BY = `CASE
 export function storeState(sql: Sql, ignoredReplicas: readonly string[] = []): Promise<StoreState> {
   return one(
     sql,
-    `SELECT i.id, lapse.ms(i.created_at) AS "createdAt", lapse.clock() AS now, lapse.incarnation() AS incarnation,
+    plannedOnce(`SELECT i.id, lapse.ms(i.created_at) AS "createdAt", lapse.clock() AS now, lapse.incarnation() AS incarnation,
             coalesce(c.incarnation = lapse.incarnation(), false) AS confirmed, c.waiting_namespaces AS "waitingNamespaces", c.keyring_id AS "keyringId",
             ARRAY(SELECT name FROM lapse.namespaces WHERE name <> '*') AS namespaces,
             ARRAY(SELECT name FROM lapse.namespaces WHERE paused_at IS NOT NULL ORDER BY name) AS paused,
             ARRAY(SELECT name || '/' || unnest(unreadable_holds) FROM lapse.namespaces) AS "unreadableHolds",
             EXISTS (SELECT FROM lapse.bookmarks WHERE name = '${AUDIT_GAP}' AND value = 'true') AS "hasAuditGap", ${READ_ONLY_BY} AS "readOnlyBy",
             (SELECT date_part('epoch', max(replay_lag)) * 1000 FROM pg_stat_replication
-              WHERE replay_lsn IS NOT NULL AND application_name <> ALL($1::text[])) AS "replicaLag"
-       FROM lapse.identity i, lapse.confirmation c`,
+              WHERE replay_lsn IS NOT NULL AND application_name <> ALL(${opaque("$1::text[]")})) AS "replicaLag"
+       FROM lapse.identity i, lapse.confirmation c`),
     [[...ignoredReplicas, NO_STANDBY]],
   );
 }
@@ -128,4 +128,11 @@ export async function anyNamespaceKeeps(tx: Sql): Promise<boolean> {
      UNION ALL SELECT FROM lapse.minimums WHERE released_at IS NULL AND spec ? 'messages' LIMIT 1`,
   );
   return rows.length > 0;
+}
+
+/** How far back a failover could take the store: nowhere, unless the server has a standby. */
+export async function failoverReach(sql: Sql, maxReplicaLag: number): Promise<number> {
+  const text =
+    "SELECT FROM pg_stat_replication UNION ALL SELECT FROM pg_replication_slots WHERE slot_type = 'physical'";
+  return (await sql.query(text)).length > 0 ? maxReplicaLag : 0;
 }

@@ -19,7 +19,7 @@ export interface TlsPolicy {
   explain(error: Error, serverLacksTls: boolean): Error;
 }
 
-/** How to secure connections to one database. docs/postgres.md has this as a table. */
+/** How to secure connections to one database. docs/install.md has this as a table. */
 export function tlsPolicyOf({ url, caFile, libpqSslMode }: Omit<ConnectionSettings, "poolSize">): TlsPolicy {
   const [base, query = ""] = url.split(/\?(.*)/s);
   const { own = [], rest = [] } = Object.groupBy(query.split("&"), (pair) =>

@@ -1,11 +1,13 @@
+import type { Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { mergeCounts } from "../rules/count.ts";
+import { areUniversal } from "../rules/people.ts";
 import { Refusal } from "../rules/refusal.ts";
 import { locateErasure } from "./certificate.ts";
-import { erasuresNamed } from "./erasures.sql.ts";
+import { erasedBy, erasuresNamed, type StoredErasure } from "./erasures.sql.ts";
 import { openAccounts } from "./ledger.ts";
 import { reportErasures } from "./report.ts";
-import { placeErasure } from "./write.ts";
+import { archivedInSchema, placeErasure } from "./write.ts";
 
 /**
  * Lists a request's rows afresh: in each store where erased rows are back, or where the map has gained a table with the
@@ -37,6 +39,7 @@ export async function reapplyErasure(
       ...erasing,
       requestedBy: by,
       isReapplied: true,
+      sparing: areUniversal(erasing.accounts) ? [] : await schemasWithoutThem(store, stored),
     });
     missed.push(...rows);
   }
@@ -46,4 +49,15 @@ export async function reapplyErasure(
       `No row that ${name} erased is back, so there is nothing to reapply. For newer rows, file another request.`,
     );
   return mergeCounts(missed);
+}
+
+/** The parts of templates in whose schemas the request found nobody. An account that is there now may be another tenant's person. */
+async function schemasWithoutThem(store: Store, { id, namespace, policyIds }: StoredErasure): Promise<number[]> {
+  const { policies } = (await store.snapshot(namespace)).rules;
+  const schemaOf = (policyId: number): string | undefined => {
+    const policy = policies.get(policyId);
+    return policy && (policy.schema ?? archivedInSchema(policy)?.schema);
+  };
+  const theirs = new Set((await erasedBy(store.database, [id])).map(({ policyId }) => schemaOf(policyId)));
+  return policyIds.filter((policyId) => schemaOf(policyId) !== undefined && !theirs.has(schemaOf(policyId)));
 }

@@ -144,17 +144,17 @@ export async function reportErasures(
   return reports;
 }
 
-/** Every open erasure in the wanted namespaces, and those that ended after an instant. */
+/** Every open erasure, and those that ended after an instant. */
 export async function reportErasuresSince(
   engine: Engine,
   stores: readonly Store[],
-  { endedAfter = Infinity, completing = false, wanted = (_namespace: string): boolean => true } = {},
+  { endedAfter = Infinity, completing = false } = {},
 ): Promise<ErasureReport[]> {
   const found = (await Promise.all(stores.map(({ database }) => erasuresSince(database, endedAfter)))).flat();
   const reports: ErasureReport[] = [];
   for (const [namespace, group] of Map.groupBy(found, (erasure) => erasure.namespace)) {
     const names = group.map(({ name }) => name);
-    if (wanted(namespace)) reports.push(...(await reportErasures(engine, stores, namespace, names, completing)));
+    reports.push(...(await reportErasures(engine, stores, namespace, names, completing)));
   }
   return reports;
 }
@@ -229,8 +229,11 @@ async function surveyStore(
     };
     const outcomes = new Map([...snapshot.rules.policies].map(([id, policy]) => [id, outcomeOf(policy)]));
     const places = [...outcomes.values()].filter((place) => place !== undefined);
-    const leftRows = ({ id, deleted }: Policy): boolean =>
-      deleted && left.some(({ policyId, isCopy }) => policyId === id && !isCopy);
+    const isCopiesOnly = ({ id, name, schema }: Policy): boolean =>
+      !schema && !stored.policyIds.includes(id) && stored.reached.includes(`${store.name}/${name}`);
+    const leftRows = (policy: Policy): boolean =>
+      policy.deleted &&
+      (isCopiesOnly(policy) || left.some(({ policyId, isCopy }) => policyId === policy.id && !isCopy));
     const concerned = [
       ...withAccounts.filter((policy) => !(reachesMap && isCoveredByMap(snapshot, policy))),
       ...[...snapshot.rules.policies.values()].filter(leftRows),
@@ -247,7 +250,9 @@ async function surveyStore(
       (searching ? recall(engine, stored) : undefined);
     const isIdle = places.every(({ remaining, awaitsPurge }) => remaining === 0 && !awaitsPurge);
     const isKept = places.some(({ kept }) => kept > 0);
-    if (hastening && !stored.hadRows && left.length > 0) await noteHadRows(store.database, stored.id);
+    // A copy that waits has only not been looked at yet.
+    const hasRows = left.some(({ isCopy, cause }) => !isCopy || cause === OBLIGATION);
+    if (hastening && !stored.hadRows && hasRows) await noteHadRows(store.database, stored.id);
     let search = searches.find(({ erasureId }) => erasureId === stored.id);
     const isFresh =
       open !== undefined && (searching || (hastening && isIdle && isSearchDue(search, snapshot.now, isKept)));
@@ -266,6 +271,11 @@ async function surveyStore(
     for (const { policyId, rows, spared, ...counts } of search?.found.policies ?? []) {
       const place = outcomes.get(policyId);
       if (place) Object.assign(place, counts, place.keep ? { spared: rows } : { spared, later: rows });
+    }
+    for (const { policyId, minimum, records: rows, until = Infinity } of left) {
+      const [place, rule] = [outcomes.get(policyId), snapshot.rules.minimums.find(({ name }) => name === minimum)];
+      if (place && rule)
+        place.minimums = [...(place.minimums ?? []), { reason: rule.reason, rows, until: formatInstantOrNull(until) }];
     }
     const isDone = isFresh && isIdle && !isKept && search !== undefined && isClear(search.found);
     return { store, stored, places, notReached, search: search?.found, isDone };

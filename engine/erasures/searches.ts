@@ -4,13 +4,12 @@ import type { Sql } from "../db/database.ts";
 import type { Snapshot } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import type { Left, Search } from "../expiry/reporting.ts";
+import { placesOf } from "../expiry/sources.ts";
 import { sumOf } from "../rules/count.ts";
-import { DAY, SECOND } from "../rules/duration.ts";
+import { DAY } from "../rules/duration.ts";
 import type { Erasure } from "../rules/erasure.ts";
+import { DUTIES, PERIODS } from "../runtime/periods.ts";
 
-/** A search may read whole tables, so one that has to be repeated takes no more than this share of the time. */
-const SEARCH_DUTY = 0.02;
-const LEAST_REST = 2 * SECOND;
 /** What a hold or a minimum keeps may stay for years. */
 const REST_UNDER_OBLIGATION = DAY;
 
@@ -45,16 +44,20 @@ export async function searchStore(
 ): Promise<StoredSearch> {
   const startedAt = performance.now();
   const all = await Array.fromAsync(Object.values(engine.sources), ({ guest }) => guest?.search(snapshot, erasure));
+  const inCopies = await Array.fromAsync(placesOf(engine), ({ place }) => place.search?.(engine, snapshot, erasure));
+  const copied = inCopies.flatMap((search) => search?.policies ?? []);
   const policies = all
     .flatMap((search) => search?.policies ?? [])
     .map((each) => {
-      const own = listed.filter(({ policyId }) => policyId === each.policyId);
-      return { ...each, rows: Math.max(0, each.rows - sumOf(own, ({ records }) => records)) };
+      const isOwn = ({ policyId }: { policyId: number }): boolean => policyId === each.policyId;
+      const unlisted = Math.max(0, each.rows - sumOf(listed.filter(isOwn), ({ records }) => records));
+      const more = (count: "rows" | "nearMatches"): number => sumOf(copied.filter(isOwn), (own) => own[count]);
+      return { ...each, rows: unlisted + more("rows"), nearMatches: each.nearMatches + more("nearMatches") };
     });
-  const rest = Math.max(LEAST_REST, (performance.now() - startedAt) / SEARCH_DUTY);
+  const rest = Math.max(PERIODS.search, (performance.now() - startedAt) / DUTIES.search);
   return {
     erasureId: erasure.id,
-    found: { policies, unmapped: all.flatMap((search) => search?.unmapped ?? []) },
+    found: { policies, unmapped: [...all, ...inCopies].flatMap((search) => search?.unmapped ?? []) },
     nextAt: snapshot.now + rest,
   };
 }
@@ -66,5 +69,14 @@ export async function saveSearch(sql: Sql, erasureId: number, search: StoredSear
     `INSERT INTO lapse.erasure_searches SELECT id, $2, lapse.at($3) FROM lapse.erasures WHERE id = $1 AND accounts IS NOT NULL
      ON CONFLICT (erasure_id) DO UPDATE SET found = $2, next_at = lapse.at($3)`,
     [erasureId, JSON.stringify(found), nextAt],
+  );
+}
+
+/** A new map or policy may cover the very table that kept an erasure open, so its next search need not wait. */
+export async function hastenSearches(tx: Sql, namespace: string): Promise<void> {
+  await tx.query(
+    `UPDATE lapse.erasure_searches SET next_at = now()
+      WHERE next_at > now() AND erasure_id IN (SELECT id FROM lapse.erasures WHERE namespace = $1)`,
+    [namespace],
   );
 }

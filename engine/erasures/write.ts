@@ -4,7 +4,8 @@ import { PATIENT_LIMITS, type Sql } from "../db/database.ts";
 import type { Snapshot, Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import type { Identities } from "../expiry/reporting.ts";
-import { identifyAll, reconsider } from "../expiry/sources.ts";
+import { identifyAll, placesOf, reconsider } from "../expiry/sources.ts";
+import { count } from "../rules/count.ts";
 import { brokenLimit } from "../rules/guard.ts";
 import { isFromMap, MAP_PREFIX } from "../rules/mapPolicies.ts";
 import { areUniversal, personIn } from "../rules/people.ts";
@@ -32,6 +33,8 @@ export interface ErasureOrder extends Erasing, Pick<NewErasure, "completedAt" | 
   reached: string[];
   /** Set if it has taken effect before: in another store, or in this one before a restore. */
   effectiveAt?: number | undefined;
+  /** Parts of the templates in `reached` that it is to leave out. */
+  sparing?: readonly number[];
 }
 
 export function accountHashes(engine: Engine, namespace: string, accounts: readonly string[]): string[] {
@@ -40,17 +43,29 @@ export function accountHashes(engine: Engine, namespace: string, accounts: reado
   return [...new Set(accounts)].map(hash).sort();
 }
 
-export function optedIn({ rules }: Snapshot): Policy[] {
+function optedIn({ rules }: Snapshot): Policy[] {
   return [...rules.policies.values()].filter(isOptedIn);
 }
 
-export function placeOf(store: Store, policy: Policy): string {
+/** All that a new request reaches, as store/policy. A deleted policy's table is no longer Lapse's, but its copies and files are. */
+export async function placesReached(engine: Engine, snapshot: Snapshot): Promise<string[]> {
+  const { store, rules } = snapshot;
+  const keeping = await Array.fromAsync(placesOf(engine), ({ place }) => place.policiesKept?.(store.database) ?? []);
+  const outlived = [...new Set(keeping.flat())]
+    .flatMap((id) => rules.policies.get(id) ?? [])
+    .filter((policy) => policy.deleted && currentVersion(policy)?.spec.erasure);
+  return [...new Set([...optedIn(snapshot), ...outlived].map((policy) => placeOf(store, policy)))];
+}
+
+function placeOf(store: Store, policy: Policy): string {
   return `${store.name}/${policy.name}`;
 }
 
 export interface ErasureAssessment {
   byPolicy: { store: string; policy: string; records: number }[];
   records: number;
+  /** Their rows in archive targets, whatever a map says of those. Null if the files cannot be read now. */
+  rowsInFiles: number | null;
   /** Why it needs approval: it breaks a limit of a policy's guard, or a subject stands for several people. */
   broken: string | undefined;
 }
@@ -81,7 +96,7 @@ async function accountsIn(
 }
 
 /** The archives of a policy with `schemas` are counted with its parts. */
-function archivedInSchema(policy: Policy): Archived | undefined {
+export function archivedInSchema(policy: Policy): Archived | undefined {
   const { archived } = currentVersion(policy)?.spec.table ?? {};
   return archived?.schema === undefined ? undefined : archived;
 }
@@ -92,13 +107,16 @@ export async function assessErasure(
   snapshots: readonly Snapshot[],
   erasing: Erasing & Pick<Identities, "doubt">,
 ): Promise<ErasureAssessment> {
-  const assessment: ErasureAssessment = { byPolicy: [], records: 0, broken: undefined };
+  const assessment: ErasureAssessment = { byPolicy: [], records: 0, rowsInFiles: 0, broken: undefined };
   const parts: { snapshot: Snapshot; policy: Policy; accounts: string[] }[] = [];
   for (const snapshot of snapshots) {
     const accounts = await snapshot.store.database.transaction(
       (tx) => accountsIn(engine, tx, snapshot, erasing),
       PATIENT_LIMITS,
     );
+    const inFiles = await countInFiles(engine, snapshot, accounts);
+    assessment.rowsInFiles = inFiles && assessment.rowsInFiles !== null ? assessment.rowsInFiles + inFiles.rows : null;
+    assessment.broken ??= inFiles?.broken;
     parts.push(...optedIn(snapshot).map((policy) => ({ snapshot, policy, accounts })));
   }
   // The maps of two stores may each have a table of one name.
@@ -131,6 +149,33 @@ export async function assessErasure(
   return assessment;
 }
 
+/** Undefined if a target is away, which must not keep the person's live rows from being erased. */
+async function countInFiles(
+  engine: Engine,
+  snapshot: Snapshot,
+  accounts: readonly string[],
+): Promise<{ rows: number; broken: string | undefined } | undefined> {
+  let rows = 0;
+  try {
+    for (const { place } of placesOf(engine))
+      for await (const page of place.rowsOf?.(engine, snapshot, accounts) ?? []) rows += page.rows.length;
+  } catch {
+    return undefined;
+  }
+  const specs = [...snapshot.rules.policies.values()].flatMap((policy) => currentVersion(policy)?.spec ?? []);
+  const guards = specs.flatMap(({ table, guard }) => (table?.archive?.target ? guard : []));
+  const limit = brokenLimit({ withinHour: rows, total: Infinity }, guards);
+  return { rows, broken: limit && `${rows} rows in archive files are ${limit}` };
+}
+
+export function reachInWords({ records = 0, rowsInFiles = 0 }: Partial<ErasureAssessment>): string {
+  const files =
+    rowsInFiles === null
+      ? "archive files that cannot be read now"
+      : `up to ${count(rowsInFiles)} rows in archive files`;
+  return `It would reach ${count(records)} records${rowsInFiles === 0 ? "" : `, and ${files}`}`;
+}
+
 /** How many of a template's tables these parts of it do not cover. An erasure goes on to those once they are covered. */
 async function schemasLeftOut(
   { sources }: Engine,
@@ -155,9 +200,9 @@ export async function placeErasure(engine: Engine, store: Store, order: ErasureO
   const snapshot = await store.snapshot(namespace);
   const reachesMap = order.reached.some((place) => place.startsWith(`${store.name}/${MAP_PREFIX}`));
   const reachedIn = (rules: Snapshot): Policy[] =>
-    optedIn(rules).filter((policy) =>
-      isFromMap(policy) ? reachesMap : order.reached.includes(placeOf(store, policy)),
-    );
+    optedIn(rules)
+      .filter((policy) => (isFromMap(policy) ? reachesMap : order.reached.includes(placeOf(store, policy))))
+      .filter(({ id }) => !order.sparing?.includes(id));
   const policies = reachedIn(snapshot);
   // After a restore, the people's rows may have earlier identifiers. They are looked up only by what was pinned, since
   // the address that the request names may then have been someone else's.

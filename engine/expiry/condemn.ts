@@ -18,6 +18,8 @@ export interface Condemnation {
   ids: Condemned<string>;
   destroyAts: readonly number[];
   dependents: number;
+  /** How many of `ids` live on in an archive. */
+  archived: number;
   /** The tombstone that makes them unreadable, to be run on `ids` straight after the commit. */
   final?: { id: string; kind: string };
 }
@@ -53,6 +55,7 @@ export async function condemn<R extends Facts | OrphanFacts>(
     return joined([{ ids, destroyAts: single.map(({ verdict }) => verdict.destroyAt) }, ...many]);
   };
   const destroyed: Members[] = [];
+  let archived = 0;
   // One audit entry for each version and reason, or for each whole. Moved records have entries of their own.
   for (const [version, ofVersion] of Map.groupBy(gone, ({ verdict }) => verdict.version)) {
     for (const group of Map.groupBy(
@@ -88,6 +91,7 @@ export async function condemn<R extends Facts | OrphanFacts>(
         receipts: packReceipts(keyringFor(engine, batch), policy.namespace, ids, lags),
       });
       destroyed.push({ ids, destroyAts });
+      if (movedTo) archived += ids.length;
     }
   }
   if (batch.rules.erasures.erasures.length > 0) {
@@ -106,7 +110,7 @@ export async function condemn<R extends Facts | OrphanFacts>(
   }
   const { ids, destroyAts } = joined(destroyed);
   const others = wholes ? sumOf([...wholes.values()], ({ records }) => records - 1) : dependents;
-  return { gone, blocked, ids: ids as Condemned<string>, destroyAts, dependents: others, final };
+  return { gone, blocked, ids: ids as Condemned<string>, destroyAts, dependents: others, archived, final };
 }
 
 function joined(parts: readonly Members[]): Members {

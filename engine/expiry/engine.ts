@@ -99,11 +99,15 @@ export interface Place<R extends Facts | OrphanFacts = Facts | OrphanFacts> {
   find?(engine: Engine, snapshot: Snapshot, policy: Policy, id: string): Promise<(Facts & { note?: string })[]>;
   /** For an access request: the rows that are these accounts' own. */
   rowsOf?(engine: Engine, snapshot: Snapshot, accounts: readonly string[]): AsyncIterable<PersonRows>;
+  /** Before an erasure is complete, and for its certificate: the rows that it leaves here. */
+  search?(engine: Engine, snapshot: Snapshot, erasure: Erasure): Promise<Search>;
 
   // What it has of some subjects.
   /** Pages of the namespace's records, unlocked and each once, among them all that `scope` covers. */
   list(engine: Engine, snapshot: Snapshot, scope: Scope, forExport: boolean): AsyncIterable<Listed<R>>;
   exportRecords(engine: Engine, snapshot: Snapshot, records: R[]): Promise<ExportedRecord[]>;
+  /** For a place whose records outlive their policy: the policies that have any here. */
+  policiesKept?(sql: Sql): Promise<number[]>;
   /** What the namespace's open erasures have left here. With `hastening`, it also schedules those records for now. */
   surveyErasures(snapshot: Snapshot, hastening: boolean): Promise<Left[]>;
 }

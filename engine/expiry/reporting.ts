@@ -26,14 +26,21 @@ export interface Left {
   /** `OBLIGATION`, `WAITING`, or what blocks them. */
   cause: string;
   records: number;
+  /** For copies: the minimum that keeps them, and when the last may go. Stored as JSON, "never" is null. */
+  minimum?: string | null | undefined;
+  until?: number | undefined;
 }
 
-/** Adds up the counts that have the same erasure, policy and cause. */
+/** Adds up the counts that have the same erasure, policy, cause and minimum. */
 export function sumLeft(left: readonly Left[]): Left[] {
-  const alike = Map.groupBy(left, ({ erasureId, policyId, cause }) => `${erasureId} ${policyId} ${cause}`);
+  const alike = Map.groupBy(
+    left,
+    ({ erasureId, policyId, cause, minimum }) => `${erasureId} ${policyId} ${cause} ${minimum}`,
+  );
   return [...alike.values()].map((group) => ({
     ...(group[0] as Left),
     records: group.reduce((sum, { records }) => sum + records, 0),
+    ...(group[0]?.minimum && { until: group.reduce((last, { until = 0 }) => Math.max(last, until), 0) }),
   }));
 }
 

@@ -1,5 +1,6 @@
 import { appendEntry } from "../audit/entries.sql.ts";
 import type { Snapshot, Store } from "../db/store.ts";
+import { hastenSearches } from "../erasures/searches.ts";
 import type { Engine } from "../expiry/engine.ts";
 import type { MapAdmission, Objection } from "../expiry/reporting.ts";
 import { reconsider, storesFor } from "../expiry/sources.ts";
@@ -73,6 +74,7 @@ export function writeMap(
       ? { event: "inForce", digest: version.digest, maps: mapInWords(version.spec) }
       : { event: "retired" };
     await appendEntry(tx, { at: now, namespace, kind: "map", detail: { map: name, ...detail } });
+    await hastenSearches(tx, namespace);
     return void (await reconsider(engine, tx, namespace, { kind: "resume" }));
   });
 }

@@ -1,6 +1,7 @@
 import { appendEntry } from "../audit/entries.sql.ts";
 import type { Sql } from "../db/database.ts";
 import type { Store } from "../db/store.ts";
+import { hastenSearches } from "../erasures/searches.ts";
 import type { Engine } from "../expiry/engine.ts";
 import type { Objection } from "../expiry/reporting.ts";
 import { reconsider } from "../expiry/sources.ts";
@@ -66,6 +67,7 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
     const finish = async (change: RuleChange): Promise<undefined> => {
       if (concernsArchives(snapshot.rules, proposal?.proposed))
         await renewArchives(engine, { tx, rules: snapshot.rules, now });
+      await hastenSearches(tx, namespace);
       await reconsider(engine, tx, namespace, change);
     };
     for (const head of deleting) {
@@ -91,17 +93,13 @@ export async function writePolicy(engine: Engine, store: Store, write: PolicyWri
   });
 }
 
-/** Has a policy in force note what it now governs: a table may have been renamed, or swapped for another. */
-export async function renewClaims(
-  engine: Engine,
-  store: Store,
-  { id, namespace, source, isTemplate }: PolicyHead,
-): Promise<void> {
-  const claim = engine.sources[source].guest?.claim;
-  if (!claim) return;
-  const { rules } = await store.snapshot(namespace);
-  const policies = isTemplate
-    ? [...partsOf(rules, id).values()].filter(({ deleted }) => !deleted)
-    : [rules.policies.get(id) ?? []].flat();
+/** Has policies in force, of one namespace and source, note what they now govern: a table may have been renamed, or swapped for another. */
+export async function renewClaims(engine: Engine, store: Store, heads: readonly PolicyHead[]): Promise<void> {
+  const claim = heads[0] && engine.sources[heads[0].source].guest?.claim;
+  if (!heads[0] || !claim) return;
+  const { rules } = await store.snapshot(heads[0].namespace);
+  const policies = heads.flatMap(({ id, isTemplate }) =>
+    isTemplate ? [...partsOf(rules, id).values()].filter(({ deleted }) => !deleted) : (rules.policies.get(id) ?? []),
+  );
   await store.database.transaction((tx) => claim(tx, rules, policies));
 }

@@ -136,5 +136,10 @@ export function notFoundInWords(snapshots: readonly Snapshot[], only?: string): 
       ? `Rows of ${dependents.join(", ")} go with a row of ${spec.name}, and have no receipt of their own. Look that row up.`
       : [];
   });
+  const dropping = specs.filter((spec) => spec.dropPartitions && (only === undefined || isSameTable(spec.name, only)));
+  for (const { name } of dropping)
+    hints.push(
+      `A row of ${name} may have gone with its partition, which has one receipt. Look that up by its name, with the schema.`,
+    );
   return ["No record has this id, and no receipt within the audit log's retention.", ...new Set(hints)];
 }

@@ -37,3 +37,8 @@ export function isOptedIn(policy: Policy): boolean {
   const governs = !policy.deleted || policy.source !== "table";
   return governs && policy.fault === null && currentVersion(policy)?.spec.erasure === true;
 }
+
+/** The policy that an erasure must reach to take this one's copies. None lists a deleted policy, so for that it is undefined: any will do. */
+export function copiesReachedAs({ policies }: Rules, policyId: number): number | undefined {
+  return policies.get(policyId)?.deleted ? undefined : policyId;
+}

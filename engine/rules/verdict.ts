@@ -3,6 +3,7 @@ import type { ExternalFacts, Facts, MessageFacts, OrphanFacts, RowFacts } from "
 import { openingAt } from "./hours.ts";
 import { coversPolicy, type Minimum } from "./minimum.ts";
 import { ageFor } from "./policy.ts";
+import { copiesReachedAs } from "./reach.ts";
 import { currentVersion, type Policy, type Rules, type StopReason } from "./rules.ts";
 import { servesErasureAlone } from "./tablePolicy.ts";
 
@@ -126,13 +127,17 @@ function clockUnder(minimum: Minimum, record: Facts, policy: Policy): number | u
 }
 
 /** An erasure reaches what existed when it took effect, under policies that have opted in. Copies outlive their policy. */
-function erasuresOf(record: Facts, policy: Policy, { erasures, policies }: Rules): readonly Erasure[] {
+function erasuresOf(record: Facts, policy: Policy, rules: Rules): readonly Erasure[] {
+  const { erasures, policies } = rules;
   if (erasures.erasures.length === 0) return NO_ERASURES;
   const optsIn = (each: Policy | undefined): unknown => each && currentVersion(each)?.spec.erasure;
   if (record.source === "copy") {
     const owners = record.owners.filter(({ policyId }) => optsIn(policies.get(policyId)));
-    const reaching = (id: number): number | undefined => (policies.get(id)?.deleted ? undefined : id);
-    return [...new Set(owners.flatMap(({ policyId, accounts }) => erasures.naming(reaching(policyId), accounts)))];
+    return [
+      ...new Set(
+        owners.flatMap(({ policyId, accounts }) => erasures.naming(copiesReachedAs(rules, policyId), accounts)),
+      ),
+    ];
   }
   if (!optsIn(policy)) return NO_ERASURES;
   if (record.source === "table") {

@@ -34,6 +34,7 @@ const STRIDE = 1000;
 export interface SweepReport extends Findings {
   store: string;
   destroyed: number;
+  archived: number;
   /** False if time ran out. The next sweep goes on from there. */
   finished: boolean;
   /** Why the store destroys nothing, if that is so. */
@@ -53,7 +54,7 @@ export class StoreSweep {
   readonly #within: (share: number) => boolean;
   readonly #findings = noFindings();
   readonly #errors = new Set<string>();
-  #destroyed = 0;
+  readonly #gone = { destroyed: 0, archived: 0 };
 
   constructor(engine: Engine, store: Store, targets: Targets, budget: number, signal: AbortSignal) {
     const startedAt = performance.now();
@@ -89,7 +90,7 @@ export class StoreSweep {
       if (this.#errors.size === 0) await this.#step(() => writeBookmark(store.database, FINDINGS_BOOKMARK, findings));
     }
     const halt = namespaces?.find(({ stoppedBy }) => stoppedBy)?.stoppedBy ?? undefined;
-    return { store: store.name, destroyed: this.#destroyed, ...findings, finished, halt, errors: [...this.#errors] };
+    return { store: store.name, ...this.#gone, ...findings, finished, halt, errors: [...this.#errors] };
   }
 
   /** A step that fails stops no other. */
@@ -97,11 +98,11 @@ export class StoreSweep {
     return work().catch((error) => void this.#errors.add(causeOf(error)));
   }
 
-  /** Does the work that a worker would find. Reviews go first, since they can make more due. */
+  /** Does the work that a worker would find. Reviews go first, since they can make more due. Erasures go next, or their rows could be copied for an undo. */
   async #followAll(share: number): Promise<void> {
-    for (const isReview of [true, false])
+    for (const scan of ["review", "erasure", "due"])
       for (const work of (await this.#step(() => this.#reaper.detect())) ?? [])
-        if ((work.scan === "review") === isReview) await this.#step(() => this.#follow({ ...work, slices: 1 }, share));
+        if (work.scan === scan) await this.#step(() => this.#follow({ ...work, slices: 1 }, share));
   }
 
   /** Judges every record of every policy, from where the last sweep stopped. True if it reached the end. */
@@ -139,7 +140,8 @@ export class StoreSweep {
     const onBatch = (reaped: Reaped): Promise<void> | void => {
       const late = reaped.began.now - this.#engine.settings.lagObjective - (reaped.allowance ?? 0);
       position = reaped.next;
-      this.#destroyed += reaped.destroyAts.length;
+      this.#gone.destroyed += reaped.destroyAts.length - reaped.archived;
+      this.#gone.archived += reaped.archived;
       this.#findings.overdue += reaped.destroyAts.filter((destroyAt) => destroyAt < late).length;
       this.#findings.wrongDeadlines += run.scan === "due" ? reaped.early : (reaped.wrongDeadlines ?? 0);
       return run.onBatch?.(reaped);

@@ -58,3 +58,10 @@ export function sabotagedEnvironment(name = process.env.WITHOUT) {
   const preload = join(import.meta.dirname, "preload.js");
   return { ...process.env, NODE_OPTIONS: `--import ${preload}`, EDIT: JSON.stringify(sabotageNamed(name)) };
 }
+
+/** Takes out what WITHOUT names as the engine loads, so import the engine after this. */
+export async function sabotageThisProcess(name = process.env.WITHOUT) {
+  if (!name) return;
+  process.env.EDIT = JSON.stringify(sabotageNamed(name));
+  await import("./preload.js");
+}

@@ -77,6 +77,12 @@ test.concurrent("a minimum keeps an invoice with all its parts and its customer,
   expect(await shop.having(1)).toEqual(["address", "customer", "invoice", "line", "remark"]);
   const [{ reason, until }] = (await shop.certificate()).of.invoice.minimums;
   expect([reason, Math.round((Date.parse(until) - Date.now()) / 3.156e10)]).toEqual(["Tax law", 10]);
+  const explained = async (table: string, id = "1") =>
+    (await shop.cli("explain", id, "--table", `${shop.namespace}.${table}`)).stdout;
+  expect(await explained("invoice")).toMatch(/set by an erasure request.* The minimum tax keeps it until 20/);
+  for (const table of ["line", "customer"])
+    expect(await explained(table)).toMatch(/set by an erasure request.* once no hold or minimum keeps it/);
+  expect(await explained("invoice", "2")).toContain("It has no deadline");
   await shop.minimum({ ...tax, release: { reason: "Repealed" } });
   await shop.erasure("Complete");
   expect(await shop.having(1)).toEqual([]);
@@ -120,6 +126,9 @@ test.concurrent.each([
     await lapse.condition("DataMap", "shop", "Complete", "Unmapped", shop.namespace);
     await shop.erase([{ customer: 1 }]);
     expect((await shop.erasure("Unmapped")).unmapped).toEqual([`${shop.namespace}.extra`]);
+    // As after a search of large tables.
+    await lapse.sql(`UPDATE lapse.erasure_searches SET next_at = now() + interval '1 hour'
+      WHERE erasure_id IN (SELECT id FROM lapse.erasures WHERE namespace = '${shop.namespace}')`);
     await shop.map(mapWith({ "~.extra": link ? by(link) : { personal: false } }));
     await shop.erasure("Complete");
     expect(await shop.ids("extra")).toEqual(link ? [] : [1]);

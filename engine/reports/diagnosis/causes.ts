@@ -101,7 +101,7 @@ const causes = {
   ArchiveFailing: {
     severity: "problem",
     means: "One of a policy's archive files cannot be uploaded, read or removed.",
-    fix: "Mend the target. Lapse tries again by itself.",
+    fix: "Mend the target, and Lapse tries again by itself. If the store was restored, run `lapse archive verify`.",
     alert: "LapseArchiveFailing",
     effect: "late",
   },

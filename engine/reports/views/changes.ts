@@ -40,6 +40,10 @@ export function changeInWords(
     minimum: `Minimum ${detail.minimum} ${happened}${detail.keeps ? `: it keeps ${detail.keeps}` : ""}.`,
     breaker: `The breaker of policy ${detail.policy} ${happened}.`,
     restore: `Rows of policy ${detail.policy} were restored: ${detail.restored}.`,
+    archive:
+      detail.event === "found"
+        ? `Records of policy ${detail.policy} were found in files that the store had forgotten: ${detail.records}.`
+        : `Policy ${detail.policy} gave up on ${detail.records} records in files that are gone, and ${detail.copies} copies with no key.`,
     pause: "Destroying was paused.",
     resume: "Destroying was resumed.",
     gap: "It was acknowledged that the log lost its end.",

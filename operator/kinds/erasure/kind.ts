@@ -1,7 +1,7 @@
 import { approvalDigest } from "../../../engine/crypto/hashes.ts";
 import { erasuresNamed, type StoredErasure } from "../../../engine/erasures/erasures.sql.ts";
 import { isCoveredByMap, policiesWithAccounts } from "../../../engine/erasures/report.ts";
-import { assessErasure, resolveErasure } from "../../../engine/erasures/write.ts";
+import { assessErasure, reachInWords, resolveErasure } from "../../../engine/erasures/write.ts";
 import type { Engine } from "../../../engine/expiry/engine.ts";
 import { count } from "../../../engine/rules/count.ts";
 import { unknownPeople } from "../../../engine/rules/dataMap.ts";
@@ -15,6 +15,7 @@ import { isApproved, keyOf, type Resource } from "../../../engine/rules/resource
 import { conditionIn, DRY_RUN, isInEffect } from "../../../engine/rules/status.ts";
 import { Wakeup } from "../../../engine/runtime/loop.ts";
 import { type Reading, reading } from "../../../engine/runtime/metrics.ts";
+import { DUTIES } from "../../../engine/runtime/periods.ts";
 import type { Manifest } from "../../runtime/api.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { Controller, KindDefinition } from "../../runtime/kind.ts";
@@ -35,7 +36,7 @@ export const erasureRequest: KindDefinition<ErasureSpec, ErasureStatus> = {
 };
 
 function start(context: Context): Controller<ErasureSpec, ErasureStatus, StoredErasure | undefined> {
-  const { cluster, periods, measuringDuty: duty } = context;
+  const { cluster, periods } = context;
   const { board, queue } = context.of(erasureApi);
   const wakeup = new Wakeup();
   const reappeared = new Map<string, number>();
@@ -51,7 +52,13 @@ function start(context: Context): Controller<ErasureSpec, ErasureStatus, StoredE
       for (const { metadata } of await cluster.list(erasureApi.name)) queue.add(keyOf(metadata));
     },
     loops: [
-      { name: "erasures", every: periods.erasures, duty, wakeup, runOnce: () => surveyErasures(context, reappeared) },
+      {
+        name: "erasures",
+        every: periods.erasures,
+        duty: DUTIES.measure,
+        wakeup,
+        runOnce: () => surveyErasures(context, reappeared),
+      },
       { name: "ledger", every: periods.ledger, runOnce: () => trimLedger(context) },
     ],
     gauges: () => [
@@ -79,11 +86,8 @@ async function planErasure(engine: Engine, manifest: Manifest<ErasureSpec>, read
     accounts,
   );
   if (unknown && !spec.withdraw) return refused({ reason: "UnknownPeople", message: unknown });
-  const {
-    broken: guard,
-    records,
-    byPolicy,
-  } = await assessErasure(engine, snapshots, await resolveErasure(engine, snapshots, accounts));
+  const assessment = await assessErasure(engine, snapshots, await resolveErasure(engine, snapshots, accounts));
+  const { broken: guard, records, rowsInFiles, byPolicy } = assessment;
   const digest = approvalDigest(namespace, name, written);
   const optedOut = snapshots.flatMap((each) =>
     policiesWithAccounts(each).filter((policy) => !isOptedIn(policy) && !isCoveredByMap(each, policy)),
@@ -93,9 +97,9 @@ async function planErasure(engine: Engine, manifest: Manifest<ErasureSpec>, read
     .filter((each) => each.records > 0 || !isDerived({ name: each.policy }))
     .map((each) => `${count(each.records)} under ${each.policy}`);
   const planned = (outcome: string, ending: string): Plan => ({
-    result: { outcome, digest, guard, notReached, byPolicy, records },
+    result: { outcome, digest, guard, notReached, byPolicy, records, rowsInFiles },
     lines: [
-      `It would reach ${count(records)} records.`,
+      `${reachInWords(assessment)}.`,
       ...listed("By policy", counted),
       ...listed("These policies have accounts, and have not opted in", notReached),
       ...(guard ? [`Note that ${guard}.`] : []),

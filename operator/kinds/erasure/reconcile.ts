@@ -8,9 +8,9 @@ import {
   type ErasureAssessment,
   type ErasureOrder,
   endErasure,
-  optedIn,
   placeErasure,
-  placeOf,
+  placesReached,
+  reachInWords,
   resolveErasure,
 } from "../../../engine/erasures/write.ts";
 import { unknownPeople } from "../../../engine/rules/dataMap.ts";
@@ -22,6 +22,7 @@ import { policySpec } from "../../../engine/rules/policy.ts";
 import { APPROVE_ANNOTATION, isApproved, type Resource } from "../../../engine/rules/resource.ts";
 import { COUNTING, type Condition, DRY_RUN, WAITING_FOR_RULES } from "../../../engine/rules/status.ts";
 import { causeOf } from "../../../engine/runtime/log.ts";
+import { DUTIES } from "../../../engine/runtime/periods.ts";
 import type { KindApi } from "../../runtime/api.ts";
 import { type Finding, met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
@@ -167,7 +168,7 @@ async function letThrough(
   const unsettled = await unsettledRules(context, namespace);
   if (unsettled) return unsettled;
   const snapshots = await Promise.all([...seen.results.keys()].map((store) => store.snapshot(namespace)));
-  const reached = snapshots.flatMap((snapshot) => optedIn(snapshot).map((policy) => placeOf(snapshot.store, policy)));
+  const reached = (await Array.fromAsync(snapshots, (snapshot) => placesReached(context.engine, snapshot))).flat();
   const accounts = accountsOf(spec.subjects);
   const unknown = unknownPeople(
     snapshots.flatMap(({ rules }) => liveMap(rules) ?? []),
@@ -189,11 +190,11 @@ async function letThrough(
     return isLetBy ? erasing : { ...erasing, ...(await assessErasure(context.engine, snapshots, erasing)) };
   };
   const counted = await count().catch(causeOf);
-  const again = Math.max(recheck, 50 * (performance.now() - startedAt));
+  const again = Math.max(recheck, (performance.now() - startedAt) / DUTIES.recheck);
   if (typeof counted === "string")
     return notReady("CheckFailed", `The records could not be counted, and will be again: ${counted}`, again);
   const { records, broken, pins } = counted;
-  const effect = `It would reach ${records} records${broken ? `, and ${broken}` : ""}.`;
+  const effect = `${reachInWords(counted)}${broken ? `, and ${broken}` : ""}.`;
   if (spec.dryRun) return notReady(DRY_RUN, effect, again, { wouldErase: records });
   if (!broken) return { reached, pins };
   const advice = `To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}.`;

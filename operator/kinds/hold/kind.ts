@@ -16,6 +16,7 @@ import { type Condition, conditionIn, isInEffect } from "../../../engine/rules/s
 import { verdict } from "../../../engine/rules/verdict.ts";
 import { Wakeup } from "../../../engine/runtime/loop.ts";
 import { type Reading, reading } from "../../../engine/runtime/metrics.ts";
+import { DUTIES } from "../../../engine/runtime/periods.ts";
 import type { Manifest } from "../../runtime/api.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { Controller, KindDefinition } from "../../runtime/kind.ts";
@@ -39,7 +40,7 @@ export const legalHold: KindDefinition<HoldSpec, HoldStatus> = {
 };
 
 function start(context: Context): Controller<HoldSpec, HoldStatus, StoredHold[]> {
-  const { engine, periods, measuringDuty: duty } = context;
+  const { engine, periods } = context;
   const { board, queue } = context.of(holdApi);
   const released: HoldStatus = { preserved: 0, unmatched: undefined };
   const placing = { kind: holdApi, enforce: enforceHold, releaseIn: releaseHold, released };
@@ -64,7 +65,7 @@ function start(context: Context): Controller<HoldSpec, HoldStatus, StoredHold[]>
     },
     survey: () => surveyActiveHolds(context),
     refresh: () => protect().then(() => surveyActiveHolds(context)),
-    loops: [{ name: "protect", every: periods.protect, duty, wakeup, runOnce: protect }],
+    loops: [{ name: "protect", every: periods.protect, duty: DUTIES.measure, wakeup, runOnce: protect }],
     gauges: () => [
       ...orphans.map(({ namespace, uid }) => reading("lapse_hold_orphaned", { tenant: namespace, hold: uid }, 1)),
       ...board.all().flatMap((hold) => gaugesOf(hold, board.conditionOf(hold, "Protected"))),

@@ -9,13 +9,16 @@ import { renewClaims, writePolicy } from "../../../engine/policies/write.ts";
 import { authorshipOf } from "../../../engine/rules/authorship.ts";
 import { agesInWords, type PolicySpec, sourceOf } from "../../../engine/rules/policy.ts";
 import { Refusal } from "../../../engine/rules/refusal.ts";
+import { keyOf } from "../../../engine/rules/resource.ts";
 import { currentVersion, isTemplate } from "../../../engine/rules/rules.ts";
 import { COUNTING } from "../../../engine/rules/status.ts";
+import { DUTIES } from "../../../engine/runtime/periods.ts";
 import { type Finding, met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { ReconcileRequest, Result } from "../../runtime/kind.ts";
 import { describeFailures } from "../../stores/health.ts";
 import { renewPins } from "../hold/pins.ts";
+import { mapApi } from "../map/api.ts";
 import { type Decision, decide, liveHead, type PolicyState } from "./admission.ts";
 import { type PolicyStatus, policyApi } from "./api.ts";
 import type { ImpactCounts } from "./impactCounts.ts";
@@ -46,7 +49,7 @@ export async function reconcilePolicy(
   const { engine, health } = context;
   const { key, namespace, name, beganAt, resource, spec, problem = "", seen: heads } = request;
   const renew = async (store: Store): Promise<void> => {
-    for (const head of heads.results.get(store) ?? []) if (!head.deleted) await renewClaims(engine, store, head);
+    for (const head of heads.results.get(store) ?? []) if (!head.deleted) await renewClaims(engine, store, [head]);
   };
   await health.inEach(heads.results.keys(), renew, heads.failures);
   if (!resource) {
@@ -90,7 +93,7 @@ export async function reconcilePolicy(
 
   // A dry run on a large source is counted again less often, in step with what it costs, also if its status is refused.
   const cost = Math.max(decision.countMilliseconds ?? 0, coverage.countMilliseconds ?? 0, performance.now() - beganAt);
-  const again = Math.max(context.periods.recheck, 50 * cost);
+  const again = Math.max(context.periods.recheck, cost / DUTIES.recheck);
   if (ready.reason === COUNTING && showsCount(context, policy)) return { findings: [], again, retryStatusAfter: again };
   // A table can be renamed or swapped with no edit to the policy, so it is checked again unless it is idle.
   const canChange = spec && engine.sources[sourceOf(spec)].guest;
@@ -147,7 +150,10 @@ async function putInForce(
   const { results } = await health.inEach(heads.results.keys(), write, heads.failures);
   const objection = results.values().find(Boolean);
   if (objection) return objection;
-  if (!concerned.every((store) => isCurrent(store, version))) context.surveyWakeup.notify();
+  if (!concerned.every((store) => isCurrent(store, version))) {
+    context.surveyWakeup.notify();
+    if (spec.table) await recheckUnmapped(context, namespace);
+  }
   const status = concerned.some((store) => results.has(store)) ? { version, ages: agesInWords(spec) } : {};
   const missed = [...heads.failures].filter(([failed]) => concerned.some((store) => store.name === failed));
   if (missed.length > 0) {
@@ -156,6 +162,13 @@ async function putInForce(
   }
   const message = `Version ${version} is in force: ${agesInWords(spec)}.`;
   return { status, ready: met("Ready", "InForce", message) };
+}
+
+/** A policy covers its own tables and their archives, which a map may have been calling unmapped. */
+async function recheckUnmapped(context: Context, namespace: string): Promise<void> {
+  const { board, queue } = context.of(mapApi);
+  for (const map of board.all().filter(({ metadata }) => metadata.namespace === namespace))
+    if (board.statusOf(map).unmapped) await queue.addFirst(keyOf(map.metadata));
 }
 
 /** Leaves the earlier version in force: suspended if either spec says so, the new one is invalid, or it is stale. */

@@ -1,9 +1,10 @@
-// Reads what is really there, with plain SQL and pg_dump.
+// Reads what is really there, with plain SQL, pg_dump and DuckDB.
 
 import { execFile } from "node:child_process";
-import { readdirSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
+import { duck, filesUnder, parquet } from "../../sources/table/archives.ts";
 import { asSuperuser, query } from "../../support/postgres.ts";
 import type { Values } from "./sql.ts";
 import type { Contents } from "./story.ts";
@@ -25,6 +26,14 @@ export async function readLines(url: string, schema: string, tables: string[]): 
   );
   const rows = await query(url, selects.join(" UNION ALL "));
   return rows.flatMap(({ name, row }) => linesOf({ [name]: [row] })).sort();
+}
+
+/** The rows of every Parquet file in a folder, whether or not Lapse lists it. JSON is text there. */
+export function readFiles(folder: string, table: string): string[] {
+  const files = existsSync(folder) ? filesUnder(folder).filter((file) => file.endsWith(".parquet")) : [];
+  const parsed = ([column, value]) => [column, String(value).startsWith("{") ? JSON.parse(value) : value];
+  const rows = files.length > 0 ? duck(`SELECT * EXCLUDE ("at") FROM ${parquet(files)}`) : [];
+  return linesOf({ [table]: rows.map((row) => Object.fromEntries(Object.entries(row).map(parsed))) });
 }
 
 /** Each row is a line that starts with the name of its table. */

@@ -1,9 +1,8 @@
 import { startPostgres } from "../../support/postgres.ts";
+import { quicken } from "../../support/quickPeriods.ts";
+import { AT_ONCE, openOracle } from "./oracle.ts";
 
-// The helpers read this as they load, and give the operator the short periods that it has in tests.
-process.env.VITEST ??= "true";
-const { AT_ONCE, openOracle } = await import("./oracle.ts");
-
+quicken();
 const [first = 1, count = 50] = process.argv.slice(2).map(Number);
 const seeds = Array.from({ length: count }, (_, index) => first + index);
 const server = await startPostgres();

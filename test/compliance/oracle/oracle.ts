@@ -1,5 +1,6 @@
+import { rmSync } from "node:fs";
 import { startLapse } from "../../support/lapse.ts";
-import { eventually } from "../../support/processes.ts";
+import { eventually, scratchFolder } from "../../support/processes.ts";
 import { play } from "./play.ts";
 import { generateStory, type Story } from "./story.ts";
 
@@ -15,14 +16,15 @@ export interface Disagreement {
 
 /** Runs generated people through holds and erasures in one installation, each seed in a namespace and a schema of its own. */
 export async function openOracle(serverUrl?: string) {
-  const lapse = await startLapse({ serverUrl });
+  const folder = scratchFolder("archive");
+  const lapse = await startLapse({ serverUrl, settings: { archiveTargets: { cold: { folder, gatherFor: "0s" } } } });
   // A namespace that is alone in its store searches every schema, and would find the other seeds' tables.
   await lapse.sql("CREATE TABLE neighbour (id int PRIMARY KEY)");
   await lapse.map({
     people: { neighbour: { table: "public.neighbour" } },
     tables: { "public.neighbour": { erase: "delete" } },
   });
-  const tally = { seeds: 0, withHold: 0, states: {} as Record<string, number> };
+  const tally = { seeds: 0, withHold: 0, withFiles: 0, states: {} as Record<string, number> };
 
   async function judge(story: Story): Promise<Disagreement[]> {
     const states: string[] = [];
@@ -36,6 +38,7 @@ export async function openOracle(serverUrl?: string) {
       tally.states[path] = (tally.states[path] ?? 0) + 1;
       tally.seeds++;
       if (story.hold) tally.withHold++;
+      if (story.archive?.toFiles) tally.withFiles++;
     }
   }
 
@@ -50,7 +53,7 @@ export async function openOracle(serverUrl?: string) {
 
   return {
     tally,
-    close: lapse.stop,
+    close: () => lapse.stop().then(() => rmSync(folder, { recursive: true })),
     /** No schema is dropped until all have ended, as that would break another's dump. */
     async disagreements(seeds: number[]) {
       const stories = seeds.map(generateStory);
@@ -70,7 +73,7 @@ function scriptOf({ sql, map, unmapped, undo, archive, hold, subject }: Story): 
     ...(hold
       ? [`-- Protect, and hold ${JSON.stringify(hold.subject)}`, ...hold.changes, "-- Export", ...hold.catchingUp]
       : []),
-    ...(archive ? [archive.sql, `-- Archive ${archive.table}`] : []),
+    ...(archive ? [archive.sql, `-- Archive ${archive.table}${archive.toFiles ? " to files" : ""}`] : []),
     `-- Erase ${JSON.stringify(subject)}${hold ? `, ${hold.stopsErasure ? "before" : "after"} the release` : ""}`,
   ].join("\n");
 }

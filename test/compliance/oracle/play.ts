@@ -5,7 +5,7 @@ import { join } from "node:path";
 import type { Lapse } from "../../support/lapse.ts";
 import { query } from "../../support/postgres.ts";
 import { eventually } from "../../support/processes.ts";
-import { dump, linesOf, linesWith, readExport, readLines } from "./evidence.ts";
+import { dump, linesOf, linesWith, readExport, readFiles, readLines } from "./evidence.ts";
 import type { Contents, Story } from "./story.ts";
 
 const PATIENCE = 90_000;
@@ -32,8 +32,22 @@ function checkDump({ markers, heldIdentifiers, after }: Story, dumped: string) {
 export async function play(lapse: Lapse, story: Story, reached: (state: string) => void) {
   const { schema: namespace, hold, undo, archive, unmapped } = story;
   const sql = (text: string) => query(lapse.storeUrl(), `SET search_path = ${namespace}; ${text}`);
-  const tables = [...Object.keys(story.before), ...(archive ? [`${archive.table}_archive`] : [])];
-  const readRows = () => readLines(lapse.storeUrl(), namespace, tables);
+  const tables = [...Object.keys(story.before), ...(archive?.toFiles === false ? [`${archive.table}_archive`] : [])];
+  const own = `policy_id IN (SELECT id FROM lapse.policies WHERE namespace = '${namespace}')`;
+  const isMoving = async () =>
+    (await lapse.count(
+      `(SELECT policy_id FROM lapse.undo_copies UNION ALL SELECT policy_id FROM lapse.archive_bundles WHERE state <> 'listed') moving WHERE ${own}`,
+    )) > 0;
+  const inFiles = async () =>
+    archive?.toFiles
+      ? eventually(
+          async () =>
+            !(await isMoving()) &&
+            readFiles(join(lapse.engine.settings.archiveTargets.cold.folder, namespace), archive.table),
+          PATIENCE,
+        )
+      : [];
+  const readRows = async () => [...(await readLines(lapse.storeUrl(), namespace, tables)), ...(await inFiles())];
 
   async function cli(...args: string[]) {
     const { code, stdout, output } = await lapse.cli(...args, "-n", namespace);
@@ -77,9 +91,11 @@ export async function play(lapse: Lapse, story: Story, reached: (state: string) 
   async function moveToArchive() {
     await sql(archive.sql);
     const name = `${namespace}.${archive.table}`;
-    const table = { name, clock: { column: "at" }, maxAge: "90d", archive: { table: `${name}_archive` } };
+    const to = archive.toFiles ? { target: "cold", keepFor: "7y" } : { table: `${name}_archive` };
+    const table = { name, clock: { column: "at" }, maxAge: "90d", archive: to };
     await lapse.policy("old", { table, guard: { maxRecords: 1e9, maxPercent: 100 } }, { namespace });
-    await eventually(async () => (await lapse.count(table.archive.table)) === archive.rows, PATIENCE);
+    const left = story.before[archive.table].length - archive.rows;
+    await eventually(async () => (await lapse.count(name)) === left, PATIENCE);
   }
 
   async function holdAndExport() {
@@ -117,7 +133,7 @@ export async function play(lapse: Lapse, story: Story, reached: (state: string) 
 
   /** The dump comes first, so that issuing the certificate cannot tidy anything away. */
   async function checkWhatIsLeft() {
-    const dumped = await dump([lapse.storeUrl(), lapse.keysUrl]);
+    const dumped = [await dump([lapse.storeUrl(), lapse.keysUrl]), ...(await inFiles())].join("\n");
     const { state, places } = JSON.parse(await cli("erasure", "certificate", "dsr"));
     assert.equal(state, "complete", `The certificate says ${state}`);
     for (const [name, { length }] of Object.entries(story.left)) {

@@ -160,7 +160,7 @@ function expireSome(world: World) {
   return { table: table.name, sql: `UPDATE ${table.name} SET at = now() - interval '100 days' WHERE id IN (${ids});` };
 }
 
-/** A policy moves some rows to an archive that the map does not name. They count as their table's still. */
+/** A policy moves some rows to files, or to an archive table that the map does not name. They count as their table's still. */
 function archiveSome(world: World, seed: number, held: Row[]) {
   const [{ tables }, dice] = [world, diceFor(seed, "archive")];
   const isReferredTo = (table: Table) =>
@@ -172,10 +172,13 @@ function archiveSome(world: World, seed: number, held: Row[]) {
   // A held row would be moved on its release, while the certificate counts it.
   const rows = world.rowsIn(table).filter((row) => !held.includes(row) && dice.chance(0.7));
   const { name, hasPrimaryKey } = table;
+  // A row in a file is no parent to those that stay behind.
+  const toFiles = isLeaf(tables, table) && dice.chance(0.6);
   return {
     table: name,
     rows: rows.length,
-    sql: `CREATE TABLE ${name}_archive (LIKE ${name}${hasPrimaryKey ? " INCLUDING INDEXES" : ""});
+    toFiles,
+    sql: `${toFiles ? "" : `CREATE TABLE ${name}_archive (LIKE ${name}${hasPrimaryKey ? " INCLUDING INDEXES" : ""});`}
       UPDATE ${name} SET at = now() - interval '100 days' WHERE note = ANY('{${rows.map(({ values }) => values.note)}}');`,
   };
 }

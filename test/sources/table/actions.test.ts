@@ -162,6 +162,8 @@ test.concurrent("a partition goes whole, with one receipt, unless any row of it 
     tenant.namespace,
   ]);
   expect(receipts).toMatchObject([{ detail: { partition: `${tenant.namespace}.y2020`, records: 2 } }]);
+  expect((await tenant.cli("explain", "2")).stdout).toContain("may have gone with its partition");
+  expect((await tenant.cli("explain", "~.y2020")).stdout).toContain("Destroyed at");
   await tenant.release();
   await eventually(async () => !(await parts()).includes("y2021"));
 });

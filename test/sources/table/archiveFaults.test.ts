@@ -75,7 +75,9 @@ test.each(["the worker is killed", "the bucket fails"])(
         );
         Object.assign(cut, { requests: 0, at: now.stage === stage ? cut.at + 1 : 1, hit: Promise.withResolvers() });
         stage = now.stage;
-        await lapse.sql("UPDATE lapse.archive_bundles SET attempt_at = now()");
+        await lapse.sql(
+          "UPDATE lapse.archive_bundles SET attempt_at = now(); UPDATE lapse.archive_checks SET attempt_at = now()",
+        );
         if (fault.includes("killed")) worker = lapse.spawn(["worker"]);
         else lapse.startWorker();
         let isCut = false;

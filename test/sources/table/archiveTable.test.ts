@@ -465,4 +465,21 @@ test("suggest prints a policy with its archive, and statements after which a run
     await sql("SELECT owner FROM cold.event_archive JOIN cold.tag_archive ON event_id = id"),
   ]).toEqual([[], [{ owner: "anna" }]]);
   expect((await cli("explain", "2")).stdout).toContain("Moved to the archive cold.event_archive at");
+  expect((await cli("suggest", "--archive", "cold")).stdout).not.toContain("archive_archive");
+});
+
+test("a first run with a map and a policy does not call the policy's archive unmapped", async () => {
+  const { sql, host } = await team();
+  const { save, once } = host("one");
+  await sql(`CREATE TABLE member (name text PRIMARY KEY); ALTER TABLE event ADD FOREIGN KEY (owner) REFERENCES member;
+    CREATE TABLE old_event (LIKE event)`);
+  save("DataMap", "shop", {
+    people: { member: { table: "public.member" } },
+    tables: { "public.member": { erase: "delete" }, "public.event": by({ column: "owner" }) },
+  });
+  save("RetentionPolicy", "events", {
+    table: { name: "event", clock: { column: "at" }, maxAge: "30d", archive: { table: "old_event" } },
+  });
+  const { code, stdout } = await once();
+  expect([code, stdout]).toEqual([0, expect.not.stringContaining("Unmapped")]);
 });

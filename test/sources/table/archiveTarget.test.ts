@@ -3,7 +3,10 @@ import { appendFileSync, cpSync, mkdirSync, readFileSync, renameSync, rmSync } f
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { publicKeyOf, statementIsSigned } from "../../../engine/crypto/signatures.ts";
+import { inArchive } from "../../../engine/sources/table/places/archive/restore.ts";
+import { restore } from "../../../engine/sources/table/places/undo/restore.ts";
 import { ANNA, BO, by, MAP, mapWith, openShop } from "../../compliance/shop.ts";
+import { lapseForTest } from "../../support/lapse.ts";
 import { startMinio } from "../../support/minio.ts";
 import { query } from "../../support/postgres.ts";
 import { eventually, scratchFolder } from "../../support/processes.ts";
@@ -212,9 +215,8 @@ test.concurrent("subjects, a minimum and a longer keepFor that come after the mo
 });
 
 test.concurrent("an archive outlives its policy: erasures still reach it, and it still expires", async () => {
-  const { archive, ...tenant } = await open(`${ITEMS} CREATE TABLE other (LIKE item)`);
+  const { archive, ...tenant } = await open();
   await tenant.expire({ ...BY_OWNER, ...to("disk") }, { erasure: true });
-  await tenant.expire({ ...BY_OWNER, name: "~.other" }, { name: "others", erasure: true });
   await archive.settled(3);
   lapse.cluster.remove("RetentionPolicy", tenant.namespace, "items");
   await eventually(async () =>
@@ -223,7 +225,7 @@ test.concurrent("an archive outlives its policy: erasures still reach it, and it
       .some(({ deleted }) => deleted),
   );
   await tenant.erase(["bob"]);
-  await archive.settled(2);
+  expect(await tenant.erasure("Complete")).toMatchObject({ erased: 1, notReached: ["items"] });
   expect(await archive.ids()).toEqual([1, 3]);
   await archive.age("8 years");
   await archive.settled(0);
@@ -342,4 +344,76 @@ test.concurrent("an erasure leaves the old key of a copy for as long as a failov
   await tenant.erasure("Complete");
   expect(await lapse.count(`lapse.undo_copies WHERE id = '${id}'`)).toBe(0);
   expect(await query(lapse.keysUrl, "SELECT FROM lapse_keys.keys WHERE id = $1", [id])).toHaveLength(1);
+});
+
+test.concurrent("a certificate gives the minimum that keeps an archived row, and a request for nobody is NoMatch", async () => {
+  const { archive, ...tenant } = await open();
+  await tenant.expire({ ...BY_OWNER, ...to("disk") }, { erasure: true });
+  await archive.settled(3);
+  await tenant.erase(["nobody"], { name: "typo" });
+  await tenant.erasure("NoMatch", "typo");
+  await tenant.minimum({ minAge: "200d", table: { name: "~.item", clock: { column: "at" } } });
+  await tenant.hold(["bob"]);
+  await tenant.erase(["bob"]);
+  await tenant.erasure("LegalObligation");
+  const [{ kept, minimums }] = JSON.parse((await tenant.cli("erasure", "certificate", "dsr")).stdout).places;
+  expect([kept, minimums]).toMatchObject([1, [{ reason: "The law", rows: 1 }]]);
+  expect(Math.round((Date.parse(minimums[0].until) - Date.now()) / 86_400_000)).toBe(100);
+});
+
+test.concurrent("a restore misses no rows that are uploaded while it runs", async () => {
+  const { archive, ...tenant } = await open();
+  await tenant.expire(to("slow"));
+  await tenant.expectLeft([4]);
+  await tenant.sql(`UPDATE item SET at = ${OLD}`);
+  await tenant.expectLeft([]);
+  await tenant.expire({ ...to("slow"), maxAge: "90y" });
+  // The newer copy stays, since its row's key is taken.
+  await tenant.sql("INSERT INTO item VALUES (4)");
+  const snapshot = await lapse.engine.stores.get("default").snapshot(tenant.namespace);
+  const [policy] = snapshot.rules.policies.values();
+  const request = { since: 0, record: undefined, dryRun: false, allowWritesTo: [], by: "a test" };
+  const report = { records: 0, rowsByTable: {}, notRestored: [], referencesLeft: 0 };
+  let steps = 0;
+  await restore(lapse.engine, snapshot, policy, request, report, async (opening, before) => {
+    if (++steps === 2) {
+      await lapse.sql(`UPDATE lapse.undo_copies SET gather_at = now() WHERE ${archive.own}`);
+      await archive.settled(4);
+      expect(await archive.files()).toHaveLength(1);
+    }
+    return inArchive(policy, request)(opening, before);
+  });
+  expect(await tenant.ids()).toEqual([1, 2, 3, 4]);
+  expect(report).toMatchObject({ records: 3, notRestored: [{ records: 1, ids: ["4"] }] });
+});
+
+test.concurrent("a certificate counts the archived rows that the map keeps", async () => {
+  const { archive, ...shop } = await open(`UPDATE event SET at = ${OLD}`, openShop);
+  await shop.map(mapWith({ "~.event": { ...MAP.tables["~.event"], erase: { keep: "Evidence" } } }));
+  await shop.age("event", to("disk"));
+  await archive.settled(2);
+  await shop.erase([{ email: ANNA }]);
+  await shop.erasure("Complete");
+  expect([(await shop.certificate()).of.event, await archive.ids("event")]).toMatchObject([
+    { keep: "Evidence", spared: 1 },
+    [1, 2],
+  ]);
+});
+
+test.concurrent("an erasure's dry run and its guard count the rows in files", async () => {
+  const { archive, ...tenant } = await open(`${ITEMS} UPDATE item SET owner = 'ann'`);
+  await tenant.expire({ ...BY_OWNER, ...to("disk") }, { erasure: true });
+  await archive.settled(3);
+  await tenant.expire({ ...BY_OWNER, ...to("disk") }, { erasure: true, guard: { maxRecords: 2 } });
+  expect((await tenant.erase(["ann"], { dryRun: true, reason: "DryRun" })).message).toContain(
+    "up to 3 rows in archive files",
+  );
+  await tenant.erase(["ann"], { name: "real", reason: "AwaitingApproval" });
+  expect(await archive.ids()).toEqual([1, 2, 3]);
+});
+
+test("the sweep counts rows that it moves apart from those that it destroys", async () => {
+  const own = await lapseForTest({ worker: false, settings: { archiveTargets: { disk: { folder: disk } } } });
+  await (await tableTenant(own, ITEMS)).expire(to("disk"));
+  expect(await own.sweep()).toMatchObject([{ destroyed: 0, archived: 3 }]);
 });

@@ -11,7 +11,7 @@ import { statementsIn, UNGUARDED } from "./tables.ts";
 
 const RECIPES = [
   ...readFileSync(join(ROOT, "docs/tables.md"), "utf8").matchAll(
-    /### (.*)\n[^#]*?```sql\n([^`]*)```\n```yaml\n([^`]*)```/g,
+    /### (.*)\n(?:(?!#).*\n)*?```sql\n([^`]*)```\n```yaml\n([^`]*)```/g,
   ),
 ].map(([, title, sql, yaml]) => ({
   title,

@@ -4,7 +4,7 @@ import { APPROVE_ANNOTATION } from "../../../engine/rules/resource.ts";
 import { team } from "../../cli/team.ts";
 import { NAMESPACE } from "../../support/lapse.ts";
 import { eventually } from "../../support/processes.ts";
-import { OLD, tableSpec, tablesForTest } from "./tables.ts";
+import { OLD, tableSpec, tablesForTest, UNGUARDED } from "./tables.ts";
 
 const TENANTS = { schemas: { like: "tenant\\_%" }, subjects: { accounts: ["owner"] } };
 
@@ -274,4 +274,17 @@ test("the guard compares an erasure with the rows of all its schemas", async () 
   await lapse.policy("items", tableSpec({ ...TENANTS, maxAge: "900d" }, { erasure: true }));
   await lapse.erase("ann", ["ann@example.com"]);
   expect(await lapse.condition("ErasureRequest", "ann", "Complete", "Complete")).toMatchObject({ erased: 120 });
+});
+
+test("reapplying an erasure takes nothing from a tenant who has since given the account to someone else", async () => {
+  const lapse = await tenantsForTest(`${tenant("tenant_a", 3)} ${tenant("tenant_b")}`);
+  await lapse.policy("items", tableSpec({ ...TENANTS, maxAge: "900d" }, { erasure: true, guard: UNGUARDED }));
+  await lapse.erase("dsr", ["user-3"]);
+  await lapse.condition("ErasureRequest", "dsr", "Complete", "Complete");
+  for (const schema of ["tenant_a", "tenant_b"])
+    await lapse.sql(`INSERT INTO ${schema}.item VALUES (3, ${OLD}, 'user-3')`);
+  expect(await lapse.cli("erasure", "reapply", "dsr")).toMatchObject({ code: 0 });
+  await lapse.expectIn("tenant_a.item", [1, 2]);
+  expect((await lapse.condition("ErasureRequest", "dsr", "Complete", "Unmapped")).message).toContain("tenant_b.item");
+  expect(await lapse.ids("tenant_b.item")).toEqual([1, 2, 3]);
 });

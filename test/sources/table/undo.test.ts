@@ -1,9 +1,10 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, expect, test } from "vitest";
+import { afterAll, expect, onTestFinished, test } from "vitest";
 import { reportErasures } from "../../../engine/erasures/report.ts";
-import { query } from "../../support/postgres.ts";
+import { lapseForTest } from "../../support/lapse.ts";
+import { query, startPostgres } from "../../support/postgres.ts";
 import { eventually } from "../../support/processes.ts";
 import { lapseForFile } from "../../support/sharedLapse.ts";
 import { startWebhookReceiver } from "../../support/webhookReceiver.ts";
@@ -258,4 +259,33 @@ test.concurrent("a cleared value that a trigger would alter is not called restor
     CREATE TRIGGER shout BEFORE UPDATE ON item FOR EACH ROW EXECUTE FUNCTION shout()`);
   expect((await tenant.cli("restore", "items")).stdout).toContain("would alter its row: shout on");
   expect(await tenant.ids("item WHERE remark IS NOT NULL")).toEqual([1, 3]);
+});
+
+test("a copy that a failover brings back still has its held row, and still names its files", async () => {
+  const server = await startPostgres();
+  onTestFinished(server.stop);
+  await query(server.url, "SELECT pg_create_physical_replication_slot('standby')");
+  const purges = await startWebhookReceiver();
+  onTestFinished(purges.stop);
+  const lapse = await lapseForTest({
+    serverUrl: server.url,
+    settings: { purgeTargets: { files: { webhook: purges.settings } } },
+  });
+  const tenant = await tableTenant(lapse, ITEMS);
+  const end = () => lapse.sql("UPDATE lapse.undo_copies SET needed_until = now(), check_at = now()");
+  await tenant.expire({ undoFor: "1h", purgeId: "note", ...BY_OWNER }, { purge: ["files"] });
+  await tenant.expectLeft([]);
+  await tenant.hold([2]);
+  await lapse.sql("CREATE TABLE standby AS TABLE lapse.undo_copies");
+  await end();
+  await eventually(() => purges.purgedIds().length === 2);
+  await lapse.sweep();
+
+  await lapse.sql(`TRUNCATE lapse.undo_copies, lapse.tombstones;
+    INSERT INTO lapse.undo_copies OVERRIDING SYSTEM VALUE TABLE standby`);
+  await tenant.cli("hold", "export", "secret-case", "--out", join(lapse.folder, "held"));
+  expect(readFileSync(join(lapse.folder, "held/records-0001.jsonl"), "utf8")).toContain("plain words 2");
+  await tenant.release();
+  await end();
+  await eventually(() => purges.purgedIds().includes("plain words 2"));
 });

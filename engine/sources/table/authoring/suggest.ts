@@ -42,7 +42,8 @@ export async function suggest(sql: Sql, role: string, limit: number, archiveIn?:
     const [clock] = table.columns
       .filter((column) => plausibility(table, column) > 0)
       .sort((first, second) => plausibility(table, second) - plausibility(table, first));
-    if (clock && !(await shardedKind(sql, table)))
+    const isArchive = archiveIn !== undefined && table.name.endsWith("_archive");
+    if (clock && !isArchive && !(await shardedKind(sql, table)))
       suggestions.push(await suggestFor(sql, table, clock, role, archiveIn));
     if (suggestions.length === limit) break;
   }

@@ -28,7 +28,11 @@ const DEPENDENTS_PER_BATCH = 20_000;
  * Locks what deleting these rows would touch, and tells each row of the held ones among it, for the verdict.
  * It returns the first of the rows: as many as touch no more than a batch's share of others, and at least one.
  */
-export async function traceRows({ tx, rules, now }: Batch, prepared: Prepared, rows: Row[]): Promise<Row[]> {
+export async function traceRows(
+  { tx, rules, now }: Pick<Batch, "tx" | "rules" | "now">,
+  prepared: Prepared,
+  rows: Row[],
+): Promise<Row[]> {
   const { keys, owners, minimums } = prepared.plan;
   if (keys.length + owners.length + minimums.length === 0) return rows;
   const budget = Math.min(DEPENDENTS_PER_BATCH, prepared.spec.maxRowsPerSecond ?? Infinity);

@@ -11,6 +11,8 @@ export type Texts = (string | null)[];
 export interface SubjectType extends Omit<ColumnType, "parts">, Matching, Pick<SubjectColumn, "kind"> {
   /** The copied row has this column itself, so an erasure can compare its exact value. */
   isOwn?: boolean;
+  /** It was found through a value in any letter case, which is enough for a hold and not for an erasure. */
+  isLoose?: boolean;
   /** In an archive: the column, with any way to it through other tables. */
   column?: string;
 }
@@ -22,7 +24,7 @@ export interface StoredSubject extends SubjectType {
 
 export function subjectTypeOf({ column, via, named: _, ...matching }: SubjectColumn): SubjectType {
   const { type, typeOid, ignoresCase, parts } = column;
-  return { ...matching, isOwn: !via && !parts, type, typeOid, ignoresCase };
+  return { ...matching, isOwn: !via && !parts, ...(via?.sharing && { isLoose: true }), type, typeOid, ignoresCase };
 }
 
 /** An archive also notes which column it is, so that it can tell which of a table's later subjects it lacks. */

@@ -65,11 +65,16 @@ export class OwnerFinder {
   }
 
   /** The erased owners of each of `rows` copied rows. `textsOf` gives their values in a column. */
-  async ownersOf(table: Relation, rows: number, textsOf: (column: string) => Texts): Promise<Owners[]> {
+  async ownersOf(
+    table: Relation,
+    rows: number,
+    textsOf: (column: string) => Texts,
+    compare = asErasuresCompare,
+  ): Promise<Owners[]> {
     const owners = Array.from({ length: rows }, (): Owners[number][] => []);
     for (const { policyId, name, subject } of this.#columns.filter((each) => areKin(each.table, table.oid))) {
       const named = { ...NO_SUBJECTS, accounts: this.#rules.erasures.accountsIn(policyId) };
-      const matcher = await SubjectMatcher.of(this.#sql, asErasuresCompare(subject), named);
+      const matcher = await SubjectMatcher.of(this.#sql, compare(subject), named);
       for (const [index, values] of (await readAs(this.#sql, matcher.columns, textsOf(name))).entries()) {
         const { accounts } = matcher.subjectsOn(values);
         if (accounts.length > 0) owners[index]?.push({ policyId, accounts });
@@ -80,7 +85,9 @@ export class OwnerFinder {
 
   /** The same by the owners that the row had, through other tables of the map, when it was copied. Those rows may have gone since. */
   async earlierOwnersOf(table: Relation, stored: readonly StoredSubject[]): Promise<Owners> {
-    const byWay = stored.flatMap((each) => (each.identifier && !each.isOwn ? { ...each, isAccount: false } : []));
+    const byWay = stored.flatMap((each) =>
+      each.identifier && !each.isOwn && !each.isLoose ? { ...each, isAccount: false } : [],
+    );
     const owners: Owners[number][] = [];
     for (const { policyId, matcher } of this.#mapped.filter((each) => areKin(each.table, table.oid))) {
       const { accounts } = await matcher.subjectsOn(byWay);

@@ -27,8 +27,9 @@ export function reviewOf(
 }
 
 /** Builds a place's `hasWork` and `detect`. Its work is its reviews, and whatever the query `due` selects. */
-export function workIn(place: string, due: string): Pick<Place, "name" | "hasWork" | "detect"> {
-  const work = `${due} UNION ALL SELECT DISTINCT ${NO_POLICY}, namespace, 'review', 1 FROM lapse.place_reviews WHERE place = '${place}'`;
+export function workIn(place: string, due?: string): Pick<Place, "name" | "hasWork" | "detect"> {
+  const reviews = `SELECT DISTINCT ${NO_POLICY} AS "policyId", namespace, 'review' AS scan, 1 AS slices FROM lapse.place_reviews WHERE place = '${place}'`;
+  const work = due ? `${due} UNION ALL ${reviews}` : reviews;
   return { name: place, hasWork: `EXISTS (${work})`, detect: ({ database }) => database.query(work) };
 }
 
@@ -48,4 +49,10 @@ export async function continueReview<R>(
   if (last === undefined) await tx.query("DELETE FROM lapse.place_reviews WHERE id = $1", [review.id]);
   else await tx.query("UPDATE lapse.place_reviews SET position = $2 WHERE id = $1", [review.id, last]);
   return { records, next: "more of the review" };
+}
+
+/** Builds a place's `policiesKept` from its table. */
+export function policiesIn(table: string): (sql: Sql) => Promise<number[]> {
+  const text = `SELECT id FROM lapse.policies p WHERE EXISTS (SELECT FROM ${table} WHERE policy_id = p.id)`;
+  return async (sql) => (await sql.query<{ id: number }>(text)).map(({ id }) => id);
 }

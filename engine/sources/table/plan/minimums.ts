@@ -8,11 +8,10 @@ import { areKin, describeAhead, describeRelation, type Relation, resolveTables }
 import { asUnusable, requireSelectable, Unusable } from "../catalog/requirements.ts";
 import { matchingSchemas } from "../catalog/schemas.sql.ts";
 import { keysIn } from "../map/holding.ts";
-import type { Expression } from "../sql/compile.ts";
 import { type Edge, edgeOf, keysAlong, readEdges, waysUp } from "./ancestors.ts";
 import { claimAllForMinimum, claimForMinimum, lockClaims } from "./claims.ts";
 import type { HoldReach } from "./holdReach.ts";
-import type { Archive, Inheritance } from "./inheritance.ts";
+import type { Archive } from "./inheritance.ts";
 import { type Cleared, expressionsOf, type ForeignKey, type MinimumOn, type SubjectColumn } from "./plan.ts";
 import { beginInspecting, type Inspecting, selectionOf } from "./selection.ts";
 
@@ -132,14 +131,12 @@ function keepsSource({ table }: Minimum, kept: readonly number[], { source, of }
 }
 
 /** The rows that a minimum's SQL reads may have been archived too. It then cannot tell which rows it keeps, and keeps all. */
-function despiteMoves(minimum: MinimumOn, { lineages }: Inheritance): MinimumOn {
-  const readsMoved = (expression: Expression | undefined): boolean | undefined =>
-    expression?.reads.some((table) => lineages.some(({ sourceOid }) => areKin(table, sourceOid)));
+export function despiteMoves(minimum: MinimumOn, mayBeMoved: (table: Relation) => boolean): MinimumOn {
   const unknown = { sql: "NULL::timestamptz", type: "timestamptz", timeZone: undefined, unit: 1 };
   return {
     ...minimum,
-    ...(readsMoved(minimum.condition) && { condition: undefined }),
-    ...(readsMoved(minimum.clock.expression) && { clock: unknown }),
+    ...(minimum.condition?.reads.some(mayBeMoved) && { condition: undefined }),
+    ...(minimum.clock.expression?.reads.some(mayBeMoved) && { clock: unknown }),
   };
 }
 
@@ -164,8 +161,10 @@ export async function minimumsOn(
         found.push(...(await bearingOn(oid)));
       const { inheritance } = ours.reach;
       if (inheritance.lost) throw inheritance.lost;
+      const hasArchive = (table: Relation): boolean =>
+        inheritance.lineages.some(({ sourceOid }) => areKin(table, sourceOid));
       for (const { oid } of inheritance.archives.filter((archive) => keepsSource(minimum, all, archive)))
-        found.push(...(await bearingOn(oid)).map((each) => despiteMoves(each, inheritance)));
+        found.push(...(await bearingOn(oid)).map((each) => despiteMoves(each, hasArchive)));
     } catch (error) {
       const cause = asUnusable(error).message;
       lost ??= new Unusable(

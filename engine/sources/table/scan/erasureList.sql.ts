@@ -19,6 +19,9 @@ export const NOT_MATCHING = "NotMatching";
 /** A row that an obligation keeps refers to it. */
 const KEPT_BY_DEPENDENT = "KeptByDependent";
 
+/** An entry's cause, as reports give it. */
+const CAUSE = `coalesce(replace(cause, '${KEPT_BY_DEPENDENT}', '${OBLIGATION}'), '${WAITING}')`;
+
 const REVIEW_PAGE = 5000;
 
 /** In a table with no key, a row is identified by its hash, which any update changes. */
@@ -65,6 +68,22 @@ export async function rowsOnLists(
     parameters.values,
   );
   return found.map(({ key }) => key);
+}
+
+/** The entries that list this row under the policy, with why it stayed when each was last tried. */
+export function entriesOfRow(
+  tx: Sql,
+  plan: TablePlan,
+  policyId: number,
+  row: RowKey,
+): Promise<(Entry & { cause: string })[]> {
+  const parameters = new Parameters();
+  return tx.query(
+    `SELECT e.id::float8, erasure_id AS "erasureId", ${CAUSE} AS cause FROM lapse.erasure_rows e
+      WHERE policy_id = ${policyId} AND cause IS DISTINCT FROM '${NOT_MATCHING}'
+        AND key = (SELECT ${listKeyOf(plan)} FROM ${rowsOf(plan.table)} t WHERE ${isAt(plan.table, "t", [row], parameters)})`,
+    parameters.values,
+  );
 }
 
 /** `among` narrows the rows further. */
@@ -252,7 +271,7 @@ export async function leaveErasures(tx: Sql, policyId: number): Promise<void> {
 
 export function countListed(sql: Sql, erasures: readonly Erasure[]): Promise<Left[]> {
   return sql.query(
-    `SELECT erasure_id AS "erasureId", policy_id AS "policyId", coalesce(replace(cause, '${KEPT_BY_DEPENDENT}', '${OBLIGATION}'), '${WAITING}') AS cause, count(*)::float8 AS records
+    `SELECT erasure_id AS "erasureId", policy_id AS "policyId", ${CAUSE} AS cause, count(*)::float8 AS records
        FROM lapse.erasure_rows WHERE erasure_id = ANY($1::int[]) AND cause IS DISTINCT FROM '${NOT_MATCHING}' GROUP BY 1, 2, 3`,
     [erasures.map(({ id }) => id)],
   );

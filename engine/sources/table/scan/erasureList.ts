@@ -24,6 +24,7 @@ import {
   type Attempt,
   advanceRank,
   type Entry,
+  entriesOfRow,
   findListed,
   isUnlisted,
   listRows,
@@ -114,6 +115,25 @@ export async function lockListed(batch: Batch, prepared: Prepared, progress: Pro
     await progress.save(now, destroyed);
   }
   return { records, next: "more of the list", finish };
+}
+
+/** The open erasures that would take a row, and why it stayed when they last tried. */
+export async function listingOf(
+  tx: Sql,
+  { erasures }: Rules,
+  policy: Policy,
+  row: Row,
+): Promise<{ listedBy: number[]; cause: string } | undefined> {
+  if (erasures.erasures.length === 0) return undefined;
+  const { plan } = row.prepared;
+  const entries = await entriesOfRow(tx, plan, policy.id, rowKey(row));
+  const standing: typeof entries = [];
+  for (const entry of entries) {
+    const erasure = erasures.erasures.find(({ id }) => id === entry.erasureId);
+    const found = erasure ? await findListed(tx, plan, [entry], await owningOf(tx, plan, erasure.accounts)) : [];
+    if (found.length > 0) standing.push(entry);
+  }
+  return standing[0] && { listedBy: erasuresOf(standing), cause: standing[0].cause };
 }
 
 function erasuresOf(entries: readonly Entry[]): number[] {

@@ -1,11 +1,7 @@
-import { sabotageNamed } from "../../../chaos/sabotage.ts";
+import { sabotageThisProcess } from "../../../chaos/sabotage.ts";
 import { startPostgres } from "../../../support/postgres.ts";
 
-// WITHOUT=veto takes that safeguard out of the engine as it loads.
-if (process.env.WITHOUT) {
-  process.env.EDIT = JSON.stringify(sabotageNamed(process.env.WITHOUT));
-  await import("../../../chaos/preload.js");
-}
+await sabotageThisProcess();
 const { openOracle } = await import("./oracle.ts");
 const [first = 1, count = 200] = process.argv.slice(2).map(Number);
 const server = await startPostgres();

@@ -1,11 +1,15 @@
-import { one, type Sql } from "../../../../db/database.ts";
+import { type Database, one, PATIENT_LIMITS, type Sql } from "../../../../db/database.ts";
+import { failoverReach } from "../../../../db/state.sql.ts";
 import type { Batch } from "../../../../expiry/engine.ts";
 import { type ArchiveTrouble, type Left, WAITING } from "../../../../expiry/reporting.ts";
+import { HOUR } from "../../../../rules/duration.ts";
 import type { TableSpec } from "../../../../rules/tablePolicy.ts";
 import { type CopyHead, IN_NAMESPACE, SELECT_COPIES, type SealedCopy } from "../undo/copy.ts";
 import type { Content } from "../undo/format.ts";
 
 export const ARCHIVE = "archive";
+/** The rows of a bundle were moved within this long of each other. */
+export const LONGEST_SPAN = HOUR;
 
 export type Shape = Pick<Content, "session" | "tables">;
 
@@ -78,11 +82,11 @@ export async function noteFailure(
 /** The policy whose copies have waited longest, among those that have waited long enough or fill a bundle. */
 export async function policyToGather(
   sql: Sql,
-  bytes: number,
+  bytesByTarget: Record<string, number>,
 ): Promise<Pick<Bundle, "policyId" | "namespace"> | undefined> {
   const text = `SELECT policy_id AS "policyId", (SELECT namespace FROM lapse.policies p WHERE p.id = policy_id) FROM lapse.undo_copies WHERE ${READY_COPY}
-    GROUP BY 1 HAVING min(gather_at) <= now() OR sum(octet_length(sealed)) >= $1::float8 ORDER BY min(gather_at) LIMIT 1`;
-  return (await sql.query<Pick<Bundle, "policyId" | "namespace">>(text, [bytes]))[0];
+    GROUP BY 1 HAVING min(gather_at) <= now() OR sum(octet_length(sealed)) >= min(coalesce(($1::jsonb->archive)::float8, 0)) ORDER BY min(gather_at) LIMIT 1`;
+  return (await sql.query<Pick<Bundle, "policyId" | "namespace">>(text, [JSON.stringify(bytesByTarget)]))[0];
 }
 
 export interface ReadyCopy extends SealedCopy {
@@ -105,11 +109,11 @@ export interface Upload {
   bundle: Omit<Bundle, "serial">;
   hashes: readonly number[];
   checkAt: number;
-  left: Left[] | null;
+  left?: Left[] | null;
 }
 
-/** Notes an upload before any of it is sent, so that its files can always be found and removed. False if another has begun. */
-export async function beginUpload(tx: Sql, { bundle, hashes, checkAt, left }: Upload, lease: number): Promise<boolean> {
+/** False if the store has it already, or it is a second upload of one policy. */
+export async function addBundle(tx: Sql, { bundle, hashes, checkAt, left }: Upload, lease: number): Promise<boolean> {
   const text = `INSERT INTO lapse.archive_bundles (id, policy_id, target, state, sequence, moved_at, needed_until, records, files, shape, keyring_id,
                   attempts, failure, failing_since, hashes, check_at, left_of_erasures, attempt_at)
     SELECT id, "policyId", archive, state, sequence, lapse.at("destroyedAt"), lapse.at("neededUntil"), records, files, shape, "keyringId",
@@ -130,8 +134,40 @@ export async function takeCopies(tx: Sql, copies: readonly SealedCopy[]): Promis
   const text = `SELECT FROM lapse.undo_copies c JOIN unnest($1::uuid[], $2::text[]) read (id, nonce) USING (id)
     WHERE encode(substring(sealed FOR 12), 'hex') = nonce ORDER BY sequence DESC FOR UPDATE OF c`;
   if ((await tx.query(text, [ids, nonces])).length < copies.length) return false;
-  await tx.query("DELETE FROM lapse.undo_copies WHERE id = ANY($1::uuid[])", [ids]);
+  await dropCopies(tx, ids);
   return true;
+}
+
+/** Only for copies whose rows are in a listed bundle. */
+export async function dropCopies(tx: Sql, ids: readonly string[]): Promise<void> {
+  await tx.query("DELETE FROM lapse.undo_copies WHERE id = ANY($1::uuid[])", [ids]);
+}
+
+export async function nextSequence(sql: Sql): Promise<number> {
+  const text = "SELECT nextval(pg_get_serial_sequence('lapse.undo_copies', 'sequence'))::float8 AS next";
+  return (await one<{ next: number }>(sql, text)).next;
+}
+
+export async function knownBundles(sql: Sql, ids: readonly string[]): Promise<string[]> {
+  const known = await sql.query<{ id: string }>("SELECT id FROM lapse.archive_bundles WHERE id = ANY($1::uuid[])", [
+    ids,
+  ]);
+  return known.map(({ id }) => id);
+}
+
+/**
+ * The policy's listed bundles that may have some rows again: they were moved at about the same time, or after `since`, and
+ * have ten times more of their hashes than chance would give.
+ */
+export function bundlesSharingRows(
+  database: Database,
+  { policyId, destroyedAt }: CopyHead,
+  hashes: readonly number[],
+  since: number,
+): Promise<Bundle[]> {
+  const text = `${SELECT} WHERE policy_id = $1 AND state = 'listed' AND CASE WHEN abs(lapse.ms(moved_at) - $2) <= ${LONGEST_SPAN} OR moved_at > lapse.at($3)
+    THEN (SELECT count(*) FROM unnest(hashes) hash WHERE hash = ANY($4::int[])) > 10 * cardinality(hashes)::float8 * cardinality($4::int[]) / 2 ^ 32 END`;
+  return database.transaction((tx) => tx.query(text, [policyId, destroyedAt, since, `{${hashes}}`]), PATIENT_LIMITS);
 }
 
 const WORKING = "attempts = 0, failure = NULL, failing_since = NULL";
@@ -154,12 +190,10 @@ export async function listBundle(tx: Sql, id: string, files: readonly ArchiveFil
 }
 
 /** A failover may list it again, so where the server has a standby, its files stay until that has caught up. */
-export async function retireBundle(tx: Sql, { id }: Bundle, maxReplicaLag: number): Promise<void> {
+export async function retireBundle(tx: Sql, { id }: Pick<Bundle, "id">, maxReplicaLag: number): Promise<void> {
   const text = `UPDATE lapse.archive_bundles SET state = 'retired', retired_at = clock_timestamp(), ${WORKING},
-      attempt_at = lapse.at(lapse.clock() + CASE WHEN EXISTS (SELECT FROM pg_stat_replication)
-        OR EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical') THEN $2::float8 ELSE 0 END)
-    WHERE id = $1`;
-  await tx.query(text, [id, maxReplicaLag]);
+      attempt_at = lapse.at(lapse.clock() + $2) WHERE id = $1`;
+  await tx.query(text, [id, await failoverReach(tx, maxReplicaLag)]);
 }
 
 export async function postponeBundle(tx: Sql, { id }: Bundle, checkAt: number, left: readonly Left[]): Promise<void> {
@@ -169,6 +203,12 @@ export async function postponeBundle(tx: Sql, { id }: Bundle, checkAt: number, l
 
 export async function forgetBundle(sql: Sql, { id }: Pick<Bundle, "id">): Promise<void> {
   await sql.query("DELETE FROM lapse.archive_bundles WHERE id = $1 AND state <> 'listed'", [id]);
+}
+
+/** For a bundle none of whose files is left. */
+export async function unlistBundle(tx: Sql, { id }: Bundle): Promise<boolean> {
+  const text = "DELETE FROM lapse.archive_bundles WHERE id = $1 AND state = 'listed' RETURNING true";
+  return (await tx.query(text, [id])).length > 0;
 }
 
 /** The next page of a namespace's bundles, in any state. */
@@ -235,14 +275,14 @@ export async function checkBundlesAgain(
  */
 export function countLeftInBundles(sql: Sql, namespace: string): Promise<Left[]> {
   return sql.query(
-    `SELECT e.id AS "erasureId", b.policy_id AS "policyId", cause, sum(found.records)::float8 AS records
+    `SELECT e.id AS "erasureId", b.policy_id AS "policyId", cause, sum(found.records)::float8 AS records, minimum, max(coalesce(until, 'infinity')) AS until
        FROM lapse.erasures e, lapse.archive_bundles b, LATERAL (
-              SELECT CASE WHEN failure IS NULL THEN '${WAITING}' ELSE 'ArchiveFailing' END AS cause, 1 AS records
+              SELECT CASE WHEN failure IS NULL THEN '${WAITING}' ELSE 'ArchiveFailing' END AS cause, 1 AS records, NULL AS minimum, NULL::float8 AS until
                WHERE check_at <= e.effective_at OR state <> 'listed' AND left_of_erasures @> jsonb_build_array(jsonb_build_object('erasureId', e.id))
                   OR EXISTS (SELECT FROM lapse.place_reviews r WHERE r.namespace = $1 AND place = '${ARCHIVE}' AND erased_at <= e.effective_at AND position < b.serial)
-              UNION ALL SELECT cause, records FROM jsonb_to_recordset(left_of_erasures) noted ("erasureId" int, cause text, records int)
+              UNION ALL SELECT cause, records, minimum, until FROM jsonb_to_recordset(left_of_erasures) noted ("erasureId" int, cause text, records int, minimum text, until float8)
                          WHERE "erasureId" = e.id AND check_at > e.effective_at AND state = 'listed') found
-      WHERE e.namespace = $1 AND e.accounts IS NOT NULL AND ${IN_NAMESPACE} GROUP BY 1, 2, 3`,
+      WHERE e.namespace = $1 AND e.accounts IS NOT NULL AND ${IN_NAMESPACE} GROUP BY 1, 2, 3, minimum`,
     [namespace],
   );
 }

@@ -2,6 +2,8 @@
 
 import type { SchemaElement } from "hyparquet";
 import { DAY, SECOND } from "../../../../rules/duration.ts";
+import { dashed } from "../../../../rules/uuid.ts";
+import type { CopiedTable } from "../undo/format.ts";
 
 export type Value = boolean | number | bigint | string | Uint8Array;
 
@@ -87,7 +89,7 @@ const TYPES: Record<string, ColumnType> = {
   uuid: {
     element: { type: "FIXED_LEN_BYTE_ARRAY", type_length: 16, logical_type: { type: "UUID" } },
     parse: (text) => Buffer.from(text.replaceAll("-", ""), "hex"),
-    print: (bytes: Uint8Array) => hex(bytes).replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-"),
+    print: (bytes: Uint8Array) => dashed(hex(bytes)),
   },
   bytea: {
     element: { type: "BYTE_ARRAY" },
@@ -97,8 +99,12 @@ const TYPES: Record<string, ColumnType> = {
 };
 
 /** `base` is the type's name in the catalog, and `declared` is as the table spells it. */
-export function columnTypeOf(base: string, declared: string): ColumnType {
+function columnTypeOf(base: string, declared: string): ColumnType {
   const [, precision = Infinity, scale = 0] = /^numeric\((\d+),(\d+)\)$/.exec(declared)?.map(Number) ?? [];
   if (precision <= 38 && scale <= precision) return decimal(precision, scale);
   return Object.hasOwn(TYPES, base) ? (TYPES[base] as ColumnType) : TEXT;
+}
+
+export function typesOf({ columns, baseTypes = [], catalog }: CopiedTable): ColumnType[] {
+  return columns.map((_, at) => columnTypeOf(baseTypes[at] ?? "", catalog?.types[at] ?? ""));
 }

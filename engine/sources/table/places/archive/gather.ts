@@ -1,17 +1,15 @@
-import { randomUUID } from "node:crypto";
 import { canonicalJson } from "../../../../crypto/hashes.ts";
 import { keyringFor } from "../../../../db/installation.ts";
 import type { Fenced, Store } from "../../../../db/store.ts";
 import type { Engine } from "../../../../expiry/engine.ts";
 import { writeTombstone } from "../../../../expiry/tombstones.sql.ts";
 import { MINUTE } from "../../../../rules/duration.ts";
-import type { Policy } from "../../../../rules/rules.ts";
 import { isOpenTo } from "../../../../runtime/settings.ts";
 import { openCopy, postponeCheck, SHRED_COPY, UNREADABLE } from "../undo/copy.ts";
 import type { Content } from "../undo/format.ts";
 import {
+  addBundle,
   type Bundle,
-  beginUpload,
   forgetBundle,
   listBundle,
   lockBundle,
@@ -20,7 +18,7 @@ import {
   takeCopies,
   type Upload,
 } from "./bundles.sql.ts";
-import { ATTEMPT, filesOf, nameFiles, upload } from "./files.ts";
+import { ATTEMPT, bundleId, type Gathered, nameFiles, removeFiles, upload } from "./files.ts";
 import { indexOf } from "./search.ts";
 
 /** How much of a policy's copies goes into one bundle. It bounds the memory of an upload, and of a rewrite. */
@@ -28,14 +26,10 @@ export const BUNDLE_BYTES = 8 * 1024 * 1024;
 /** An attempt is cut off well before its lease ends, so that none still writes when another removes its files. */
 export const LEASE = 1.5 * ATTEMPT;
 
-export interface Gathered {
-  policy: Policy;
-  bundle: Upload["bundle"];
-  copies: ReadyCopy[];
-  content: Content;
-}
-
-/** Notes a new bundle for a policy's first copies. It takes the place of a `failed` one, whose files have been removed. */
+/**
+ * Notes a new bundle for a policy's first copies, before any of it is sent, so that its files can always be found and removed.
+ * It takes the place of a `failed` one, whose files have been removed.
+ */
 export function gather(
   engine: Engine,
   store: Store,
@@ -51,7 +45,8 @@ export function gather(
     if (!policy || !last || !content) return undefined;
     // A restore has emptied them.
     if (content.records.length === 0) return void (await endCopies(fenced, copies));
-    const [id, keyring] = [randomUUID(), keyringFor(engine, fenced)];
+    const keyring = keyringFor(engine, fenced);
+    const id = bundleId(keyring, store);
     const latest = (time: "destroyedAt" | "neededUntil" | "checkAt"): number =>
       Math.max(...copies.map((copy) => copy[time]));
     const bundle: Upload["bundle"] = {
@@ -60,7 +55,8 @@ export function gather(
       namespace,
       archive: last.archive ?? "",
       state: "uploading",
-      sequence: last.sequence,
+      // A restore goes from the newest down. It may have passed the last of these copies, and not the first.
+      sequence: copies[0]?.sequence ?? null,
       destroyedAt: latest("destroyedAt"),
       neededUntil: latest("neededUntil"),
       records: content.records.length,
@@ -72,7 +68,7 @@ export function gather(
       failingSince: failed?.failingSince ?? null,
     };
     const noted = { bundle, hashes: indexOf(keyring, content), checkAt: latest("checkAt"), left: last.left };
-    return (await beginUpload(tx, noted, LEASE)) ? { policy, bundle, copies, content } : undefined;
+    return (await addBundle(tx, noted, LEASE)) ? { policy, bundle, copies, content } : undefined;
   });
 }
 
@@ -104,15 +100,11 @@ async function openAlike(
 }
 
 /** Uploads a bundle, and then lists it in the transaction that ends its copies. */
-export async function sendBundle(
-  engine: Engine,
-  store: Store,
-  { policy, bundle, copies, content }: Gathered,
-  signal: AbortSignal,
-): Promise<void> {
+export async function sendBundle(engine: Engine, store: Store, gathered: Gathered, signal: AbortSignal): Promise<void> {
+  const { policy, bundle, copies } = gathered;
   if (!isOpenTo(engine.settings.archiveTargets[bundle.archive] ?? {}, policy.namespace))
     throw new Error("It is no longer open to the namespace");
-  const files = await upload(engine, policy, bundle, content, signal);
+  const files = await upload(engine, gathered, signal);
   const isListed = await store.behindFence(policy.namespace, async (fenced) => {
     if (!(await lockBundle(fenced.tx, bundle)) || !(await endCopies(fenced, copies))) return false;
     await listBundle(fenced.tx, bundle.id, files);
@@ -122,11 +114,6 @@ export async function sendBundle(
   if (isListed) return;
   await removeFiles(engine, bundle, signal);
   await forgetBundle(store.database, bundle);
-}
-
-export async function removeFiles(engine: Engine, bundle: Upload["bundle"], signal: AbortSignal): Promise<void> {
-  const keys = bundle.files.map(({ key }) => key);
-  await (await filesOf(engine, bundle)).remove(keys, signal);
 }
 
 /** It destroys no row. The keys go only once the replicas have this too: a failover may bring the copies back. */

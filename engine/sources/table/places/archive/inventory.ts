@@ -1,10 +1,12 @@
+import { appendEntry } from "../../../../audit/entries.sql.ts";
 import type { Snapshot } from "../../../../db/store.ts";
 import type { Engine } from "../../../../expiry/engine.ts";
 import { formatInstant } from "../../../../rules/instant.ts";
 import type { Policy } from "../../../../rules/rules.ts";
 import { specOf } from "../../plan/plan.ts";
-import { type Bundle, bundlesAfter, listedBundle } from "./bundles.sql.ts";
-import { DamagedFile, download, filesOf, folderOf } from "./files.ts";
+import { copiesWithoutKeys } from "../undo/copy.ts";
+import { type Bundle, bundlesAfter, listedBundle, unlistBundle } from "./bundles.sql.ts";
+import { DamagedFile, download, filesOf, folderOf, ownBundleOf } from "./files.ts";
 
 /** A policy in one store. One with `schemas` is there once for each schema. */
 export type Archiving = { snapshot: Snapshot; policy: Policy };
@@ -107,6 +109,63 @@ export async function verifyFiles(
     for (const { key } of bundle.files) known.add((await filesOf(engine, bundle)).locate(key));
   const unknown = before.difference(known);
   for (const file of unknown.size > 0 ? unknown.intersection(await present()) : [])
-    problems.push(`${file} is not one that Lapse lists, so no erasure reaches it and it never expires.`);
+    problems.push(
+      all.some(({ snapshot }) => ownBundleOf(engine.keyring(), snapshot.store, file))
+        ? `${file} is one that the store has forgotten. A worker, or the next run, takes it up.`
+        : `${file} is not one that Lapse lists, so no erasure reaches it and it never expires.`,
+    );
+  for (const { snapshot, policy } of all)
+    for (const { destroyedAt } of await lostCopies(engine, snapshot, policy))
+      problems.push(
+        `The rows that ${policy.name} moved at ${formatInstant(destroyedAt)} are in a copy whose key is lost.`,
+      );
   return { files, problems };
+}
+
+async function lostCopies(
+  engine: Engine,
+  snapshot: Snapshot,
+  policy: Policy,
+): Promise<{ id: string; destroyedAt: number }[]> {
+  const { database } = snapshot.store;
+  const text = `SELECT id, lapse.ms(destroyed_at) AS "destroyedAt" FROM lapse.undo_copies WHERE archive IS NOT NULL AND policy_id = $1 AND needed_until > now()`;
+  const read = (): Promise<{ id: string; destroyedAt: number }[]> => database.query(text, [policy.id]);
+  const ids = (await read()).map(({ id }) => id);
+  const keyless = ids.length > 0 ? await copiesWithoutKeys({ ...snapshot, engine, tx: database }, ids) : [];
+  // One that has ended meanwhile has lost its key too.
+  return keyless.length > 0 ? (await read()).filter(({ id }) => keyless.includes(id)) : [];
+}
+
+/** Gives up on the listed bundles of which no file is left, and on the copies that have no key. */
+export async function forgetLost(
+  engine: Engine,
+  all: readonly Archiving[],
+  by: string,
+): Promise<{ records: number; copies: number }> {
+  const total = { records: 0, copies: 0 };
+  for (const { snapshot, policy } of all) {
+    const lost: Bundle[] = [];
+    const present = new Map<string, Set<string>>();
+    // A bundle that was listed before its folder is read has all its files by then.
+    for (const { bundle } of await Array.fromAsync(bundlesOf([{ snapshot, policy }]))) {
+      const files = await filesOf(engine, bundle);
+      const keys = present.get(bundle.archive) ?? new Set(await Array.fromAsync(files.list(folderOf(policy))));
+      present.set(bundle.archive, keys);
+      if (bundle.state === "listed" && !bundle.files.some(({ key }) => keys.has(key))) lost.push(bundle);
+    }
+    const copies = await lostCopies(engine, snapshot, policy);
+    await snapshot.store.behindFence(policy.namespace, async ({ tx, now }) => {
+      // A batch then ends them, unless a hold might have rows in them.
+      const text = "UPDATE lapse.undo_copies SET needed_until = now(), check_at = now() WHERE id = ANY($1::uuid[])";
+      await tx.query(text, [copies.map(({ id }) => id)]);
+      let records = 0;
+      for (const bundle of lost) if (await unlistBundle(tx, bundle)) records += bundle.records;
+      const detail = { policy: policy.name, event: "forgotten", records, copies: copies.length, by };
+      if (records + copies.length > 0)
+        await appendEntry(tx, { at: now, namespace: policy.namespace, kind: "archive", detail });
+      total.records += records;
+      total.copies += copies.length;
+    });
+  }
+  return total;
 }

@@ -3,14 +3,13 @@
 import { isDeepStrictEqual } from "node:util";
 import { canonicalJson } from "../../../../crypto/hashes.ts";
 import type { Sql } from "../../../../db/database.ts";
-import { HOUR } from "../../../../rules/duration.ts";
 import type { Rules } from "../../../../rules/rules.ts";
 import { readingCatalogOnce } from "../../catalog/reading.ts";
 import { areKin, type Relation } from "../../catalog/relations.sql.ts";
 import type { FoundTable } from "../../catalog/renamed.ts";
 import { HoldReach } from "../../plan/holdReach.ts";
 import { Inheritance } from "../../plan/inheritance.ts";
-import { minimumsOn } from "../../plan/minimums.ts";
+import { despiteMoves, minimumsOn } from "../../plan/minimums.ts";
 import { type MinimumOn, type SubjectColumn, specOf } from "../../plan/plan.ts";
 import { beginInspecting, type Inspecting } from "../../plan/selection.ts";
 import { type SubjectValues, subjectColumns } from "../../scan/rows.sql.ts";
@@ -20,9 +19,7 @@ import { archivedSubjectOf } from "../copySubjects.ts";
 import type { CopyHead } from "../undo/copy.ts";
 import type { Content, CopiedRecord, CopiedRow } from "../undo/format.ts";
 import { tablesNow } from "../undo/records.ts";
-
-/** The rows of a bundle were moved within this long of each other. */
-const LONGEST_SPAN = HOUR;
+import { LONGEST_SPAN } from "./bundles.sql.ts";
 
 /** How today's rules reach the tables of some archived rows. */
 export async function reachNow(
@@ -83,7 +80,10 @@ export async function underLaterRules<Head extends CopyHead>(
       const columnOf = (subject: SubjectColumn): number => known.indexOf(canonicalJson(archivedSubjectOf(subject)));
       // A subject in another table is read again, since that row may have passed to someone else.
       const subjects = reach.subjectsOf(now.table, []).filter((each) => each.via || columnOf(each) < 0);
-      const direct = minimums.filter(({ table, through }) => table === now.table && !through).map(withoutOtherRows);
+      // Any table that a minimum reads may have rows in files too.
+      const direct = minimums
+        .filter(({ table, through }) => table === now.table && !through)
+        .map((each) => despiteMoves(each, () => true));
       if (subjects.length + direct.length === 0) continue;
       const columns = subjects.map((each) =>
         columnOf(each) < 0 ? copied.subjects.push(archivedSubjectOf(each)) - 1 : columnOf(each),
@@ -132,16 +132,6 @@ function inParent(
     values.flatMap((value, at) => (tables[index]?.subjects[at]?.identifier === identifier ? (value ?? []) : [])),
   );
   return others.every((values) => isDeepStrictEqual(values, first)) ? first : undefined;
-}
-
-/** The rows that a minimum's SQL reads may be in files too. So such a condition counts as true, and such a clock as unknown. */
-function withoutOtherRows(minimum: MinimumOn): MinimumOn {
-  const unknown = { sql: "NULL::timestamptz", type: "timestamptz", timeZone: undefined, unit: 1 };
-  return {
-    ...minimum,
-    condition: minimum.condition?.reads.length ? undefined : minimum.condition,
-    clock: minimum.clock.expression?.reads.length ? unknown : minimum.clock,
-  };
 }
 
 /** Reads subjects and minimums' clocks from rows that are no longer in their table, as a scan would if they were. */

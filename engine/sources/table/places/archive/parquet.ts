@@ -2,13 +2,9 @@ import { parquetMetadata, parquetRead, type SchemaElement } from "hyparquet";
 import { parquetWriteBuffer } from "hyparquet-writer";
 import type { Texts } from "../copySubjects.ts";
 import type { CopiedTable } from "../undo/format.ts";
-import { type ColumnType, columnTypeOf, TEXT, type Value } from "./columnTypes.ts";
+import { type ColumnType, TEXT, typesOf, type Value } from "./columnTypes.ts";
 
 type Values = (Value | null)[];
-
-function typesOf({ columns, baseTypes = [], catalog }: CopiedTable): ColumnType[] {
-  return columns.map((_, at) => columnTypeOf(baseTypes[at] ?? "", catalog?.types[at] ?? ""));
-}
 
 /** One table's rows as a file. It is read again at once, and this throws unless every value comes back. */
 export async function writeParquet(table: CopiedTable, rows: readonly Texts[]): Promise<Uint8Array> {

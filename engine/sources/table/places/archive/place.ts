@@ -1,8 +1,9 @@
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
+import type { ArchiveTrouble } from "../../../../expiry/reporting.ts";
 import type { Candidates } from "../../../../expiry/work.ts";
 import { NO_SUBJECTS } from "../../plan/subjects.ts";
 import type { RowPlace } from "../place.ts";
-import { continueReview, reviewOf, workIn } from "../reviews.ts";
+import { continueReview, policiesIn, reviewOf, workIn } from "../reviews.ts";
 import { exported } from "../undo/place.ts";
 import {
   ARCHIVE,
@@ -12,7 +13,9 @@ import {
   HAS_UPKEEP,
   readTroubles,
 } from "./bundles.sql.ts";
-import { archivedRowsOf, findArchived, type InBundle, listArchived } from "./reading.ts";
+import { addCheck, countLeftUnchecked, HAS_CHECK, readFailingChecks } from "./checks.sql.ts";
+import { archivedRowsOf, searchArchived } from "./people.ts";
+import { findArchived, type InBundle, listArchived } from "./reading.ts";
 import { mayHave } from "./search.ts";
 import { tendArchives } from "./upkeep.ts";
 
@@ -20,8 +23,8 @@ const askForReview = reviewOf(ARCHIVE, "lapse.archive_bundles WHERE policy_id = 
 
 /** Parquet files in archive targets. A batch may not wait for a network, so here it only marks the bundles that `tend` then reads. */
 export const archivePlace: RowPlace<InBundle> = {
-  ...workIn(ARCHIVE, `SELECT 0 AS "policyId", '' AS namespace, '' AS scan, 0 AS slices WHERE false`),
-  hasUpkeep: HAS_UPKEEP,
+  ...workIn(ARCHIVE),
+  hasUpkeep: `${HAS_UPKEEP} OR ${HAS_CHECK}`,
   lockCandidates(batch): Promise<Candidates<InBundle>> {
     const { engine, tx, rules } = batch;
     return continueReview(batch, ARCHIVE, async ({ position, erasedAt }) => {
@@ -34,16 +37,27 @@ export const archivePlace: RowPlace<InBundle> = {
       return { last: page.at(-1)?.serial };
     });
   },
-  reconsider: (tx, namespace, change) =>
-    askForReview(tx, namespace, change.kind === "erasure" ? change.effectiveAt : undefined),
+  async reconsider(tx, namespace, change): Promise<void> {
+    const target = change.kind === "version" && change.after.table?.archive?.target;
+    if (target) await addCheck(tx, change.policyId, target);
+    await askForReview(tx, namespace, change.kind === "erasure" ? change.effectiveAt : undefined);
+  },
   destroy: () => Promise.reject(new Error("An archived row is destroyed in a copy.")),
   identify: ({ id }) => ({ id }),
   tend: tendArchives,
-  troubles: ({ database }) => readTroubles(database),
+  async troubles({ database }): Promise<ArchiveTrouble[]> {
+    const all = [...(await readFailingChecks(database)), ...(await readTroubles(database))];
+    return [...new Map(all.map((each) => [`${each.policyId} ${each.target} ${!each.failure}`, each])).values()];
+  },
   find: findArchived,
   rowsOf: archivedRowsOf,
+  search: searchArchived,
   list: listArchived,
   exportRecords: async (_engine, _snapshot, records) => records.map(exported),
-  surveyErasures: ({ store, rules }) => countLeftInBundles(store.database, rules.namespace),
+  surveyErasures: async ({ store, rules }) => [
+    ...(await countLeftUnchecked(store.database, rules.namespace)),
+    ...(await countLeftInBundles(store.database, rules.namespace)),
+  ],
+  policiesKept: policiesIn("lapse.archive_bundles"),
   keepFiles: async () => [],
 };

@@ -3,8 +3,8 @@ import { copyBefore } from "../undo/copy.ts";
 import { asRestorable, type NextRestorable, type Restorable, type RestoreRequest } from "../undo/restore.ts";
 import { listedBundle, newestBefore, withHashes } from "./bundles.sql.ts";
 import { readBundle } from "./files.ts";
+import { recall } from "./recall.ts";
 import { hashesOf } from "./search.ts";
-import { recall } from "./upkeep.ts";
 
 /** A policy's archived rows, in files or on their way there. What is restored leaves the archive. */
 export function inArchive(policy: Policy, { since, record, dryRun }: RestoreRequest): NextRestorable {

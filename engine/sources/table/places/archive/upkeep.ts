@@ -9,10 +9,10 @@ import { earliest } from "../../../../expiry/purges.ts";
 import { MINUTE, SECOND } from "../../../../rules/duration.ts";
 import { causeOf } from "../../../../runtime/log.ts";
 import { orAfter } from "../../../../runtime/loop.ts";
-import { type Sealing, sealCopy } from "../undo/copy.ts";
 import { type Content, withOnly } from "../undo/format.ts";
 import { leftOf } from "../undo/place.ts";
 import { recordsIn } from "../undo/records.ts";
+import { adoptFiles } from "./adopt.ts";
 import {
   type Bundle,
   endLease,
@@ -22,13 +22,14 @@ import {
   noteFailure,
   policyToGather,
   postponeBundle,
-  retireBundle,
 } from "./bundles.sql.ts";
-import { ATTEMPT, readBundle } from "./files.ts";
-import { BUNDLE_BYTES, gather, LEASE, removeFiles, sendBundle } from "./gather.ts";
+import { endCheck, leaseCheck, putOffCheck } from "./checks.sql.ts";
+import { ATTEMPT, readBundle, removeFiles } from "./files.ts";
+import { BUNDLE_BYTES, gather, LEASE, sendBundle } from "./gather.ts";
 import { underLaterRules } from "./laterRules.ts";
+import { recall } from "./recall.ts";
 
-/** Works on one bundle that is due, and uploads one. True if it found either. */
+/** Checks one folder, works on one bundle that is due, and uploads one. True if it found any of those. */
 export async function tendArchives(
   engine: Engine,
   store: Store,
@@ -40,8 +41,7 @@ export async function tendArchives(
   ): Promise<void> {
     await work().catch(async (err) => {
       if (stopping.aborted) return endLease(store.database, bundle);
-      const retryIn = Math.min(MINUTE, SECOND * 2 ** (bundle.attempts - 1));
-      await noteFailure(store.database, bundle, `${causeOf(err).replace(/\.$/, "")}.`, retryIn);
+      await noteFailure(store.database, bundle, inWords(err), retryDelay(bundle));
       engine.log.warn({ store: store.name, target: bundle.archive, err }, "work on an archive failed");
     });
   }
@@ -51,6 +51,7 @@ export async function tendArchives(
     if (gathered) await attempt(gathered.bundle, () => sendBundle(engine, store, gathered, signal));
   }
 
+  const hasChecked = await checkNext(engine, store, stopping);
   const due = await leaseBundle(store.database, LEASE);
   if (due)
     await attempt(due, async () => {
@@ -61,16 +62,39 @@ export async function tendArchives(
     });
   const waiting = stopping.aborted
     ? undefined
-    : await policyToGather(store.database, isLast ? 0 : leastToGather(engine));
+    : await policyToGather(store.database, isLast ? {} : enoughToGather(engine));
   if (waiting) await uploadNext(waiting);
-  return Boolean(due ?? waiting);
+  return hasChecked || Boolean(due ?? waiting);
+}
+
+async function checkNext(engine: Engine, store: Store, stopping: AbortSignal): Promise<boolean> {
+  const { database } = store;
+  const check = await leaseCheck(database, LEASE);
+  if (!check) return false;
+  try {
+    if (await adoptFiles(engine, store, check, stopping)) await endCheck(database, check);
+    else await putOffCheck(database, check, 0, null);
+  } catch (err) {
+    if (stopping.aborted) return putOffCheck(database, check, 0, null).then(() => false);
+    await putOffCheck(database, check, retryDelay(check), inWords(err));
+    engine.log.warn({ store: store.name, target: check.archive, err }, "an archive's folder could not be checked");
+  }
+  return true;
+}
+
+function retryDelay({ attempts }: { attempts: number }): number {
+  return Math.min(MINUTE, SECOND * 2 ** (attempts - 1));
+}
+
+function inWords(error: unknown): string {
+  return `${causeOf(error).replace(/\.$/, "")}.`;
 }
 
 /** A policy must not wait at its limit for copies that could be uploaded. */
-function leastToGather({ settings }: Engine): number {
-  return Math.min(
-    BUNDLE_BYTES,
-    ...Object.values(settings.archiveTargets).map(({ maxBacklogBytes }) => maxBacklogBytes),
+function enoughToGather({ settings }: Engine): Record<string, number> {
+  const targets = Object.entries(settings.archiveTargets);
+  return Object.fromEntries(
+    targets.map(([name, { maxBacklogBytes }]) => [name, Math.min(BUNDLE_BYTES, maxBacklogBytes)]),
   );
 }
 
@@ -84,12 +108,6 @@ async function judgeBundle(engine: Engine, store: Store, bundle: Bundle, stored:
     const { head, content } = await underLaterRules(tx, rules, bundle, stored);
     const { judged, doomed } = judge({ ...fenced, policy }, await recordsIn(tx, rules, head, content));
     if (doomed.length > 0) await recall({ ...fenced, engine, policy }, head, withOnly(content, content.records));
-    else await postponeBundle(tx, bundle, earliest(judged, "destroyAt"), leftOf(policy.id, judged));
+    else await postponeBundle(tx, bundle, earliest(judged, "destroyAt"), leftOf({ policy, rules }, judged));
   });
-}
-
-/** Puts a copy with this content in a locked bundle's place. */
-export async function recall(sealing: Sealing, bundle: Bundle, content: Content): Promise<void> {
-  await sealCopy(sealing, { ...bundle, replaces: bundle.id }, content, -Infinity);
-  await retireBundle(sealing.tx, bundle, sealing.store.settings.maxReplicaLag);
 }

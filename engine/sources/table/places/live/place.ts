@@ -1,8 +1,8 @@
-import { PATIENT_LIMITS } from "../../../../db/database.ts";
+import { PATIENT_LIMITS, type Sql } from "../../../../db/database.ts";
 import type { Snapshot } from "../../../../db/store.ts";
 import type { Batch, Engine, Listed } from "../../../../expiry/engine.ts";
 import { type Doomed, type Judged, recordsOf } from "../../../../expiry/judge.ts";
-import type { Left } from "../../../../expiry/reporting.ts";
+import { type Left, OBLIGATION, WAITING } from "../../../../expiry/reporting.ts";
 import type { Candidates, Destruction } from "../../../../expiry/work.ts";
 import { subjectsNamedBy } from "../../../../rules/coverage.ts";
 import { HOUR } from "../../../../rules/duration.ts";
@@ -18,6 +18,7 @@ import { canonicalValues, SubjectMatcher, subjectName } from "../../plan/subject
 import { lockCandidates } from "../../scan/candidates.ts";
 import { keepDeleted } from "../../scan/deleteFirst.ts";
 import { advanceRank, countListed, leaveErasures, retryEntries, stalledErasures } from "../../scan/erasureList.sql.ts";
+import { listingOf } from "../../scan/erasureList.ts";
 import { rowsWithSubjects, rowsWithValue } from "../../scan/lookups.sql.ts";
 import { rescanNow, resetProgress, WAKING_TABLES } from "../../scan/progress.sql.ts";
 import { type Row, toRow } from "../../scan/row.ts";
@@ -150,14 +151,23 @@ export async function findRows(_engine: Engine, snapshot: Snapshot, policy: Poli
   const [column, ...others] = prepared.plan.identity;
   const [value] = column && others.length === 0 ? await canonicalValues(store.database, column, [id]) : [];
   if (!column || !value) return [];
-  const found = await store.database.transaction(
-    (tx) => rowsWithValue(tx, guarded(prepared.plan, true), policy.id, column, value),
-    PATIENT_LIMITS,
-  );
   const { archived } = prepared.spec;
-  return found.map((raw) => ({
-    ...toRow(raw, prepared),
-    ...(archived && { note: `It is in ${prepared.plan.table.sql}, the archive of ${archived.of}.` }),
-    ...(raw.cause && { note: `It is blocked (${raw.cause}), and will be tried again.` }),
-  }));
+  const read = async (tx: Sql): Promise<FoundRow[]> =>
+    Array.fromAsync(await rowsWithValue(tx, guarded(prepared.plan, true), policy.id, column, value), async (raw) => {
+      const row = toRow(raw, prepared);
+      const { listedBy, cause = raw.cause } = (await listingOf(tx, snapshot.rules, policy, row)) ?? {};
+      return {
+        ...row,
+        ...(listedBy && { listedBy }),
+        ...(archived && { note: `It is in ${prepared.plan.table.sql}, the archive of ${archived.of}.` }),
+        ...(cause && cause !== WAITING && { note: whyLeft(cause) }),
+      };
+    });
+  return store.database.transaction(read, PATIENT_LIMITS);
+}
+
+function whyLeft(cause: string): string {
+  return cause === OBLIGATION
+    ? "The erasure takes it once no hold or minimum keeps it, or a row that is tied to it."
+    : `It is blocked (${cause}), and will be tried again.`;
 }

@@ -143,6 +143,26 @@ export async function copyBefore(
   return copy ?? copyBefore(sql, policyId, sequence, since, locking);
 }
 
+/** The policies' copies that are on their way to a target, opened. It leaves out any whose key is lost. */
+export async function* archivedCopies(
+  opening: Opening,
+  policyIds: readonly number[],
+): AsyncIterable<{ head: SealedCopy; content: Content }> {
+  const text = `SELECT policy_id AS "policyId", sequence::float8 FROM lapse.undo_copies WHERE archive IS NOT NULL AND policy_id = ANY($1::int[])`;
+  for (const { policyId, sequence } of await opening.tx.query<{ policyId: number; sequence: number }>(text, [
+    policyIds,
+  ])) {
+    const head = await copyBefore(opening.tx, policyId, sequence + 1, 0, false);
+    const content = head?.sequence === sequence && (await openCopy(opening, head));
+    if (head && content) yield { head, content };
+  }
+}
+
+export async function copiesWithoutKeys(opening: Opening, ids: readonly string[]): Promise<string[]> {
+  const keys = await readKeys(keysFor(opening), ids);
+  return [...new Set(ids).difference(new Set(keys.map(({ id }) => id)))];
+}
+
 export async function deleteCopy(tx: Sql, doomed: Doomed<{ copy: CopyHead }>): Promise<void> {
   await tx.query("DELETE FROM lapse.undo_copies WHERE id = $1", [doomed[0]?.record.copy.id]);
 }
@@ -183,13 +203,13 @@ export async function checkCopiesAgain(
  */
 export function countLeftInCopies(sql: Sql, namespace: string, place: string): Promise<Left[]> {
   return sql.query(
-    `SELECT e.id AS "erasureId", c.policy_id AS "policyId", cause, sum(records)::float8 AS records
+    `SELECT e.id AS "erasureId", c.policy_id AS "policyId", cause, sum(records)::float8 AS records, minimum, max(coalesce(until, 'infinity')) AS until
        FROM lapse.erasures e, lapse.undo_copies c, LATERAL (
-              SELECT coalesce(blocked_by, '${WAITING}') AS cause, 1 AS records WHERE blocked_by IS NOT NULL OR check_at <= e.effective_at
+              SELECT coalesce(blocked_by, '${WAITING}') AS cause, 1 AS records, NULL AS minimum, NULL::float8 AS until WHERE blocked_by IS NOT NULL OR check_at <= e.effective_at
                   OR EXISTS (SELECT FROM lapse.place_reviews r WHERE r.namespace = $1 AND place = $2 AND erased_at <= e.effective_at AND position < c.sequence)
-              UNION ALL SELECT cause, records FROM jsonb_to_recordset(left_of_erasures) noted ("erasureId" int, cause text, records int)
+              UNION ALL SELECT cause, records, minimum, until FROM jsonb_to_recordset(left_of_erasures) noted ("erasureId" int, cause text, records int, minimum text, until float8)
                          WHERE "erasureId" = e.id AND check_at > e.effective_at) found
-      WHERE e.namespace = $1 AND e.accounts IS NOT NULL AND ${IN_NAMESPACE} GROUP BY 1, 2, 3`,
+      WHERE e.namespace = $1 AND e.accounts IS NOT NULL AND ${IN_NAMESPACE} GROUP BY 1, 2, 3, minimum`,
     [namespace, place],
   );
 }

@@ -1,3 +1,4 @@
+import { failoverReach } from "../../../../db/state.sql.ts";
 import type { Snapshot } from "../../../../db/store.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
 import type { Batch, Engine, Listed } from "../../../../expiry/engine.ts";
@@ -17,7 +18,7 @@ import { underLaterRules } from "../archive/laterRules.ts";
 import { CopyMatcher } from "../copySubjects.ts";
 import { type AskingAboutFiles, filePurges, handOver, purgesOf } from "../files.ts";
 import type { RowPlace } from "../place.ts";
-import { continueReview, reviewOf, workIn } from "../reviews.ts";
+import { continueReview, policiesIn, reviewOf, workIn } from "../reviews.ts";
 import {
   type CopyHead,
   checkCopiesAgain,
@@ -38,7 +39,7 @@ import {
 import { type Content, withOnly } from "./format.ts";
 import { factsOf, recordsIn, type UndoRecord } from "./records.ts";
 
-export const UNDO = "undo";
+const UNDO = "undo";
 const askForReview = reviewOf(UNDO, "lapse.undo_copies WHERE policy_id = p.id");
 const RETRY_BLOCKED = MINUTE;
 
@@ -61,6 +62,7 @@ export const undoPlace: RowPlace<InCopy> = {
   list: listRecords,
   exportRecords: async (_engine, _snapshot, records) => records.map(exported),
   surveyErasures: ({ store, rules }) => countLeftInCopies(store.database, rules.namespace, UNDO),
+  policiesKept: policiesIn("lapse.undo_copies"),
   keepFiles,
   countBlocked: countBlockedCopies,
 };
@@ -82,7 +84,7 @@ async function lockNextCopy(batch: Batch): Promise<Candidates<InCopy>> {
     const records = await withSavepoint(tx, () => read(batch, copy));
     // If any record goes, `destroy` reseals the rest and has it judged again at once.
     const finish = async ({ judged, gone }: Outcome<InCopy>): Promise<void> => {
-      if (gone.length === 0) await postponeCheck(tx, copy.id, earliest(judged, "destroyAt"), leftOf(policy.id, judged));
+      if (gone.length === 0) await postponeCheck(tx, copy.id, earliest(judged, "destroyAt"), leftOf(batch, judged));
     };
     return { records, next, finish };
   } catch (error) {
@@ -107,10 +109,17 @@ async function read(batch: Batch, stored: SealedCopy): Promise<InCopy[]> {
   return records.map((record) => Object.assign(record, { copy, content }));
 }
 
-export function leftOf(policyId: number, judged: readonly Judged<unknown>[]): Left[] {
-  const left = judged.flatMap(({ verdict }) => {
+export function leftOf(
+  { policy, rules }: Pick<Batch, "policy" | "rules">,
+  judged: readonly Judged<UndoRecord | OrphanFacts>[],
+): Left[] {
+  const left = judged.flatMap(({ record, verdict }) => {
     const cause = isUnderObligation(verdict) ? OBLIGATION : WAITING;
-    return verdict.erasures.map(({ id }) => ({ erasureId: id, policyId, cause, records: 1 }));
+    const { name: minimum = "", minAge = 0 } = rules.minimums.find(({ name }) => name === verdict.minimum) ?? {};
+    // The verdict's own time would show that a hold keeps it too.
+    const clock = record.source === "copy" ? record.minimumClocks?.[minimum] : undefined;
+    const kept = clock !== undefined && { minimum, until: clock + minAge };
+    return verdict.erasures.map(({ id }) => ({ erasureId: id, policyId: policy.id, cause, records: 1, ...kept }));
   });
   return sumLeft(left);
 }
@@ -130,13 +139,17 @@ async function destroy(batch: Batch, doomed: Doomed<InCopy>): Promise<Destructio
   await deleteCopy(batch.tx, gone);
   if (content && left.length > 0) await sealCopy(batch, copy, withOnly(content, left), -Infinity);
 
-  // A failover may bring the old copy back, and for an archive that is then all there is of the rows that were left.
-  const owedSince = batch.now + (copy.archive && left.length > 0 ? batch.store.settings.maxReplicaLag : 0);
-  const shred: Cleanup = { kind: SHRED_COPY, stage: "destroy", conditional: false, items: [copy.id], owedSince };
   const purges = filePurges(gone, (record) => [
     ...(record === gone[0]?.record ? (copy.purges ?? []) : []),
     ...purgesOf(copy.policyId, content?.purges ?? [], record.source === "copy" ? (record.files ?? []) : []),
   ]);
+  // A failover may bring the old copy back. Only its key can then give the rows that were left, and the names of its files.
+  // An archive's rows are nowhere else, so it also allows for a standby that the server does not show.
+  const { maxReplicaLag } = batch.store.settings;
+  const isNeeded = left.length + purges.length > 0;
+  const wait = !isNeeded ? 0 : copy.archive ? maxReplicaLag : await failoverReach(batch.tx, maxReplicaLag);
+  const owedSince = batch.now + wait;
+  const shred: Cleanup = { kind: SHRED_COPY, stage: "destroy", conditional: false, items: [copy.id], owedSince };
   const cleanups = [shred, ...purges];
   if (!copy.archive || !content?.records.length || wholes.length === 0) return { gone, cleanups };
   return { gone, cleanups, lastKeptIn: copy.archive, dependents: sumOf(going, ({ rows }) => rows.length - 1) };

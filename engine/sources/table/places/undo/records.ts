@@ -2,10 +2,12 @@
 
 import type { Sql } from "../../../../db/database.ts";
 import type { CopyFacts } from "../../../../rules/facts.ts";
+import { copiesReachedAs } from "../../../../rules/reach.ts";
 import type { Rules } from "../../../../rules/rules.ts";
 import { append } from "../../cascade/removal.ts";
 import { foreignKeysTo } from "../../catalog/foreignKeys.sql.ts";
 import { type FoundTable, findAgain, readOidEpoch } from "../../catalog/renamed.ts";
+import type { SubjectColumn } from "../../plan/plan.ts";
 import { CopyMatcher, type StoredSubject, type Texts } from "../copySubjects.ts";
 import type { File } from "../files.ts";
 import { OwnerFinder, type Owners } from "../owners.ts";
@@ -21,7 +23,7 @@ export interface UndoRecord extends CopyFacts, CopiedRecord {
 
 type Head = Pick<CopyHead, "policyId" | "neededUntil" | "archive">;
 
-function subjectsIn(tables: Content["tables"], [table, , values]: CopiedRow): StoredSubject[] {
+export function subjectsIn(tables: Content["tables"], [table, , values]: CopiedRow): StoredSubject[] {
   return (tables[table]?.subjects ?? []).map((type, index) => ({ ...type, value: values[index] ?? null }));
 }
 
@@ -51,28 +53,14 @@ export function factsOf(
 export async function recordsIn(tx: Sql, rules: Rules, head: Head, content: Content): Promise<UndoRecord[]> {
   const finder = await OwnerFinder.of(tx, rules);
   const tables = finder.isIdle ? [] : await tablesNow(tx, content);
-  // No erasure lists a deleted policy, so only the stored subjects can say whose its copied rows are.
-  const isOrphaned = rules.policies.get(head.policyId)?.deleted;
-  const hasTable = !isOrphaned && tables[0]?.some(({ columns }) => !columns.includes(undefined));
-  const matcher = CopyMatcher.heldOrErased(tx, rules, [isOrphaned ? undefined : head.policyId]);
+  const reachedAs = copiesReachedAs(rules, head.policyId);
+  // Only the stored subjects can say whose a deleted policy's rows are.
+  const hasTable = reachedAs !== undefined && tables[0]?.some(({ columns }) => !columns.includes(undefined));
+  const matcher = CopyMatcher.heldOrErased(tx, rules, [reachedAs]);
   const records = await factsOf(matcher, head, content, hasTable);
   if (finder.isIdle) return records;
 
-  const owners = new Map<CopiedRow, Owners[number][]>();
-  const allRows = records.flatMap((record) => record.rows);
-  for (const [index, rows] of Map.groupBy(allRows, ([table]) => table)) {
-    for (const { table, columns } of tables[index] ?? []) {
-      const textsOf = (name: string): Texts => {
-        const at = columns.findIndex((column) => column?.name === name);
-        return rows.map(([, values]) => values[at] ?? null);
-      };
-      for (const [at, found] of (await finder.ownersOf(table, rows.length, textsOf)).entries())
-        for (const owner of found) append(owners, rows[at] as CopiedRow, owner);
-      for (const row of rows)
-        for (const owner of await finder.earlierOwnersOf(table, subjectsIn(content.tables, row)))
-          append(owners, row, owner);
-    }
-  }
+  const owners = await ownersIn(finder, content, tables);
   const cleared = head.archive
     ? await splitOffClearing(tx, rules, content, tables, owners)
     : new Map<CopiedRow, ClearedRow>();
@@ -104,6 +92,31 @@ export async function recordsIn(tx: Sql, rules: Rules, head: Head, content: Cont
     // The part has the whole record's subjects, since a hold on a row preserves its dependents.
     return [whole, { ...record, ...part, owners: partOwners, neededUntil: Infinity, partOf: { whole, rest } }];
   });
+}
+
+/** The rows of a copy that are an erased account's, each with its owners. */
+export async function ownersIn(
+  finder: OwnerFinder,
+  content: Content,
+  tables: readonly FoundTable[][],
+  compare?: (subject: SubjectColumn) => SubjectColumn[],
+): Promise<Map<CopiedRow, Owners[number][]>> {
+  const owners = new Map<CopiedRow, Owners[number][]>();
+  const allRows = content.records.flatMap((record) => record.rows);
+  for (const [index, rows] of Map.groupBy(allRows, ([table]) => table)) {
+    for (const { table, columns } of tables[index] ?? []) {
+      const textsOf = (name: string): Texts => {
+        const at = columns.findIndex((column) => column?.name === name);
+        return rows.map(([, values]) => values[at] ?? null);
+      };
+      for (const [at, found] of (await finder.ownersOf(table, rows.length, textsOf, compare)).entries())
+        for (const owner of found) append(owners, rows[at] as CopiedRow, owner);
+      for (const row of rows)
+        for (const owner of await finder.earlierOwnersOf(table, subjectsIn(content.tables, row)))
+          append(owners, row, owner);
+    }
+  }
+  return owners;
 }
 
 /** Each of a copy's tables as it now is. After a rename there may be two: the one with its name, and the one that it was. */

@@ -6,11 +6,12 @@ import type { Engine } from "../../../../expiry/engine.ts";
 import { Refusal } from "../../../../rules/refusal.ts";
 import { type Policy, policiesOf } from "../../../../rules/rules.ts";
 import { verdict } from "../../../../rules/verdict.ts";
+import { traceRows } from "../../cascade/trace.ts";
 import { describeRelation, resolveTables } from "../../catalog/relations.sql.ts";
 import { Unusable } from "../../catalog/requirements.ts";
 import { prepareToRead } from "../../plan/prepare.ts";
 import { rowsAt } from "../../scan/lookups.sql.ts";
-import { toRow } from "../../scan/row.ts";
+import { type Row, toRow } from "../../scan/row.ts";
 import { despiteFailures } from "../../sql/failures.sql.ts";
 import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
 import { type CopyHead, copyBefore, type Opening, openCopy, type SealedCopy, type Sealing, trimCopy } from "./copy.ts";
@@ -151,6 +152,8 @@ function refuse({ notRestored }: Restored, cause: string, id: string): void {
     group = { cause, records: 0, ids: [] };
     notRestored.push(group);
   }
+  // Rows that are uploaded meanwhile can be met twice.
+  if (group.ids.includes(id)) return;
   if (++group.records <= IDS_LISTED) group.ids.push(id);
 }
 
@@ -177,9 +180,16 @@ async function dueCheck(snapshot: Snapshot): Promise<DueCheck> {
     for (const { policy, prepared } of running) {
       const own = prepared instanceof Unusable ? [] : rowsIn(rows, prepared.plan.table.family);
       if (prepared instanceof Unusable || own.length === 0) continue;
-      for (const raw of await despiteFailures(tx, prepared.plan, (plan) => rowsAt(tx, plan, own), true)) {
-        const { keptBy, dueAt } = verdict(toRow(raw, prepared), { ...policy, tripped: false }, rules, now);
-        if (keptBy === null && dueAt <= now) due.set(rowKey(raw), policy.name);
+      const isDue = (row: Row): boolean => {
+        const { keptBy, dueAt } = verdict(row, { ...policy, tripped: false }, rules, now);
+        return keptBy === null && dueAt <= now;
+      };
+      const found = await despiteFailures(tx, prepared.plan, (plan) => rowsAt(tx, plan, own), true);
+      // A hold or a minimum may keep a row through its dependents.
+      for (const left = found.map((raw) => toRow(raw, prepared)).filter(isDue); left.length > 0; ) {
+        const traced = await traceRows({ tx, rules, now }, prepared, [...left]);
+        for (const row of traced.filter(isDue)) due.set(rowKey(row), policy.name);
+        left.splice(0, traced.length);
       }
     }
     return due;

@@ -1,0 +1,138 @@
+import { copyFileSync, mkdirSync, rmSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
+import { afterAll, expect, test } from "vitest";
+import { afterTest } from "../../support/afterTest.ts";
+import { dump, restore } from "../../support/backups.ts";
+import { startLapse } from "../../support/lapse.ts";
+import { query } from "../../support/postgres.ts";
+import { eventually, scratchFolder } from "../../support/processes.ts";
+import { archiveOf, filesUnder } from "./archives.ts";
+import { OLD, tableTenant } from "./tables.ts";
+
+const root = scratchFolder("archive");
+afterAll(() => rmSync(root, { recursive: true }));
+// A file gives the size back in another spelling than Postgres does.
+const ITEMS = `CREATE TABLE item (id int PRIMARY KEY, owner text, at timestamptz, size float8 DEFAULT 1e15); CREATE TABLE line (id int, item_id int REFERENCES item);
+  INSERT INTO item VALUES (1, 'ann', now()), (2, 'bob', now()); INSERT INTO line VALUES (10, 1), (20, 2)`;
+const SPEC = { subjects: { accounts: ["owner"] }, cascade: ["~.line"], archive: { target: "cold", keepFor: "7y" } };
+
+/** Its copies wait until `gather`. Its key database and its folder are never restored. */
+async function open() {
+  const lapse = await startLapse({ settings: { archiveTargets: { cold: { folder: root } } } });
+  afterTest(lapse.stop);
+  const tenant = await tableTenant(lapse, ITEMS);
+  const archive = archiveOf(lapse, undefined, tenant);
+  await tenant.expire(SPEC, { erasure: true });
+  return {
+    ...tenant,
+    lapse,
+    archive,
+    files: () => filesUnder(join(root, tenant.namespace)),
+    move: () => tenant.sql(`UPDATE item SET at = '2020-01-01Z'`).then(() => tenant.expectLeft([])),
+    gather: (records: number) =>
+      eventually(async () => {
+        await lapse.sql("UPDATE lapse.undo_copies SET gather_at = now()");
+        const listed = `lapse.archive_bundles HAVING every(state = 'listed') AND sum(records) = ${records} UNION ALL SELECT 0`;
+        return (await lapse.count("lapse.undo_copies")) === 0 && (await lapse.count(listed)) > 0;
+      }),
+    async backUp() {
+      const backup = await dump(lapse.storeUrl());
+      return async () => {
+        await Promise.all([lapse.stopOperator(), lapse.stopWorker()]);
+        await lapse.sql(`DROP SCHEMA ${tenant.namespace} CASCADE`);
+        await restore(lapse.storeUrl(), backup);
+        await lapse.startOperator();
+      };
+    },
+    shredKeys: () => query(lapse.keysUrl, "TRUNCATE lapse_keys.keys"),
+    verify: async () => (await tenant.cli("archive", "verify")).stdout,
+  };
+}
+
+test.concurrent("rows that a restored store has only in a copy with no key are found in their files, where rules reach them", async () => {
+  const { lapse, archive, ...t } = await open();
+  await t.move();
+  const goBack = await t.backUp();
+  await t.gather(2);
+  await t.shredKeys();
+  await goBack();
+  await t.erase(["ann"]);
+  expect(await t.verify()).toMatch(/the store has forgotten.*key is lost/s);
+  lapse.startWorker();
+  await t.erasure("Complete");
+  await t.gather(1);
+  expect([await archive.ids(), await archive.ids("line"), t.files().length]).toEqual([[2], [20], 4]);
+  expect(await t.verify()).toContain("is intact");
+  await t.expire({ ...SPEC, maxAge: "90y" });
+  expect((await t.cli("restore", "items", "--from-archive")).stdout).toContain("Restored 1 record");
+  expect(await t.ids("line")).toEqual([20]);
+});
+
+test.concurrent.each(["their table", "a copy"])(
+  "rows that a restored store has in %s again are archived once, and those that it never had are kept",
+  async (place) => {
+    const { lapse, archive, ...t } = await open();
+    if (place === "a copy") await t.move();
+    else await lapse.stopWorker().then(() => t.sql("UPDATE item SET at = '2020-01-01Z'"));
+    const goBack = await t.backUp();
+    await t.sql(`INSERT INTO item VALUES (3, 'cy', ${OLD})`);
+    if (place !== "a copy") lapse.startWorker();
+    await t.expectLeft([]);
+    await t.gather(3);
+    await goBack();
+    lapse.startWorker();
+    await t.expectLeft([]);
+    await t.gather(3);
+    expect([await archive.ids(), await archive.ids("line")]).toEqual([
+      [1, 2, 3],
+      [10, 20],
+    ]);
+    expect(await t.verify()).toContain("is intact");
+  },
+);
+
+test.concurrent("after a restore to before a rewrite, the new files are listed, half an upload goes, and the old files can be given up", async () => {
+  const { lapse, archive, ...t } = await open();
+  await t.move();
+  await t.gather(2);
+  const [first] = await archive.files();
+  const goBack = await t.backUp();
+  await t.hold(["bob"]);
+  await archive.age("8 years");
+  await t.gather(1);
+  await t.sql(`INSERT INTO item VALUES (3, 'cy', ${OLD})`);
+  await t.expectLeft([]);
+  await t.gather(2);
+  const [{ id }] = await lapse.sql("SELECT id FROM lapse.archive_bundles ORDER BY serial DESC");
+  rmSync(t.files().find((file) => file.endsWith(`${id}.json`)));
+  const [kept] = await archive.files();
+  const stranger = join(dirname(kept), basename(kept).replace(/^\w{8}/, "00000000"));
+  mkdirSync(dirname(stranger), { recursive: true });
+  copyFileSync(kept, stranger);
+
+  await goBack();
+  lapse.startWorker();
+  await t.gather(3);
+  await eventually(() => !t.files().some((file) => file.includes(id)));
+  expect(await t.verify()).toContain(`${first} is missing`);
+  expect((await t.cli("archive", "forget", "items")).stdout).toContain(
+    "2 records in files that are gone, and 0 copies",
+  );
+  expect(await archive.ids()).toEqual([2]);
+  expect((await t.verify()).trim().split("\n").slice(1)).toEqual([expect.stringContaining(stranger)]);
+});
+
+test.concurrent("a copy whose rows are lost keeps an erasure open until it is given up", async () => {
+  const { lapse, ...t } = await open();
+  await t.move();
+  await t.shredKeys();
+  await lapse.sql("UPDATE lapse.undo_copies SET gather_at = now()");
+  await eventually(() => lapse.count("lapse.undo_copies WHERE blocked_by IS NOT NULL").then(Boolean));
+  await t.erase(["ann"]);
+  await t.erasure("Blocked");
+  expect((await t.cli("archive", "forget", "items")).stdout).toContain(
+    "0 records in files that are gone, and 1 copies",
+  );
+  await t.erasure("NoMatch");
+  expect(await t.verify()).toContain("is intact");
+});
