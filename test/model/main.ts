@@ -1,7 +1,10 @@
 // Plays SEEDS seeds, starting from SEED. With SEED alone, it plays that one.
+import { sabotageThisProcess } from "../chaos/sabotage.ts";
 import { startPostgres } from "../support/postgres.ts";
-import { startRig } from "./rig.ts";
-import { playSeeds } from "./seeds.ts";
+
+await sabotageThisProcess();
+const { startRig } = await import("./rig.ts");
+const { playSeeds } = await import("./seeds.ts");
 
 const first = Number(process.env.SEED || 1);
 const count = Number(process.env.SEEDS || (process.env.SEED ? 1 : 100));

@@ -162,8 +162,10 @@ export class Promises {
     Object.assign(entry, { copyUntil: this.now + undoFor, listedBy: [], wasPassedOver: false });
   }
 
+  /** A deleted policy's copies are reached by every request. */
   #names({ isOpen, account, kinds }: Stored["erasures"][number], entry: Entry) {
-    return isOpen && account === entry.account && kinds.includes(entry.kind);
+    const isOutlived = entry.place === "copy" && entry.kind !== "visits" && this.policies.get(entry.kind)?.isDeleted;
+    return isOpen && account === entry.account && (kinds.includes(entry.kind) || isOutlived);
   }
 
   #matches({ kind, done }: Entry) {
