@@ -6,7 +6,7 @@ stores: {}
 #     urlSecret: { name: lapse-db-app, key: uri }
 #     caSecret: { name: lapse-db-ca, key: ca.crt }  # requires TLS, and verifies the server
 #     passwordSecret: { name: db, key: password }   # followed as it is rotated; or passwordFile, from a sidecar
-#     libpqSslMode: false                           # see docs/postgres.md
+#     libpqSslMode: false                           # see docs/install.md
 #     sources: [messages, external, table]          # default: all
 #     namespaces: [chat]                            # default: all
 #     poolSize: 10
@@ -23,7 +23,7 @@ keyring:
   # The operator makes this Secret, and `helm uninstall` leaves it.
   secretName: lapse-keyring
 
-# Whose tokens the API accepts. docs/identity.md has the claims of common providers.
+# Whose tokens the API accepts. docs/install.md has the claims of common providers.
 auth: {}
 #   issuers: [{ issuer: "https://id.example.com", jwksUrl: "https://id.example.com/jwks", audience: lapse }]
 #   secret: { name: lapse-auth, key: secret }       # HS256, valid for every namespace
@@ -140,7 +140,7 @@ migrate:
 tools:
   enabled: false
 
-# Read-only pages, reached with `kubectl port-forward deploy/lapse-console 8081`. See docs/console.md.
+# Read-only pages, reached with `kubectl port-forward deploy/lapse-console 8081`. See docs/audit.md.
 console:
   enabled: false
   # tokenSecret: { name: lapse-console, key: token }  # required: 16 characters or more

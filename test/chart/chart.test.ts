@@ -157,16 +157,15 @@ test("the chart names the package's version", () => {
   expect(parse(readFileSync(join(CHART, "Chart.yaml"), "utf8"))).toMatchObject({ version, appVersion: version });
 });
 
-test.each(["install", "scaling", "purge-targets", "postgres", "identity"])(
-  "every example of values in docs/%s.md installs",
-  (page) => {
-    const examples = readFileSync(join(ROOT, `docs/${page}.md`), "utf8").match(/(?<=```yaml\n).*?(?=```)/gs);
-    for (const example of examples) {
-      const objects = render({ ...TABLES_ALONE, ...parse(example) });
-      expect(settingsOf(objects, named(objects, "Deployment", "lapse-operator")).stores).toHaveProperty("default");
-    }
-  },
-);
+test.each(["install", "scaling", "external"])("every example of values in docs/%s.md installs", (page) => {
+  const blocks = readFileSync(join(ROOT, `docs/${page}.md`), "utf8").match(/(?<=```yaml\n).*?(?=```)/gs);
+  const examples = blocks.filter((block) => !block.startsWith("apiVersion:"));
+  expect(examples).not.toEqual([]);
+  for (const example of examples) {
+    const objects = render({ ...TABLES_ALONE, ...parse(example) });
+    expect(settingsOf(objects, named(objects, "Deployment", "lapse-operator")).stores).toHaveProperty("default");
+  }
+});
 
 const store = TABLES_ALONE.stores.default;
 

@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { copyFileSync, readdirSync, readFileSync } from "node:fs";
+import { copyFileSync, cpSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, inject, test } from "vitest";
 import { verifyAudit } from "../../engine/audit/verify.ts";
@@ -16,14 +16,17 @@ test.each(readdirSync(FIXTURES))("what format %s stored opens whole", async (nam
     cursor,
     checkpoint,
     undoCopies = 0,
+    archived = 0,
   } = JSON.parse(readFileSync(join(FIXTURES, name, "facts.json"), "utf8"));
   const url = await createDatabase(inject("postgresUrl"));
   execFileSync("psql", ["--quiet", "--set=ON_ERROR_STOP=1", "--file", join(FIXTURES, name, "store.sql"), url]);
   const file = join(scratchFolder("keyring"), "keyring.json");
   copyFileSync(join(FIXTURES, name, "keyring.json"), file);
+  const folder = scratchFolder("archive");
+  if (archived > 0) cpSync(join(FIXTURES, name, "archive"), folder, { recursive: true });
   const lapse = await lapseForTest({
     stores: { default: { url } },
-    settings: { keys: { colocate: true }, keyring: { file } },
+    settings: { keys: { colocate: true }, keyring: { file }, archiveTargets: { cold: { folder } } },
     worker: false,
   });
 
@@ -38,7 +41,7 @@ test.each(readdirSync(FIXTURES))("what format %s stored opens whole", async (nam
   ]);
   expect((await lapse.cli("explain", gone)).stdout).toMatch(/^Destroyed at/);
   expect(await verifyAudit(lapse.engine, lapse.engine.stores.get("default"), [checkpoint])).toMatchObject({
-    receipts: 2 + undoCopies,
+    receipts: 2 + undoCopies + archived,
     problems: [],
   });
 
@@ -57,9 +60,18 @@ test.each(readdirSync(FIXTURES))("what format %s stored opens whole", async (nam
     expect((await lapse.cli("restore", "bills", "--since", "100y", "--dry-run")).stdout).toContain("1 record");
   }
 
+  if (archived > 0) {
+    expect((await lapse.cli("archive", "verify")).stdout).toContain("is intact. It has 3 listed files");
+    await lapse.cli("hold", "export", "inquiry", "-n", "shop", "--out", "inquiry");
+    const held = readFileSync(join(lapse.folder, "inquiry/records-0001.jsonl"), "utf8");
+    expect(held.match(/"row":\{"id":"\d+"/g).sort()).toEqual(['"row":{"id":"1"', '"row":{"id":"21"']);
+    await lapse.cli("restore", "visits", "--from-archive", "--record", "22");
+    expect(await lapse.sql("SELECT id, at FROM shop.visit")).toEqual([{ id: 22, at: new Date("2020-01-01Z") }]);
+  }
+
   expect((await lapse.policy("default", { messages: { maxAge: "2h" } })).version).toBe(2);
   await lapse.hold("case", { subjects: { accounts: ["held"] }, release: { reason: "Closed" } });
   lapse.startWorker();
-  await eventually(async () => (await lapse.countKeys()) === 1 + undoCopies);
+  await eventually(async () => (await lapse.countKeys()) === 1 + undoCopies + Math.sign(archived));
   expect(await lapse.sql("SELECT id FROM lapse.messages")).toEqual([{ id: saved }]);
 });

@@ -8,10 +8,13 @@ import { startPostgres } from "../support/postgres.ts";
 import { eventually, ROOT } from "../support/processes.ts";
 
 const folder = join(ROOT, "test/fixtures", process.argv[2]);
+mkdirSync(join(folder, "archive"), { recursive: true });
 const server = await startPostgres();
 const lapse = await startLapse({
   serverUrl: server.url,
+  stores: { default: { maxReplicaLag: "1s" } },
   settings: {
+    archiveTargets: { cold: { folder: join(folder, "archive"), gatherFor: "0s" } },
     keys: { colocate: true },
     purgeTargets: { index: { webhook: { url: "http://127.0.0.1:1/", secret: "never called in the fixture" } } },
   },
@@ -37,6 +40,25 @@ await lapse.policy("bills", {
 });
 await lapse.erase("dsr-1", ["leaver"]);
 await eventually(async () => (await lapse.count("bill")) === 1);
+const shop = { namespace: "shop" };
+await lapse.sql(`CREATE SCHEMA shop; CREATE TABLE shop.customer (id int PRIMARY KEY, email text);
+  INSERT INTO shop.customer VALUES (1, 'anna@example.com'), (2, 'bo@example.com');
+  CREATE TABLE shop.visit (id int PRIMARY KEY, customer_id int REFERENCES shop.customer, at timestamptz);
+  INSERT INTO shop.visit VALUES (21, 1, '2020-01-01Z'), (22, 2, '2020-01-01Z')`);
+await lapse.map(
+  {
+    people: { customer: { table: "shop.customer", identifiers: { email: "email" } } },
+    tables: {
+      "shop.customer": { erase: "delete" },
+      "shop.visit": { belongsTo: [{ column: "customer_id" }], erase: "delete" },
+    },
+  },
+  shop,
+);
+const archive = { target: "cold", keepFor: "500y" };
+await lapse.policy("visits", { table: { name: "shop.visit", clock: { column: "at" }, maxAge: "1d", archive } }, shop);
+await eventually(async () => (await lapse.count("lapse.archive_bundles WHERE state = 'listed'")) === 1);
+await lapse.hold("inquiry", { subjects: { people: [{ email: "anna@example.com" }] } }, shop);
 await lapse.call("bob", "PUT", "/v1/devices/phone");
 await lapse.call("backend", "PUT", "/v1/expiries/post-1", { policy: "posts" });
 await lapse.conversation("open", ["alice", "bob"]);
@@ -51,7 +73,6 @@ const checkpoint = await takeCheckpoint(lapse.engine, lapse.engine.stores.get("d
 const { nextCursor } = (await lapse.call("bob", "GET", "/v1/sync?deviceId=phone")).body;
 await lapse.stopWorker();
 
-mkdirSync(folder, { recursive: true });
 const dump = execFileSync(
   "pg_dump",
   ["--no-owner", "--no-privileges", "--exclude-table-data=lapse.work_samples", lapse.storeUrl()],
@@ -61,7 +82,7 @@ writeFileSync(join(folder, "store.sql"), dump);
 copyFileSync(lapse.engine.settings.keyring.file, join(folder, "keyring.json"));
 writeFileSync(
   join(folder, "facts.json"),
-  `${JSON.stringify({ saved: saved.messageId, gone: gone.messageId, cursor: nextCursor, checkpoint, undoCopies: 1 }, null, 2)}\n`,
+  `${JSON.stringify({ saved: saved.messageId, gone: gone.messageId, cursor: nextCursor, checkpoint, undoCopies: 1, archived: 2 }, null, 2)}\n`,
 );
 await lapse.stop();
 await server.stop();

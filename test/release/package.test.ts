@@ -17,6 +17,7 @@ test("the packed package runs the demo from outside the checkout, and leaves not
   execFileSync("tar", ["xf", filename], { cwd: folder });
   symlinkSync(join(ROOT, "node_modules"), join(folder, "node_modules"));
   const before = readdirSync(folder);
+  expect(readdirSync(join(folder, "package/docs/tutorials"))).toEqual(readdirSync(join(ROOT, "docs/tutorials")));
 
   const demo = start(process.execPath, ["package/bin/lapse.js", "demo"], { cwd: folder });
   expect(await demo.exited, demo.output()).toBe(0);
