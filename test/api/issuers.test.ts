@@ -40,7 +40,7 @@ function trusting(issuers, jwksUrl = `${origin}/keys`) {
 }
 
 function documented(provider: string) {
-  const section = readFileSync(join(ROOT, "docs/identity.md"), "utf8").split(`## ${provider}\n`)[1];
+  const section = readFileSync(join(ROOT, "docs/install.md"), "utf8").split(`## ${provider}\n`)[1];
   return parse(/```yaml\n(.*?)```/s.exec(section)[1]).auth.issuers;
 }
 

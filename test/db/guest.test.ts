@@ -190,7 +190,7 @@ test("uninstall refuses under a hold or a minimum, and then leaves the database 
   const { stdout: printed } = await app.cli("uninstall");
   expect(printed).toContain("It removes the triggers of: public.item.");
 
-  const manual = readFileSync(join(ROOT, "docs/postgres.md"), "utf8");
+  const manual = readFileSync(join(ROOT, "docs/install.md"), "utf8");
   const env = { ...process.env, SOURCE: app.url, TARGET: await createDatabase(server.url) };
   await run("bash", ["-ec", /```sh\n(pg_dump[^`]*)```/.exec(manual)[1]], { cwd: app.cwd, env });
   expect(await query(env.TARGET, "SELECT FROM item, pg_trigger")).toEqual([]);
