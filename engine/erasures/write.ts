@@ -64,8 +64,8 @@ function placeOf(store: Store, policy: Policy): string {
 export interface ErasureAssessment {
   byPolicy: { store: string; policy: string; records: number }[];
   records: number;
-  /** Their rows in archive targets, whatever a map says of those. Null if the files cannot be read now. */
-  rowsInFiles: number | null;
+  /** Their rows in archive targets, whatever a map says of those. */
+  rowsInFiles: number;
   /** Why it needs approval: it breaks a limit of a policy's guard, or a subject stands for several people. */
   broken: string | undefined;
 }
@@ -115,8 +115,8 @@ export async function assessErasure(
       PATIENT_LIMITS,
     );
     const inFiles = await countInFiles(engine, snapshot, accounts);
-    assessment.rowsInFiles = inFiles && assessment.rowsInFiles !== null ? assessment.rowsInFiles + inFiles.rows : null;
-    assessment.broken ??= inFiles?.broken;
+    assessment.rowsInFiles += inFiles.rows;
+    assessment.broken ??= inFiles.broken;
     parts.push(...optedIn(snapshot).map((policy) => ({ snapshot, policy, accounts })));
   }
   // The maps of two stores may each have a table of one name.
@@ -149,19 +149,15 @@ export async function assessErasure(
   return assessment;
 }
 
-/** Undefined if a target is away, which must not keep the person's live rows from being erased. */
+/** Fails if a file cannot be read, since the guard must not pass what it has not counted. */
 async function countInFiles(
   engine: Engine,
   snapshot: Snapshot,
   accounts: readonly string[],
-): Promise<{ rows: number; broken: string | undefined } | undefined> {
+): Promise<{ rows: number; broken: string | undefined }> {
   let rows = 0;
-  try {
-    for (const { place } of placesOf(engine))
-      for await (const page of place.rowsOf?.(engine, snapshot, accounts) ?? []) rows += page.rows.length;
-  } catch {
-    return undefined;
-  }
+  for (const { place } of placesOf(engine))
+    for await (const page of place.rowsOf?.(engine, snapshot, accounts) ?? []) rows += page.rows.length;
   const specs = [...snapshot.rules.policies.values()].flatMap((policy) => currentVersion(policy)?.spec ?? []);
   const guards = specs.flatMap(({ table, guard }) => (table?.archive?.target ? guard : []));
   const limit = brokenLimit({ withinHour: rows, total: Infinity }, guards);
@@ -169,11 +165,8 @@ async function countInFiles(
 }
 
 export function reachInWords({ records = 0, rowsInFiles = 0 }: Partial<ErasureAssessment>): string {
-  const files =
-    rowsInFiles === null
-      ? "archive files that cannot be read now"
-      : `up to ${count(rowsInFiles)} rows in archive files`;
-  return `It would reach ${count(records)} records${rowsInFiles === 0 ? "" : `, and ${files}`}`;
+  const files = rowsInFiles === 0 ? "" : `, and up to ${count(rowsInFiles)} rows in archive files`;
+  return `It would reach ${count(records)} records${files}`;
 }
 
 /** How many of a template's tables these parts of it do not cover. An erasure goes on to those once they are covered. */

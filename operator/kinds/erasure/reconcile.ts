@@ -191,14 +191,22 @@ async function letThrough(
   };
   const counted = await count().catch(causeOf);
   const again = Math.max(recheck, (performance.now() - startedAt) / DUTIES.recheck);
-  if (typeof counted === "string")
-    return notReady("CheckFailed", `The records could not be counted, and will be again: ${counted}`, again);
+  const advice = `set the annotation ${APPROVE_ANNOTATION}: ${digest}.`;
+  if (typeof counted === "string") {
+    const without = spec.dryRun ? "" : ` To erase without a count, ${advice}`;
+    // A target that is away takes long to say so, and the erasure must not wait for hours once it is back.
+    const soon = Math.min(again, 20 * recheck);
+    return notReady(
+      "CheckFailed",
+      `The records could not be counted, and will be again: ${counted.replace(/\.?$/, ".")}${without}`,
+      soon,
+    );
+  }
   const { records, broken, pins } = counted;
   const effect = `${reachInWords(counted)}${broken ? `, and ${broken}` : ""}.`;
   if (spec.dryRun) return notReady(DRY_RUN, effect, again, { wouldErase: records });
   if (!broken) return { reached, pins };
-  const advice = `To approve, set the annotation ${APPROVE_ANNOTATION}: ${digest}.`;
-  return notReady("AwaitingApproval", `${effect} ${advice}`, again, { wouldErase: records });
+  return notReady("AwaitingApproval", `${effect} To approve, ${advice}`, again, { wouldErase: records });
 }
 
 /** Why the request must wait, if it must. It takes effect only once, so rules applied with it have to come first. */

@@ -168,7 +168,10 @@ test.concurrent("an erasure reads only the files that have the person, and stays
   renameSync(early, `${early}.moved`);
   await tenant.erase(["dee"]);
   await tenant.erasure("Complete");
-  await tenant.erase(["cy"], { name: "cy" });
+  // The guard cannot count what cannot be read.
+  const { message } = await tenant.erase(["cy"], { name: "cy", reason: "CheckFailed" });
+  const digest = /is missing.*(sha256-\w+)/.exec(message)[1];
+  await tenant.erase(["cy"], { name: "cy", annotations: { "lapse.dev/approve": digest } });
   await eventually(
     async () =>
       expect((await tenant.cli("status", "--check")).stdout).toMatch(/archive that fails.*is missing/s) ?? true,
@@ -408,6 +411,10 @@ test.concurrent("an erasure's dry run and its guard count the rows in files", as
   expect((await tenant.erase(["ann"], { dryRun: true, reason: "DryRun" })).message).toContain(
     "up to 3 rows in archive files",
   );
+  const [file] = await archive.files();
+  renameSync(file, `${file}.moved`);
+  await tenant.erase(["ann"], { name: "real", reason: "CheckFailed" });
+  renameSync(`${file}.moved`, file);
   await tenant.erase(["ann"], { name: "real", reason: "AwaitingApproval" });
   expect(await archive.ids()).toEqual([1, 2, 3]);
 });
