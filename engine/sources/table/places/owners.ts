@@ -10,7 +10,7 @@ import { ownColumns } from "../map/owning.ts";
 import { readMap } from "../map/read.ts";
 import { readClaims } from "../plan/claims.ts";
 import { type MappedTable, type SubjectColumn, specOf } from "../plan/plan.ts";
-import { asErasuresCompare, NO_SUBJECTS, SubjectMatcher } from "../plan/subjects.ts";
+import { asErasuresCompare, asHoldsCompare, NO_SUBJECTS, SubjectMatcher } from "../plan/subjects.ts";
 import { type SubjectValues, subjectColumns } from "../scan/rows.sql.ts";
 import { Parameters } from "../sql/parameters.ts";
 import { CopyMatcher, type StoredSubject, type Texts } from "./copySubjects.ts";
@@ -69,12 +69,13 @@ export class OwnerFinder {
     table: Relation,
     rows: number,
     textsOf: (column: string) => Texts,
-    compare = asErasuresCompare,
+    loosely = false,
   ): Promise<Owners[]> {
     const owners = Array.from({ length: rows }, (): Owners[number][] => []);
     for (const { policyId, name, subject } of this.#columns.filter((each) => areKin(each.table, table.oid))) {
       const named = { ...NO_SUBJECTS, accounts: this.#rules.erasures.accountsIn(policyId) };
-      const matcher = await SubjectMatcher.of(this.#sql, compare(subject), named);
+      const compared = loosely && !subject.column.isExact ? [asHoldsCompare(subject)] : asErasuresCompare(subject);
+      const matcher = await SubjectMatcher.of(this.#sql, compared, named);
       for (const [index, values] of (await readAs(this.#sql, matcher.columns, textsOf(name))).entries()) {
         const { accounts } = matcher.subjectsOn(values);
         if (accounts.length > 0) owners[index]?.push({ policyId, accounts });
@@ -84,13 +85,11 @@ export class OwnerFinder {
   }
 
   /** The same by the owners that the row had, through other tables of the map, when it was copied. Those rows may have gone since. */
-  async earlierOwnersOf(table: Relation, stored: readonly StoredSubject[]): Promise<Owners> {
-    const byWay = stored.flatMap((each) =>
-      each.identifier && !each.isOwn && !each.isLoose ? { ...each, isAccount: false } : [],
-    );
+  async earlierOwnersOf(table: Relation, stored: readonly StoredSubject[], loosely: boolean): Promise<Owners> {
+    const byWay = stored.flatMap((each) => (each.identifier && !each.isOwn ? { ...each, isAccount: false } : []));
     const owners: Owners[number][] = [];
     for (const { policyId, matcher } of this.#mapped.filter((each) => areKin(each.table, table.oid))) {
-      const { accounts } = await matcher.subjectsOn(byWay);
+      const accounts = await matcher.ownersOn(byWay, loosely);
       if (accounts.length > 0) owners.push({ policyId, accounts });
     }
     return owners;

@@ -15,7 +15,7 @@ import { beginInspecting, type Inspecting } from "../../plan/selection.ts";
 import { type SubjectValues, subjectColumns } from "../../scan/rows.sql.ts";
 import { minimumClock } from "../../sql/fragments.sql.ts";
 import { Parameters } from "../../sql/parameters.ts";
-import { archivedSubjectOf } from "../copySubjects.ts";
+import { archivedSubjectOf, asCopied } from "../copySubjects.ts";
 import type { CopyHead } from "../undo/copy.ts";
 import type { Content, CopiedRecord, CopiedRow } from "../undo/format.ts";
 import { tablesNow } from "../undo/records.ts";
@@ -150,7 +150,7 @@ function evaluate(
   // A row no longer has a partition, so a minimum on any of them counts.
   const clocks = minimums.map((minimum) => minimumClock({ ...minimum, only: undefined }, parameters));
   return tx.query(
-    `SELECT ARRAY[${clocks.join(", ")}]::float8[] AS clocks${subjectColumns(subjects, "t", parameters)} FROM (
+    `SELECT ARRAY[${clocks.join(", ")}]::float8[] AS clocks${subjectColumns(subjects.map(asCopied), "t", parameters)} FROM (
        SELECT lapse_place, ${typed.join(", ")}
          FROM jsonb_array_elements(${parameters.add(JSON.stringify(rows.map(([, values]) => values)))}::jsonb) WITH ORDINALITY given (lapse_row, lapse_place)) t
       ORDER BY lapse_place`,

@@ -8,8 +8,8 @@ import { type Erasure, ErasureIndex } from "../../../../rules/erasure.ts";
 import { type Policy, policiesOf, type Rules } from "../../../../rules/rules.ts";
 import { causeOf } from "../../../../runtime/log.ts";
 import { pinRowsInMap } from "../../people/pins.ts";
-import { type SubjectColumn, specOf } from "../../plan/plan.ts";
-import { asErasuresCompare, asHoldsCompare, NO_SUBJECTS } from "../../plan/subjects.ts";
+import { specOf } from "../../plan/plan.ts";
+import { NO_SUBJECTS } from "../../plan/subjects.ts";
 import { CopyMatcher } from "../copySubjects.ts";
 import { OwnerFinder } from "../owners.ts";
 import { IN_NAMESPACE } from "../undo/copy.ts";
@@ -48,14 +48,20 @@ export async function searchArchived(engine: Engine, real: Snapshot, erasure: Er
   const from = policiesOf(real.rules, "table").filter((each) => erasure.policyIds.includes(each.id) || isKeeping(each));
   const counts = new Map(from.map(({ id }) => [id, { policyId: id, rows: 0, spared: 0, nearMatches: 0 }]));
   const keeping = new Set(from.filter(isKeeping).map(({ id }) => id));
-  const loosely = (subject: SubjectColumn): SubjectColumn[] =>
-    subject.column.isExact ? asErasuresCompare(subject) : [asHoldsCompare(subject)];
   try {
-    for await (const { snapshot, content } of asIfErased(engine, real, erasure.accounts, from)) {
+    for await (const { snapshot, matcher, head, content } of asIfErased(engine, real, erasure.accounts, from)) {
       await reading(snapshot, async (tx) => {
         const [finder, tables] = [await OwnerFinder.of(tx, snapshot.rules), await tablesNow(tx, content)];
         const exact = await ownersIn(finder, content, tables);
-        for (const [row, owners] of new Map([...(await ownersIn(finder, content, tables, loosely)), ...exact])) {
+        const found = new Map([...(await ownersIn(finder, content, tables, true)), ...exact]);
+        // Only the stored subjects say whose a row is if it names its owner through a parent, or its policy is gone.
+        for (const row of content.records.flatMap(({ rows }) => rows.slice(0, 1))) {
+          const stored = found.has(row) ? [] : subjectsIn(content.tables, row);
+          const accounts = await matcher.ownersOn(stored, true);
+          if (accounts.length > 0 && (await matcher.ownersOn(stored)).length === 0)
+            found.set(row, [{ policyId: head.policyId, accounts }]);
+        }
+        for (const [row, owners] of found) {
           const kept = owners.find(({ policyId }) => keeping.has(policyId));
           const count = counts.get((kept ?? owners[0])?.policyId ?? 0);
           if (count && !exact.has(row)) count.nearMatches++;
@@ -82,7 +88,7 @@ export async function* archivedRowsOf(
       const owners = subjectsIn(content.tables, row).filter(
         ({ kind, value, pinsOf, identifier }) => kind === "accounts" && value?.length && (identifier || !pinsOf),
       );
-      return owners.length === 0 || (await matcher.subjectsOn(owners)).accounts.length > 0;
+      return owners.length === 0 || (await matcher.ownersOn(owners)).length > 0;
     };
     const own: CopiedRow[] = [];
     for (const { owners, rows, partOf } of await reading(snapshot, (tx) =>

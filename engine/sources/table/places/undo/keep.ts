@@ -10,7 +10,7 @@ import type { Row } from "../../scan/row.ts";
 import { rowIdentity } from "../../sql/fragments.sql.ts";
 import { type RowKey, rowKey, rowsIn } from "../../sql/locations.sql.ts";
 import type { Parameters } from "../../sql/parameters.ts";
-import { archivedSubjectOf, subjectTypeOf, type Texts } from "../copySubjects.ts";
+import { archivedSubjectOf, asCopied, subjectTypeOf, type Texts } from "../copySubjects.ts";
 import type { File, FileOrigin } from "../files.ts";
 import { type CopyHead, sealCopy } from "./copy.ts";
 import type { Content, CopiedRecord, CopiedRow, CopiedTable } from "./format.ts";
@@ -105,7 +105,7 @@ function described(plan: TablePlan, isArchived: boolean): CopiedTable[] {
     name: sql,
     columns: columns.map(({ name }) => name),
     stamps: plan.stamp.map(({ name }) => name),
-    subjects: subjects.map(isArchived ? archivedSubjectOf : subjectTypeOf),
+    subjects: subjects.map(asCopied).map(isArchived ? archivedSubjectOf : subjectTypeOf),
     ...(isArchived && { baseTypes: columns.map(({ type, isArray }) => (isArray ? "" : type)) }),
     catalog: {
       oid,

@@ -7,7 +7,6 @@ import type { Rules } from "../../../../rules/rules.ts";
 import { append } from "../../cascade/removal.ts";
 import { foreignKeysTo } from "../../catalog/foreignKeys.sql.ts";
 import { type FoundTable, findAgain, readOidEpoch } from "../../catalog/renamed.ts";
-import type { SubjectColumn } from "../../plan/plan.ts";
 import { CopyMatcher, type StoredSubject, type Texts } from "../copySubjects.ts";
 import type { File } from "../files.ts";
 import { OwnerFinder, type Owners } from "../owners.ts";
@@ -38,13 +37,13 @@ export function factsOf(
   return Array.fromAsync(records, async (record): Promise<UndoRecord> => {
     const all = await matcher.subjectsOn(record.rows.flatMap(stored));
     // While its table is there to say how they compare, the row's own values decide whose it is.
-    const own = await matcher.subjectsOn(
+    const accounts = await matcher.ownersOn(
       record.rows
         .slice(0, 1)
         .flatMap(stored)
         .filter(({ isOwn }) => !(isOwn && hasTable)),
     );
-    const owners = [{ policyId: head.policyId, accounts: own.accounts }];
+    const owners = [{ policyId: head.policyId, accounts }];
     return { ...record, ...all, owners, source: "copy", acceptedAt: null, neededUntil: head.neededUntil };
   });
 }
@@ -94,12 +93,12 @@ export async function recordsIn(tx: Sql, rules: Rules, head: Head, content: Cont
   });
 }
 
-/** The rows of a copy that are an erased account's, each with its owners. */
+/** The rows of a copy that are an erased account's, each with its owners. With `loosely`, those that only nearly match too. */
 export async function ownersIn(
   finder: OwnerFinder,
   content: Content,
   tables: readonly FoundTable[][],
-  compare?: (subject: SubjectColumn) => SubjectColumn[],
+  loosely = false,
 ): Promise<Map<CopiedRow, Owners[number][]>> {
   const owners = new Map<CopiedRow, Owners[number][]>();
   const allRows = content.records.flatMap((record) => record.rows);
@@ -109,10 +108,10 @@ export async function ownersIn(
         const at = columns.findIndex((column) => column?.name === name);
         return rows.map(([, values]) => values[at] ?? null);
       };
-      for (const [at, found] of (await finder.ownersOf(table, rows.length, textsOf, compare)).entries())
+      for (const [at, found] of (await finder.ownersOf(table, rows.length, textsOf, loosely)).entries())
         for (const owner of found) append(owners, rows[at] as CopiedRow, owner);
       for (const row of rows)
-        for (const owner of await finder.earlierOwnersOf(table, subjectsIn(content.tables, row)))
+        for (const owner of await finder.earlierOwnersOf(table, subjectsIn(content.tables, row), loosely))
           append(owners, row, owner);
     }
   }

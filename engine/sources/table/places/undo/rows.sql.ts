@@ -6,7 +6,7 @@ import type { SubjectColumn } from "../../plan/plan.ts";
 import { subjectValue } from "../../sql/fragments.sql.ts";
 import { isAt, type RowKey, rowKeyOf } from "../../sql/locations.sql.ts";
 import { Parameters } from "../../sql/parameters.ts";
-import type { Texts } from "../copySubjects.ts";
+import { asCopied, type Texts } from "../copySubjects.ts";
 import type { Content, CopiedRow } from "./format.ts";
 
 export type RowTexts = [key: RowKey, values: Texts, subjects: CopiedRow[2]];
@@ -26,7 +26,7 @@ interface Reading {
 /** Two arguments for `json_build_array`: the values of the row `t` as texts, and its subjects. */
 export function rowTexts({ columns, subjects, expressions = [] }: Reading, parameters: Parameters): string {
   const values = [...columns.map(({ sql }) => `t.${sql}`), ...expressions].map((value) => `${value}::text COLLATE "C"`);
-  return `ARRAY[${values.join(", ")}], json_build_array(${subjects.map((each) => subjectValue(each, "t", parameters)).join(", ")})`;
+  return `ARRAY[${values.join(", ")}], json_build_array(${subjects.map((each) => subjectValue(asCopied(each), "t", parameters)).join(", ")})`;
 }
 
 /** Reads these columns of the rows as text. Rows past the limit of `bytes` are left out. */
