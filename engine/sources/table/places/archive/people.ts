@@ -7,6 +7,7 @@ import { HoldIndex } from "../../../../rules/coverage.ts";
 import { type Erasure, ErasureIndex } from "../../../../rules/erasure.ts";
 import { type Policy, policiesOf, type Rules } from "../../../../rules/rules.ts";
 import { causeOf } from "../../../../runtime/log.ts";
+import { resolveTables } from "../../catalog/relations.sql.ts";
 import { pinRowsInMap } from "../../people/pins.ts";
 import { specOf } from "../../plan/plan.ts";
 import { NO_SUBJECTS } from "../../plan/subjects.ts";
@@ -26,6 +27,8 @@ async function* asIfErased(
   from: readonly Policy[],
 ): AsyncIterable<Opened & { snapshot: Snapshot; matcher: CopyMatcher }> {
   const { database } = real.store;
+  // `plan` also runs where Lapse has never been installed.
+  if ((await resolveTables(database, ["lapse.archive_bundles"]))[0] === undefined) return;
   const text = `SELECT FROM lapse.archive_bundles WHERE ${IN_NAMESPACE}
     UNION ALL SELECT FROM lapse.undo_copies WHERE archive IS NOT NULL AND ${IN_NAMESPACE} LIMIT 1`;
   if ((await database.query(text, [real.rules.namespace])).length === 0) return;
