@@ -18,7 +18,7 @@ const SLOWEST = [
   "db/{guest,stores}",
   "debian/{alerts,chat,chatFaults,chatRecovery,console,diagnosis}",
   "docs/tutorials",
-  "kubernetes/tutorial",
+  "kubernetes/{release,tutorial}",
   "release/{package,upgrade}",
   "sources/messages/{everyCopy,keys}",
   "sources/table/{archiveFaults,clocks,cookbook,keys,oracle,references,schemas}",
