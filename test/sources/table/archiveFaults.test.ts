@@ -98,6 +98,8 @@ test.each(["the worker is killed", "the bucket fails"])(
 
     await tenant.expire(SPEC, { erasure: true });
     expect(await cutAtEachStep(3, [[1, 2, 3]])).toBeGreaterThan(6);
+    // The erasure's guard reads the person's files before any worker does.
+    cut.at = Infinity;
     await tenant.erase(["owner 2"]);
     expect(
       await cutAtEachStep(2, [
