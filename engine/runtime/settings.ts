@@ -66,7 +66,9 @@ const store = z.strictObject({
     .max(256)
     .describe("Batches in flight in this store, across all workers.")
     .default(MAX_BATCHES),
-  maxReplicaLag: duration("Table deletes wait while a replica is further behind than this.").default(30 * SECOND),
+  maxReplicaLag: duration(
+    "Table deletes wait while a replica is further behind than this. What a failover could need again is kept for this long.",
+  ).default(30 * SECOND),
   ignoreReplicas: z
     .array(z.string().min(1))
     .describe("Standbys, by application_name, whose lag does not hold table deletes back, such as a delayed standby.")

@@ -68,6 +68,20 @@ test.concurrent("rows that a restored store has only in a copy with no key are f
   expect(await t.ids("line")).toEqual([20]);
 });
 
+test.concurrent("rows whose restore a failover forgets are still in their files, though the server showed no standby", async () => {
+  const { lapse, archive, ...t } = await open();
+  await t.move();
+  await t.gather(2);
+  await t.expire({ ...SPEC, maxAge: "90y" });
+  const goBack = await t.backUp();
+  expect((await t.cli("restore", "items", "--from-archive")).stdout).toContain("Restored 2 records");
+  await eventually(async () => (await lapse.count("lapse.undo_copies")) === 0);
+  await lapse.stopWorker();
+  await lapse.sweep();
+  await goBack();
+  expect([await t.ids(), await archive.ids(), await archive.ids("line")]).toEqual([[], [1, 2], [10, 20]]);
+});
+
 test.concurrent.each(["their table", "a copy"])(
   "rows that a restored store has in %s again are archived once, and those that it never had are kept",
   async (place) => {

@@ -97,9 +97,11 @@ test.concurrent("files have natural types and round nothing, and a restore puts 
   expect((await tenant.cli("restore", "items", "--from-archive", "--record", "2")).stdout).toContain(
     "Restored 1 records",
   );
+  await archive.endWait();
   await archive.settled(1);
   expect(await tenant.cli("restore", "items", "--from-archive")).toMatchObject({ code: 0 });
   expect(dump()).toEqual(before);
+  await archive.endWait();
   await archive.settled(0);
   expect((await minio.keysIn(buckets.plain)).filter((key) => key.includes(tenant.namespace))).toEqual([]);
   expect(await archive.receipts()).toEqual({ move: 2 });

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { afterAll, expect, onTestFinished, test } from "vitest";
 import { reportErasures } from "../../../engine/erasures/report.ts";
 import { lapseForTest } from "../../support/lapse.ts";
-import { query, startPostgres } from "../../support/postgres.ts";
+import { query } from "../../support/postgres.ts";
 import { eventually } from "../../support/processes.ts";
 import { lapseForFile } from "../../support/sharedLapse.ts";
 import { startWebhookReceiver } from "../../support/webhookReceiver.ts";
@@ -12,7 +12,10 @@ import { OLD, tableTenant } from "./tables.ts";
 
 const files = await startWebhookReceiver();
 afterAll(files.stop);
-const lapse = lapseForFile({ settings: { purgeTargets: { files: { webhook: files.settings } } } });
+const lapse = lapseForFile({
+  stores: { default: { maxReplicaLag: "1s" } },
+  settings: { purgeTargets: { files: { webhook: files.settings } } },
+});
 const BY_OWNER = { subjects: { accounts: ["owner"] } };
 const ITEMS = `CREATE TABLE item AS SELECT n AS id, n AS owner, ${OLD} AS at, 'plain words ' || n AS note FROM generate_series(1, 3) n;
   ALTER TABLE item ADD PRIMARY KEY (id);`;
@@ -261,16 +264,11 @@ test.concurrent("a cleared value that a trigger would alter is not called restor
   expect(await tenant.ids("item WHERE remark IS NOT NULL")).toEqual([1, 3]);
 });
 
+// The server shows no standby, as when one has lost its connection.
 test("a copy that a failover brings back still has its held row, and still names its files", async () => {
-  const server = await startPostgres();
-  onTestFinished(server.stop);
-  await query(server.url, "SELECT pg_create_physical_replication_slot('standby')");
   const purges = await startWebhookReceiver();
   onTestFinished(purges.stop);
-  const lapse = await lapseForTest({
-    serverUrl: server.url,
-    settings: { purgeTargets: { files: { webhook: purges.settings } } },
-  });
+  const lapse = await lapseForTest({ settings: { purgeTargets: { files: { webhook: purges.settings } } } });
   const tenant = await tableTenant(lapse, ITEMS);
   const end = () => lapse.sql("UPDATE lapse.undo_copies SET needed_until = now(), check_at = now()");
   await tenant.expire({ undoFor: "1h", purgeId: "note", ...BY_OWNER }, { purge: ["files"] });

@@ -1,5 +1,4 @@
 import { type Database, one, PATIENT_LIMITS, type Sql } from "../../../../db/database.ts";
-import { failoverReach } from "../../../../db/state.sql.ts";
 import type { Batch } from "../../../../expiry/engine.ts";
 import { type ArchiveTrouble, type Left, WAITING } from "../../../../expiry/reporting.ts";
 import { HOUR } from "../../../../rules/duration.ts";
@@ -189,11 +188,11 @@ export async function listBundle(tx: Sql, id: string, files: readonly ArchiveFil
   );
 }
 
-/** A failover may list it again, so where the server has a standby, its files stay until that has caught up. */
-export async function retireBundle(tx: Sql, { id }: Pick<Bundle, "id">, maxReplicaLag: number): Promise<void> {
+/** Takes it off the list. A failover may list it again, so its files stay for `keepFilesFor`. */
+export async function retireBundle(tx: Sql, { id }: Pick<Bundle, "id">, keepFilesFor: number): Promise<void> {
   const text = `UPDATE lapse.archive_bundles SET state = 'retired', retired_at = clock_timestamp(), ${WORKING},
       attempt_at = lapse.at(lapse.clock() + $2) WHERE id = $1`;
-  await tx.query(text, [id, await failoverReach(tx, maxReplicaLag)]);
+  await tx.query(text, [id, keepFilesFor]);
 }
 
 export async function postponeBundle(tx: Sql, { id }: Bundle, checkAt: number, left: readonly Left[]): Promise<void> {

@@ -1,4 +1,3 @@
-import { failoverReach } from "../../../../db/state.sql.ts";
 import type { Snapshot } from "../../../../db/store.ts";
 import { withSavepoint } from "../../../../db/transactions.sql.ts";
 import type { Batch, Engine, Listed } from "../../../../expiry/engine.ts";
@@ -144,11 +143,9 @@ async function destroy(batch: Batch, doomed: Doomed<InCopy>): Promise<Destructio
     ...purgesOf(copy.policyId, content?.purges ?? [], record.source === "copy" ? (record.files ?? []) : []),
   ]);
   // A failover may bring the old copy back. Only its key can then give the rows that were left, and the names of its files.
-  // An archive's rows are nowhere else, so it also allows for a standby that the server does not show.
-  const { maxReplicaLag } = batch.store.settings;
+  // It waits even if the server shows no standby: one that has lost its connection is the one that will forget.
   const isNeeded = left.length + purges.length > 0;
-  const wait = !isNeeded ? 0 : copy.archive ? maxReplicaLag : await failoverReach(batch.tx, maxReplicaLag);
-  const owedSince = batch.now + wait;
+  const owedSince = batch.now + (isNeeded ? batch.store.settings.maxReplicaLag : 0);
   const shred: Cleanup = { kind: SHRED_COPY, stage: "destroy", conditional: false, items: [copy.id], owedSince };
   const cleanups = [shred, ...purges];
   if (!copy.archive || !content?.records.length || wholes.length === 0) return { gone, cleanups };
