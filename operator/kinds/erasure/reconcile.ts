@@ -35,6 +35,8 @@ import { dateEntry, readEntry, removeEntry, writeEntry } from "./ledger.ts";
 
 type Seen = Attempts<StoredErasure | undefined>;
 
+const CHECK_FAILED = "CheckFailed";
+
 type Request = ReconcileRequest<ErasureSpec, ErasureStatus, StoredErasure | undefined>;
 
 interface Progress {
@@ -157,7 +159,7 @@ async function carryOut(context: Context, { namespace, name, resource, spec, see
 /** The policies and the people that a new request is to reach, or why it has to wait. */
 async function letThrough(
   context: Context,
-  resource: Resource,
+  resource: Resource<ErasureStatus>,
   spec: ErasureSpec,
   seen: Seen,
 ): Promise<Pick<ErasureOrder, "reached" | "pins"> | Progress> {
@@ -194,10 +196,11 @@ async function letThrough(
   const advice = `set the annotation ${APPROVE_ANNOTATION}: ${digest}.`;
   if (typeof counted === "string") {
     const without = spec.dryRun ? "" : ` To erase without a count, ${advice}`;
-    // A target that is away takes long to say so, and the erasure must not wait for hours once it is back.
-    const soon = Math.min(again, 20 * recheck);
+    // A failure can be slow without being costly, so one puts nothing off, and many do not put it off for hours.
+    const hasFailedBefore = resource.status?.conditions?.some(({ reason }) => reason === CHECK_FAILED);
+    const soon = hasFailedBefore ? Math.min(again, 20 * recheck) : recheck;
     return notReady(
-      "CheckFailed",
+      CHECK_FAILED,
       `The records could not be counted, and will be again: ${counted.replace(/\.?$/, ".")}${without}`,
       soon,
     );
