@@ -129,10 +129,3 @@ export async function anyNamespaceKeeps(tx: Sql): Promise<boolean> {
   );
   return rows.length > 0;
 }
-
-/** It misses a standby that has no slot and is not connected, so nothing may be lost when it says no. */
-export async function hasStandby(sql: Sql): Promise<boolean> {
-  const text =
-    "SELECT FROM pg_stat_replication UNION ALL SELECT FROM pg_replication_slots WHERE slot_type = 'physical'";
-  return (await sql.query(text)).length > 0;
-}

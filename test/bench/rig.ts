@@ -17,6 +17,7 @@ export async function startRig(options: LapseOptions = {}, postgresSettings = {}
   const apiPort = await freePort();
   const lapse = await startLapse({
     serverUrl: postgres.url,
+    stores: { default: { maxReplicaLag: undefined } },
     worker: false,
     policies: { default: { messages: { maxAge: "1h" } } },
     ...options,

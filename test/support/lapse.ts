@@ -36,9 +36,14 @@ export interface LapseOptions {
 export async function startLapse(options: LapseOptions = {}) {
   const serverUrl = options.serverUrl ?? (await import("vitest")).inject("postgresUrl");
   const folder = scratchFolder("installation");
-  const stores: Record<string, { url: string }> = {};
+  const stores: Record<string, { url: string; maxReplicaLag: string }> = {};
   for (const [name, store] of Object.entries(options.stores ?? { default: {} })) {
-    stores[name] = { ...store, url: (store as { url?: string }).url ?? (await createDatabase(serverUrl)) };
+    // What a failover could need is kept for this long, and tests wait for it to go.
+    stores[name] = {
+      maxReplicaLag: "1s",
+      ...store,
+      url: (store as { url?: string }).url ?? (await createDatabase(serverUrl)),
+    };
   }
   const written = {
     stores,

@@ -1,6 +1,8 @@
 import { copyFileSync, mkdirSync, rmSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { afterAll, expect, test } from "vitest";
+import { reportErasuresSince } from "../../../engine/erasures/report.ts";
+import { tendPlaces } from "../../../engine/sweep/upkeep.ts";
 import { afterTest } from "../../support/afterTest.ts";
 import { dump, restore } from "../../support/backups.ts";
 import { startLapse } from "../../support/lapse.ts";
@@ -17,8 +19,11 @@ const ITEMS = `CREATE TABLE item (id int PRIMARY KEY, owner text, at timestamptz
 const SPEC = { subjects: { accounts: ["owner"] }, cascade: ["~.line"], archive: { target: "cold", keepFor: "7y" } };
 
 /** Its copies wait until `gather`. Its key database and its folder are never restored. */
-async function open() {
-  const lapse = await startLapse({ settings: { archiveTargets: { cold: { folder: root } } } });
+async function open(store = {}) {
+  const lapse = await startLapse({
+    stores: { default: store },
+    settings: { archiveTargets: { cold: { folder: root } } },
+  });
   afterTest(lapse.stop);
   const tenant = await tableTenant(lapse, ITEMS);
   const archive = archiveOf(lapse, undefined, tenant);
@@ -68,18 +73,69 @@ test.concurrent("rows that a restored store has only in a copy with no key are f
   expect(await t.ids("line")).toEqual([20]);
 });
 
-test.concurrent("rows whose restore a failover forgets are still in their files, though the server showed no standby", async () => {
-  const { lapse, archive, ...t } = await open();
+// The server shows no standby in these, as when one has lost its connection.
+const LAGGING = { maxReplicaLag: "1h" };
+
+test.concurrent("an erasure leaves the old key of a copy for as long as a failover could bring that copy back", async () => {
+  const { lapse, ...t } = await open(LAGGING);
+  await t.move();
+  const [{ id }] = await lapse.sql("SELECT id FROM lapse.undo_copies");
+  await t.erase(["bob"]);
+  await t.erasure("Complete");
+  expect(await lapse.count(`lapse.undo_copies WHERE id = '${id}'`)).toBe(0);
+  expect(await query(lapse.keysUrl, "SELECT FROM lapse_keys.keys WHERE id = $1", [id])).toHaveLength(1);
+});
+
+test.concurrent.each(["a restore", "the end of keepFor"])(
+  "files that a failover lists again are there, when it forgets %s",
+  async (change) => {
+    const { lapse, archive, ...t } = await open(LAGGING);
+    await t.move();
+    await t.gather(2);
+    await t.expire({ ...SPEC, maxAge: "90y" });
+    const goBack = await t.backUp();
+    if (change === "a restore") await t.cli("restore", "items", "--from-archive");
+    else await archive.age("8 years");
+    await eventually(async () => (await archive.files()).length + (await lapse.count("lapse.undo_copies")) === 0);
+    await lapse.stopWorker();
+    await lapse.sweep();
+    await goBack();
+    expect([await t.ids(), await archive.ids(), await archive.ids("line")]).toEqual([[], [1, 2], [10, 20]]);
+  },
+);
+
+test.concurrent("an erasure stays open while files that are kept for a failover have the person", async () => {
+  const { lapse, archive, ...t } = await open(LAGGING);
   await t.move();
   await t.gather(2);
-  await t.expire({ ...SPEC, maxAge: "90y" });
-  const goBack = await t.backUp();
-  expect((await t.cli("restore", "items", "--from-archive")).stdout).toContain("Restored 2 records");
-  await eventually(async () => (await lapse.count("lapse.undo_copies")) === 0);
+  await t.expire({ ...SPEC, maxAge: "90y" }, { erasure: true });
+  await t.cli("restore", "items", "--from-archive");
+  await t.erase(["ann"]);
+  await t.expectLeft([2]);
+  await eventually(
+    async () => (await lapse.count("lapse.undo_copies")) + (await lapse.count("lapse.place_reviews")) === 0,
+  );
+  const [report] = await reportErasuresSince(lapse.engine, [...lapse.engine.stores.values()], { completing: true });
+  expect([report.state, report.places[0].remaining, t.files().length]).toEqual(["open", 1, 4]);
+  await lapse.sql("UPDATE lapse.archive_bundles SET attempt_at = now()");
+  await t.erasure("Complete");
+  expect(t.files()).toEqual([]);
+});
+
+test.concurrent("the end of a run waits to remove files that are kept for a failover", async () => {
+  const { lapse, archive, ...t } = await open({ maxReplicaLag: "4s" });
+  await t.move();
+  await t.gather(2);
+  await archive.age("8 years");
+  await eventually(
+    async () =>
+      (await lapse.count("lapse.archive_bundles WHERE state = 'listed'")) + (await lapse.count("lapse.undo_copies")) ===
+      0,
+  );
   await lapse.stopWorker();
-  await lapse.sweep();
-  await goBack();
-  expect([await t.ids(), await archive.ids(), await archive.ids("line")]).toEqual([[], [1, 2], [10, 20]]);
+  const tending = { isLast: true, signal: new AbortController().signal };
+  while (await tendPlaces(lapse.engine, lapse.engine.stores.get("default"), tending));
+  expect(t.files()).toEqual([]);
 });
 
 test.concurrent.each(["their table", "a copy"])(

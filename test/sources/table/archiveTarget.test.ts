@@ -8,7 +8,6 @@ import { restore } from "../../../engine/sources/table/places/undo/restore.ts";
 import { ANNA, BO, by, MAP, mapWith, openShop } from "../../compliance/shop.ts";
 import { lapseForTest } from "../../support/lapse.ts";
 import { startMinio } from "../../support/minio.ts";
-import { query } from "../../support/postgres.ts";
 import { eventually, scratchFolder } from "../../support/processes.ts";
 import { lapseForFile } from "../../support/sharedLapse.ts";
 import { archiveOf, duck, filesUnder, parquet } from "./archives.ts";
@@ -97,11 +96,9 @@ test.concurrent("files have natural types and round nothing, and a restore puts 
   expect((await tenant.cli("restore", "items", "--from-archive", "--record", "2")).stdout).toContain(
     "Restored 1 records",
   );
-  await archive.endWait();
   await archive.settled(1);
   expect(await tenant.cli("restore", "items", "--from-archive")).toMatchObject({ code: 0 });
   expect(dump()).toEqual(before);
-  await archive.endWait();
   await archive.settled(0);
   expect((await minio.keysIn(buckets.plain)).filter((key) => key.includes(tenant.namespace))).toEqual([]);
   expect(await archive.receipts()).toEqual({ move: 2 });
@@ -337,18 +334,6 @@ test.concurrent("a later map's clear empties columns and keeps the rows, and a m
   await shop.minimum({ minAge: "10y", table: { name: "~.invoice", clock: { column: "at" }, condition } });
   await archive.age("8 years");
   await archive.settled(3);
-});
-
-test.concurrent("an erasure leaves the old key of a copy for as long as a failover could bring that copy back", async () => {
-  const { archive, ...tenant } = await open();
-  await tenant.expire({ ...BY_OWNER, ...to("slow") }, { erasure: true });
-  const [{ id }] = await eventually(() =>
-    lapse.sql(`SELECT id FROM lapse.undo_copies WHERE ${archive.own}`).then((rows) => rows[0] && rows),
-  );
-  await tenant.erase(["bob"]);
-  await tenant.erasure("Complete");
-  expect(await lapse.count(`lapse.undo_copies WHERE id = '${id}'`)).toBe(0);
-  expect(await query(lapse.keysUrl, "SELECT FROM lapse_keys.keys WHERE id = $1", [id])).toHaveLength(1);
 });
 
 test.concurrent("a certificate gives the minimum that keeps an archived row, and a request for nobody is NoMatch", async () => {

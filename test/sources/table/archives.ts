@@ -64,8 +64,6 @@ export function archiveOf(lapse: Lapse, minio: Minio, tenant) {
           );
         return true;
       }),
-    /** Ends the time for which old files are kept in case of a failover. */
-    endWait: () => lapse.sql(`UPDATE lapse.archive_bundles SET attempt_at = now() WHERE ${own} AND state = 'retired'`),
     /** Moves what is in its files back in time. */
     age: (interval: string) =>
       lapse.sql(

@@ -12,10 +12,7 @@ import { OLD, tableTenant } from "./tables.ts";
 
 const files = await startWebhookReceiver();
 afterAll(files.stop);
-const lapse = lapseForFile({
-  stores: { default: { maxReplicaLag: "1s" } },
-  settings: { purgeTargets: { files: { webhook: files.settings } } },
-});
+const lapse = lapseForFile({ settings: { purgeTargets: { files: { webhook: files.settings } } } });
 const BY_OWNER = { subjects: { accounts: ["owner"] } };
 const ITEMS = `CREATE TABLE item AS SELECT n AS id, n AS owner, ${OLD} AS at, 'plain words ' || n AS note FROM generate_series(1, 3) n;
   ALTER TABLE item ADD PRIMARY KEY (id);`;
@@ -268,7 +265,10 @@ test.concurrent("a cleared value that a trigger would alter is not called restor
 test("a copy that a failover brings back still has its held row, and still names its files", async () => {
   const purges = await startWebhookReceiver();
   onTestFinished(purges.stop);
-  const lapse = await lapseForTest({ settings: { purgeTargets: { files: { webhook: purges.settings } } } });
+  const lapse = await lapseForTest({
+    stores: { default: { maxReplicaLag: "1h" } },
+    settings: { purgeTargets: { files: { webhook: purges.settings } } },
+  });
   const tenant = await tableTenant(lapse, ITEMS);
   const end = () => lapse.sql("UPDATE lapse.undo_copies SET needed_until = now(), check_at = now()");
   await tenant.expire({ undoFor: "1h", purgeId: "note", ...BY_OWNER }, { purge: ["files"] });

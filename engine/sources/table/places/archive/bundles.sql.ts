@@ -43,7 +43,8 @@ const FIELDS = `id, policy_id AS "policyId", (SELECT namespace FROM lapse.polici
 const SELECT = `SELECT ${FIELDS} FROM lapse.archive_bundles b`;
 
 /** A retired bundle's files stay until the rows that live on are in other files, so the target never lacks a row. */
-const TO_REMOVE = `state <> 'listed' AND attempt_at <= now() AND NOT EXISTS (SELECT FROM lapse.undo_copies WHERE replaces = b.id)`;
+const IS_REPLACED = "NOT EXISTS (SELECT FROM lapse.undo_copies WHERE replaces = b.id)";
+const TO_REMOVE = `state <> 'listed' AND attempt_at <= now() AND ${IS_REPLACED}`;
 const TO_JUDGE = "state = 'listed' AND check_at <= now() AND attempt_at <= now()";
 /** A copy is gathered only once every rule has been asked about it. A policy has one upload at a time. */
 const READY_COPY = `archive IS NOT NULL AND check_at > now() AND blocked_by IS NULL
@@ -188,11 +189,18 @@ export async function listBundle(tx: Sql, id: string, files: readonly ArchiveFil
   );
 }
 
-/** Takes it off the list. A failover may list it again, so its files stay for `keepFilesFor`. */
-export async function retireBundle(tx: Sql, { id }: Pick<Bundle, "id">, keepFilesFor: number): Promise<void> {
+/** A failover may list it again, so its files stay until any standby has caught up. */
+export async function retireBundle(tx: Sql, { id }: Pick<Bundle, "id">, maxReplicaLag: number): Promise<void> {
   const text = `UPDATE lapse.archive_bundles SET state = 'retired', retired_at = clock_timestamp(), ${WORKING},
       attempt_at = lapse.at(lapse.clock() + $2) WHERE id = $1`;
-  await tx.query(text, [id, keepFilesFor]);
+  await tx.query(text, [id, maxReplicaLag]);
+}
+
+/** How long it is until the next retired bundle's files may go. Null if none waits for that. */
+export async function untilNextRemoval(sql: Sql): Promise<number | null> {
+  const text = `SELECT lapse.ms(min(attempt_at)) - lapse.ms(now()) AS wait FROM lapse.archive_bundles b
+    WHERE state = 'retired' AND attempts = 0 AND ${IS_REPLACED}`;
+  return (await one<{ wait: number | null }>(sql, text)).wait;
 }
 
 export async function postponeBundle(tx: Sql, { id }: Bundle, checkAt: number, left: readonly Left[]): Promise<void> {

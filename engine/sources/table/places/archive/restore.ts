@@ -3,7 +3,7 @@ import { copyBefore } from "../undo/copy.ts";
 import { asRestorable, type NextRestorable, type Restorable, type RestoreRequest } from "../undo/restore.ts";
 import { listedBundle, newestBefore, withHashes } from "./bundles.sql.ts";
 import { readBundle } from "./files.ts";
-import { recallRest } from "./recall.ts";
+import { recall } from "./recall.ts";
 import { hashesOf } from "./search.ts";
 
 /** A policy's archived rows, in files or on their way there. What is restored leaves the archive. */
@@ -25,7 +25,7 @@ export function inArchive(policy: Policy, { since, record, dryRun }: RestoreRequ
         return {
           head: bundle,
           content: await readBundle(engine, bundle),
-          trim: (sealing, left) => recallRest(sealing, bundle, left),
+          trim: (sealing, left) => recall(sealing, bundle, left),
         };
       before = next.sequence;
     }

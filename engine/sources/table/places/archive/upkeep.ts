@@ -8,7 +8,7 @@ import { judge } from "../../../../expiry/judge.ts";
 import { earliest } from "../../../../expiry/purges.ts";
 import { MINUTE, SECOND } from "../../../../rules/duration.ts";
 import { causeOf } from "../../../../runtime/log.ts";
-import { orAfter } from "../../../../runtime/loop.ts";
+import { delay, orAfter } from "../../../../runtime/loop.ts";
 import { type Content, withOnly } from "../undo/format.ts";
 import { leftOf } from "../undo/place.ts";
 import { recordsIn } from "../undo/records.ts";
@@ -22,12 +22,15 @@ import {
   noteFailure,
   policyToGather,
   postponeBundle,
+  untilNextRemoval,
 } from "./bundles.sql.ts";
 import { endCheck, leaseCheck, putOffCheck } from "./checks.sql.ts";
 import { ATTEMPT, readBundle, removeFiles } from "./files.ts";
 import { BUNDLE_BYTES, gather, LEASE, sendBundle } from "./gather.ts";
 import { underLaterRules } from "./laterRules.ts";
 import { recall } from "./recall.ts";
+
+const LONGEST_WAIT = 5 * MINUTE;
 
 /** Checks one folder, works on one bundle that is due, and uploads one. True if it found any of those. */
 export async function tendArchives(
@@ -64,7 +67,15 @@ export async function tendArchives(
     ? undefined
     : await policyToGather(store.database, isLast ? {} : enoughToGather(engine));
   if (waiting) await uploadNext(waiting);
-  return hasChecked || Boolean(due ?? waiting);
+  return hasChecked || Boolean(due ?? waiting) || (isLast && waitForRemoval(store, stopping));
+}
+
+/** The next run may be a day away, which is too long for files whose rows have receipts. True if it waited. */
+async function waitForRemoval({ database }: Store, stopping: AbortSignal): Promise<boolean> {
+  const wait = await untilNextRemoval(database);
+  if (wait === null || wait > LONGEST_WAIT) return false;
+  await delay(Math.max(wait, 1), stopping);
+  return true;
 }
 
 async function checkNext(engine: Engine, store: Store, stopping: AbortSignal): Promise<boolean> {
