@@ -115,7 +115,7 @@ function placeInWords(place: PolicyOutcome): string {
     place.shared && `${count(place.shared)} left, as someone else has them too`,
     place.later && `${count(place.later)} left, as made, changed or restored after the request`,
     place.nearMatches && `${count(place.nearMatches)} left, as they may be someone else's`,
-    awaitsPurge && "a purge is not acknowledged yet",
+    awaitsPurge && "a key is not shredded yet, or a purge is not acknowledged",
   ];
   return parts.filter(Boolean).join("; ") || "nothing was found";
 }

@@ -2,7 +2,7 @@ import type { Snapshot, Store } from "../db/store.ts";
 import type { Engine } from "../expiry/engine.ts";
 import { type KeptByMinimum, type Left, OBLIGATION, type Search, WAITING } from "../expiry/reporting.ts";
 import { placesOf } from "../expiry/sources.ts";
-import { summariseCleanups } from "../expiry/tombstones.sql.ts";
+import { type CleanupSummary, summariseCleanups } from "../expiry/tombstones.sql.ts";
 import { mergeCounts } from "../rules/count.ts";
 import { formatInstant, formatInstantOrNull } from "../rules/instant.ts";
 import { isFromMap, isMapped, liveMap, MAP_PREFIX } from "../rules/mapPolicies.ts";
@@ -207,7 +207,13 @@ async function surveyStore(
       }
       const { [OBLIGATION]: kept = 0, [WAITING]: waiting = 0, ...blockedBy } = counts;
       const { table } = currentVersion(policy)?.spec ?? {};
-      const lastOwedAt = Math.max(stored.effectiveAt, gone?.lastAt ?? 0);
+      const lastGoneAt = Math.max(stored.effectiveAt, gone?.lastAt ?? 0);
+      const isAwaited = ({ policyId, kind, owedSince }: CleanupSummary): boolean => {
+        const { waitsForReplicas } = engine.sources[policy.source].cleanups?.[kind] ?? {};
+        return (
+          policyId === policy.id && owedSince <= lastGoneAt + (waitsForReplicas ? store.settings.maxReplicaLag : 0)
+        );
+      };
       return {
         store: store.name,
         policy: policy.name,
@@ -223,8 +229,7 @@ async function surveyStore(
         firstErasedAt: formatInstantOrNull(gone?.firstAt ?? null),
         lastErasedAt: formatInstantOrNull(gone?.lastAt ?? null),
         remaining: Object.values(blockedBy).reduce((sum, records) => sum + records, waiting),
-        awaitsPurge:
-          isOpen(stored) && owed.some(({ policyId, owedSince }) => policyId === policy.id && owedSince <= lastOwedAt),
+        awaitsPurge: isOpen(stored) && owed.some(isAwaited),
       };
     };
     const outcomes = new Map([...snapshot.rules.policies].map(([id, policy]) => [id, outcomeOf(policy)]));

@@ -186,6 +186,8 @@ export interface CleanupHandler {
   run(engine: Engine, ids: Condemned<string>, signal?: AbortSignal): Promise<PurgeFailure | undefined>;
   /** It is what makes a record unreadable, so the batch's own worker runs it at once, and lag is measured to it. */
   isFinal?: boolean;
+  /** It may not be owed until `maxReplicaLag` after its records went, since a failover could need what it removes. */
+  waitsForReplicas?: boolean;
   /** The longest wait between attempts, if it must not grow to an hour. */
   longestDelay?: number;
 }

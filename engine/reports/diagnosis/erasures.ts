@@ -31,7 +31,7 @@ export function standingOf({ namespace, name, state, places, unmapped, notReache
   if (places.some(({ remaining }) => remaining > 0))
     return is("InProgress", "Records are still to go. If this lasts, see the OnTime condition of their policies.");
   if (places.some(({ awaitsPurge }) => awaitsPurge))
-    return is("AwaitingPurges", "A purge target has not acknowledged yet.");
+    return is("AwaitingPurges", "A key is still to be shredded, or a purge target has not acknowledged yet.");
   if (unmapped.length > 0) {
     const advice = unmapped.some(({ policyId }) => policyId)
       ? `Some were not covered when the request took effect. If the account is the same person there, run ${reapply}.`

@@ -32,6 +32,7 @@ export const tableSource: Source<Row> = {
   cleanups: {
     [SHRED_COPY]: {
       run: async (engine, ids) => void (await deleteKeys(keyDatabase(engine), ids)),
+      waitsForReplicas: true,
       longestDelay: 5 * SECOND,
     },
   },

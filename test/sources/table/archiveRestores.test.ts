@@ -76,14 +76,17 @@ test.concurrent("rows that a restored store has only in a copy with no key are f
 // The server shows no standby in these, as when one has lost its connection.
 const LAGGING = { maxReplicaLag: "1h" };
 
-test.concurrent("an erasure leaves the old key of a copy for as long as a failover could bring that copy back", async () => {
+test.concurrent("an erasure leaves the old key of a copy for as long as a failover could bring that copy back, and stays open until it is shredded", async () => {
   const { lapse, ...t } = await open(LAGGING);
   await t.move();
   const [{ id }] = await lapse.sql("SELECT id FROM lapse.undo_copies");
   await t.erase(["bob"]);
+  const keys = () => query(lapse.keysUrl, "SELECT FROM lapse_keys.keys WHERE id = $1", [id]);
+  await t.erasure("AwaitingPurges");
+  expect([await lapse.count(`lapse.undo_copies WHERE id = '${id}'`), (await keys()).length]).toEqual([0, 1]);
+  await lapse.sql("UPDATE lapse.tombstones SET next_attempt_at = now()");
   await t.erasure("Complete");
-  expect(await lapse.count(`lapse.undo_copies WHERE id = '${id}'`)).toBe(0);
-  expect(await query(lapse.keysUrl, "SELECT FROM lapse_keys.keys WHERE id = $1", [id])).toHaveLength(1);
+  expect(await keys()).toEqual([]);
 });
 
 test.concurrent.each(["a restore", "the end of keepFor"])(
@@ -117,7 +120,9 @@ test.concurrent("an erasure stays open while files that are kept for a failover 
   );
   const [report] = await reportErasuresSince(lapse.engine, [...lapse.engine.stores.values()], { completing: true });
   expect([report.state, report.places[0].remaining, t.files().length]).toEqual(["open", 1, 4]);
-  await lapse.sql("UPDATE lapse.archive_bundles SET attempt_at = now()");
+  await lapse.sql(
+    "UPDATE lapse.archive_bundles SET attempt_at = now(); UPDATE lapse.tombstones SET next_attempt_at = now()",
+  );
   await t.erasure("Complete");
   expect(t.files()).toEqual([]);
 });
