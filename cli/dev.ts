@@ -47,7 +47,7 @@ export async function runDev(options: DevOptions): Promise<void> {
   });
   const { app, engine, cluster } = local;
   const telemetry = startTelemetry("lapse-dev", engine.settings.telemetry, engine.metrics);
-  const stopping = stopSignal();
+  const stopping = stopSignal(engine.shutdown);
   const finished = new AbortController();
   let ready = false;
   app.get("/healthz", async () => "ok\n");

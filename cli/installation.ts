@@ -93,8 +93,9 @@ export async function openEngine(settings: Settings, overrides: Overrides = {}):
   const keys = settings.keys?.url
     ? openPostgres({ ...settings.keys, url: settings.keys.url }, "the key database")
     : settings.keys && stores.get("default")?.database;
+  const shutdown = new AbortController();
   const blobs = settings.blobs
-    ? (await import("../engine/db/blobs/s3.ts")).openS3Blobs(settings.blobs)
+    ? (await import("../engine/db/blobs/s3.ts")).openS3Blobs(settings.blobs, shutdown.signal)
     : overrides.blobs;
   const databases = new Set([...[...stores.values()].map(({ database }) => database), ...(keys ? [keys] : [])]);
   return {
@@ -107,6 +108,7 @@ export async function openEngine(settings: Settings, overrides: Overrides = {}):
     clock: Date.now,
     log: overrides.log ?? createLog(settings.logLevel),
     metrics: new Metrics(),
+    shutdown,
     close: async () => void (await Promise.all([...databases].map((database) => database.close()))),
   };
 }

@@ -15,8 +15,7 @@ function giveUp(): never {
 }
 
 /** Aborts on SIGINT or SIGTERM. A second one, or a shutdown that hangs, ends the process. */
-export function stopSignal(): AbortSignal {
-  const stopping = new AbortController();
+export function stopSignal(stopping = new AbortController()): AbortSignal {
   const stop = (): void => {
     if (stopping.signal.aborted) process.exit(1);
     stopping.abort();
@@ -51,7 +50,7 @@ export async function serve(
   stores: readonly Store[],
   run: (stopping: AbortSignal) => Promise<void>,
 ): Promise<void> {
-  const stopping = stopSignal();
+  const stopping = stopSignal(engine.shutdown);
   const { startTelemetry } = await import("../engine/runtime/telemetry.ts");
   const telemetry = startTelemetry(`lapse-${role}`, engine.settings.telemetry, engine.metrics);
   let waitingFor = stores.length > 0 ? "starting" : undefined;

@@ -26,7 +26,7 @@ export function addConsole(program: Command): void {
         serveConsole(
           engine,
           { ...options, token, checkpointsOf: checkpointsIn(engine, options.checkpoints) },
-          stopSignal(),
+          stopSignal(engine.shutdown),
           (origin) =>
             // A token that was given is not printed, since in a Pod this is a log.
             console.log(

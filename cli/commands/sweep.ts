@@ -25,7 +25,12 @@ export function addSweep(program: Command): void {
     .action((options: InstallationOptions & OutputOptions & { stores?: string; maxDuration: number }) =>
       withEngine(options, async (engine) => {
         const { sweep } = await import("../../workers/sweep.ts");
-        const reports = await sweep(engine, chooseStores(engine, options.stores), options.maxDuration, stopSignal());
+        const reports = await sweep(
+          engine,
+          chooseStores(engine, options.stores),
+          options.maxDuration,
+          stopSignal(engine.shutdown),
+        );
         print(options, reports, asText);
         if (reports.some(({ errors }) => errors.length > 0)) process.exitCode = 1;
       }),

@@ -62,7 +62,7 @@ function follow(folder: ManifestFolder, options: RunOptions, ending: Ending): Pr
     );
     const instance = new Instance(engine, folder, cluster);
     const finished = new AbortController();
-    const signal = AbortSignal.any([stopSignal(), finished.signal]);
+    const signal = AbortSignal.any([stopSignal(engine.shutdown), finished.signal]);
     const parts = [
       instance.run(signal, { ...stores, isBrief: options.once }),
       options.once

@@ -20,6 +20,8 @@ export interface Installation {
   clock(): number;
   log: Logger;
   metrics: Metrics;
+  /** Aborted when the process is told to stop. That ends each listing of a bucket and each read of an archive, whoever began it. */
+  shutdown: AbortController;
 }
 
 /** How far a database's clock may run ahead of a process's before nothing is destroyed on it. */

@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
+import { tableTenant } from "../sources/table/tables.ts";
 import { blockWrites } from "../support/blockedStep.ts";
 import { lapseForTest } from "../support/lapse.ts";
 import { eventually, freePort } from "../support/processes.ts";
@@ -47,4 +48,18 @@ test("a worker that is told to stop does not wait for a bucket that hangs", asyn
   await eventually(() => bucket.openSockets() > 0);
   await worker.stop();
   expect([await worker.exited, await lapse.count("lapse.tombstones WHERE debt = 'blobs'")]).toEqual([0, 1]);
+});
+
+test("a worker that is told to stop does not wait to read an archive whose bucket hangs", async () => {
+  const bucket = await startSilentProxy(await freePort());
+  onTestFinished(bucket.stop);
+  bucket.cutOff();
+  const s3 = { bucket: "cold", endpoint: `http://127.0.0.1:${bucket.port}`, accessKeyId: "id", secretAccessKey: "key" };
+  const lapse = await lapseForTest({ worker: false, settings: { archiveTargets: { cold: { s3 } } } });
+  const tenant = await tableTenant(lapse, "CREATE TABLE item (id int PRIMARY KEY, at timestamptz)");
+  await tenant.expire({ archive: { target: "cold", keepFor: "7y" } });
+  const worker = lapse.spawn(["worker"]);
+  await eventually(() => bucket.openSockets() > 0);
+  await worker.stop();
+  expect([await worker.exited, await lapse.count("lapse.archive_checks WHERE failure IS NOT NULL")]).toEqual([0, 0]);
 });

@@ -57,14 +57,18 @@ export function isNotImplemented(error: unknown): boolean {
 }
 
 /** As `listVersions`, but a store that has no such call lists its objects. */
-export async function* listObjects(bucket: Bucket, range: KeyRange): AsyncGenerator<ObjectVersion[]> {
+export async function* listObjects(
+  bucket: Bucket,
+  range: KeyRange,
+  abortSignal?: AbortSignal,
+): AsyncGenerator<ObjectVersion[]> {
   try {
-    return yield* listVersions(bucket, range);
+    return yield* listVersions(bucket, range, abortSignal);
   } catch (error) {
     if (!isNotImplemented(error)) throw error;
   }
   const input = { Bucket: bucket.name, Prefix: range.prefix, StartAfter: range.afterKey };
-  for await (const { Contents = [] } of paginateListObjectsV2({ client: bucket.client }, input))
+  for await (const { Contents = [] } of paginateListObjectsV2({ client: bucket.client }, input, { abortSignal }))
     yield Contents.map(versionOf);
 }
 

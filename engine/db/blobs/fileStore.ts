@@ -17,14 +17,15 @@ export interface FileStore {
 
 const opened = new WeakMap<ArchiveTargetSettings, Promise<FileStore>>();
 
-export function openFileStore(settings: ArchiveTargetSettings): Promise<FileStore> {
+/** `shutdown` ends the reads of a bucket, which may hang for longer than a process has to stop. */
+export function openFileStore(settings: ArchiveTargetSettings, shutdown: AbortSignal): Promise<FileStore> {
   const { s3, folder = "" } = settings;
-  const store = opened.get(settings) ?? (s3 ? inBucket(s3) : Promise.resolve(inFolder(folder)));
+  const store = opened.get(settings) ?? (s3 ? inBucket(s3, shutdown) : Promise.resolve(inFolder(folder)));
   opened.set(settings, store);
   return store;
 }
 
-async function inBucket(settings: NonNullable<ArchiveTargetSettings["s3"]>): Promise<FileStore> {
+async function inBucket(settings: NonNullable<ArchiveTargetSettings["s3"]>, shutdown: AbortSignal): Promise<FileStore> {
   // The SDK takes long to load, and most commands never need it.
   const { GetObjectCommand, NoSuchKey, PutObjectCommand } = await import("@aws-sdk/client-s3");
   const { listObjects, openBucket } = await import("./bucket.ts");
@@ -38,8 +39,8 @@ async function inBucket(settings: NonNullable<ArchiveTargetSettings["s3"]>): Pro
       const ContentMD5 = hash("md5", Body, "base64");
       await bucket.client.send(new PutObjectCommand({ ...place(key), Body, ContentMD5 }), { abortSignal });
     },
-    get: (key, abortSignal) =>
-      bucket.client.send(new GetObjectCommand(place(key)), { abortSignal }).then(
+    get: (key, signal) =>
+      bucket.client.send(new GetObjectCommand(place(key)), { abortSignal: AbortSignal.any([signal, shutdown]) }).then(
         ({ Body }) => Body?.transformToByteArray(),
         (error) => (error instanceof NoSuchKey ? undefined : Promise.reject(error)),
       ),
@@ -54,7 +55,7 @@ async function inBucket(settings: NonNullable<ArchiveTargetSettings["s3"]>): Pro
       if (cause) throw new Error(`A file cannot be removed (${cause})`);
     },
     async *list(within): AsyncIterable<string> {
-      for await (const page of listObjects(bucket, { prefix: prefix + within }))
+      for await (const page of listObjects(bucket, { prefix: prefix + within }, shutdown))
         yield* page.map(({ key }) => key.slice(prefix.length));
     },
   };

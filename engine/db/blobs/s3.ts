@@ -11,7 +11,7 @@ export const DOWNLOAD_CACHE_CONTROL = "no-store, max-age=0";
 
 const LONGEST_SIGNATURE_SECONDS = 7 * 24 * 3600;
 
-export function openS3Blobs(settings: NonNullable<Settings["blobs"]>): BlobStore {
+export function openS3Blobs(settings: NonNullable<Settings["blobs"]>, shutdown?: AbortSignal): BlobStore {
   const bucket = openBucket(settings.s3);
   const { prefix } = settings.s3;
   const place = (mediaId: string): { Bucket: string; Key: string } => ({
@@ -61,7 +61,7 @@ export function openS3Blobs(settings: NonNullable<Settings["blobs"]>): BlobStore
 
     async list(afterMediaId): Promise<BlobEntry[]> {
       const afterKey = afterMediaId === undefined ? undefined : prefix + afterMediaId;
-      for await (const page of listObjects(bucket, { prefix, afterKey })) {
+      for await (const page of listObjects(bucket, { prefix, afterKey }, shutdown)) {
         const newest = new Map<string, number>();
         for (const { key, modifiedAt } of page) {
           const mediaId = key.slice(prefix.length);

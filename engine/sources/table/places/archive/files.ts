@@ -37,10 +37,13 @@ interface Manifest {
   files: (Omit<ArchiveFile, "table"> & { table?: string | undefined })[];
 }
 
-export function filesOf({ settings }: Installation, { archive }: Pick<Bundle, "archive">): Promise<FileStore> {
+export function filesOf(
+  { settings, shutdown }: Installation,
+  { archive }: Pick<Bundle, "archive">,
+): Promise<FileStore> {
   const target = settings.archiveTargets[archive];
   if (!target) throw new Refusal("unavailable", `The settings have no archive target named ${archive}`);
-  return openFileStore(target);
+  return openFileStore(target, shutdown.signal);
 }
 
 export function folderOf({ namespace, name }: Policy): string {
