@@ -30,16 +30,16 @@ test("an API that is told to stop answers the request in flight, and does not wa
   expect([(await sending).status, await api.exited]).toEqual([201, 0]);
 });
 
-test("a worker that is told to stop does not wait for a bucket that hangs", async () => {
+async function hangingBucket() {
   const bucket = await startSilentProxy(await freePort());
   onTestFinished(bucket.stop);
   bucket.cutOff();
-  const s3 = {
-    bucket: "media",
-    endpoint: `http://127.0.0.1:${bucket.port}`,
-    accessKeyId: "id",
-    secretAccessKey: "key",
-  };
+  const endpoint = `http://127.0.0.1:${bucket.port}`;
+  return { bucket, s3: { bucket: "media", endpoint, accessKeyId: "id", secretAccessKey: "key" } };
+}
+
+test("a worker that is told to stop does not wait for a bucket that hangs", async () => {
+  const { bucket, s3 } = await hangingBucket();
   const lapse = await lapseForTest({ worker: false, settings: { blobs: { s3 } } });
   const t = await newTenant(lapse);
   const { mediaId } = (await t.call("alice", "POST", "/v1/media", { size: 1 })).body;
@@ -51,10 +51,7 @@ test("a worker that is told to stop does not wait for a bucket that hangs", asyn
 });
 
 test("a worker that is told to stop does not wait to read an archive whose bucket hangs", async () => {
-  const bucket = await startSilentProxy(await freePort());
-  onTestFinished(bucket.stop);
-  bucket.cutOff();
-  const s3 = { bucket: "cold", endpoint: `http://127.0.0.1:${bucket.port}`, accessKeyId: "id", secretAccessKey: "key" };
+  const { bucket, s3 } = await hangingBucket();
   const lapse = await lapseForTest({ worker: false, settings: { archiveTargets: { cold: { s3 } } } });
   const tenant = await tableTenant(lapse, "CREATE TABLE item (id int PRIMARY KEY, at timestamptz)");
   await tenant.expire({ archive: { target: "cold", keepFor: "7y" } });
