@@ -44,9 +44,15 @@ export function plainArray(values: readonly string[]): string {
   return values.length === 0 ? "{}" : `{"${values.join('","')}"}`;
 }
 
-/** Whether the client timed out with no answer from the server, whose own limit is shorter. pg gives this no code. */
+export class LostConnection extends Error {
+  constructor() {
+    super("The connection was lost: the server is not working on the statement that it waits for.");
+  }
+}
+
+/** Whether no answer came from the server, whose own time limit is shorter. pg gives its time-out no code. */
 export function isHung(error: unknown): boolean {
-  return error instanceof Error && error.message === "Query read timeout";
+  return error instanceof LostConnection || (error instanceof Error && error.message === "Query read timeout");
 }
 
 const statementNames = new Map<string, string>();

@@ -3,6 +3,7 @@ import { DAY } from "../rules/duration.ts";
 import { causeOf } from "../runtime/log.ts";
 import type { ConnectionSettings } from "../runtime/settings.ts";
 import { type Database, isHung, type Limits, type Sql, statementName, USUAL_LIMITS } from "./database.ts";
+import { watchConnections } from "./lostConnections.sql.ts";
 import { openPool } from "./pool.ts";
 import { pinning } from "./session.sql.ts";
 import { preamble } from "./transactions.sql.ts";
@@ -39,6 +40,7 @@ async function rollBack(client: pg.PoolClient): Promise<boolean> {
 /** `label` is what errors call it, such as "store eu". The server shows its sessions under the name `application`. */
 export function openPostgres(settings: ConnectionSettings, label = "the database", application = "lapse"): Database {
   let isDirect = false;
+  const watch = watchConnections(settings, application);
   const pool = openPool(settings, {
     application_name: application,
     connectionTimeoutMillis: 5000,
@@ -46,6 +48,7 @@ export function openPostgres(settings: ConnectionSettings, label = "the database
     keepAlive: true,
     async onConnect(client): Promise<void> {
       isDirect = await pinIfDirect(client);
+      if (isDirect) watch.add(client);
     },
   });
 
@@ -112,6 +115,6 @@ export function openPostgres(settings: ConnectionSettings, label = "the database
       }
     },
     jobOptions: { db: { executeSql: runAlone } },
-    close: () => pool.end(),
+    close: async () => void (await Promise.all([pool.end(), watch.end()])),
   };
 }

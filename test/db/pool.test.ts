@@ -1,5 +1,6 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, inject, onTestFinished, test } from "vitest";
-import { isHung } from "../../engine/db/database.ts";
+import { isHung, PATIENT_LIMITS } from "../../engine/db/database.ts";
 import { openPool } from "../../engine/db/pool.ts";
 import { openPostgres } from "../../engine/db/postgres.sql.ts";
 import { settingsSchema } from "../../engine/runtime/settings.ts";
@@ -38,4 +39,49 @@ test("a transaction on a connection that has gone silent is known to be hung, an
   );
   expect(await silenced.catch(isHung)).toBe(true);
   expect(await database.query("SELECT 1 AS one")).toEqual([{ one: 1 }]);
+});
+
+// Each statement may take five minutes, which is longer than a test may.
+test("a full pool of lost connections is given up once the server answers, long before their statements' limit", async () => {
+  const { proxy, settings } = await behindProxy();
+  const database = openPostgres({ ...settings, poolSize: 2 });
+  onTestFinished(database.close);
+  const bothOpen = Promise.withResolvers<void>();
+  let open = 0;
+  const lose = (statement: string) =>
+    database.transaction(async (tx) => {
+      await tx.query("SELECT");
+      const answer = tx.query(statement);
+      if (++open === 2) bothOpen.resolve();
+      await answer;
+      return tx.query("SELECT");
+    }, PATIENT_LIMITS);
+  const lost = [lose("SELECT pg_sleep(1)"), lose("SELECT")].map((work) => work.catch(isHung));
+  await bothOpen.promise;
+  proxy.cutOff();
+  // The first look at the server meets the outage too.
+  await eventually(() => proxy.openSockets() > 4, 20_000);
+  proxy.mend();
+  expect(await Promise.all(lost)).toEqual([true, true]);
+  expect(await database.query("SELECT 1 AS one")).toEqual([{ one: 1 }]);
+});
+
+test("a slow statement, a wait for a lock and a pause between statements are not taken for lost connections", async () => {
+  const { settings } = await behindProxy();
+  const database = openPostgres(settings);
+  onTestFinished(database.close);
+  const locked = Promise.withResolvers<void>();
+  const holder = database.transaction(async (tx) => {
+    await tx.query("SELECT pg_advisory_xact_lock(7)");
+    locked.resolve();
+    await sleep(6000);
+    return tx.query("SELECT 1 AS one");
+  });
+  await locked.promise;
+  const waiter = database.transaction((tx) => tx.query("SELECT 1 AS one FROM pg_advisory_xact_lock(7)"), {
+    statement: 60_000,
+    lock: 60_000,
+  });
+  const slow = database.query("SELECT 1 AS one FROM pg_sleep(6)");
+  expect((await Promise.all([holder, waiter, slow])).flat()).toEqual([{ one: 1 }, { one: 1 }, { one: 1 }]);
 });
