@@ -106,8 +106,12 @@ export class Resources {
     const { seen, queue } = this.context.of(kind);
     const key = keyOf(resource.metadata);
     if (seen.get(key) === fingerprint(resource)) return;
+    const { generation, deletionTimestamp } = resource.metadata;
+    // What an earlier leader has reconciled must not hold up what it had not come to.
+    const isOld = !seen.has(key) && !deletionTimestamp && resource.status?.observedGeneration === generation;
     seen.set(key, fingerprint(resource));
-    if (isKeeping(kind) && !resource.metadata.deletionTimestamp) this.context.unplaced.note(kind, resource);
-    queue.addFirst(key);
+    if (isKeeping(kind) && !deletionTimestamp) this.context.unplaced.note(kind, resource);
+    if (isOld) queue.add(key);
+    else queue.addFirst(key);
   }
 }

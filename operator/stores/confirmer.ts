@@ -18,7 +18,7 @@ type KeysByNamespace = Map<string, string[]>;
 
 /** Holds and minimums, by the keys of their backups. */
 interface Comparison {
-  /** Those that the store has in full. */
+  /** Those that the store has in full, and those whose release is done. */
   settled: Set<string>;
   /** All others, whatever the reason. Each must be reconciled. */
   doubtful: KeysByNamespace;
@@ -147,9 +147,14 @@ export class Confirmer {
     const settled = new Set<string>();
     for (const [namespace, own] of Map.groupBy(listed, ([, rule]) => rule.namespace)) {
       const { rules } = await this.#store.snapshot(namespace);
-      for (const [key, { kind, name, spec }] of own)
-        if (spec && !spec.release && kind.keeping.isSettled?.(rules, name, spec, backups.get(key) ?? ""))
-          settled.add(key);
+      for (const [key, { kind, name, spec }] of own) {
+        const backup = backups.get(key);
+        // A store that has lost a release only keeps more, until the rule's own reconcile.
+        const isSettled = spec?.release
+          ? backup === undefined
+          : spec && kind.keeping.isSettled?.(rules, name, spec, backup ?? "");
+        if (isSettled) settled.add(key);
+      }
     }
     // A flag with a uid is for a rule that only another instance of `lapse run` has seen, and that instance lifts it.
     const flagged = health.stateOf(this.#store)?.unreadableHolds.filter((key) => !key.includes("@")) ?? [];

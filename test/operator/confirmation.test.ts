@@ -96,3 +96,34 @@ test("a namespace whose rules cannot be read waits alone, and goes on once they 
   lapse.cluster.get = get;
   await stuck.destroyed(waiting);
 });
+
+test("a hold that was released long ago is not waited for", async () => {
+  const lapse = await lapseForTest();
+  const tenant = await newTenant(lapse);
+  await tenant.hold("closed", ANN);
+  await tenant.release("closed");
+  const get = lapse.cluster.get.bind(lapse.cluster);
+  lapse.cluster.get = (kind, ...rest) =>
+    kind === "LegalHold" ? Promise.reject(new Error("Refused")) : get(kind, ...rest);
+  await unconfirm(lapse);
+  await eventually(async () => (await stopReasonOf(lapse, tenant.namespace)) === null, 15_000);
+});
+
+test("a new leader places a hold that is waiting before it goes over those that are in force", async () => {
+  const lapse = await lapseForTest();
+  const old = [..."abcdefghijkl"];
+  await Promise.all(old.map((name) => lapse.hold(name, ANN)));
+  await lapse.stopOperator();
+  const written = { reason: "New", ...ANN };
+  lapse.cluster.apply({ kind: "LegalHold", namespace: "chat", name: "waiting", annotations: {}, written });
+  const read: string[] = [];
+  const get = lapse.cluster.get.bind(lapse.cluster);
+  lapse.cluster.get = (kind, namespace, name) => {
+    read.push(name);
+    return get(kind, namespace, name);
+  };
+  await lapse.startOperator();
+  await lapse.condition("LegalHold", "waiting", "Active", "Active");
+  await eventually(() => old.every((name) => read.includes(name)));
+  expect(read.indexOf("waiting")).toBeLessThan(old.length);
+});
