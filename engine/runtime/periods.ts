@@ -59,3 +59,8 @@ export const DUTIES = {
 };
 
 export type Periods = typeof PERIODS;
+
+/** When to reconcile again, in step with what it took. That may have been an outage and no work, so it is no later than the resync. */
+export function recheckAfter({ recheck, resync }: Periods, took: number): number {
+  return Math.max(recheck, Math.min(resync, took / DUTIES.recheck));
+}

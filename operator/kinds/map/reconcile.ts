@@ -9,7 +9,7 @@ import { type DataMapSpec, mapInWords } from "../../../engine/rules/dataMap.ts";
 import { isFromMap } from "../../../engine/rules/mapPolicies.ts";
 import { appliedWithClear, droppedNulls } from "../../../engine/rules/policy.ts";
 import { keyOf, type Resource } from "../../../engine/rules/resource.ts";
-import { DUTIES } from "../../../engine/runtime/periods.ts";
+import { recheckAfter } from "../../../engine/runtime/periods.ts";
 import { type Finding, met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { ReconcileRequest, Result } from "../../runtime/kind.ts";
@@ -78,7 +78,7 @@ export async function reconcileMap(context: Context, request: Request): Promise<
       warnings: warnings.length > 0 ? warnings : undefined,
     },
     // Its tables can change with no edit to it.
-    again: Math.max(periods.recheck, (performance.now() - beganAt) / DUTIES.recheck),
+    again: recheckAfter(periods, performance.now() - beganAt),
   };
 }
 

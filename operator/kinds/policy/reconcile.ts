@@ -12,7 +12,7 @@ import { Refusal } from "../../../engine/rules/refusal.ts";
 import { keyOf } from "../../../engine/rules/resource.ts";
 import { currentVersion, isTemplate } from "../../../engine/rules/rules.ts";
 import { COUNTING } from "../../../engine/rules/status.ts";
-import { DUTIES } from "../../../engine/runtime/periods.ts";
+import { DUTIES, recheckAfter } from "../../../engine/runtime/periods.ts";
 import { type Finding, met, unmet } from "../../runtime/conditions.ts";
 import type { Context } from "../../runtime/context.ts";
 import type { ReconcileRequest, Result } from "../../runtime/kind.ts";
@@ -92,8 +92,8 @@ export async function reconcilePolicy(
   const status = { ...written.status, ...(gap ? coverage.status : { schemas: coverage.status?.schemas }) };
 
   // A dry run on a large source is counted again less often, in step with what it costs, also if its status is refused.
-  const cost = Math.max(decision.countMilliseconds ?? 0, coverage.countMilliseconds ?? 0, performance.now() - beganAt);
-  const again = Math.max(context.periods.recheck, cost / DUTIES.recheck);
+  const counting = Math.max(decision.countMilliseconds ?? 0, coverage.countMilliseconds ?? 0);
+  const again = Math.max(recheckAfter(context.periods, performance.now() - beganAt), counting / DUTIES.recheck);
   if (ready.reason === COUNTING && showsCount(context, policy)) return { findings: [], again, retryStatusAfter: again };
   // A table can be renamed or swapped with no edit to the policy, so it is checked again unless it is idle.
   const canChange = spec && engine.sources[sourceOf(spec)].guest;
