@@ -15,6 +15,8 @@ export const JOB_SCHEMA = "lapse_jobs";
 /** A migration that older releases cannot run on starts with this line. */
 const BREAKING = "-- breaking";
 const ATTEMPTS = 20;
+/** Sends, and the application's writes to a protected table, queue behind a wait. So it is short, and is tried again. */
+const SHORT_WAIT = "SET LOCAL lock_timeout = 500";
 
 interface Migration {
   name: string;
@@ -50,8 +52,7 @@ export async function changeSchema<T>(
 ): Promise<T | undefined> {
   const work = async (tx: Sql): Promise<T | undefined> => {
     await lockMigrations(tx);
-    // Sends, and the application's writes to a protected table, queue behind a wait. So it is short, and is tried again.
-    await tx.query("SET LOCAL lock_timeout = 500");
+    await tx.query(SHORT_WAIT);
     const result = await change(tx);
     if (result !== undefined && backupRole) await letRead(tx, schema, backupRole);
     return result;
@@ -85,6 +86,7 @@ export async function migrate(database: Database, kind: SchemaKind, backupRole?:
     if (applied.length === 0) await createLedger(tx, schema);
     const next = applied.length === 0 ? all : missingFrom(applied).slice(0, 1);
     for (const { name, breaking, text } of next) {
+      if (applied.length > 0) await clearTheWay(tx, kind, text);
       await tx.query(text);
       await tx.query(`INSERT INTO ${schema}.migrations (name, breaking) VALUES ($1, $2)`, [name, breaking]);
     }
@@ -94,6 +96,20 @@ export async function migrate(database: Database, kind: SchemaKind, backupRole?:
   while (missingFrom(await appliedTo(database, kind)).length > 0)
     done.push(...((await changeSchema(database, schema, backupRole, applyNext)) ?? []));
   return done;
+}
+
+/** Waits out batches and autovacuum, which could each outlast every short wait. These locks stop no plain read or write. */
+async function clearTheWay(tx: Sql, kind: SchemaKind, migration: string): Promise<void> {
+  // Postgres cancels an autovacuum only for a lock that has waited for deadlock_timeout.
+  await tx.query(`SELECT set_config('lock_timeout', (setting::integer + 2000)::text, true)
+                    FROM pg_settings WHERE name = 'deadlock_timeout'`);
+  // Batches take the fence before any table. In the other order, each would wait for the other.
+  if (kind === "store") await tx.query(`SELECT pg_advisory_xact_lock(${LOCKS.fence}, hashtext('*'))`);
+  for (const table of await tablesIn(tx, SCHEMAS[kind])) {
+    const name = `${SCHEMAS[kind]}.${table}`;
+    if (migration.includes(name)) await tx.query(`LOCK TABLE ${name} IN SHARE UPDATE EXCLUSIVE MODE`);
+  }
+  await tx.query(SHORT_WAIT);
 }
 
 async function createLedger(tx: Sql, schema: string): Promise<void> {
