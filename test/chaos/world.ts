@@ -7,12 +7,12 @@ import { startMinio } from "../support/minio.ts";
 import { createDatabase, type PostgresServer, startPostgres } from "../support/postgres.ts";
 import { eventually, freePort, ROOT, type Started, scratchFolder, start } from "../support/processes.ts";
 import { checkOutRelease } from "../support/released.ts";
-import { startSilentProxy } from "../support/silentProxy.ts";
 import { startWebhookReceiver } from "../support/webhookReceiver.ts";
 import type { Destruction, Span } from "./checker/history.ts";
 import type { Owner } from "./control/control.ts";
 import { folderControl } from "./control/folder.ts";
 import { startKubernetes } from "./control/kubernetes.ts";
+import { startProxy } from "./proxy.ts";
 import type { Sabotage } from "./sabotage.ts";
 
 export const NAMESPACE = "chaos";
@@ -60,9 +60,9 @@ export async function startWorld(onStop: (stop: () => unknown) => void, { setup,
   const { bucket: archiveBucket } = await minio.createBucket({ versioned: true });
   const [receiver, files] = [owned(await startWebhookReceiver()), owned(await startWebhookReceiver())];
   const proxies = {
-    store: owned(await startSilentProxy(primary.port)),
-    keys: owned(await startSilentProxy(keyServer.port)),
-    bucket: owned(await startSilentProxy(Number(new URL(minio.settings.endpoint).port))),
+    store: owned(await startProxy(primary.port)),
+    keys: owned(await startProxy(keyServer.port)),
+    bucket: owned(await startProxy(Number(new URL(minio.settings.endpoint).port))),
     kubernetes: kubernetes?.proxy,
   };
   const [storeUrl, keysUrl] = [await createDatabase(primary.url), await createDatabase(keyServer.url)];

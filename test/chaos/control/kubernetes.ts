@@ -4,7 +4,7 @@ import { applyCrd } from "../../../operator/kubernetes/applyCrds.ts";
 import { KINDS } from "../../../operator/runtime/kinds.ts";
 import { startApiProxy } from "../../support/apiProxy.ts";
 import { loadKubeconfig, startControlPlane } from "../../support/controlPlane.ts";
-import { startSilentProxy } from "../../support/silentProxy.ts";
+import { startProxy } from "../proxy.ts";
 import type { Control, Declared, Owner } from "./control.ts";
 
 function hasTakenEffect({ kind, spec }: Declared, { conditions, effectiveAt }) {
@@ -18,7 +18,7 @@ function hasTakenEffect({ kind, spec }: Declared, { conditions, effectiveAt }) {
 export async function startKubernetes(owned: Owner, namespaces: string[]) {
   const plane = owned(await startControlPlane());
   const requests = owned(await startApiProxy(plane));
-  const proxy = owned(await startSilentProxy(requests.port));
+  const proxy = owned(await startProxy(requests.port));
   const config = loadKubeconfig(plane.kubeconfig);
   for (const kind of KINDS) await applyCrd(config, kind);
   await plane.kubectl(["wait", "--for=condition=Established", "-f", "crds/"]);
