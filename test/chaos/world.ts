@@ -19,6 +19,8 @@ export const NAMESPACE = "chaos";
 export const LEDGER = "ledger";
 export const VAULT = "vault";
 export const SECRET = "a secret that is only for chaos";
+/** Lapse survives a failover only within this. Under load, `fail-over` leaves its standby up to about 10 s behind. */
+const MAX_REPLICA_LAG = "15s";
 
 /** Two operators on Kubernetes; two instances of `lapse run`; or two operators, with every process starting as the last release. */
 export const SETUPS = ["kubernetes", "run", "upgrade"] as const;
@@ -76,7 +78,10 @@ export async function startWorld(onStop: (stop: () => unknown) => void, { setup,
     const s3 = { ...minio.settings, endpoint: `http://127.0.0.1:${proxies.bucket.port}` };
     const settings = {
       stores: {
-        default: { url: `${onPort(storeUrl, proxies.store.port)}?application_name=${name}`, maxReplicaLag: "6s" },
+        default: {
+          url: `${onPort(storeUrl, proxies.store.port)}?application_name=${name}`,
+          maxReplicaLag: MAX_REPLICA_LAG,
+        },
       },
       keys: { url: onPort(keysUrl, proxies.keys.port) },
       keyring: { file: keyringFile },
