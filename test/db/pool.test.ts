@@ -46,19 +46,20 @@ test("a full pool of lost connections is given up once the server answers, long 
   const { proxy, settings } = await behindProxy();
   const database = openPostgres({ ...settings, poolSize: 2 });
   onTestFinished(database.close);
-  const bothOpen = Promise.withResolvers<void>();
+  const [bothOpen, cutOff] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
   let open = 0;
   const lose = (statement: string) =>
     database.transaction(async (tx) => {
       await tx.query("SELECT");
       const answer = tx.query(statement);
       if (++open === 2) bothOpen.resolve();
-      await answer;
+      await Promise.all([answer, cutOff.promise]);
       return tx.query("SELECT");
     }, PATIENT_LIMITS);
   const lost = [lose("SELECT pg_sleep(1)"), lose("SELECT")].map((work) => work.catch(isHung));
   await bothOpen.promise;
   proxy.cutOff();
+  cutOff.resolve();
   // The first look at the server meets the outage too.
   await eventually(() => proxy.openSockets() > 4, 20_000);
   proxy.mend();
