@@ -56,7 +56,7 @@ const TABLES = {
   metric_rows: `${A} AS at`,
 };
 const NAMES = [...Object.keys(TABLES).slice(0, -1), "metric"];
-const day = (ago: number) => new Date(Date.now() - ago * 86_400_000).toISOString().slice(0, 10);
+const day = (ago: number) => new Date(Date.now() - ago * 86_400_000).toISOString();
 const SCHEMA = `${Object.entries(TABLES)
   .map(
     ([
