@@ -56,7 +56,7 @@ const TABLES = {
   metric_rows: `${A} AS at`,
 };
 const NAMES = [...Object.keys(TABLES).slice(0, -1), "metric"];
-const day = (ago: number) => new Date(Date.now() - ago * 86_400_000).toISOString();
+const daysAgo = (ago: number) => new Date(Date.now() - ago * 86_400_000).toISOString();
 const SCHEMA = `${Object.entries(TABLES)
   .map(
     ([
@@ -69,7 +69,7 @@ const SCHEMA = `${Object.entries(TABLES)
   ALTER TABLE cart_item ADD FOREIGN KEY (cart_id) REFERENCES cart ON DELETE CASCADE;
   ALTER TABLE audit ADD FOREIGN KEY (device_id) REFERENCES device ON DELETE SET NULL;
   CREATE TABLE metric (LIKE metric_rows) PARTITION BY RANGE (at); CREATE TABLE metric_rest PARTITION OF metric DEFAULT;
-  ${[10, 20].map((ago) => `CREATE TABLE metric_${ago} PARTITION OF metric FOR VALUES FROM ('${day(ago + 1)}') TO ('${day(ago - 1)}');`).join("")}
+  ${[10, 20].map((ago) => `CREATE TABLE metric_${ago} PARTITION OF metric FOR VALUES FROM ('${daysAgo(ago + 1)}') TO ('${daysAgo(ago - 1)}');`).join("")}
   INSERT INTO metric SELECT * FROM metric_rows WHERE NOT (owner = 3 AND id % 9 = 3);`;
 const EVERY_ROW = NAMES.map(
   (name) => `SELECT '${name}' AS name, id, owner, to_jsonb(t) - 'changed_at' AS row FROM ${name} t`,
