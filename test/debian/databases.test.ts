@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, inject, onTestFinished, test } from "vitest";
 import { openPostgres } from "../../engine/db/postgres.sql.ts";
 import { type LapseOptions, lapseForTest } from "../support/lapse.ts";
-import { createDatabase, POSTGRES_15, query, startPostgres, UNPRIVILEGED } from "../support/postgres.ts";
+import { connect, createDatabase, POSTGRES_15, query, startPostgres, UNPRIVILEGED } from "../support/postgres.ts";
 import { eventually, freePort, scratchFolder, start } from "../support/processes.ts";
 
 /** Messages, sync, a table with a dependent and a blocked row, a hold and its release, the sweep and the audit log. */
@@ -84,13 +84,15 @@ test("everything works through PgBouncer in transaction mode", async () => {
 test("behind PgBouncer every statement has Lapse's settings, and its other clients keep theirs", async () => {
   const url = await behindPgBouncer(1);
   // The pool has one session, which every client shares.
-  await query(url, "SET jit = on; SET bytea_output = escape");
+  const other = await connect(url);
+  onTestFinished(() => other.end());
+  await other.query("SET jit = on; SET bytea_output = escape");
   const database = openPostgres({ url, poolSize: 2 });
   onTestFinished(database.close);
   const settings = "SELECT current_setting('jit') AS jit, 'a'::bytea::text AS bytes";
   expect(await database.query(settings)).toEqual([{ jit: "off", bytes: "\\x61" }]);
   expect(await database.transaction((tx) => tx.query(settings))).toEqual([{ jit: "off", bytes: "\\x61" }]);
-  expect(await query(url, settings)).toEqual([{ jit: "on", bytes: "a" }]);
+  expect((await other.query(settings)).rows).toEqual([{ jit: "on", bytes: "a" }]);
 });
 
 test("on a direct connection no statement is compiled", async () => {

@@ -34,27 +34,45 @@ export interface PostgresOptions {
 /** A plain read leaves nothing behind in its session. */
 const isPlainRead = (text: string) =>
   /^\s*(SELECT|TABLE)\b/.test(text) && !/;|set_config|advisory|pg_stat|pg_backend|pg_terminate/.test(text);
-/** Tests poll, and a new session costs the server far more than the read. So one that has only read waits a moment for the next. */
+/** A new session costs the server far more than most statements. So one that is done waits a moment for the next. */
 const lingering = new Set<{ url: string; client: pg.Client; timer: NodeJS.Timeout }>();
 
 /** Runs statements as if in a session of their own. */
 export async function query(url: string, text: string, values?: unknown[]) {
   const isRead = isPlainRead(text);
   // These change what a new session starts with, or need the old ones gone.
-  if (/\b(ALTER|DROP) (ROLE|DATABASE|SYSTEM)|\bTEMPLATE\b/i.test(text))
-    await Promise.all([...lingering].map((each) => take(each).end()));
-  const waiting = isRead ? lingering.values().find((each) => each.url === url) : undefined;
+  const needsNewSessions = /\b(ALTER|DROP) (ROLE|DATABASE|SYSTEM)|\bTEMPLATE\b/i.test(text);
+  if (needsNewSessions) await Promise.all([...lingering].map((each) => take(each).end()));
+  const waiting = lingering.values().find((each) => each.url === url);
   const client = waiting ? take(waiting) : await connect(url);
   try {
+    // A write cannot be sent twice, so it first makes sure of its session.
+    if (waiting && !isRead) await client.query("");
+  } catch {
+    await client.end();
+    return query(url, text, values);
+  }
+  try {
     const { rows } = await client.query(text, values);
-    if (isRead) linger(url, client);
+    if (!needsNewSessions && (isRead || (await reset(client)))) linger(url, client);
     else await client.end();
     return rows;
   } catch (error) {
     await client.end();
     // The server may have been restarted meanwhile.
-    if (waiting) return query(url, text, values);
+    if (waiting && isRead) return query(url, text, values);
     throw error;
+  }
+}
+
+/** Does what the end of the session would. False if it has to end after all, as inside a transaction. */
+async function reset(client: pg.Client) {
+  try {
+    await client.query("SELECT pg_catalog.pg_stat_force_next_flush()");
+    await client.query("DISCARD ALL");
+    return true;
+  } catch {
+    return false;
   }
 }
 
@@ -133,12 +151,21 @@ async function serve(options: PostgresOptions, create: (data: string) => string[
   return server;
 }
 
+const created: { serverUrl: string; name: string }[] = [];
+
 /** Makes an empty database, owned by a new role that is no superuser, and returns that role's URL. */
 export async function createDatabase(serverUrl: string): Promise<string> {
   const name = `test_${randomBytes(6).toString("hex")}`;
   await query(serverUrl, `CREATE ROLE ${name} LOGIN`);
   await query(serverUrl, `CREATE DATABASE ${name} OWNER ${name}`);
+  created.push({ serverUrl, name });
   return `postgres://${name}@${new URL(serverUrl).host}/${name}`;
+}
+
+/** Drops those that this process has made in a server. Their files go far faster now than once they have reached the disk. */
+export async function dropDatabases(serverUrl: string) {
+  for (const { name } of created.splice(0).filter((each) => each.serverUrl === serverUrl))
+    await query(serverUrl, `DROP DATABASE IF EXISTS ${name} WITH (FORCE)`);
 }
 
 export function asSuperuser(url: string): string {
