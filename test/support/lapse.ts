@@ -20,6 +20,8 @@ export interface LapseOptions {
   serverUrl?: string;
   /** Default: one store named default. Each gets a new database unless it has a url. */
   stores?: Record<string, object>;
+  /** Connections to each store that does not say. */
+  poolSize?: number;
   /** Further settings. The keys get a database of their own unless these say otherwise. */
   settings?: object;
   /** False leaves the in-process worker stopped. */
@@ -36,11 +38,12 @@ export interface LapseOptions {
 export async function startLapse(options: LapseOptions = {}) {
   const serverUrl = options.serverUrl ?? (await import("vitest")).inject("postgresUrl");
   const folder = scratchFolder("installation");
-  const stores: Record<string, { url: string; maxReplicaLag: string }> = {};
+  const stores: Record<string, { url: string; maxReplicaLag: string; poolSize?: number }> = {};
   for (const [name, store] of Object.entries(options.stores ?? { default: {} })) {
     // What a failover could need is kept for this long, and tests wait for it to go.
     stores[name] = {
       maxReplicaLag: "1s",
+      poolSize: options.poolSize,
       ...store,
       url: (store as { url?: string }).url ?? (await createDatabase(serverUrl)),
     };
@@ -256,7 +259,8 @@ export type Lapse = Awaited<ReturnType<typeof startLapse>>;
 
 /** As `startLapse`, for the length of the test that calls it. */
 export async function lapseForTest(options: LapseOptions = {}) {
-  const lapse = await startLapse(options);
+  // A session's first statements cost the server many times what later ones do, and one test needs few sessions.
+  const lapse = await startLapse({ poolSize: 5, ...options });
   (await import("vitest")).onTestFinished(lapse.stop);
   return lapse;
 }
