@@ -42,7 +42,7 @@ export async function startControlPlane({ controllerManager = false } = {}): Pro
     writeFileSync(join(folder, name), content, { mode: 0o600 });
     return join(folder, name);
   };
-  const env = { PATH: process.env.PATH, HOME: folder };
+  const env = { PATH: process.env.PATH, HOME: folder, GOGC: "300" };
   const serve = (program: string, flags: Record<string, string | number | boolean>) =>
     start(
       program,

@@ -34,7 +34,8 @@ export function kubeClients(folder: string, { port, certificate, adminToken }: A
     return path;
   };
   const kubeconfig = kubeconfigFor({});
-  const env = { PATH: process.env.PATH, HOME: folder, KUBECONFIG: kubeconfig };
+  // These programs are done in a moment, and collecting garbage takes a third of it.
+  const env = { PATH: process.env.PATH, HOME: folder, KUBECONFIG: kubeconfig, GOGC: "off", GOMEMLIMIT: "512MiB" };
   /** Resolves to stdout. A failure rejects with stderr. */
   const client = (program: string) => (args: string[], stdin?: string) =>
     new Promise<string>((resolve, reject) => {
