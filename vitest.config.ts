@@ -1,5 +1,6 @@
 import { defineConfig } from "vitest/config";
 import { POSTGRES_15 } from "./test/support/postgres.ts";
+import { Sequencer } from "./test/support/sequencer.ts";
 
 // Loading the code takes longer than many files' tests, so files share their worker's modules.
 const shared = {
@@ -55,6 +56,7 @@ function underOddSettings(name: string, programs?: string) {
 export default defineConfig({
   test: {
     maxWorkers: 3,
+    sequence: { sequencer: Sequencer },
     globalSetup: ["test/support/scratchRoot.ts"],
     env: { AWS_EC2_METADATA_DISABLED: "true" },
     projects: [

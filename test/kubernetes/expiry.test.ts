@@ -1,12 +1,12 @@
 import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { AuthorizationV1Api } from "@kubernetes/client-node";
-import { afterAll, afterEach, beforeAll, expect, inject, onTestFinished, test } from "vitest";
+import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
 import { loadKubeconfig } from "../support/controlPlane.ts";
 import { type Installation, metricsOf, SYSTEM, TENANT } from "../support/installation.ts";
 import { query } from "../support/postgres.ts";
 import { eventually } from "../support/processes.ts";
-import { prepare } from "./plane.ts";
+import { builtImage, prepare } from "./plane.ts";
 import { resource, roleBinding, stepsFor, untilPasses } from "./steps.ts";
 
 // One installation, and each test goes on from the last.
@@ -276,7 +276,7 @@ test("with the workers stopped too, a message is unreadable on time, and the Cro
 test("every role has run as a user that is not root, and that cannot write to the image", async () => {
   for (const role of ["crds", "migrate", "operator", "worker", "api", "sweep", "tools"])
     expect(lapse.runner.podsOf(role)[0].runs.length, role).toBeGreaterThan(0);
-  const files = join(inject("image").program, "../..");
+  const files = join((await builtImage()).program, "../..");
   const look = lapse.running("tools")[0].exec(["sh", "-c", 'id -u; find "$0" -writable; ls "$0/node_modules"', files]);
   expect(await look.exited).toBe(0);
   const [uid, ...rest] = look.output().split("\n");

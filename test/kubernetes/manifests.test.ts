@@ -23,7 +23,7 @@ let objects: CustomObjectsApi;
 let serial = 0;
 
 beforeAll(async () => {
-  plane = await emptyPlaneWithCrds();
+  plane = await emptyPlaneWithCrds(["chat", "lapse-system"]);
   objects = new CustomObjectsApi(connect(loadKubeconfig(plane.kubeconfig)));
 });
 

@@ -1,4 +1,5 @@
 import { inject } from "vitest";
+import type { Image } from "../support/image.ts";
 import { prepareInstallation, SYSTEM, TENANT } from "../support/installation.ts";
 import { type KubeClients, kubeClients } from "../support/kubeClients.ts";
 import { eventually, scratchFolder } from "../support/processes.ts";
@@ -30,17 +31,23 @@ export async function emptyPlane(reusing: string[] = []): Promise<KubeClients> {
   return plane;
 }
 
-export async function emptyPlaneWithCrds(): Promise<KubeClients> {
-  const plane = await emptyPlane();
+export async function emptyPlaneWithCrds(reusing: string[] = []): Promise<KubeClients> {
+  const plane = await emptyPlane(reusing);
   await plane.kubectl(["apply", "--server-side", "--field-manager=helm", "-f", "crds"]);
   await eventually(() => plane.kubectl(["wait", "--for=condition=Established", "-f", "crds"]));
   return plane;
 }
 
+export async function builtImage(): Promise<Image> {
+  const answer = await fetch(inject("imageUrl"));
+  if (!answer.ok) throw new Error(`The image could not be built: ${await answer.text()}`);
+  return answer.json();
+}
+
 /** Ready for the chart to be installed, with Pods that run the image's files. */
 export async function prepare(values: object, images = {}) {
   return prepareInstallation(await emptyPlane([SYSTEM, TENANT]), inject("postgresUrl"), values, {
-    default: inject("image"),
+    default: await builtImage(),
     ...images,
   });
 }

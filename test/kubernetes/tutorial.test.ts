@@ -5,11 +5,11 @@ import { follow, openShell } from "../docs/tutorial.ts";
 import { startPodRunner } from "../support/podRunner.ts";
 import { createDatabase } from "../support/postgres.ts";
 import { ROOT } from "../support/processes.ts";
-import { emptyPlane } from "./plane.ts";
+import { builtImage, emptyPlane } from "./plane.ts";
 
 test("the cluster tutorial's commands print what it shows", { timeout: 180_000 }, async () => {
   const plane = await emptyPlane(["lapse-system", "shop"]);
-  onTestFinished((await startPodRunner(plane, { default: inject("image") })).stop);
+  onTestFinished((await startPodRunner(plane, { default: await builtImage() })).stop);
   const shell = openShell(plane.env);
   symlinkSync(join(ROOT, "charts"), join(shell.cwd, "charts"));
   await follow("docs/tutorials/cluster.md", shell, {

@@ -1,5 +1,6 @@
 import { execFile, execFileSync } from "node:child_process";
 import { readdirSync, readFileSync, rmSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { ROOT, scratchFolder } from "./processes.ts";
@@ -29,7 +30,7 @@ export async function layOutImage() {
     await run("mv", from, target);
   }
   await run("chmod", "-R", "a+rX,a-w", folder);
-  rmSync(stage, { recursive: true });
+  await rm(stage, { recursive: true });
 
   const [uid, gid] = /^USER (\d+):(\d+)$/m.exec(dockerfile).slice(1).map(Number);
   const image: Image = {
