@@ -64,11 +64,13 @@ export function archiveOf(lapse: Lapse, minio: Minio, tenant) {
           );
         return true;
       }),
-    /** Moves what is in its files back in time. */
+    /** Moves what is in its files back in time, once no worker is judging them by the times that it read before. */
     age: (interval: string) =>
-      lapse.sql(
-        `UPDATE lapse.archive_bundles SET moved_at = moved_at - $1::interval, needed_until = needed_until - $1::interval, check_at = check_at - $1::interval WHERE ${own}`,
-        [interval],
+      eventually(() =>
+        lapse.sql(`DO $$ DECLARE span interval = '${interval}'; BEGIN
+          UPDATE lapse.archive_bundles SET moved_at = moved_at - span, needed_until = needed_until - span, check_at = check_at - span WHERE ${own};
+          ASSERT NOT EXISTS (SELECT FROM lapse.archive_bundles WHERE ${own} AND state = 'listed' AND attempt_at > clock_timestamp());
+        END $$`),
       ),
     async receipts() {
       const rows = await lapse.sql(
