@@ -14,6 +14,8 @@ import { eventually, scratchFolder, type start } from "./processes.ts";
 
 export const NAMESPACE = "chat";
 export const SECRET = "a secret that is only for tests";
+/** For an installation that serves one test. A session's first statements cost the server many times what later ones do. */
+export const SMALL_POOL = 5;
 
 export interface LapseOptions {
   /** Default: the run's shared server. */
@@ -259,8 +261,7 @@ export type Lapse = Awaited<ReturnType<typeof startLapse>>;
 
 /** As `startLapse`, for the length of the test that calls it. */
 export async function lapseForTest(options: LapseOptions = {}) {
-  // A session's first statements cost the server many times what later ones do, and one test needs few sessions.
-  const lapse = await startLapse({ poolSize: 5, ...options });
+  const lapse = await startLapse({ poolSize: SMALL_POOL, ...options });
   (await import("vitest")).onTestFinished(lapse.stop);
   return lapse;
 }

@@ -5,7 +5,7 @@ import { reportErasuresSince } from "../../../engine/erasures/report.ts";
 import { tendPlaces } from "../../../engine/sweep/upkeep.ts";
 import { afterTest } from "../../support/afterTest.ts";
 import { dump, restore } from "../../support/backups.ts";
-import { startLapse } from "../../support/lapse.ts";
+import { SMALL_POOL, startLapse } from "../../support/lapse.ts";
 import { query } from "../../support/postgres.ts";
 import { eventually, scratchFolder } from "../../support/processes.ts";
 import { archiveOf, filesUnder } from "./archives.ts";
@@ -21,6 +21,7 @@ const SPEC = { subjects: { accounts: ["owner"] }, cascade: ["~.line"], archive: 
 /** Its copies wait until `gather`. Its key database and its folder are never restored. */
 async function open(store = {}) {
   const lapse = await startLapse({
+    poolSize: SMALL_POOL,
     stores: { default: store },
     settings: { archiveTargets: { cold: { folder: root } } },
   });
