@@ -5,7 +5,7 @@ import { Sequencer } from "./test/support/sequencer.ts";
 // Loading the code takes longer than many files' tests, so files share their worker's modules.
 const shared = {
   isolate: false,
-  execArgv: ["--min-semi-space-size=32"],
+  execArgv: ["--min-semi-space-size=32", "--initial-old-space-size=768", "--no-parallel-scavenge"],
   testTimeout: 180_000,
   hookTimeout: 180_000,
   setupFiles: ["test/support/setUp.ts"],

@@ -20,8 +20,8 @@ const TRAPS = [
   .map((call) => `CREATE FUNCTION trap.${call} RETURNS point LANGUAGE plpgsql AS $$ BEGIN RAISE 'trapped'; END $$;`)
   .join("");
 
-/** Autovacuum would visit each of hundreds of databases every minute. */
-const THROWAWAY = { autovacuum: "off", full_page_writes: "off", max_wal_size: "8GB", checkpoint_timeout: "1h" };
+/** Nothing in this server outlives the run. Autovacuum would visit each of its many databases every minute. */
+const THROWAWAY = { autovacuum: "off", full_page_writes: "off", update_process_title: "off" };
 
 /** One server for the run. Each test makes a database of its own in it. */
 export default async function setup(project: TestProject) {
