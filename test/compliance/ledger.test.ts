@@ -21,7 +21,7 @@ async function erased(settings = {}) {
   return { ...lapse, before, complete, certificate };
 }
 
-test("a store that is restored after the request's manifest has gone is erased again, under the first dates", async () => {
+test.concurrent("a store that is restored after the request's manifest has gone is erased again, under the first dates", async () => {
   const lapse = await erased();
   const first = await lapse.certificate();
   lapse.cluster.remove("ErasureRequest", NAMESPACE, "dsr");
@@ -40,7 +40,7 @@ test("a store that is restored after the request's manifest has gone is erased a
   expect(await lapse.certificate()).toMatchObject({ state: "complete", effectiveAt, firstCompletedAt: endedAt });
 });
 
-test("rows that a backup of the table brings back make the request Reappeared, until it is reapplied", async () => {
+test.concurrent("rows that a backup of the table brings back make the request Reappeared, until it is reapplied", async () => {
   const lapse = await erased();
   await lapse.sql(`INSERT INTO item VALUES (3, '${ANNA}')`);
   expect(await lapse.certificate()).toMatchObject({ state: "complete", places: [{ erased: 1, later: 1 }] });
@@ -65,7 +65,7 @@ test("rows that a backup of the table brings back make the request Reappeared, u
   expect(await lapse.ids()).toEqual([1, 2]);
 });
 
-test("after erasureLedgerRetention, nothing says who was erased", async () => {
+test.concurrent("after erasureLedgerRetention, nothing says who was erased", async () => {
   const lapse = await erased({ erasureLedgerRetention: "1d" });
   await lapse.stopOperator();
   await lapse.sql("UPDATE lapse.erasures SET completed_at = completed_at - interval '2 days'");

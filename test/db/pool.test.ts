@@ -1,21 +1,22 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, inject, onTestFinished, test } from "vitest";
+import { expect, inject, test } from "vitest";
 import { isHung, PATIENT_LIMITS } from "../../engine/db/database.ts";
 import { openPool } from "../../engine/db/pool.ts";
 import { openPostgres } from "../../engine/db/postgres.sql.ts";
 import { settingsSchema } from "../../engine/runtime/settings.ts";
+import { afterTest } from "../support/afterTest.ts";
 import { eventually } from "../support/processes.ts";
 import { startSilentProxy } from "../support/silentProxy.ts";
 
 async function behindProxy() {
   const url = new URL(inject("postgresUrl"));
   const proxy = await startSilentProxy(Number(url.port));
-  onTestFinished(proxy.stop);
+  afterTest(proxy.stop);
   url.port = String(proxy.port);
   return { proxy, settings: settingsSchema.parse({ stores: { default: { url: url.href } } }).stores.default };
 }
 
-test("an idle connection that has gone silent is closed with its pool", async () => {
+test.concurrent("an idle connection that has gone silent is closed with its pool", async () => {
   const { proxy, settings } = await behindProxy();
   const pool = openPool(settings, {});
   const client = await pool.connect();
@@ -25,10 +26,10 @@ test("an idle connection that has gone silent is closed with its pool", async ()
   await eventually(() => expect(client.connection.stream.destroyed).toBe(true) ?? true, 10_000);
 });
 
-test("a transaction on a connection that has gone silent is known to be hung, and the next has a new one", async () => {
+test.concurrent("a transaction on a connection that has gone silent is known to be hung, and the next has a new one", async () => {
   const { proxy, settings } = await behindProxy();
   const database = openPostgres(settings);
-  onTestFinished(database.close);
+  afterTest(database.close);
   const silenced = database.transaction(
     async (tx) => {
       await tx.query("SELECT");
@@ -42,10 +43,10 @@ test("a transaction on a connection that has gone silent is known to be hung, an
 });
 
 // Each statement may take five minutes, which is longer than a test may.
-test("a full pool of lost connections is given up once the server answers, long before their statements' limit", async () => {
+test.concurrent("a full pool of lost connections is given up once the server answers, long before their statements' limit", async () => {
   const { proxy, settings } = await behindProxy();
   const database = openPostgres({ ...settings, poolSize: 2 });
-  onTestFinished(database.close);
+  afterTest(database.close);
   const [bothOpen, cutOff] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
   let open = 0;
   const lose = (statement: string) =>
@@ -67,10 +68,10 @@ test("a full pool of lost connections is given up once the server answers, long 
   expect(await database.query("SELECT 1 AS one")).toEqual([{ one: 1 }]);
 });
 
-test("a slow statement, a wait for a lock and a pause between statements are not taken for lost connections", async () => {
+test.concurrent("a slow statement, a wait for a lock and a pause between statements are not taken for lost connections", async () => {
   const { settings } = await behindProxy();
   const database = openPostgres(settings);
-  onTestFinished(database.close);
+  afterTest(database.close);
   const locked = Promise.withResolvers<void>();
   const holder = database.transaction(async (tx) => {
     await tx.query("SELECT pg_advisory_xact_lock(7)");

@@ -1,14 +1,13 @@
 import { AsyncLocalStorage } from "node:async_hooks";
+import type { TestContext } from "vitest";
 
-const steps = new AsyncLocalStorage<(() => unknown)[]>();
+const current = new AsyncLocalStorage<TestContext>();
 
 /** Has a step run when the calling test ends. Unlike `onTestFinished`, it knows which of several concurrent tests that is. */
 export function afterTest(step: () => unknown) {
-  steps.getStore()?.push(step);
+  current.getStore()?.onTestFinished(async () => void (await step()));
 }
 
-export async function withStepsAfter(runTest: () => Promise<void>) {
-  const own = [];
-  await steps.run(own, runTest);
-  for (const step of own) await step();
+export function asCurrentTest(runTest: () => Promise<void>, context: TestContext) {
+  return current.run(context, runTest);
 }

@@ -8,6 +8,7 @@ import { settingsSchema } from "../../engine/runtime/settings.ts";
 import { startOperator } from "../../operator/operator.ts";
 import { sweep } from "../../workers/sweep.ts";
 import { runWorker } from "../../workers/worker.ts";
+import { afterTest } from "./afterTest.ts";
 import { lapseProcess, runLapse } from "./commands.ts";
 import { createDatabase, query } from "./postgres.ts";
 import { eventually, scratchFolder, type start } from "./processes.ts";
@@ -262,7 +263,7 @@ export type Lapse = Awaited<ReturnType<typeof startLapse>>;
 /** As `startLapse`, for the length of the test that calls it. */
 export async function lapseForTest(options: LapseOptions = {}) {
   const lapse = await startLapse({ poolSize: SMALL_POOL, ...options });
-  (await import("vitest")).onTestFinished(lapse.stop);
+  afterTest(lapse.stop);
   return lapse;
 }
 

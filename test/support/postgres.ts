@@ -1,7 +1,8 @@
-import { execFileSync } from "node:child_process";
+import { execFile } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { chownSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import { promisify } from "node:util";
 import pg from "pg";
 import { eventually, freePort, type Started, scratchFolder, start } from "./processes.ts";
 
@@ -115,7 +116,7 @@ async function serve(options: PostgresOptions, create: (data: string) => string[
   if (UNPRIVILEGED.uid) chownSync(folder, UNPRIVILEGED.uid, UNPRIVILEGED.gid);
   const data = join(folder, "data");
   const [program, ...args] = create(data);
-  execFileSync(join(options.programs ?? "", program), args, { ...UNPRIVILEGED, cwd: folder, stdio: "pipe" });
+  await promisify(execFile)(join(options.programs ?? "", program), args, { ...UNPRIVILEGED, cwd: folder });
   const port = await freePort();
   const url = `postgres://postgres@127.0.0.1:${port}/postgres`;
   const settings = {

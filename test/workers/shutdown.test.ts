@@ -1,12 +1,13 @@
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { tableTenant } from "../sources/table/tables.ts";
+import { afterTest } from "../support/afterTest.ts";
 import { blockWrites } from "../support/blockedStep.ts";
 import { lapseForTest } from "../support/lapse.ts";
 import { eventually, freePort } from "../support/processes.ts";
 import { startSilentProxy } from "../support/silentProxy.ts";
 import { newTenant } from "../support/tenant.ts";
 
-test("an API that is told to stop answers the request in flight, and does not wait on its connection", async () => {
+test.concurrent("an API that is told to stop answers the request in flight, and does not wait on its connection", async () => {
   const port = await freePort();
   const lapse = await lapseForTest({ worker: false, settings: { api: { port } } });
   const { namespace } = await newTenant(lapse);
@@ -32,13 +33,13 @@ test("an API that is told to stop answers the request in flight, and does not wa
 
 async function hangingBucket() {
   const bucket = await startSilentProxy(await freePort());
-  onTestFinished(bucket.stop);
+  afterTest(bucket.stop);
   bucket.cutOff();
   const endpoint = `http://127.0.0.1:${bucket.port}`;
   return { bucket, s3: { bucket: "media", endpoint, accessKeyId: "id", secretAccessKey: "key" } };
 }
 
-test("a worker that is told to stop does not wait for a bucket that hangs", async () => {
+test.concurrent("a worker that is told to stop does not wait for a bucket that hangs", async () => {
   const { bucket, s3 } = await hangingBucket();
   const lapse = await lapseForTest({ worker: false, settings: { blobs: { s3 } } });
   const t = await newTenant(lapse);
@@ -50,7 +51,7 @@ test("a worker that is told to stop does not wait for a bucket that hangs", asyn
   expect([await worker.exited, await lapse.count("lapse.tombstones WHERE debt = 'blobs'")]).toEqual([0, 1]);
 });
 
-test("a worker that is told to stop does not wait to read an archive whose bucket hangs", async () => {
+test.concurrent("a worker that is told to stop does not wait to read an archive whose bucket hangs", async () => {
   const { bucket, s3 } = await hangingBucket();
   const lapse = await lapseForTest({ worker: false, settings: { archiveTargets: { cold: { s3 } } } });
   const tenant = await tableTenant(lapse, "CREATE TABLE item (id int PRIMARY KEY, at timestamptz)");

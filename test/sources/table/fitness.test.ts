@@ -1,8 +1,9 @@
 import { randomBytes } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, inject, onTestFinished, test } from "vitest";
+import { expect, inject, test } from "vitest";
 import { parseAllDocuments } from "yaml";
+import { afterTest } from "../../support/afterTest.ts";
 import { runLapse } from "../../support/commands.ts";
 import { lapseForTest } from "../../support/lapse.ts";
 import { asSuperuser, createDatabase, query, startPostgres } from "../../support/postgres.ts";
@@ -11,7 +12,7 @@ import { OLD, statementsIn, tableSpec, tablesForTest } from "./tables.ts";
 
 const ITEM = `CREATE TABLE item (id int, at timestamptz, local timestamp, seconds int, note text); INSERT INTO item VALUES (1, ${OLD});`;
 
-test("a policy that cannot work says why, and how to fix it", async () => {
+test.concurrent("a policy that cannot work says why, and how to fix it", async () => {
   const lapse = await tablesForTest(`${ITEM} CREATE VIEW seen AS SELECT * FROM item; CREATE TABLE other (id int)`);
   const cases: [object, string, string][] = [
     [{ name: "itme" }, "NoSuchTable", "itme"],
@@ -34,7 +35,7 @@ test("a policy that cannot work says why, and how to fix it", async () => {
   await lapse.expectLeft([1]);
 });
 
-test("the statements for missing indexes really run, on a partitioned table and on one that refers to it", async () => {
+test.concurrent("the statements for missing indexes really run, on a partitioned table and on one that refers to it", async () => {
   const lapse =
     await tablesForTest(`CREATE TABLE item (id int PRIMARY KEY, at timestamptz, pad char(500) DEFAULT '') PARTITION BY HASH (id);
     CREATE TABLE item_0 PARTITION OF item FOR VALUES WITH (MODULUS 2, REMAINDER 0); CREATE TABLE item_1 PARTITION OF item FOR VALUES WITH (MODULUS 2, REMAINDER 1);
@@ -53,7 +54,7 @@ test("the statements for missing indexes really run, on a partitioned table and 
   expect(await lapse.count("line")).toBe(9990);
 });
 
-test("missing grants, row security and a missing replica identity each name a fix that works", async () => {
+test.concurrent("missing grants, row security and a missing replica identity each name a fix that works", async () => {
   const lapse = await tablesForTest("SELECT 1");
   const asOwner = (text: string) => query(asSuperuser(lapse.storeUrl()), text);
   await asOwner(
@@ -71,7 +72,7 @@ test("missing grants, row security and a missing replica identity each name a fi
   expect(unnamed).toEqual([]);
 });
 
-test("a publication refuses a policy for just the writes that it carries, its keys' included", async () => {
+test.concurrent("a publication refuses a policy for just the writes that it carries, its keys' included", async () => {
   const lapse =
     await tablesForTest(`${ITEM} CREATE PUBLICATION changes FOR TABLE item WITH (publish = 'insert, update');
     CREATE TABLE shelf (id int PRIMARY KEY, at timestamptz, note text); INSERT INTO shelf VALUES (1, ${OLD});
@@ -88,7 +89,7 @@ test("a publication refuses a policy for just the writes that it carries, its ke
   expect((await lapse.expire(shelves, "NoReplicaIdentity")).message).toContain("publication WHERE expression");
 });
 
-test("a column that is renamed later stops that policy, says so, and stops no other", async () => {
+test.concurrent("a column that is renamed later stops that policy, says so, and stops no other", async () => {
   const lapse = await tablesForTest(`${ITEM} CREATE TABLE other (id int, at timestamptz)`);
   await lapse.expire({ subjects: { accounts: ["note"] } });
   await lapse.policy("others", tableSpec({ name: "other" }));
@@ -103,7 +104,7 @@ test("a column that is renamed later stops that policy, says so, and stops no ot
   await lapse.expectLeft([]);
 });
 
-test("eight workers share one rate limit, and wait for it outside the fence", async () => {
+test.concurrent("eight workers share one rate limit, and wait for it outside the fence", async () => {
   const lapse = await tablesForTest(
     `CREATE TABLE item (id int, at timestamptz); INSERT INTO item SELECT n, ${OLD} FROM generate_series(1, 1000) n`,
     {
@@ -123,10 +124,10 @@ test("eight workers share one rate limit, and wait for it outside the fence", as
   expect(await lapse.count("item")).toBe(1000 - rows);
 });
 
-test("deletes wait while a replica lags", async () => {
+test.concurrent("deletes wait while a replica lags", async () => {
   const primary = await startPostgres();
   const standby = await primary.standby();
-  onTestFinished(() => Promise.all([primary.stop(), standby.stop()]).then());
+  afterTest(() => Promise.all([primary.stop(), standby.stop()]).then());
   const lapse = await tablesForTest(ITEM, {
     serverUrl: primary.url,
     stores: { default: { maxReplicaLag: "1s" } },
@@ -146,13 +147,11 @@ test("deletes wait while a replica lags", async () => {
   await lapse.expectLeft([]);
 });
 
-test("a WAL archiver, Neon's storage and a standby in ignoreReplicas hold nothing back", async () => {
+test.concurrent("a WAL archiver, Neon's storage and a standby in ignoreReplicas hold nothing back", async () => {
   const primary = await startPostgres();
   const standbys = [await primary.standby(), await primary.standby()];
   const archiver = start("pg_receivewal", ["-d", primary.url, "-D", scratchFolder("wal"), "--synchronous"]);
-  onTestFinished(() =>
-    archiver.stop().then(() => Promise.all([primary, ...standbys].map(({ stop }) => stop())).then()),
-  );
+  afterTest(() => archiver.stop().then(() => Promise.all([primary, ...standbys].map(({ stop }) => stop())).then()));
   const lapse = await tablesForTest(ITEM, {
     serverUrl: primary.url,
     stores: { default: { maxReplicaLag: "1s", ignoreReplicas: ["walreceiver"] } },
@@ -175,7 +174,7 @@ test("a WAL archiver, Neon's storage and a standby in ignoreReplicas hold nothin
 });
 
 // Neither extension is packaged for these tests. These tables stand in for the catalogs in which they list theirs.
-test.each([
+test.concurrent.each([
   [
     "TimescaleDB",
     `CREATE SCHEMA _timescaledb_catalog; GRANT USAGE ON SCHEMA _timescaledb_catalog TO PUBLIC;
@@ -196,7 +195,7 @@ test.each([
   await lapse.expectLeft([1]);
 });
 
-test("plan works before Lapse is installed, and it and status count by table and name what outlives a row", async () => {
+test.concurrent("plan works before Lapse is installed, and it and status count by table and name what outlives a row", async () => {
   const url = await createDatabase(inject("postgresUrl"));
   await query(
     url,
@@ -226,7 +225,7 @@ test("plan works before Lapse is installed, and it and status count by table and
   await eventually(async () => /chat +items +DryRun +3\n/.test((await lapse.cli("status")).stdout));
 });
 
-test("what suggest prints is enough: its grants and indexes run, and its policies are dry runs that count", async () => {
+test.concurrent("what suggest prints is enough: its grants and indexes run, and its policies are dry runs that count", async () => {
   const owner = await createDatabase(inject("postgresUrl"));
   const role = `lapse_${randomBytes(4).toString("hex")}`;
   await query(
