@@ -193,12 +193,12 @@ async function surveyStore(
     const isReached = (policy: Policy): boolean =>
       stored.policyIds.includes(policy.id) && (isOptedIn(policy) || policy.fault !== null);
     const reachesMap = stored.reached.some((place) => place.startsWith(`${store.name}/${MAP_PREFIX}`));
-    const outcomeOf = (policy: Policy): PolicyOutcome | undefined => {
+    const outcomeOf = (policy: Policy, wasFound = false): PolicyOutcome | undefined => {
       const gone = erased.find(({ policyId }) => policyId === policy.id);
       // A policy that the erasure does not reach keeps its own rows. Its copies may still have another policy's.
       const own = left.filter((each) => each.policyId === policy.id && (isReached(policy) || each.isCopy));
       const isListed = isOpen(stored) ? isReached(policy) || own.length > 0 : stored.policyIds.includes(policy.id);
-      if (!gone && !isListed && !(reachesMap && isFromMap(policy) && !policy.deleted)) return undefined;
+      if (!gone && !isListed && !wasFound && !(reachesMap && isFromMap(policy) && !policy.deleted)) return undefined;
       const counts: Record<string, number> = policy.fault !== null && isOpen(stored) ? { UnreadablePolicy: 1 } : {};
       const stop = snapshot.rules.stoppedBy === "paused" ? PAUSED : policy.suspended ? "Suspended" : WAITING;
       for (const { cause: found, records } of own) {
@@ -274,7 +274,10 @@ async function surveyStore(
       if (hastening) await saveSearch(store.database, stored.id, search);
     }
     for (const { policyId, rows, spared, ...counts } of search?.found.policies ?? []) {
-      const place = outcomes.get(policyId);
+      const policy = snapshot.rules.policies.get(policyId);
+      // A deleted policy's archive may have nothing but near matches.
+      const place = outcomes.get(policyId) ?? (policy && counts.nearMatches > 0 ? outcomeOf(policy, true) : undefined);
+      if (place && !places.includes(place)) places.push(place);
       if (place) Object.assign(place, counts, place.keep ? { spared: rows } : { spared, later: rows });
     }
     for (const { policyId, minimum, records: rows, until = Infinity } of left) {

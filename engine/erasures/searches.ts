@@ -46,18 +46,22 @@ export async function searchStore(
   const all = await Array.fromAsync(Object.values(engine.sources), ({ guest }) => guest?.search(snapshot, erasure));
   const inCopies = await Array.fromAsync(placesOf(engine), ({ place }) => place.search?.(engine, snapshot, erasure));
   const copied = inCopies.flatMap((search) => search?.policies ?? []);
-  const policies = all
-    .flatMap((search) => search?.policies ?? [])
-    .map((each) => {
-      const isOwn = ({ policyId }: { policyId: number }): boolean => policyId === each.policyId;
-      const unlisted = Math.max(0, each.rows - sumOf(listed.filter(isOwn), ({ records }) => records));
-      const more = (count: "rows" | "nearMatches"): number => sumOf(copied.filter(isOwn), (own) => own[count]);
-      return { ...each, rows: unlisted + more("rows"), nearMatches: each.nearMatches + more("nearMatches") };
-    });
+  const inTables = all.flatMap((search) => search?.policies ?? []);
+  // A deleted policy has no table to search, but may have left an archive.
+  const ofDeleted = copied.filter(({ policyId }) => snapshot.rules.policies.get(policyId)?.deleted);
+  const policies = inTables.map((each) => {
+    const isOwn = ({ policyId }: { policyId: number }): boolean => policyId === each.policyId;
+    const unlisted = Math.max(0, each.rows - sumOf(listed.filter(isOwn), ({ records }) => records));
+    const more = (count: "rows" | "nearMatches"): number => sumOf(copied.filter(isOwn), (own) => own[count]);
+    return { ...each, rows: unlisted + more("rows"), nearMatches: each.nearMatches + more("nearMatches") };
+  });
   const rest = Math.max(PERIODS.search, (performance.now() - startedAt) / DUTIES.search);
   return {
     erasureId: erasure.id,
-    found: { policies, unmapped: [...all, ...inCopies].flatMap((search) => search?.unmapped ?? []) },
+    found: {
+      policies: [...policies, ...ofDeleted],
+      unmapped: [...all, ...inCopies].flatMap((search) => search?.unmapped ?? []),
+    },
     nextAt: snapshot.now + rest,
   };
 }

@@ -46,9 +46,29 @@ test.concurrent.each([
   );
   await tenant.erase(ERASED);
   await archive.settled(3);
-  if (isDeleted) expect((await tenant.erasure("Complete")).notReached).toEqual(["items"]);
-  else await tenant.erasure("NearMatches");
+  const { nearMatches, notReached } = await tenant.erasure("NearMatches");
+  expect([nearMatches, notReached]).toEqual([1, isDeleted ? ["items"] : undefined]);
   expect(await archive.ids()).toEqual([2, 3, 5]);
+});
+
+test.concurrent("a request that only nearly matches a deleted policy's archive stays open until those rows are erased", async () => {
+  const tenant = await tableTenant(lapse, SCHEMA);
+  const archive = archiveOf(lapse, undefined, tenant);
+  const spec = { subjects: { accounts: ["owner"] }, archive: { target: "disk", keepFor: "7y" } };
+  await tenant.expire(spec, { erasure: true });
+  await archive.settled(5);
+  await tenant.sql("DELETE FROM member");
+  lapse.cluster.remove("RetentionPolicy", tenant.namespace, "items");
+  const isRetired = `lapse.policies WHERE namespace = '${tenant.namespace}' AND retired_at IS NOT NULL`;
+  await eventually(async () => (await lapse.count(isRetired)) === 1);
+
+  await tenant.erase(["ANNA"]);
+  expect(await tenant.erasure("NearMatches")).toMatchObject({ erased: 0, nearMatches: 2 });
+  const certificate = (await tenant.cli("erasure", "certificate", "dsr")).stdout;
+  expect(certificate).toMatch(/"policy": "items",[^\]]*"nearMatches": 2/);
+  await tenant.erase(["anna", "Anna"], { name: "as-spelled" });
+  await tenant.erasure("NoMatch");
+  expect(await archive.ids()).toEqual([3, 4, 5]);
 });
 
 test.concurrent("a map's erasure leaves the copies of rows below one that it does not take", async () => {

@@ -49,7 +49,9 @@ async function* asIfErased(
 export async function searchArchived(engine: Engine, real: Snapshot, erasure: Erasure): Promise<Search> {
   const isKeeping = (policy: Policy): boolean => !policy.deleted && specOf(policy)?.keep !== undefined;
   const from = policiesOf(real.rules, "table").filter((each) => erasure.policyIds.includes(each.id) || isKeeping(each));
-  const counts = new Map(from.map(({ id }) => [id, { policyId: id, rows: 0, spared: 0, nearMatches: 0 }]));
+  // No erasure lists a deleted policy, and every erasure reaches its archive.
+  const counted = [...from, ...policiesOf(real.rules, "table").filter(({ deleted }) => deleted)];
+  const counts = new Map(counted.map(({ id }) => [id, { policyId: id, rows: 0, spared: 0, nearMatches: 0 }]));
   const keeping = new Set(from.filter(isKeeping).map(({ id }) => id));
   try {
     for await (const { snapshot, matcher, head, content } of asIfErased(engine, real, erasure.accounts, from)) {
@@ -72,7 +74,7 @@ export async function searchArchived(engine: Engine, real: Snapshot, erasure: Er
         }
       });
     }
-    return { policies: [...counts.values()], unmapped: [] };
+    return { policies: [...counts.values()].filter(({ rows, nearMatches }) => rows + nearMatches > 0), unmapped: [] };
   } catch (error) {
     return { policies: [], unmapped: [{ table: `the archive files (${causeOf(error)})`, rows: null }] };
   }
