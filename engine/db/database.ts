@@ -44,17 +44,6 @@ export function plainArray(values: readonly string[]): string {
   return values.length === 0 ? "{}" : `{"${values.join('","')}"}`;
 }
 
-export class LostConnection extends Error {
-  constructor() {
-    super("The connection was lost: the server is not working on the statement that it waits for.");
-  }
-}
-
-/** Whether no answer came from the server, whose own time limit is shorter. pg gives its time-out no code. */
-export function isHung(error: unknown): boolean {
-  return error instanceof LostConnection || (error instanceof Error && error.message === "Query read timeout");
-}
-
 const statementNames = new Map<string, string>();
 
 /** Marks a fixed statement that takes longer to plan than to run, so that a session of Lapse's own plans it only once. */

@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
 import type pg from "pg";
+import { LostConnection } from "../runtime/outage.ts";
 import type { ConnectionSettings } from "../runtime/settings.ts";
-import { LostConnection } from "./database.ts";
 import { openPool } from "./pool.ts";
 
 /** How long a connection is silent before the server is asked about it, and how long the server has to answer. */

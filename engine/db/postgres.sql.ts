@@ -1,8 +1,9 @@
 import type pg from "pg";
 import { DAY } from "../rules/duration.ts";
 import { causeOf } from "../runtime/log.ts";
+import { isHung, Unreachable } from "../runtime/outage.ts";
 import type { ConnectionSettings } from "../runtime/settings.ts";
-import { type Database, isHung, type Limits, type Sql, statementName, USUAL_LIMITS } from "./database.ts";
+import { type Database, type Limits, type Sql, statementName, USUAL_LIMITS } from "./database.ts";
 import { watchConnections } from "./lostConnections.sql.ts";
 import { openPool } from "./pool.ts";
 import { pinning } from "./session.sql.ts";
@@ -54,7 +55,7 @@ export function openPostgres(settings: ConnectionSettings, label = "the database
 
   const connect = (): Promise<pg.PoolClient> =>
     pool.connect().catch((error) => {
-      throw Object.assign(new Error(`Cannot connect to ${label}: ${causeOf(error)}`), { code: error.code });
+      throw Object.assign(new Unreachable(`Cannot connect to ${label}: ${causeOf(error)}`), { code: error.code });
     });
 
   async function runAlone(text: string, values?: unknown[]): Promise<pg.QueryResult> {

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { isHung } from "../db/database.ts";
 import type { Store } from "../db/store.ts";
+import { isHung } from "../runtime/outage.ts";
 import { DUTIES } from "../runtime/periods.ts";
 import { type Reaped, reapBatch } from "./batch.ts";
 import { PastHourlyLimit, setBreaker } from "./breaker.ts";

@@ -1,5 +1,6 @@
 import { causeOf, type Logger } from "./log.ts";
 import type { Metrics } from "./metrics.ts";
+import { isOutage } from "./outage.ts";
 
 const LONGEST_BACKOFF = 5000;
 
@@ -92,7 +93,8 @@ export async function runLoop(
         log.warn({ loop: loop.name, err: error }, "a round failed");
       lastCause = causeOf(error);
       const backoff = Math.min(LONGEST_BACKOFF, 100 * 2 ** failures++) * (0.5 + Math.random() / 2);
-      await delay(Math.max(backoff, restAfter(loop, startedAt)), signal);
+      // Time spent waiting out an outage was no load, and must not keep the loop away once the server is back.
+      await delay(Math.max(backoff, isOutage(error) ? 0 : restAfter(loop, startedAt)), signal);
     }
   }
 }

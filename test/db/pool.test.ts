@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, inject, test } from "vitest";
-import { isHung, PATIENT_LIMITS } from "../../engine/db/database.ts";
+import { PATIENT_LIMITS } from "../../engine/db/database.ts";
 import { openPool } from "../../engine/db/pool.ts";
 import { openPostgres } from "../../engine/db/postgres.sql.ts";
+import { isHung } from "../../engine/runtime/outage.ts";
 import { settingsSchema } from "../../engine/runtime/settings.ts";
 import { afterTest } from "../support/afterTest.ts";
 import { eventually } from "../support/processes.ts";

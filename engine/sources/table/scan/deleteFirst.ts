@@ -1,12 +1,13 @@
 // Locking a row costs Postgres twice as much as deleting it. So where nothing can notice a delete that is rolled back,
 // a batch deletes its window at once, and the verdict is asked before the commit.
 
-import { isHung, one, USUAL_LIMITS } from "../../../db/database.ts";
+import { one, USUAL_LIMITS } from "../../../db/database.ts";
 import type { Batch } from "../../../expiry/engine.ts";
 import { type Doomed, judge } from "../../../expiry/judge.ts";
 import type { Destruction, Members } from "../../../expiry/work.ts";
 import { copyPeriod } from "../../../rules/tablePolicy.ts";
 import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
+import { isHung } from "../../../runtime/outage.ts";
 import { insertMoved, movedColumns } from "../actions/archive/move.sql.ts";
 import { rowsOf } from "../catalog/relations.sql.ts";
 import { COPY_BYTES, copiedRecord } from "../places/undo/keep.ts";
