@@ -10,10 +10,12 @@ const BUILT_IN = ["default", "kube-system", "kube-public", "kube-node-lease"];
 export async function emptyPlane(reusing: string[] = []): Promise<KubeClients> {
   const plane = kubeClients(scratchFolder("kube-clients"), inject("apiServer"));
   const remove = (kinds: string, ...flags: string[]) => plane.kubectl(["delete", kinds, "--wait=false", ...flags]);
-  await remove("validatingadmissionpolicybindings,validatingadmissionpolicies", "--all");
-  await remove("clusterrolebindings,clusterroles", "--selector=kubernetes.io/bootstrapping!=rbac-defaults");
-  await remove("cronjobs,jobs,deployments,replicasets", "--all", "--all-namespaces");
-  await remove("configmaps,secrets,leases,events", "--all", "--namespace=default");
+  await Promise.all([
+    remove("validatingadmissionpolicybindings,validatingadmissionpolicies", "--all"),
+    remove("clusterrolebindings,clusterroles", "--selector=kubernetes.io/bootstrapping!=rbac-defaults"),
+    remove("cronjobs,jobs,deployments,replicasets", "--all", "--all-namespaces"),
+    remove("configmaps,secrets,leases,events", "--all", "--namespace=default"),
+  ]);
   const listed = await plane.kubectl(["get", "namespaces", "-o", "jsonpath={.items[*].metadata.name}"]);
   const namespaces = listed.split(" ").filter((name) => !BUILT_IN.includes(name));
   const isGone = async (kind: string, ...names: string[]) => {

@@ -5,11 +5,9 @@ import { eventually } from "../support/processes.ts";
 
 export const CIPHERTEXT = Buffer.from("opaque").toString("base64");
 
-/** Milliseconds between looks, each of which may start a kubectl. */
-const POLL = 250;
-
 export function untilPasses(assertion: () => Promise<unknown>, timeout?: number) {
-  return eventually(() => assertion().then(() => true), timeout, POLL);
+  // A look may start a kubectl.
+  return eventually(() => assertion().then(() => true), timeout, 100);
 }
 
 export function resource(kind: string, name: string, spec: object, namespace = TENANT) {
@@ -38,16 +36,12 @@ export function stepsFor(lapse: Installation) {
   };
   const stored = (...ids: string[]) => count("SELECT count(*) FROM lapse.messages WHERE id = ANY($1)", [ids]);
   const untilTrue = (condition: string, object: string, namespace = TENANT) =>
-    eventually(
-      async () => {
-        const { metadata, status } = await lapse.read(namespace, object);
-        expect(status.observedGeneration).toBe(metadata.generation);
-        expect(status.conditions).toContainEqual(expect.objectContaining({ type: condition, status: "True" }));
-        return status;
-      },
-      60_000,
-      POLL,
-    );
+    eventually(async () => {
+      const { metadata, status } = await lapse.read(namespace, object);
+      expect(status.observedGeneration).toBe(metadata.generation);
+      expect(status.conditions).toContainEqual(expect.objectContaining({ type: condition, status: "True" }));
+      return status;
+    }, 60_000);
 
   return {
     stores,

@@ -1,6 +1,10 @@
 import { randomBytes, randomUUID } from "node:crypto";
+import { CustomObjectsApi } from "@kubernetes/client-node";
 import { stringify } from "yaml";
 import { signToken } from "../../api/auth.ts";
+import { connect } from "../../operator/kubernetes/client.ts";
+import { KINDS } from "../../operator/runtime/kinds.ts";
+import { loadKubeconfig } from "./controlPlane.ts";
 import type { Image } from "./image.ts";
 import type { KubeClients } from "./kubeClients.ts";
 import type { LocalPod } from "./localPod.ts";
@@ -44,6 +48,7 @@ export async function prepareInstallation(
     { apiVersion: "v1", kind: "Secret", metadata: { name: "given", namespace: SYSTEM }, stringData: secrets },
   );
 
+  const objects = new CustomObjectsApi(connect(loadKubeconfig(plane.kubeconfig)));
   const running = (component: string) => runner.podsOf(component).filter((pod) => !pod.ended);
   const helm = (args: string[], stdin?: string) =>
     plane.helm([...args, "--namespace", SYSTEM, "--wait", "--timeout=150s"], stdin).catch((error) => {
@@ -65,8 +70,14 @@ export async function prepareInstallation(
     /** Installs or upgrades, and waits until every Pod is ready. `flags` are Helm's, such as `--set`. */
     deploy: (...flags: string[]) => deployChart("charts/lapse", ...flags),
     deployChart,
-    read: async (namespace: string, object: string) =>
-      JSON.parse(await plane.kubectl(["-n", namespace, "get", object, "-o", "json"])),
+    /** `object` is as kubectl takes it. The rules are read without kubectl, since tests poll them. */
+    async read(namespace: string, object: string) {
+      const [type, name] = object.split("/");
+      const { plural } = KINDS.find(({ shortName }) => shortName === type) ?? {};
+      if (plural)
+        return objects.getNamespacedCustomObject({ group: "lapse.dev", version: "v1", plural, namespace, name });
+      return JSON.parse(await plane.kubectl(["-n", namespace, "get", object, "-o", "json"]));
+    },
     leader: () =>
       eventually(async () => {
         for (const pod of running("operator")) if ((await gauge(pod, "lapse_leader").catch(() => 0)) === 1) return pod;
