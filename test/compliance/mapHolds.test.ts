@@ -91,6 +91,8 @@ test.concurrent("rules that are applied together bind in the right order: the ho
 });
 
 test.concurrent("one run of protect keeps whatever the application deletes, detaches or changes, and status names a new partition", async () => {
+  // It waits for several rounds of a loop that goes over every hold, and rests in step with what that takes.
+  const lapse = await lapseForTest();
   const shop = await openShop(lapse);
   await shop.map(MAP);
   const printed = (await lapse.cli("protect", "-n", shop.namespace)).stdout;
