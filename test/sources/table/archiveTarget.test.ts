@@ -351,30 +351,35 @@ test.concurrent("a certificate gives the minimum that keeps an archived row, and
   expect(Math.round((Date.parse(minimums[0].until) - Date.now()) / 86_400_000)).toBe(100);
 });
 
-test.concurrent("a restore misses no rows that are uploaded while it runs", async () => {
+test.concurrent("a restore misses no rows that are uploaded while it runs, and counts none twice", async () => {
   const { archive, ...tenant } = await open();
   await tenant.expire(to("slow"));
   await tenant.expectLeft([4]);
-  await tenant.sql(`UPDATE item SET at = ${OLD}`);
+  await tenant.sql(
+    `UPDATE item SET at = ${OLD}; INSERT INTO item SELECT n, 'dan', ${OLD} FROM generate_series(5, 1104) n`,
+  );
   await tenant.expectLeft([]);
   await tenant.expire({ ...to("slow"), maxAge: "90y" });
-  // The newer copy stays, since its row's key is taken.
-  await tenant.sql("INSERT INTO item VALUES (4)");
+  // The newer copies stay, since their rows' keys are taken. They have more rows than a report lists.
+  await tenant.sql("INSERT INTO item SELECT generate_series(4, 1104)");
   const snapshot = await lapse.engine.stores.get("default").snapshot(tenant.namespace);
   const [policy] = snapshot.rules.policies.values();
   const request = { since: 0, record: undefined, dryRun: false, allowWritesTo: [], by: "a test" };
   const report = { records: 0, rowsByTable: {}, notRestored: [], referencesLeft: 0 };
-  let steps = 0;
+  let isUploaded = false;
   await restore(lapse.engine, snapshot, policy, request, report, async (opening, before) => {
-    if (++steps === 2) {
+    if (!isUploaded && report.notRestored[0]?.records === 1101) {
+      isUploaded = true;
       await lapse.sql(`UPDATE lapse.undo_copies SET gather_at = now() WHERE ${archive.own}`);
-      await archive.settled(4);
+      await archive.settled(1104);
       expect(await archive.files()).toHaveLength(1);
     }
     return inArchive(policy, request)(opening, before);
   });
-  expect(await tenant.ids()).toEqual([1, 2, 3, 4]);
-  expect(report).toMatchObject({ records: 3, notRestored: [{ records: 1, ids: ["4"] }] });
+  expect(isUploaded).toBe(true);
+  expect(await tenant.ids()).toEqual(Array.from({ length: 1104 }, (_, index) => index + 1));
+  expect(report).toMatchObject({ records: 3, notRestored: [{ records: 1101 }] });
+  expect(new Set(report.notRestored[0].ids).size).toBe(1000);
 });
 
 test.concurrent("a certificate counts the archived rows that the map keeps", async () => {

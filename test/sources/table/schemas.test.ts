@@ -230,6 +230,21 @@ test("a restore puts no tenant's rows in another's schema, and brings back nobod
   expect(ids).toEqual([[], [1], [1, 2], [1, 2]]);
 });
 
+test("a restore counts each row that it leaves, also where schemas or batches share an id", async () => {
+  const lapse = await tenantsForTest(tenant("tenant_a") + tenant("tenant_b"), {
+    settings: { keys: { colocate: true } },
+  });
+  await lapse.expire({ ...TENANTS, undoFor: "1d" });
+  for (const name of ["a", "b"]) await lapse.expectIn(`tenant_${name}.item`, [2]);
+  await lapse.sql(`INSERT INTO tenant_a.item VALUES (1, ${OLD})`);
+  await lapse.expectIn("tenant_a.item", [2]);
+  await lapse.sql("INSERT INTO tenant_a.item VALUES (1, now()); INSERT INTO tenant_b.item VALUES (1, now())");
+
+  const { records, notRestored } = JSON.parse((await lapse.cli("restore", "items", "-o", "json")).stdout);
+  expect([records, notRestored.flatMap(({ ids }) => ids)]).toEqual([0, ["1", "1", "1"]]);
+  expect(notRestored.reduce((sum, { records }) => sum + records, 0)).toBe(3);
+});
+
 test("an erasure of a local account waits for approval while a schema that may have it is left out", async () => {
   const lapse = await tenantsForTest(
     `${tenant("tenant_a") + tenant("tenant_odd")} ALTER TABLE tenant_odd.item RENAME at TO stamp`,

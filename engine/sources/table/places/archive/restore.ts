@@ -24,6 +24,7 @@ export function inArchive(policy: Policy, { since, record, dryRun }: RestoreRequ
       if (record === undefined || (await withHashes(tx, [bundle], hashesOf(engine.keyring(), [record]))).length > 0)
         return {
           head: bundle,
+          isFile: true,
           content: await readBundle(engine, bundle),
           trim: (sealing, left) => recall(sealing, bundle, left),
         };

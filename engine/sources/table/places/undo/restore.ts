@@ -44,6 +44,7 @@ export interface Restored {
 /** Some rows that can be put back. */
 export interface Restorable {
   head: CopyHead;
+  isFile?: boolean;
   /** Undefined if its key is lost. */
   content: Content | undefined;
   /** Leaves only these in it. */
@@ -81,9 +82,10 @@ export async function restore(
     allowed: await tablesNamed(database, request.allowWritesTo),
     schema,
   };
+  const restoring = { engine, snapshot, policy, request, checks, report, leftOnTheWay: new Map<string, number>() };
   const step = async (tx: Sql, before: number): Promise<number | undefined> => {
     const found = await next({ ...snapshot, engine, tx }, before);
-    if (found) await restoreCopy({ engine, snapshot, policy, request, checks, report }, tx, found);
+    if (found) await restoreCopy(restoring, tx, found);
     return found && (found.head.sequence ?? 0);
   };
   let before: number | undefined = Number.MAX_SAFE_INTEGER;
@@ -104,10 +106,16 @@ interface Restoring {
   request: RestoreRequest;
   checks: Checks;
   report: Restored;
+  /** The records that were left in copies on their way to an archive, and when each was destroyed. */
+  leftOnTheWay: Map<string, number>;
 }
 
-async function restoreCopy(restoring: Restoring, tx: Sql, { head: copy, content, trim }: Restorable): Promise<void> {
-  const { engine, policy, request, checks, report } = restoring;
+async function restoreCopy(
+  restoring: Restoring,
+  tx: Sql,
+  { head: copy, isFile, content, trim }: Restorable,
+): Promise<void> {
+  const { engine, policy, request, checks, report, leftOnTheWay } = restoring;
   const { rules, ...current } = await restoring.snapshot.store.snapshotIn(tx, policy.namespace);
   const sealing = { ...current, engine, tx, policy };
   const batchName = `the batch of ${new Date(copy.destroyedAt).toISOString()}`;
@@ -127,7 +135,12 @@ async function restoreCopy(restoring: Restoring, tx: Sql, { head: copy, content,
     const whose = isReached(record) ? "its account" : "the account of one of its dependents, which has to go first";
     refused.set(record, `An erasure request names ${whose}.`);
   }
-  for (const [{ id }, cause] of refused) refuse(report, cause, id);
+  for (const [{ id }, cause] of refused) {
+    // A copy that is uploaded meanwhile is met again, in a file that is at least as new.
+    if (isFile && copy.destroyedAt >= (leftOnTheWay.get(id) ?? Infinity)) continue;
+    if (!isFile && copy.archive) leftOnTheWay.set(id, copy.destroyedAt);
+    refuse(report, cause, id);
+  }
 
   const back = new Set(wanted.filter((record) => !refused.has(record)));
   report.records += back.size;
@@ -152,8 +165,6 @@ function refuse({ notRestored }: Restored, cause: string, id: string): void {
     group = { cause, records: 0, ids: [] };
     notRestored.push(group);
   }
-  // Rows that are uploaded meanwhile can be met twice.
-  if (group.ids.includes(id)) return;
   if (++group.records <= IDS_LISTED) group.ids.push(id);
 }
 
