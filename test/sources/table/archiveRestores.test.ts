@@ -2,6 +2,8 @@ import { copyFileSync, mkdirSync, rmSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { reportErasuresSince } from "../../../engine/erasures/report.ts";
+import { upload } from "../../../engine/sources/table/places/archive/files.ts";
+import { gather, sendBundle } from "../../../engine/sources/table/places/archive/gather.ts";
 import { tendPlaces } from "../../../engine/sweep/upkeep.ts";
 import { afterTest } from "../../support/afterTest.ts";
 import { dump, restore } from "../../support/backups.ts";
@@ -50,6 +52,14 @@ async function open(store = {}) {
         await lapse.startOperator();
       };
     },
+    /** Has the store note an upload, and returns the rest of it. */
+    async beginUpload() {
+      const store = lapse.engine.stores.get("default");
+      const [{ policyId }] = await lapse.sql(`SELECT policy_id AS "policyId" FROM lapse.undo_copies`);
+      const gathered = await eventually(() => gather(lapse.engine, store, { namespace: tenant.namespace, policyId }));
+      return { gathered, finish: () => sendBundle(lapse.engine, store, gathered, AbortSignal.timeout(60_000)) };
+    },
+    endLeases: () => lapse.sql("UPDATE lapse.archive_bundles SET attempt_at = now()"),
     shredKeys: () => query(lapse.keysUrl, "TRUNCATE lapse_keys.keys"),
     verify: async () => (await tenant.cli("archive", "verify")).stdout,
   };
@@ -73,6 +83,46 @@ test.concurrent("rows that a restored store has only in a copy with no key are f
   expect((await t.cli("restore", "items", "--from-archive")).stdout).toContain("Restored 1 record");
   expect(await t.ids("line")).toEqual([20]);
 });
+
+test.concurrent("the files of an upload that was never listed go, if an erasure has ended its copy meanwhile", async () => {
+  const { lapse, archive, ...t } = await open();
+  await t.move();
+  const { gathered } = await t.beginUpload();
+  await upload(lapse.engine, gathered, AbortSignal.timeout(60_000));
+  await t.erase(["ann"]);
+  const oldKeys = () => query(lapse.keysUrl, "SELECT FROM lapse_keys.keys WHERE id = $1", [gathered.copies[0].id]);
+  await eventually(async () => (await oldKeys()).length === 0);
+  await t.endLeases();
+  await t.erasure("Complete");
+  await t.gather(1);
+  expect([await archive.ids(), t.files().length, await archive.receipts()]).toEqual([[2], 4, { move: 2, receipt: 1 }]);
+});
+
+test.concurrent.each(["are shredded", "are shredded, and the copies are given up", "are still there"])(
+  "a store that goes back to the middle of an upload has each row once, when the keys of its copies %s",
+  async (keys) => {
+    const { lapse, archive, ...t } = await open();
+    await t.move();
+    const { finish } = await t.beginUpload();
+    const goBack = await t.backUp();
+    await lapse.stopWorker();
+    await finish();
+    if (keys.includes("shredded")) await t.shredKeys();
+    await goBack();
+    if (keys.includes("given up")) expect((await t.cli("archive", "forget", "items")).stdout).toContain("and 1 copies");
+    lapse.startWorker();
+    await eventually(async () => (await lapse.count("lapse.undo_copies WHERE check_at <= now()")) === 0);
+    await t.endLeases();
+    await eventually(async () => (await lapse.count("lapse.archive_bundles WHERE state = 'uploading'")) === 0);
+    expect([await archive.ids(), await archive.ids("line"), t.files().length]).toEqual([[1, 2], [10, 20], 4]);
+    expect(await t.verify()).toContain("is intact");
+
+    await t.erase(["ann"]);
+    await t.erasure("Complete");
+    await t.gather(1);
+    expect([await archive.ids(), await archive.ids("line"), t.files().length]).toEqual([[2], [20], 4]);
+  },
+);
 
 // The server shows no standby in these, as when one has lost its connection.
 const LAGGING = { maxReplicaLag: "1h" };

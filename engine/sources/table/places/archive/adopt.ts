@@ -5,13 +5,24 @@ import { appendEntry } from "../../../../audit/entries.sql.ts";
 import { keyringFor } from "../../../../db/installation.ts";
 import type { Snapshot, Store } from "../../../../db/store.ts";
 import type { Engine } from "../../../../expiry/engine.ts";
+import type { Policy } from "../../../../rules/rules.ts";
 import { orAfter, tryEach } from "../../../../runtime/loop.ts";
 import { copiesWithoutKeys } from "../undo/copy.ts";
 import { withOnly } from "../undo/format.ts";
-import { addBundle, type Bundle, dropCopies, knownBundles, nextSequence, retireBundle } from "./bundles.sql.ts";
+import {
+  addBundle,
+  type Bundle,
+  dropCopies,
+  forgetBundle,
+  knownBundles,
+  lockBundle,
+  nextSequence,
+  retireBundle,
+} from "./bundles.sql.ts";
 import type { Check } from "./checks.sql.ts";
 import { notElsewhere } from "./elsewhere.ts";
 import { ATTEMPT, filesOf, folderOf, ownBundleOf, readBundle, readManifest } from "./files.ts";
+import { lostCopies } from "./lostCopies.ts";
 import { recall } from "./recall.ts";
 import { indexOf } from "./search.ts";
 
@@ -71,17 +82,53 @@ async function adopt(
   // The manifest is written last and removed first. Files that have none were never listed, or had been replaced.
   if (!manifest) return void (await addBundle(store.database, { bundle: blank, hashes: [], checkAt: -Infinity }, 0));
 
-  const bundle = { ...blank, ...manifest.bundle, state: "listed" } as const;
+  const bundle = { ...blank, ...manifest.bundle };
+  await listAgain(engine, snapshot, { policy, bundle, copies: manifest.copies, since: check.lastCheckedAt }, signal);
+}
+
+/** Lists an upload that the store has as unfinished, if its files are all that is left of some copy. False otherwise. */
+export async function adoptUpload(engine: Engine, store: Store, upload: Bundle, signal: AbortSignal): Promise<boolean> {
+  const snapshot = await store.snapshot(upload.namespace);
+  const policy = snapshot.rules.policies.get(upload.policyId);
+  const lost = await lostCopies(engine, snapshot, upload.policyId);
+  if (!policy || lost.length === 0) return false;
+  const keys = upload.files.map(({ key }) => key);
+  const manifest = await readManifest(engine, upload, keys, signal);
+  if (!manifest || !lost.some(({ id }) => manifest.copies.includes(id))) return false;
+  const bundle = { ...upload, ...manifest.bundle };
+  await listAgain(engine, snapshot, { policy, bundle, copies: manifest.copies, since: upload.destroyedAt }, signal);
+  return true;
+}
+
+interface Forgotten {
+  policy: Policy;
+  /** In the state `uploading` if the store still has it so. */
+  bundle: Omit<Bundle, "serial">;
+  /** The ids of the copies that its rows came from. */
+  copies: readonly string[];
+  /** The store has forgotten nothing before this. */
+  since: number;
+}
+
+async function listAgain(engine: Engine, snapshot: Snapshot, forgotten: Forgotten, signal: AbortSignal): Promise<void> {
+  const { store } = snapshot;
+  const { policy, bundle: found, copies, since } = forgotten;
+  const bundle = { ...found, state: "listed", attempts: 0, failure: null, failingSince: null } as const;
   const content = await readBundle(engine, bundle, signal);
-  const left = await notElsewhere(engine, snapshot, bundle, content, check.lastCheckedAt);
-  await store.behindFence(namespace, async (fenced) => {
+  const left = await notElsewhere(engine, snapshot, bundle, content, since);
+  const hashes = indexOf(keyringFor(engine, snapshot), content);
+  await store.behindFence(policy.namespace, async (fenced) => {
     const [{ tx }, sealing] = [fenced, { ...fenced, engine, policy }];
-    if (!(await addBundle(tx, { bundle, hashes: indexOf(keyring, content), checkAt: -Infinity }, 0))) return;
+    if (found.state === "uploading") {
+      if (!(await lockBundle(tx, found))) return;
+      await forgetBundle(tx, found);
+    }
+    if (!(await addBundle(tx, { bundle, hashes, checkAt: -Infinity }, 0))) return;
     // The store has forgotten that these ended. Their keys have gone since, and their rows are in the files.
-    await dropCopies(tx, await copiesWithoutKeys(sealing, manifest.copies));
+    await dropCopies(tx, await copiesWithoutKeys(sealing, copies));
     if (left.length === 0) return retireBundle(tx, bundle, store.settings.maxReplicaLag);
     if (left.length < content.records.length) await recall(sealing, bundle, withOnly(content, left));
-    const detail = { policy: policy.name, event: "found", target: archive, records: left.length };
-    await appendEntry(tx, { at: fenced.now, namespace, kind: "archive", detail });
+    const detail = { policy: policy.name, event: "found", target: bundle.archive, records: left.length };
+    await appendEntry(tx, { at: fenced.now, namespace: policy.namespace, kind: "archive", detail });
   });
 }

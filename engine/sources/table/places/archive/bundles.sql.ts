@@ -138,6 +138,12 @@ export async function takeCopies(tx: Sql, copies: readonly SealedCopy[]): Promis
   return true;
 }
 
+/** Whether an upload that has not ended may have this copy's rows. */
+export async function mayBeInUpload(sql: Sql, { policyId, sequence }: CopyHead): Promise<boolean> {
+  const text = "SELECT FROM lapse.archive_bundles WHERE policy_id = $1 AND state = 'uploading' AND sequence <= $2";
+  return (await sql.query(text, [policyId, sequence])).length > 0;
+}
+
 /** Only for copies whose rows are in a listed bundle. */
 export async function dropCopies(tx: Sql, ids: readonly string[]): Promise<void> {
   await tx.query("DELETE FROM lapse.undo_copies WHERE id = ANY($1::uuid[])", [ids]);

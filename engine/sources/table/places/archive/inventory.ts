@@ -4,9 +4,9 @@ import type { Engine } from "../../../../expiry/engine.ts";
 import { formatInstant } from "../../../../rules/instant.ts";
 import type { Policy } from "../../../../rules/rules.ts";
 import { specOf } from "../../plan/plan.ts";
-import { copiesWithoutKeys } from "../undo/copy.ts";
 import { type Bundle, bundlesAfter, listedBundle, unlistBundle } from "./bundles.sql.ts";
 import { DamagedFile, download, filesOf, folderOf, ownBundleOf } from "./files.ts";
+import { lostCopies } from "./lostCopies.ts";
 
 /** A policy in one store. One with `schemas` is there once for each schema. */
 export type Archiving = { snapshot: Snapshot; policy: Policy };
@@ -115,25 +115,12 @@ export async function verifyFiles(
         : `${file} is not one that Lapse lists, so no erasure reaches it and it never expires.`,
     );
   for (const { snapshot, policy } of all)
-    for (const { destroyedAt } of await lostCopies(engine, snapshot, policy))
-      problems.push(
-        `The rows that ${policy.name} moved at ${formatInstant(destroyedAt)} are in a copy whose key is lost.`,
-      );
+    for (const { destroyedAt, isNeeded } of await lostCopies(engine, snapshot, policy.id))
+      if (isNeeded)
+        problems.push(
+          `The rows that ${policy.name} moved at ${formatInstant(destroyedAt)} are in a copy whose key is lost.`,
+        );
   return { files, problems };
-}
-
-async function lostCopies(
-  engine: Engine,
-  snapshot: Snapshot,
-  policy: Policy,
-): Promise<{ id: string; destroyedAt: number }[]> {
-  const { database } = snapshot.store;
-  const text = `SELECT id, lapse.ms(destroyed_at) AS "destroyedAt" FROM lapse.undo_copies WHERE archive IS NOT NULL AND policy_id = $1 AND needed_until > now()`;
-  const read = (): Promise<{ id: string; destroyedAt: number }[]> => database.query(text, [policy.id]);
-  const ids = (await read()).map(({ id }) => id);
-  const keyless = ids.length > 0 ? await copiesWithoutKeys({ ...snapshot, engine, tx: database }, ids) : [];
-  // One that has ended meanwhile has lost its key too.
-  return keyless.length > 0 ? (await read()).filter(({ id }) => keyless.includes(id)) : [];
 }
 
 /** Gives up on the listed bundles of which no file is left, and on the copies that have no key. */
@@ -153,7 +140,7 @@ export async function forgetLost(
       present.set(bundle.archive, keys);
       if (bundle.state === "listed" && !bundle.files.some(({ key }) => keys.has(key))) lost.push(bundle);
     }
-    const copies = await lostCopies(engine, snapshot, policy);
+    const copies = (await lostCopies(engine, snapshot, policy.id)).filter(({ isNeeded }) => isNeeded);
     await snapshot.store.behindFence(policy.namespace, async ({ tx, now }) => {
       // A batch then ends them, unless a hold might have rows in them.
       const text = "UPDATE lapse.undo_copies SET needed_until = now(), check_at = now() WHERE id = ANY($1::uuid[])";

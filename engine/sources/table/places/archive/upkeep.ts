@@ -12,7 +12,7 @@ import { delay, orAfter } from "../../../../runtime/loop.ts";
 import { type Content, withOnly } from "../undo/format.ts";
 import { leftOf } from "../undo/place.ts";
 import { recordsIn } from "../undo/records.ts";
-import { adoptFiles } from "./adopt.ts";
+import { adoptFiles, adoptUpload } from "./adopt.ts";
 import {
   type Bundle,
   endLease,
@@ -60,6 +60,7 @@ export async function tendArchives(
     await attempt(due, async () => {
       const signal = orAfter(stopping, ATTEMPT);
       if (due.state === "listed") return judgeBundle(engine, store, due, await readBundle(engine, due, signal));
+      if (due.state === "uploading" && (await adoptUpload(engine, store, due, signal))) return;
       await removeFiles(engine, due, signal);
       return due.state === "uploading" ? uploadNext(due, due) : forgetBundle(store.database, due);
     });

@@ -13,6 +13,7 @@ import type { Scope } from "../../../../rules/hold.ts";
 import { formatInstant } from "../../../../rules/instant.ts";
 import { policiesOf } from "../../../../rules/rules.ts";
 import { isUnderObligation } from "../../../../rules/verdict.ts";
+import { mayBeInUpload } from "../archive/bundles.sql.ts";
 import { underLaterRules } from "../archive/laterRules.ts";
 import { CopyMatcher } from "../copySubjects.ts";
 import { type AskingAboutFiles, filePurges, handOver, purgesOf } from "../files.ts";
@@ -101,6 +102,9 @@ async function lockNextCopy(batch: Batch): Promise<Candidates<InCopy>> {
 async function read(batch: Batch, stored: SealedCopy): Promise<InCopy[]> {
   const { id, neededUntil } = stored;
   const opened = await openCopy(batch, stored);
+  // Only while the copy is there can the upload be told from one that failed, whose files are removed.
+  if (!opened && stored.archive && (await mayBeInUpload(batch.tx, stored)))
+    throw new Error("Its key is lost, and its rows may be in an upload that has not ended.");
   if (!opened) return [{ source: "orphan", id, neededUntil, isKeptElsewhere: false, copy: stored, content: opened }];
   const { head: copy, content } = await underLaterRules(batch.tx, batch.rules, stored, opened);
   const restored = content.records.length > 0 ? content : { ...content, records: [{ id, rows: [] }] };
