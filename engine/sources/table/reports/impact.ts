@@ -10,6 +10,7 @@ import { currentVersion } from "../../../rules/rules.ts";
 import { tableReadings } from "../../../rules/sqlName.ts";
 import { isSoftDelete, servesErasureAlone, type TableSpec } from "../../../rules/tablePolicy.ts";
 import { verdict } from "../../../rules/verdict.ts";
+import { dropsAction } from "../actions/actions.ts";
 import { countRows } from "../catalog/relations.sql.ts";
 import { asUnusable, Unusable } from "../catalog/requirements.ts";
 import { owningOf } from "../map/owning.ts";
@@ -50,10 +51,9 @@ async function impactOnTable(proposal: TableProposal): Promise<Impact> {
   const { store, rules, now, current, proposed } = proposal;
   const { database } = store;
   const [before, after] = [current.deleted ? undefined : specOf(current), specOf(proposed) as TableSpec];
-  // Without its archive, a policy destroys what it would have moved.
   const actsAlike =
     before &&
-    !(before.archive && !after.archive) &&
+    !dropsAction(before, after) &&
     agreeOn(before, after, ["cascade", "children", "clear", ...(isSoftDelete(after) ? (["stamp"] as const) : [])]);
   const isLonger =
     actsAlike && agreeOn(before, after, ["name", "clock", "where", "condition"]) && after.maxAge >= before.maxAge;

@@ -8,7 +8,10 @@ import type { Destruction, Members } from "../../../expiry/work.ts";
 import { copyPeriod } from "../../../rules/tablePolicy.ts";
 import { EARLIEST_CLOCK } from "../../../rules/verdict.ts";
 import { isHung } from "../../../runtime/outage.ts";
+import { actionsOf } from "../actions/actions.ts";
+import { archiveAction } from "../actions/archive/action.ts";
 import { insertMoved, movedColumns } from "../actions/archive/move.sql.ts";
+import { deleteAction } from "../actions/delete/action.ts";
 import { rowsOf } from "../catalog/relations.sql.ts";
 import { COPY_BYTES, copiedRecord } from "../places/undo/keep.ts";
 import { movedBy, standsAlone } from "../plan/plan.ts";
@@ -30,6 +33,8 @@ const USUAL = `SET LOCAL lock_timeout = 500; SET LOCAL statement_timeout = ${USU
 const MOST_CAREFUL_BATCHES = 64;
 
 export function mayDeleteFirst({ rules }: Batch, { plan, spec, hints }: Prepared): boolean {
+  // This path does the work of these two itself, and calls no action's `apply`.
+  if (![deleteAction, archiveAction].includes(actionsOf(spec)[0])) return false;
   // A copy that an open erasure may reach has to be judged row by row.
   const copiesErased = copyPeriod(spec) !== undefined && rules.erasures.erasures.length > 0;
   const movesErased = plan.archive !== undefined && rules.erasures.erasures.length > 0;

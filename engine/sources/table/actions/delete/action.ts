@@ -18,7 +18,7 @@ import { applyByHalves, RowsMissed, UnseenChange } from "../halving.ts";
 const CHANGED_BY_TRIGGER = "27000";
 
 export const deleteAction: Action = {
-  isAskedBy: ({ clear, keep, archive }) => !clear && keep === undefined && !archive?.table,
+  isAskedBy: ({ clear }) => clear === undefined,
   write: "delete",
   check: ({ graph, role }) => graph.deletingKeys(role),
   grants(plan, spec, table): Use {
