@@ -156,7 +156,7 @@ export type FileUse = { id: string; file: string };
 /** Stores the purge on the copies that use its files, and returns those files. A deleted copy takes none. */
 export async function handOver(
   { tx, purge }: AskingAboutFiles,
-  table: "undo_copies" | "held_copies",
+  { table, idType }: { table: string; idType: string },
   uses: readonly FileUse[],
 ): Promise<string[]> {
   const owed = [...Map.groupBy(uses, ({ id }) => id)].map(([id, own]) => ({
@@ -166,7 +166,7 @@ export async function handOver(
   if (owed.length === 0) return [];
   const taken = await tx.query<{ files: string[] }>(
     `UPDATE lapse.${table} c SET purges = CASE WHEN purges @> jsonb_build_array(owed.purge) THEN purges ELSE coalesce(purges, '[]') || owed.purge END
-       FROM jsonb_to_recordset($1) owed (id ${table === "undo_copies" ? "uuid" : "int8"}, purge jsonb) WHERE c.id = owed.id RETURNING owed.purge->'files' AS files`,
+       FROM jsonb_to_recordset($1) owed (id ${idType}, purge jsonb) WHERE c.id = owed.id RETURNING owed.purge->'files' AS files`,
     [JSON.stringify(owed)],
   );
   return taken.flatMap(({ files }) => files);

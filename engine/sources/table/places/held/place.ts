@@ -148,5 +148,5 @@ async function keepFiles(asking: AskingAboutFiles, files: readonly string[]): Pr
     (_, index) => oids[index] === undefined || columns.some(({ table }) => areKin(table, oids[index])),
   );
   const ownUses = uses.filter(({ table }) => own.includes(table));
-  return handOver(asking, "held_copies", ownUses);
+  return handOver(asking, { table: "held_copies", idType: "int8" }, ownUses);
 }

@@ -70,7 +70,7 @@ export const undoPlace: RowPlace<InCopy> = {
 /** A copy that has gone by the time that the purge is handed to it may have been sealed anew, so its files are looked for again. */
 async function keepFiles(asking: AskingAboutFiles, files: readonly string[]): Promise<string[]> {
   const uses = files.length > 0 ? await copiesWithFiles(asking, files) : [];
-  const kept = await handOver(asking, "undo_copies", uses);
+  const kept = await handOver(asking, { table: "undo_copies", idType: "uuid" }, uses);
   const missed = new Set(uses.map(({ file }) => file)).difference(new Set(kept));
   return missed.size > 0 ? [...kept, ...(await keepFiles(asking, [...missed]))] : kept;
 }
