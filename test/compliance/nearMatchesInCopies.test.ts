@@ -68,6 +68,8 @@ test.concurrent("a request that only nearly matches a deleted policy's archive s
   expect(certificate).toMatch(/"policy": "items",[^\]]*"nearMatches": 2/);
   await tenant.erase(["anna", "Anna"], { name: "as-spelled" });
   await tenant.erasure("NoMatch");
+  expect(await archive.receipts()).toEqual({ move: 5, receipt: 2 });
+  await archive.settled(3);
   expect(await archive.ids()).toEqual([3, 4, 5]);
 });
 
