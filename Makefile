@@ -66,7 +66,7 @@ debian-tools:
 test: servers debian-tools checkers build ## Lint, check types, and run all but the slowest tests, on real servers
 	@WITHOUT_SLOWEST=1 scripts/run-tests.sh lint main,debian cluster
 
-test-all: servers debian-tools checkers build ## The same with the slowest, which takes over 20 minutes on two cores
+test-all: servers debian-tools checkers build ## The same with the slowest, which takes about twice as long
 	@scripts/run-tests.sh lint main,debian cluster
 
 test-odd: servers debian-tools build ## Run the tests of tables again under odd settings, on Postgres 15 and 18
