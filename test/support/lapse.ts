@@ -16,7 +16,7 @@ import { eventually, scratchFolder, type start } from "./processes.ts";
 export const NAMESPACE = "chat";
 export const SECRET = "a secret that is only for tests";
 /** For an installation that serves one test. A session's first statements cost the server many times what later ones do. */
-export const SMALL_POOL = 5;
+const SMALL_POOL = 5;
 
 export interface LapseOptions {
   /** Default: the run's shared server. */

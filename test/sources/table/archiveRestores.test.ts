@@ -5,9 +5,8 @@ import { reportErasuresSince } from "../../../engine/erasures/report.ts";
 import { upload } from "../../../engine/sources/table/places/archive/files.ts";
 import { gather, sendBundle } from "../../../engine/sources/table/places/archive/gather.ts";
 import { tendPlaces } from "../../../engine/sweep/upkeep.ts";
-import { afterTest } from "../../support/afterTest.ts";
 import { dump, restore } from "../../support/backups.ts";
-import { SMALL_POOL, startLapse } from "../../support/lapse.ts";
+import { lapseForTest } from "../../support/lapse.ts";
 import { query } from "../../support/postgres.ts";
 import { eventually, scratchFolder } from "../../support/processes.ts";
 import { archiveOf, filesUnder } from "./archives.ts";
@@ -22,12 +21,10 @@ const SPEC = { subjects: { accounts: ["owner"] }, cascade: ["~.line"], archive: 
 
 /** Its copies wait until `gather`. Its key database and its folder are never restored. */
 async function open(store = {}) {
-  const lapse = await startLapse({
-    poolSize: SMALL_POOL,
+  const lapse = await lapseForTest({
     stores: { default: store },
     settings: { archiveTargets: { cold: { folder: root } } },
   });
-  afterTest(lapse.stop);
   const tenant = await tableTenant(lapse, ITEMS);
   const archive = archiveOf(lapse, undefined, tenant);
   await tenant.expire(SPEC, { erasure: true });
