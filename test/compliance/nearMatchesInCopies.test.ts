@@ -17,6 +17,22 @@ const SCHEMA = `CREATE TABLE member (id int PRIMARY KEY, handle text);
   CREATE TABLE item (id int PRIMARY KEY, member_id int REFERENCES member, owner text, at timestamptz);
   INSERT INTO item SELECT id, id, handle, ${OLD} FROM member;`;
 const THROUGH_PARENT = { subjects: { accounts: ["~.member.handle"] } };
+const BY_OWNER = { subjects: { accounts: ["owner"] } };
+
+/** All five rows are in files, and their parents are gone. With `isDeleted`, so is their policy. */
+async function archived(subjects: object, isDeleted: boolean) {
+  const tenant = await tableTenant(lapse, SCHEMA);
+  const archive = archiveOf(lapse, undefined, tenant);
+  await tenant.expire({ ...subjects, archive: { target: "disk", keepFor: "7y" } }, { erasure: true });
+  await archive.settled(5);
+  await tenant.sql("DELETE FROM member");
+  if (isDeleted) lapse.cluster.remove("RetentionPolicy", tenant.namespace, "items");
+  const store = lapse.engine.stores.get("default");
+  await eventually(async () =>
+    (await store.snapshot(tenant.namespace)).rules.policies.values().some(({ deleted }) => deleted === isDeleted),
+  );
+  return { tenant, archive };
+}
 
 test.concurrent("an erasure leaves the undo copies of rows whose parent only nearly matches", async () => {
   const tenant = await tableTenant(lapse, SCHEMA);
@@ -32,18 +48,9 @@ test.concurrent("an erasure leaves the undo copies of rows whose parent only nea
 
 test.concurrent.each([
   ["whose parent only nearly matches", THROUGH_PARENT, false],
-  ["of a deleted policy that only nearly match", { subjects: { accounts: ["owner"] } }, true],
+  ["of a deleted policy that only nearly match", BY_OWNER, true],
 ])("an erasure leaves the archived rows %s, and says so", async (_which, subjects, isDeleted) => {
-  const tenant = await tableTenant(lapse, SCHEMA);
-  const archive = archiveOf(lapse, undefined, tenant);
-  await tenant.expire({ ...subjects, archive: { target: "disk", keepFor: "7y" } }, { erasure: true });
-  await archive.settled(5);
-  await tenant.sql("DELETE FROM member");
-  if (isDeleted) lapse.cluster.remove("RetentionPolicy", tenant.namespace, "items");
-  const store = lapse.engine.stores.get("default");
-  await eventually(async () =>
-    (await store.snapshot(tenant.namespace)).rules.policies.values().some(({ deleted }) => deleted === isDeleted),
-  );
+  const { tenant, archive } = await archived(subjects, isDeleted);
   await tenant.erase(ERASED);
   await archive.settled(3);
   const { nearMatches, notReached } = await tenant.erasure("NearMatches");
@@ -52,16 +59,7 @@ test.concurrent.each([
 });
 
 test.concurrent("a request that only nearly matches a deleted policy's archive stays open until those rows are erased", async () => {
-  const tenant = await tableTenant(lapse, SCHEMA);
-  const archive = archiveOf(lapse, undefined, tenant);
-  const spec = { subjects: { accounts: ["owner"] }, archive: { target: "disk", keepFor: "7y" } };
-  await tenant.expire(spec, { erasure: true });
-  await archive.settled(5);
-  await tenant.sql("DELETE FROM member");
-  lapse.cluster.remove("RetentionPolicy", tenant.namespace, "items");
-  const isRetired = `lapse.policies WHERE namespace = '${tenant.namespace}' AND retired_at IS NOT NULL`;
-  await eventually(async () => (await lapse.count(isRetired)) === 1);
-
+  const { tenant, archive } = await archived(BY_OWNER, true);
   await tenant.erase(["ANNA"]);
   expect(await tenant.erasure("NearMatches")).toMatchObject({ erased: 0, nearMatches: 2 });
   const certificate = (await tenant.cli("erasure", "certificate", "dsr")).stdout;
