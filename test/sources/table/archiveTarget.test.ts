@@ -379,7 +379,9 @@ test.concurrent("a restore misses no rows that are uploaded while it runs, and c
   expect(isUploaded).toBe(true);
   expect(await tenant.ids()).toEqual(Array.from({ length: 1104 }, (_, index) => index + 1));
   expect(report).toMatchObject({ records: 3, notRestored: [{ records: 1101 }] });
-  expect(new Set(report.notRestored[0].ids).size).toBe(1000);
+  const listed = new Set(report.notRestored[0].ids);
+  const taken = new Set(Array.from({ length: 1101 }, (_, index) => String(index + 4)));
+  expect([listed.size, [...listed.difference(taken)]]).toEqual([1000, []]);
 });
 
 test.concurrent("a certificate counts the archived rows that the map keeps", async () => {
